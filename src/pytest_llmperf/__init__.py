@@ -1,0 +1,1 @@
+"""Catch LLM inference slowdowns with pytest."""

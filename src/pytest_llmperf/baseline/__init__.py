@@ -1,0 +1,1 @@
+"""The file formats, and the folders that hold them."""

@@ -1,0 +1,1 @@
+"""The machine under the measurement: its identity, its health and its packages."""

@@ -1,0 +1,77 @@
+"""A measurement: what was asked for, where it ran, and what each process saw."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from pytest_llmperf.records.samples import Count, Process, Record
+
+Key = tuple[str, str | None]
+"""A test's node id, and the `name=` of the measurement within it."""
+
+Packages = dict[str, str]
+"""Version by normalized name."""
+
+
+class Machine(Record, frozen=True):
+    """The hardware that keys a baseline. Never host name, clock or driver."""
+
+    cpu: str
+    cores: int
+    gpu: str | None = None
+    gpu_memory_gib: int | None = None
+    gpu_count: int = 0
+    name: str | None = None
+    """From `--llmperf-machine`. It replaces the hardware in the key."""
+
+
+class Setup(Record, frozen=True):
+    """What an engine really uses. Evidence for a report, and never part of a key."""
+
+    backend: str
+    settings: dict[str, str] = {}
+    """Such as dtype, bits, kernel, attention, kv_cache, threads and build."""
+    weight_bytes: dict[str, Count] = {}
+    """By place: "cuda:0", "mps", "cpu" or "disk"."""
+    warnings: tuple[str, ...] = ()
+    """What the engine logged while it loaded."""
+
+    @property
+    def gpu_share(self) -> float | None:
+        """The share of the weights that lies on an accelerator."""
+        total = sum(self.weight_bytes.values())
+        elsewhere = self.weight_bytes.get("cpu", 0) + self.weight_bytes.get("disk", 0)
+        return (total - elsewhere) / total if total else None
+
+
+class Problem(Record, frozen=True):
+    """Why the numbers would be wrong."""
+
+    reason: str
+    message: str
+
+
+class Measurement(Record, frozen=True, kw_only=True):
+    """Timings from another harness have only an id and processes."""
+
+    id: str
+    name: str | None = None
+    declared: dict[str, Any] = {}
+    """The model and the workload as the user wrote them, with digests in place of text."""
+    machine: Machine | None = None
+    environment: Annotated[str, Meta(pattern="^[0-9a-f]{12}$")] | None = None
+    """The digest of the package list, which is stored apart."""
+    setup: Setup | None = None
+    problem: Problem | None = None
+    notes: tuple[str, ...] = ()
+    processes: tuple[Process, ...] = ()
+
+    @property
+    def key(self) -> Key:
+        return self.id, self.name
+
+
+def label(key: Key) -> str:
+    """A measurement's name for people."""
+    test_id, name = key
+    return test_id if name is None else f"{test_id} ({name})"

@@ -1,0 +1,71 @@
+"""What one process observed. Raw values only: every metric is derived from them."""
+
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_WAIT_US
+
+Microseconds = Annotated[int, Meta(ge=0, le=MAX_WAIT_US)]
+Seconds = Annotated[float, Meta(ge=0)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Unit = Literal["tokens", "items"]
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """Frozen, checked when it is read from a file, and written without its defaults."""
+
+
+class Trial(Record, frozen=True, kw_only=True):
+    """One warm generation."""
+
+    probe_us: Microseconds | None = None
+    """The host probe, timed beside this trial."""
+    cpu_us: Count | None = None
+    """CPU time used by all threads of the process."""
+    queued_us: Count | None = None
+    """Time that those threads were ready to run and waited for a core."""
+    waits_us: Annotated[tuple[Microseconds, ...], Meta(min_length=1, max_length=MAX_NEW_TOKENS)]
+    """The wait for each token (each step, in a batch), starting with the first."""
+
+    @property
+    def token_times_s(self) -> tuple[float, ...]:
+        return tuple(time_us / 1e6 for time_us in accumulate(self.waits_us))
+
+
+def to_waits_us(token_times_s: Iterable[float]) -> tuple[int, ...]:
+    """Times are rounded before they are subtracted, so that rounding does not add up over a long output."""
+    times_us = [0, *(round(time_s * 1e6) for time_s in token_times_s)]
+    return tuple(later - earlier for earlier, later in pairwise(times_us))
+
+
+class Memory(Record, frozen=True):
+    """The model's weights plus the most that a generation adds."""
+
+    peak_bytes: Count
+    source: str
+    """How it was counted, and on what kind of device. Unlike sources are never compared."""
+
+
+class Health(Record, frozen=True):
+    """The state of the machine while a process measured. `None` is unknown."""
+
+
+class Process(Record, frozen=True, kw_only=True):
+    """The trials of one measurement in one process. They share its luck, so this is the unit of sampling."""
+
+    prompt_tokens: Count | None = None
+    """As the engine saw them, summed over a batch, without padding."""
+    batch_size: Annotated[int, Meta(ge=1, le=2**31)] = 1
+    unit: Unit = "tokens"
+    load_s: Seconds | None = None
+    first_call_s: Seconds | None = None
+    warmups: Count = 0
+    dropped: Count = 0
+    """Trials that fell in a slow spell of the machine, and are not in `trials`."""
+    memory: Memory | None = None
+    """It hardly varies, so only the first process of a run counts it."""
+    health: Health | None = None
+    trials: Annotated[tuple[Trial, ...], Meta(min_length=1)]

@@ -1,0 +1,76 @@
+"""What was concluded about a measurement."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from pytest_llmperf.records.measurement import Key, Measurement
+from pytest_llmperf.records.samples import Record
+
+Verdict = Literal["pass", "improved", "new", "inconclusive", "stale", "regressed", "invalid"]
+BEST_TO_WORST: tuple[Verdict, ...] = get_args(Verdict)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=BEST_TO_WORST.index, default="pass")
+
+
+class MetricVerdict(Struct, frozen=True, kw_only=True):
+    """One metric beside its baseline. Changes are shares of cost, so +0.1 is 10% worse for a rate too."""
+
+    value: float | None
+    baseline: float | None = None
+    verdict: Verdict | None = None
+    """`None` where the metric is not gated, or one side lacks it."""
+    reason: str | None = None
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+    tolerance: float | None = None
+    detectable: float | None = None
+    """The smallest slowdown that this run could have shown."""
+    position: int | None = None
+    """For `token_gap_s`: the token, counted from 1, that was waited for."""
+
+
+class Judgement(Record, frozen=True, kw_only=True):
+    """The rule's answer."""
+
+    verdict: Verdict
+    reason: str
+    message: str
+    metrics: dict[str, MetricVerdict]
+    machine_state: str | None = None
+    """A sentence on the machine's health and speed, against the baseline's."""
+    suspect: bool = False
+    """Inconclusive so far, and another process could settle it."""
+
+
+class PackageChange(Struct, frozen=True):
+    """`None` is a package that is not installed on that side."""
+
+    package: str
+    old: str | None
+    new: str | None
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """A judged measurement: one entry of a run file."""
+
+    id: str
+    name: str | None
+    verdict: Verdict
+    reason: str
+    message: str
+    causes: tuple[str, ...] = ()
+    metrics: dict[str, MetricVerdict]
+    machine_state: str | None = None
+    changed: tuple[PackageChange, ...] = ()
+    notes: tuple[str, ...] = ()
+    suspect: bool = False
+    tolerances: dict[str, float]
+    measurement: Measurement
+
+    @property
+    def key(self) -> Key:
+        return self.id, self.name
