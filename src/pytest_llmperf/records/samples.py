@@ -10,6 +10,7 @@ from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_WAIT_US
 
 Microseconds = Annotated[int, Meta(ge=0, le=MAX_WAIT_US)]
 Seconds = Annotated[float, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0, le=2**31)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Unit = Literal["tokens", "items"]
 
@@ -51,6 +52,27 @@ class Memory(Record, frozen=True):
 
 class Health(Record, frozen=True):
     """The state of the machine while a process measured. `None` is unknown."""
+
+    cores: Count | None = None
+    """Usable ones, by affinity and quota."""
+    threads: Count | None = None
+    """That the engine computes with."""
+    other_cores: Amount | None = None
+    """Of the cores that we may run on, how many other programs kept busy."""
+    stolen_cores: Amount | None = None
+    """Likewise, how many the hypervisor gave to other guests."""
+    cpu_pressure: Amount | None = None
+    """The share of the time in which some task waited for a core."""
+    quota_stall: Amount | None = None
+    """The share of scheduler periods in which the CPU quota ran out."""
+    swapping: bool | None = None
+    tracer: str | None = None
+    """A debugger, profiler or coverage tool that was active."""
+    gpu_users: Count | None = None
+    """Other programs on the GPUs in use."""
+    gpu_throttle: tuple[str, ...] | None = None
+    """Why the GPU lowered its clock."""
+    power_limit_w: Count | None = None
 
 
 class Process(Record, frozen=True, kw_only=True):

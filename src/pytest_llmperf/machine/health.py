@@ -1,0 +1,209 @@
+"""What else went on in the machine while a process measured."""
+
+import math
+import os
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from pytest_llmperf.machine import nvml
+from pytest_llmperf.records.samples import Health
+
+_PROC = Path("/proc")
+_CGROUPS = Path("/sys/fs/cgroup")
+# The kernel counts CPU time in ticks of 10 ms, so a shorter watch would report its rounding.
+_SHORTEST_WATCH_S = 0.1
+# A few pages come back from swap on any machine that has some.
+_SWAPPING_BYTES_PER_S = 2**20
+
+
+class HealthWatch:
+    """Make one just before the timed trials, `sample()` after each, and `finish()` after the last."""
+
+    def __init__(self, *, threads: int | None, on_gpu: bool) -> None:
+        self._threads = threads
+        self._gpus = [gpu.uuid for gpu in nvml.visible_gpus()] if on_gpu else []
+        self._gpu_pids: dict[str, set[int]] = {}
+        self._note_gpu_pids()
+        self._gpus = self._own_gpus(_family()) or self._gpus
+        self._throttles: list[set[str]] = []
+        self._tracer = _tracer()
+        self._start = _read_counters()
+
+    def sample(self) -> None:
+        """Notes what leaves no counter behind."""
+        self._tracer = self._tracer or _tracer()
+        self._note_gpu_pids()
+        reasons = [each for each in map(nvml.throttle_reasons, self._gpus) if each is not None]
+        if reasons:
+            self._throttles.append(set().union(*reasons))
+
+    def finish(self) -> Health:
+        start, end = self._start, _read_counters()
+        elapsed_s = end.clock_s - start.clock_s
+        span_s = elapsed_s if elapsed_s >= _SHORTEST_WATCH_S else None
+        swapped = _growth(start.swapped_bytes, end.swapped_bytes, elapsed_s)
+        limits = [limit for limit in map(nvml.power_limit_w, self._gpus) if limit is not None]
+        return Health(
+            cores=usable_cores(),
+            threads=self._threads,
+            other_cores=_growth(start.others_s, end.others_s, span_s),
+            stolen_cores=_growth(start.stolen_s, end.stolen_s, span_s),
+            cpu_pressure=_growth(start.pressure_s, end.pressure_s, span_s),
+            quota_stall=_growth(start.stalled_periods, end.stalled_periods, end.periods - start.periods),
+            swapping=None if swapped is None else swapped > _SWAPPING_BYTES_PER_S,
+            tracer=self._tracer,
+            gpu_users=self._gpu_users(),
+            gpu_throttle=self._lasting_throttles(),
+            power_limit_w=min(limits, default=None),
+        )
+
+    def _note_gpu_pids(self) -> None:
+        for uuid in self._gpus:
+            self._gpu_pids.setdefault(uuid, set()).update(nvml.compute_pids(uuid) or ())
+
+    def _own_gpus(self, family: set[int]) -> list[str]:
+        return [uuid for uuid in self._gpus if self._gpu_pids[uuid] & family]
+
+    def _gpu_users(self) -> int | None:
+        """A list that lacks our own id is another namespace's, where any entry could be ourselves."""
+        family = _family() if self._gpus else set()
+        own_gpus = self._own_gpus(family)
+        return len({pid for uuid in own_gpus for pid in self._gpu_pids[uuid]} - family) if own_gpus else None
+
+    def _lasting_throttles(self) -> tuple[str, ...] | None:
+        """The reasons that held in half of the trials, since fewer cannot move a median."""
+        if not self._throttles:
+            return None
+        counts = Counter(reason for reasons in self._throttles for reason in reasons)
+        return tuple(sorted(reason for reason, count in counts.items() if 2 * count >= len(self._throttles)))
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or its CPU quota rounded up if that is less."""
+    cores = len(_affinity())
+    quota = _tightest_quota()
+    return min(cores, math.ceil(quota[0])) if quota else cores
+
+
+@dataclass(frozen=True)
+class _Counters:
+    """Running totals, of which only the growth means anything."""
+
+    clock_s: float
+    others_s: float | None
+    stolen_s: float | None
+    pressure_s: float | None
+    periods: int
+    stalled_periods: int | None
+    swapped_bytes: int | None
+
+
+def _read_counters() -> _Counters:
+    quota = _tightest_quota()
+    quota_stat = _read(quota[1] / "cpu.stat") if quota else ""
+    pressure_us = _number(r"some .*total=(\d+)", _read(_PROC / "pressure/cpu"))
+    swapped_pages = _number(r"pswpin (\d+)", _read(_PROC / "vmstat"))
+    others_s, stolen_s = _foreign_cpu_s()
+    return _Counters(
+        clock_s=time.monotonic(),
+        others_s=others_s,
+        stolen_s=stolen_s,
+        pressure_s=None if pressure_us is None else pressure_us / 1e6,
+        periods=_number(r"nr_periods (\d+)", quota_stat) or 0,
+        stalled_periods=_number(r"nr_throttled (\d+)", quota_stat),
+        swapped_bytes=None if swapped_pages is None else swapped_pages * os.sysconf("SC_PAGE_SIZE"),
+    )
+
+
+def _growth(start: float | None, end: float | None, per: float | None) -> float | None:
+    return None if start is None or end is None or not per else round(max(0.0, (end - start) / per), 2)
+
+
+def _foreign_cpu_s() -> tuple[float | None, float | None]:
+    """Time on our cores that went to other programs, and to other guests. Our children are no strangers."""
+    try:
+        own_s = sum(map(_cpu_s, psutil.Process().children(recursive=True))) + _cpu_s(psutil.Process())
+        cores = psutil.cpu_times(percpu=True)
+    except (psutil.Error, OSError):
+        return None, None
+    # Some containers number their cores anew in /proc/stat, and then list only ours.
+    affinity = _affinity()
+    ours = [cores[index] for index in affinity] if max(affinity) < len(cores) else cores
+    busy_s = sum(core.user + core.system + getattr(core, "nice", 0.0) for core in ours)
+    if not busy_s:
+        return None, None  # A sandbox such as gVisor reports zeros.
+    return busy_s - own_s, sum(core.steal for core in ours) if hasattr(ours[0], "steal") else None
+
+
+def _cpu_s(process: psutil.Process) -> float:
+    with suppress(psutil.Error):
+        times = process.cpu_times()
+        return times.user + times.system + times.children_user + times.children_system
+    return 0.0
+
+
+def _family() -> set[int]:
+    """This process, its children, and its ancestors, which wait for it and so leave the GPU alone."""
+    with suppress(psutil.Error, OSError):
+        own = psutil.Process()
+        return {each.pid for each in (own, *own.parents(), *own.children(recursive=True))}
+    return {os.getpid()}
+
+
+def _affinity() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def _tightest_quota() -> tuple[float, Path] | None:
+    """The least CPU quota in cores, and the control group that sets it."""
+    quotas = []
+    for folder in _control_groups():
+        text = (
+            _read(folder / "cpu.max") or f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+        )
+        if match := re.fullmatch(r"([1-9]\d*)\s+([1-9]\d*)\s*", text):
+            quotas.append((int(match[1]) / int(match[2]), folder))
+    return min(quotas, default=None)
+
+
+def _control_groups() -> Iterator[Path]:
+    """Our CPU control group and those above it, in version 1 or 2. A container sees its own at the root."""
+    for controllers, path in re.findall(r"^\d+:([^:]*):/(.*)$", _read(_PROC / "self/cgroup"), re.MULTILINE):
+        if not controllers or "cpu" in controllers.split(","):
+            root = _CGROUPS / "cpu" if controllers else _CGROUPS
+            yield from (root / part for part in (Path(path), *Path(path).parents))
+
+
+def _tracer() -> str | None:
+    """The package whose hook runs on every Python call, or a tool that is attached from outside."""
+    for hook in (sys.gettrace(), sys.getprofile()):
+        if hook is not None:
+            return str(getattr(hook, "__module__", None) or type(hook).__module__).partition(".")[0]
+    if monitoring := getattr(sys, "monitoring", None):
+        for tool in (monitoring.DEBUGGER_ID, monitoring.COVERAGE_ID, monitoring.PROFILER_ID):
+            if name := monitoring.get_tool(tool):
+                return str(name)
+    tracemalloc = sys.modules.get("tracemalloc") or sys.modules.get("_tracemalloc")
+    if tracemalloc and tracemalloc.is_tracing():
+        return "tracemalloc"
+    return "ptrace" if _number(r"TracerPid:\s*(\d+)", _read(_PROC / "self/status")) else None
+
+
+def _number(pattern: str, text: str) -> int | None:
+    match = re.search(pattern, text)
+    return int(match[1]) if match else None
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
