@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process, Trial
@@ -48,20 +49,22 @@ PER_PROCESS: dict[str, Callable[[Process], float | None]] = {
 }
 
 
-def longest_gap(trials: Sequence[Trial]) -> tuple[float, int] | None:
-    """Of tokens 2 to N, the longest median wait in seconds, and that token's position counted from 1.
+def waits_by_position(trials: Sequence[Trial]) -> NDArray[np.float64]:
+    """Microseconds, with a row for each trial and a column for each token.
 
-    Where outputs differ in length, only positions that most trials reached count: a median of
-    one or two waits would be a measure of luck.
+    Where outputs differ in length, only positions that most trials reached count, and only those
+    trials: a median of one or two waits would be a measure of luck.
     """
     length = sorted(len(trial.waits_us) for trial in trials)[(len(trials) - 1) // 2]
-    if length < 2:
+    return np.array([trial.waits_us[:length] for trial in trials if len(trial.waits_us) >= length], dtype=np.float64)
+
+
+def longest_gap(trials: Sequence[Trial]) -> tuple[float, int] | None:
+    """Of tokens 2 to N, the longest median wait in seconds, and that token's position counted from 1."""
+    waits = waits_by_position(trials)
+    if waits.shape[1] < 2:
         return None
-    waits = np.full((len(trials), length), np.nan)
-    for row, trial in zip(waits, trials, strict=True):
-        row[: len(trial.waits_us)] = trial.waits_us[:length]
-    middle = np.nanmedian if np.isnan(waits[:, -1]).any() else np.median
-    gaps = middle(waits[:, 1:], axis=0)
+    gaps = np.median(waits[:, 1:], axis=0)
     return float(gaps.max()) / 1e6, int(gaps.argmax()) + 2
 
 

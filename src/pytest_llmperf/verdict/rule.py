@@ -1,12 +1,28 @@
-"""The rule: `judge`, `detectable_slowdown` and `describe_machine`."""
+"""The rule that the plugin and `llmperf compare` share. docs/verdicts.md explains it."""
 
+import math
 from collections.abc import Mapping, Sequence
+from statistics import median
 from types import MappingProxyType
+
+from msgspec.structs import replace
 
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Verdict, worst
+from pytest_llmperf.verdict.decision import SURE, Gate, decide, detectable, share
+from pytest_llmperf.verdict.estimate import estimate_change, forecast_change
+from pytest_llmperf.verdict.machine_state import describe_machine, hindrances, probe_ms
+from pytest_llmperf.verdict.messages import explain
 from pytest_llmperf.verdict.metrics import gap_position, value
+from pytest_llmperf.verdict.readings import Reader, Sample
+
+__all__ = ["describe_machine", "detectable_slowdown", "judge"]
+
+# A suspect gets this many processes.
+_FULL_RUN = 3
+# Slow spells come and go at up to twice the probe's time. Beyond that it is another class of host.
+_OTHER_HOST = 2.0
 
 
 def judge(
@@ -15,36 +31,122 @@ def judge(
     tolerances: Tolerances,
     carried: Mapping[str, float] = MappingProxyType({}),
 ) -> Judgement:
-    """Compares medians, with a fixed allowance for noise."""
+    """Whether a run passed, improved, regressed or is inconclusive. Each side needs a process.
+
+    `carried` gives, by metric, the factor by which the baseline's cost is already above the last accepted one.
+    """
+    reader = Reader([*baseline, *run])
     metrics = {}
     for name, metric in METRICS.items():
-        old, new = value(name, baseline), value(name, run)
-        if name not in tolerances or not old or not new:
-            metrics[name] = MetricVerdict(value=new, baseline=old)
-            continue
-        change = (old / new if metric.kind == "rate" else new / old) * carried.get(name, 1.0) - 1
-        limit = max(tolerances[name] + 0.1, metric.floor * old if metric.kind == "rate" else metric.floor / old)
-        verdict: Verdict = "regressed" if change > limit else "improved" if change < -limit else "pass"
-        metrics[name] = MetricVerdict(
-            value=new,
-            baseline=old,
-            verdict=verdict,
-            reason={"regressed": "slower", "improved": "faster", "pass": "within_tolerance"}[verdict],
-            change=change,
-            interval=(change - 0.1, change + 0.1),
-            tolerance=tolerances[name],
-            detectable=limit,
+        shown = MetricVerdict(
+            value=value(name, run),
+            baseline=value(name, baseline),
             position=gap_position(run) if name == "token_gap_s" else None,
         )
-    overall = worst(each.verdict for each in metrics.values() if each.verdict)
-    reason = next((each.reason for each in metrics.values() if each.verdict == overall), None) or "within_tolerance"
-    return Judgement(verdict=overall, reason=reason, message=reason, metrics=metrics)
+        if name in tolerances and shown.value is not None and shown.baseline is not None:
+            shown = replace(shown, tolerance=tolerances[name])
+            if metric.kind == "bytes":
+                shown = _judge_memory(name, shown, baseline, run, tolerances[name], carried.get(name, 1.0))
+            else:
+                old, new = reader.samples(name, baseline), reader.samples(name, run)
+                shown = _judge_timing(name, shown, old, new, tolerances[name], carried.get(name, 1.0))
+        metrics[name] = shown
+    return _conclude(metrics, baseline, run, carried)
 
 
 def detectable_slowdown(baseline: Sequence[Process], tolerances: Tolerances) -> dict[str, float]:
-    metrics = judge(baseline, baseline, tolerances).metrics
-    return {name: each.detectable for name, each in metrics.items() if each.detectable is not None}
+    """For each gated metric that a baseline knows, the smallest slowdown (0.1 is 10%) that it can show."""
+    reader = Reader(baseline)
+    smallest = {}
+    for name, tolerance in tolerances.items():
+        if METRICS[name].kind == "bytes":
+            if (peak := value(name, baseline)) is not None:
+                smallest[name] = share(Gate.around(max(peak, 1), tolerance, METRICS[name].floor).worse)
+        elif samples := reader.samples(name, baseline):
+            smallest[name] = detectable(forecast_change(name, samples, _FULL_RUN), _gate(name, samples, tolerance))
+    return smallest
 
 
-def describe_machine(baseline: Sequence[Process], run: Sequence[Process]) -> str | None:
-    return None
+def _gate(name: str, baseline: Sequence[Sample], tolerance: float) -> Gate:
+    return Gate.around(math.exp(median(sample.typical.cost for sample in baseline)), tolerance, METRICS[name].floor)
+
+
+def _judge_timing(
+    name: str, shown: MetricVerdict, old: Sequence[Sample], new: Sequence[Sample], tolerance: float, carried: float
+) -> MetricVerdict:
+    change, gate = estimate_change(name, old, new).times(carried), _gate(name, old, tolerance)
+    verdict, reason = decide(change, gate, len(new))
+    if verdict == "inconclusive" and reason != "unconfirmed":
+        baseline, run = [sample.process for sample in old], [sample.process for sample in new]
+        if change.excused > change.error and (found := hindrances(run, baseline)):
+            reason = found[0].reason
+        elif change.hidden > change.error and any(each.reason == "cpu_contended" for each in hindrances(baseline)):
+            reason = "baseline_contended"
+    return replace(
+        shown,
+        verdict=verdict,
+        reason=reason,
+        change=share(change.size),
+        interval=(share(change.low(SURE)), share(change.high(SURE))),
+        detectable=detectable(change, gate),
+    )
+
+
+def _judge_memory(
+    name: str,
+    shown: MetricVerdict,
+    baseline: Sequence[Process],
+    run: Sequence[Process],
+    tolerance: float,
+    carried: float,
+) -> MetricVerdict:
+    """Memory repeats exactly from process to process, so there is no noise to weigh."""
+    if len({process.memory.source for process in (*baseline, *run) if process.memory}) > 1:
+        return replace(shown, reason="unlike_sources")
+    old, new = max(shown.baseline or 0, 1), max(shown.value or 0, 1)
+    change, gate = math.log(new / old * carried), Gate.around(old, tolerance, METRICS[name].floor)
+    verdict: Verdict = "regressed" if change > gate.worse else "improved" if change < -gate.better else "pass"
+    return replace(
+        shown,
+        verdict=verdict,
+        reason={"regressed": "more_memory", "improved": "less_memory", "pass": "within_tolerance"}[verdict],
+        change=share(change),
+        interval=(share(change), share(change)),
+        detectable=share(gate.worse),
+    )
+
+
+def _conclude(
+    metrics: dict[str, MetricVerdict], baseline: Sequence[Process], run: Sequence[Process], carried: Mapping[str, float]
+) -> Judgement:
+    verdict = worst(each.verdict for each in metrics.values() if each.verdict)
+    candidates = [name for name, each in metrics.items() if each.verdict == verdict]
+    if not candidates:
+        reason, message = "nothing_to_compare", "No gated metric is known on both sides."
+    else:
+        deciding = (min if verdict == "improved" else max)(candidates, key=lambda name: _severity(metrics[name]))
+        reason = metrics[deciding].reason or verdict
+        message = explain(deciding, metrics[deciding], baseline, run, carried.get(deciding, 1.0))
+    return Judgement(
+        verdict=verdict if candidates else "inconclusive",
+        reason=reason,
+        message=message,
+        metrics=metrics,
+        machine_state=describe_machine(baseline, run),
+        suspect=verdict == "inconclusive" and any(_may_settle(metrics[name], baseline, run) for name in candidates),
+    )
+
+
+def _severity(metric: MetricVerdict) -> float:
+    """The change against what it takes to be seen, so that a stall is told as a gap and a slow decode as a speed."""
+    ratio, needed = 1 + (metric.change or 0.0), 1 + (metric.detectable or 0.0)
+    return ratio * needed if metric.verdict == "improved" else ratio / needed
+
+
+def _may_settle(metric: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process]) -> bool:
+    if any(obstacle.lasting and obstacle.reason == metric.reason for obstacle in hindrances(run, baseline)):
+        return False
+    old_ms, new_ms = probe_ms(baseline), probe_ms(run)
+    if metric.reason in ("machine_slower", "machine_faster") and old_ms and new_ms:
+        return 1 / _OTHER_HOST < new_ms / old_ms < _OTHER_HOST
+    return True

@@ -1,0 +1,95 @@
+"""The state of the machine, in words."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from pytest_llmperf.records.samples import Health, Process
+from pytest_llmperf.verdict.decision import NOTABLE_HOST
+from pytest_llmperf.verdict.witnesses import Obstacle, contention, obstacles
+
+# A delay, or a share of the time, below this is not worth a reader's attention.
+_NOTABLE = 0.05
+# Under half a core of other programs is an editor or a log shipper.
+_NOTABLE_CORES = 0.5
+
+
+def describe_machine(baseline: Sequence[Process], run: Sequence[Process]) -> str | None:
+    """Such as "healthy: no other GPU user, no throttling, host probe +0.4%". The baseline may be empty."""
+    healths = [process.health for process in run if process.health]
+    troubles = [obstacle.text for obstacle in hindrances(run, baseline)]
+    troubles += [f"{obstacle.text}, as in the baseline" for obstacle in _shared(run, baseline)]
+    troubles += _strains(healths)
+    old_ms, new_ms = probe_ms(baseline), probe_ms(run)
+    if old_ms and new_ms and abs(math.log(new_ms / old_ms)) > NOTABLE_HOST:
+        troubles.insert(0, describe_host(old_ms, new_ms))
+        new_ms = None
+    troubles += [f"in the baseline {obstacle.text}" for obstacle in _gone(run, baseline)]
+    probe = [f"host probe {new_ms / old_ms - 1:+.1%}" if old_ms else f"host probe {new_ms:.1f} ms"] if new_ms else []
+    if troubles:
+        return "; ".join(troubles + probe)
+    signs = [*_good_signs(healths), *probe]
+    if not signs:
+        return None
+    return f"{'healthy' if healths else 'health unknown'}: {', '.join(signs)}"
+
+
+def describe_host(old_ms: float, new_ms: float) -> str:
+    pace = "slower" if new_ms > old_ms else "faster"
+    return (
+        f"the host is {pace} than for the baseline: probe {old_ms:.1f} -> {new_ms:.1f} ms ({new_ms / old_ms - 1:+.0%})"
+    )
+
+
+def probe_ms(processes: Sequence[Process]) -> float | None:
+    probes = [trial.probe_us for process in processes for trial in process.trials if trial.probe_us]
+    return median(probes) / 1e3 if probes else None
+
+
+def hindrances(run: Sequence[Process], baseline: Sequence[Process] = ()) -> list[Obstacle]:
+    """The worst case of each kind of obstacle in a run, worst first."""
+    found = [each for process in run for each in (contention(process), *obstacles(process, baseline)) if each]
+    worst: dict[str, Obstacle] = {}
+    for obstacle in sorted(found, key=lambda each: (-each.delay, each.text)):
+        if obstacle.delay >= _NOTABLE:
+            worst.setdefault(obstacle.reason, obstacle)
+    return list(worst.values())
+
+
+def _shared(run: Sequence[Process], baseline: Sequence[Process]) -> list[Obstacle]:
+    new = {obstacle.reason for obstacle in hindrances(run, baseline)}
+    return [obstacle for obstacle in hindrances(run) if obstacle.reason not in new]
+
+
+def _gone(run: Sequence[Process], baseline: Sequence[Process]) -> list[Obstacle]:
+    present = {obstacle.reason for obstacle in hindrances(run)}
+    return [obstacle for obstacle in hindrances(baseline) if obstacle.reason not in present]
+
+
+def _strains(healths: Sequence[Health]) -> Iterator[str]:
+    """What is worth knowing, though it excuses nothing by itself."""
+    if (cores := max((health.other_cores or 0 for health in healths), default=0)) >= _NOTABLE_CORES:
+        yield f"other programs kept {cores:.1f} cores busy"
+    if (cores := max((health.stolen_cores or 0 for health in healths), default=0)) >= _NOTABLE_CORES:
+        yield f"the hypervisor took {cores:.1f} cores away"
+    if (stall := max((health.quota_stall or 0 for health in healths), default=0)) >= _NOTABLE:
+        yield f"the CPU quota ran out in {stall:.0%} of its periods"
+    crowded = [
+        (each.threads, each.cores) for each in healths if each.threads and each.cores and each.threads > each.cores
+    ]
+    if crowded:
+        yield "{} threads share {} usable cores".format(*max(crowded))
+
+
+def _good_signs(healths: Sequence[Health]) -> Iterator[str]:
+    """Only what was seen in every process: unknown is not healthy."""
+    if not healths:
+        return
+    if all(health.gpu_users == 0 for health in healths):
+        yield "no other GPU user"
+    if all(health.gpu_throttle == () for health in healths):
+        yield "no throttling"
+    elif all(health.gpu_throttle is not None for health in healths):
+        yield "GPU at its power cap"
+    elif all(health.other_cores is not None for health in healths):
+        yield "no busy neighbour on the CPU"

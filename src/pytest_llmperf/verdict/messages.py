@@ -1,0 +1,64 @@
+"""The sentence that goes with a verdict."""
+
+from collections.abc import Sequence
+
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.verdicts import MetricVerdict
+from pytest_llmperf.verdict.machine_state import describe_host, hindrances, probe_ms
+
+_DOUBTS = {
+    "unconfirmed": "one process alone cannot confirm that",
+    "near_tolerance": "that is too near the tolerance to call",
+    "too_noisy": "the times vary too much to tell",
+    "baseline_contended": "the baseline was recorded on a busy CPU",
+}
+# The estimate and the medians on show may differ by this much before a reader would wonder.
+_VISIBLE_DIFFERENCE = 0.05
+
+
+def explain(
+    name: str, metric: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process], carried: float
+) -> str:
+    """For the metric that decided a measurement's verdict."""
+    change = metric.change or 0.0
+    subject = f"Time per token ({name})" if METRICS[name].kind == "rate" else name
+    if metric.position:
+        subject += f", the wait for token {metric.position},"
+    finding = f"{subject} changed by {change:+.1%}"
+    if carried > 1:
+        finding += f" since the last accepted baseline ({carried - 1:+.1%} of it in earlier updates)"
+    if abs((1 + change) / carried / _shown_ratio(name, metric) - 1) > _VISIBLE_DIFFERENCE:
+        finding += " once the machine's noise is taken out"
+    tolerance = f"the tolerance of {(metric.tolerance or 0.0) * 100:g}%"
+    if metric.verdict == "pass":
+        return f"No metric is worse than its tolerance and floor allow. {finding}."
+    if metric.verdict != "inconclusive":
+        return f"{finding}, beyond {tolerance}, in {_processes(run)} against {len(baseline)}."
+    doubt = _doubt(metric.reason or "", baseline, run)
+    if metric.reason == "unconfirmed":
+        return f"{finding}, beyond {tolerance}, but {doubt}."
+    return f"{finding}, but {doubt}. {_reach(metric.detectable or 0.0, run)}"
+
+
+def _doubt(reason: str, baseline: Sequence[Process], run: Sequence[Process]) -> str:
+    if reason in _DOUBTS:
+        return _DOUBTS[reason]
+    texts = {obstacle.reason: obstacle.text for obstacle in hindrances(run, baseline)}
+    return texts.get(reason) or describe_host(probe_ms(baseline) or 1.0, probe_ms(run) or 1.0)
+
+
+def _reach(detectable: float, run: Sequence[Process]) -> str:
+    if detectable >= 9:
+        return "Not even a tenfold slowdown could have been shown."
+    return f"With {_processes(run)}, a slowdown of {detectable:.0%} or more could have been shown."
+
+
+def _shown_ratio(name: str, metric: MetricVerdict) -> float:
+    if not metric.value or not metric.baseline:
+        return 1.0
+    return metric.baseline / metric.value if METRICS[name].kind == "rate" else metric.value / metric.baseline
+
+
+def _processes(run: Sequence[Process]) -> str:
+    return "1 process" if len(run) == 1 else f"{len(run)} processes"

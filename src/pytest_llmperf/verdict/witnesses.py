@@ -1,0 +1,88 @@
+"""What the machine, and not the code, may have added to a process's times."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from pytest_llmperf.records.samples import Health, Process
+
+# Less than this many cores of other programs or guests is the background of any machine.
+BACKGROUND_CORES = 0.1
+# Threads that wait for each other at a barrier can be queued for longer, in sum, than the trial lasts.
+_MOST_QUEUED = 0.99
+# Nothing measures what these obstacles cost, so they excuse up to a generous factor.
+_UNMEASURED_FACTOR = 10.0
+# A GPU at full load runs into its power cap on a healthy machine.
+_HARMLESS_THROTTLES = {"power cap"}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Something in a process's way."""
+
+    reason: str
+    text: str
+    delay: float
+    """The logarithm of the factor by which it may have slowed the process."""
+    lasting: bool = False
+    """The next process will meet it too."""
+
+
+def cpu_share(processes: Sequence[Process]) -> float:
+    """The share of the time spent on the CPU, which bounds what a slower host can explain. 1 if unknown."""
+    trials = [trial for process in processes for trial in process.trials if trial.cpu_us is not None]
+    used_us = sum(trial.cpu_us or 0 for trial in trials)
+    unqueued_us = sum(sum(trial.waits_us) - (trial.queued_us or 0) for trial in trials)
+    return used_us / unqueued_us if used_us < unqueued_us else 1.0
+
+
+def contention(process: Process) -> Obstacle | None:
+    """Time lost in waiting for a core that someone else had."""
+    health = process.health or Health()
+    stolen = max(0.0, (health.stolen_cores or 0.0) - BACKGROUND_CORES)
+    share = min(_MOST_QUEUED, _queued_share(process, health) + (stolen * cpu_share([process]) if stolen else 0.0))
+    if not share:
+        return None
+    return Obstacle("cpu_contended", f"threads waited for a core for {share:.0%} of the time", -math.log1p(-share))
+
+
+def obstacles(process: Process, baseline: Sequence[Process]) -> list[Obstacle]:
+    """What hindered a process, apart from contention, and did not hinder most of the baseline's."""
+    if process.health is None:
+        return []
+    healths = [each.health for each in baseline if each.health]
+    usual = [obstacle.reason for health in healths for obstacle in _faults(health)]
+    found = [obstacle for obstacle in _faults(process.health) if 2 * usual.count(obstacle.reason) <= len(healths)]
+    limit_w = process.health.power_limit_w
+    usual_limit_w = min((health.power_limit_w for health in healths if health.power_limit_w), default=0)
+    if limit_w and limit_w < usual_limit_w:
+        text = f"the GPU's power limit is {limit_w} W, down from {usual_limit_w} W"
+        found.append(Obstacle("gpu_power_limited", text, math.log(usual_limit_w / limit_w), lasting=True))
+    return found
+
+
+def _faults(health: Health) -> Iterator[Obstacle]:
+    delay = math.log(_UNMEASURED_FACTOR)
+    if health.tracer:
+        yield Obstacle("tracer_active", f"a tracer is active ({health.tracer})", delay, lasting=True)
+    if health.gpu_users:
+        users = "another program uses" if health.gpu_users == 1 else f"{health.gpu_users} other programs use"
+        yield Obstacle("gpu_shared", f"{users} the GPU", delay)
+    if throttles := sorted(set(health.gpu_throttle or ()) - _HARMLESS_THROTTLES):
+        yield Obstacle("gpu_throttled", f"the GPU is throttled ({', '.join(throttles)})", delay)
+    if health.swapping:
+        yield Obstacle("swapping", "the machine is swapping", delay)
+
+
+def _queued_share(process: Process, health: Health) -> float:
+    if health.other_cores is not None and health.other_cores < BACKGROUND_CORES and not health.quota_stall:
+        return 0.0  # With nobody else on the cores, the threads queued behind each other: that is the code's doing.
+    shares = [trial.queued_us / max(1, sum(trial.waits_us)) for trial in process.trials if trial.queued_us is not None]
+    if shares:
+        return median(shares)
+    if health.other_cores is None or health.cores is None:
+        return 0.0
+    # Only Linux counts the wait. Elsewhere, go by how many more cores were wanted than there are.
+    lacking = health.other_cores + min(health.threads or 1, health.cores) - health.cores
+    return max(0.0, lacking - BACKGROUND_CORES) * cpu_share([process])
