@@ -1,0 +1,36 @@
+"""AutoAWQ, through `AutoAWQForCausalLM.from_quantized`."""
+
+from typing import Any
+
+from awq import AutoAWQForCausalLM
+from awq.modules.linear import gemm
+
+from pytest_llmperf.backends import checkpoints
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.backends.pytorch.engine import GenerateEngine
+from pytest_llmperf.records.model_spec import ModelSpec
+
+
+def load(spec: ModelSpec) -> GenerateEngine:
+    device = devices.choose(spec.device)
+    checkpoints.read_config(spec)
+    # The engine's own default trusts remote code.
+    options = {"trust_remote_code": False, "max_seq_len": spec.context, **spec.options}
+    if spec.revision:
+        options["download_kwargs"] = {"revision": spec.revision, **options.get("download_kwargs", {})}
+    if "max_memory" not in options:
+        options.setdefault("device_map", {"": device})
+    return wrap(AutoAWQForCausalLM.from_quantized(spec.model, **options), spec, options["max_seq_len"])
+
+
+def wrap(model: Any, tokenizer: Any, context: int | None = None) -> GenerateEngine:
+    classes = {type(module) for module in model.modules()}
+    fused = any(each.__module__.startswith("awq.modules.fused") for each in classes)
+    settings = {"quantization": "awq", "bits": str(model.quant_config.w_bit), "fused_layers": "yes" if fused else "no"}
+    if gemm.WQLinear_GEMM in classes:
+        # This one class falls back through three kernels without a word.
+        kernel = "awq_ext" if gemm.awq_ext is not None else "triton" if gemm.TRITON_AVAILABLE else "naive torch"
+        settings["kernel"] = f"WQLinear_GEMM ({kernel})"
+    if fused:
+        context = model.config.max_seq_len
+    return GenerateEngine("autoawq", model, inner=model.model, tokenizer=tokenizer, context=context, settings=settings)

@@ -1,0 +1,102 @@
+"""Counting tensors: where the weights lie, and the most that a generation adds."""
+
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+import torch
+
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.records.samples import Memory
+
+
+def weight_bytes(modules: Iterable[Any]) -> dict[str, int]:
+    """The bytes that these modules hold, by place. Tied weights count once."""
+    places: Counter[str] = Counter()
+    seen = set()
+    for module in modules:
+        for tensor in _tensors(module):
+            place = _offloaded_to(module) if tensor.is_meta else str(tensor.device)
+            identity = (place, id(tensor) if tensor.is_meta else tensor.data_ptr())
+            if identity not in seen:
+                seen.add(identity)
+                places[place] += tensor.numel() * tensor.element_size()
+    return {place: size for place, size in sorted(places.items()) if size}
+
+
+def peak(weights: Mapping[str, int], generate: Callable[[], object]) -> Memory | None:
+    """Weights plus additions, on the device that does the work. Other models in the process do not count."""
+    on_cuda = sum(size for place, size in weights.items() if place.startswith("cuda"))
+    if on_cuda:
+        return Memory(on_cuda + _added_on_cuda(generate), "tensors on cuda")
+    if set(weights) == {"cpu"}:
+        added = _added_on_cpu(generate)
+        return None if added is None else Memory(weights["cpu"] + added, "tensors on cpu")
+    return None
+
+
+def modules_run_by(call: Callable[[], object]) -> tuple[list[Any], bool]:
+    """The modules that a callable runs, and whether it ran them all in the calling thread."""
+    called: dict[int, Any] = {}
+    threads = set()
+
+    def note(module: Any, _inputs: object) -> None:
+        called[id(module)] = module
+        threads.add(threading.get_ident())
+
+    # A compiled module would compile the hook in, and warns that it is there.
+    hook = torch.compiler.disable(note) if "_dynamo" in vars(torch) and hasattr(torch, "compiler") else note
+    with warnings.catch_warnings(), torch.nn.modules.module.register_module_forward_pre_hook(hook):
+        warnings.filterwarnings("ignore", message=".*global hooks on modules")
+        call()
+    modules = {id(inner): inner for module in called.values() for inner in module.modules()}
+    return list(modules.values()), threads == {threading.get_ident()}
+
+
+def _tensors(module: Any) -> Iterator[Any]:
+    # Quantized layers keep repacked weights as plain attributes.
+    held = (*module.parameters(recurse=False), *module.buffers(recurse=False), *vars(module).values())
+    for value in held:
+        if isinstance(value, torch.Tensor):
+            yield from _parts(value)
+
+
+def _parts(tensor: Any) -> Iterator[Any]:
+    """A quantized tensor subclass has the shape of the full weight, and its data in tensors inside."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        for name in tensor.__tensor_flatten__()[0]:
+            yield from _parts(getattr(tensor, name))
+    elif tensor.layout == torch.strided:
+        yield tensor
+
+
+def _offloaded_to(module: Any) -> str:
+    """accelerate leaves a placeholder where it offloaded a weight, and a hook that knows where it went."""
+    weights = getattr(getattr(module, "_hf_hook", None), "weights_map", None)
+    prefix, loader = getattr(weights, "prefix", ""), getattr(weights, "dataset", None)
+    return "disk" if any(name.startswith(prefix) for name in getattr(loader, "index", None) or ()) else "cpu"
+
+
+def _added_on_cuda(generate: Callable[[], object]) -> int:
+    devices.synchronize()
+    before = {}
+    for index in devices.cuda_in_use():
+        torch.cuda.reset_peak_memory_stats(index)
+        before[index] = torch.cuda.memory_allocated(index)
+    generate()
+    return int(sum(torch.cuda.max_memory_allocated(index) - held for index, held in before.items()))
+
+
+def _added_on_cpu(generate: Callable[[], object]) -> int | None:
+    """The resident size misses tensors that reuse freed pages, so follow the allocator through the profiler."""
+    if torch.autograd._profiler_enabled():
+        return None
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        generate()
+    # The raw events: building the profiler's own tables takes longer than the generation.
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns() if hasattr(event, "start_ns") else event.start_us())
+    return int(max(accumulate((event.nbytes() for event in events), initial=0)))

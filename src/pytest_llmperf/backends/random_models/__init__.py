@@ -1,0 +1,46 @@
+"""`random:` models: seeded random weights in the format that a backend loads, written once and cached.
+
+A dense model's speed does not depend on its weights, so these time like the real ones with no download.
+"""
+
+import importlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from pytest_llmperf.backends.random_models.shapes import SHAPES
+from pytest_llmperf.records.errors import unknown_name
+
+PREFIX = "random:"
+# Part of the cache's path. Raise it whenever the files that are written change.
+_REVISION = 1
+
+
+def checkpoint(name: str, file_format: str, progress: Callable[[str], None]) -> Path:
+    """The folder of this model. `file_format` names a module here that has `write(shape, folder)`."""
+    shape_name = name.removeprefix(PREFIX)
+    if shape_name not in SHAPES:
+        raise unknown_name("model", name, (PREFIX + known for known in SHAPES))
+    folder = _cache() / f"{shape_name}-{file_format}-{_REVISION}"
+    if folder.is_dir():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.is_dir():
+            progress(f"writing {name} to {folder}")
+            partial = folder.with_name(f"{folder.name}.partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            try:
+                importlib.import_module(f"{__name__}.{file_format}").write(SHAPES[shape_name], partial)
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return folder
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pytest-llmperf", "models")

@@ -1,0 +1,79 @@
+"""The architectures of the random models, and their weights under transformers' names."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    mlp_width: int
+    vocabulary: int
+    positions: int
+    dtype: str
+    """Of the dense checkpoint. Most CPUs are slow in 16 bits, and the tiny models are meant for them."""
+    experts: int = 0
+
+
+SHAPES = {
+    "llama-tiny": Shape(4, 256, 8, 2, 768, vocabulary=2048, positions=8192, dtype="float32"),
+    "llama-1b": Shape(22, 2048, 32, 4, 5632, vocabulary=32000, positions=131072, dtype="bfloat16"),
+    "llama-7b": Shape(32, 4096, 32, 32, 11008, vocabulary=32000, positions=131072, dtype="bfloat16"),
+    "moe-tiny": Shape(4, 256, 8, 2, 512, vocabulary=2048, positions=8192, dtype="float32", experts=4),
+}
+EXPERTS_PER_TOKEN = 2
+# Small enough that activations stay finite in float16 through 32 layers.
+SPREAD = 0.06
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    size: tuple[int, ...]
+    """(outputs, inputs) for a matrix."""
+    quantizable: bool = False
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(zlib.crc32(self.name.encode()))
+
+    def values(self) -> NDArray[np.float32]:
+        if len(self.size) == 1:
+            return np.ones(self.size, np.float32)
+        values = self.generator().random(self.size, np.float32)
+        values -= 0.5
+        values *= SPREAD
+        return values
+
+
+def shards(shape: Shape) -> Iterator[list[Weight]]:
+    """The weights, a layer at a time, so that writing a large model takes little memory."""
+    table = (shape.vocabulary, shape.width)
+    yield [
+        Weight("model.embed_tokens.weight", table),
+        Weight("model.norm.weight", (shape.width,)),
+        Weight("lm_head.weight", table),
+    ]
+    for layer in range(shape.layers):
+        yield list(_layer(shape, f"model.layers.{layer}"))
+
+
+def _layer(shape: Shape, prefix: str) -> Iterator[Weight]:
+    width, kv_width = shape.width, shape.width // shape.heads * shape.kv_heads
+    up, down = (shape.mlp_width, width), (width, shape.mlp_width)
+    matrices = {f"self_attn.{name}_proj": (kv_width if name in "kv" else width, width) for name in "qkvo"}
+    if shape.experts:
+        yield Weight(f"{prefix}.block_sparse_moe.gate.weight", (shape.experts, width))
+        for expert in range(shape.experts):
+            matrices |= {f"block_sparse_moe.experts.{expert}.w{n}": size for n, size in enumerate((up, down, up), 1)}
+    else:
+        matrices |= {"mlp.gate_proj": up, "mlp.up_proj": up, "mlp.down_proj": down}
+    yield Weight(f"{prefix}.input_layernorm.weight", (width,))
+    yield Weight(f"{prefix}.post_attention_layernorm.weight", (width,))
+    yield from (Weight(f"{prefix}.{name}.weight", size, quantizable=True) for name, size in matrices.items())

@@ -1,0 +1,41 @@
+"""Hugging Face transformers, and every quantized checkpoint that it loads itself."""
+
+import importlib.util
+from typing import Any
+
+import torch
+import transformers
+from packaging.version import Version
+
+from pytest_llmperf.backends import checkpoints
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.backends.pytorch.engine import GenerateEngine
+from pytest_llmperf.records.model_spec import ModelSpec
+
+# One test must run on both sides of a bump, so either spelling is taken and this release's is passed on.
+_DTYPE = "dtype" if Version(transformers.__version__).release >= (4, 56) else "torch_dtype"
+
+
+def load(spec: ModelSpec) -> GenerateEngine:
+    device = devices.choose(spec.device)
+    config = checkpoints.read_config(spec)
+    options = {"trust_remote_code": False, **spec.options}
+    # Without "auto", releases before 5 load a 16-bit checkpoint as float32.
+    dtype = options.pop("dtype", options.pop("torch_dtype", "auto"))
+    options[_DTYPE] = getattr(torch, dtype, dtype) if isinstance(dtype, str) else dtype
+    if spec.revision:
+        options["revision"] = spec.revision
+    if "max_memory" in options:
+        options.setdefault("device_map", "auto")
+    elif device != "cpu" and importlib.util.find_spec("accelerate"):
+        options.setdefault("device_map", {"": device})
+    seq2seq = config.get("is_encoder_decoder")
+    auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
+    model = auto.from_pretrained(spec.model, **options)
+    if "device_map" not in options and device != "cpu":
+        model.to(device)
+    return GenerateEngine("transformers", model, tokenizer=spec, context=spec.context)
+
+
+def wrap(model: Any, tokenizer: Any) -> GenerateEngine:
+    return GenerateEngine("transformers", model, tokenizer=tokenizer)
