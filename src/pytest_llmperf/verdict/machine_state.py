@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from statistics import median
 
 from pytest_llmperf.records.samples import Health, Process
@@ -48,7 +49,7 @@ def probe_ms(processes: Sequence[Process]) -> float | None:
 
 def hindrances(run: Sequence[Process], baseline: Sequence[Process] = ()) -> list[Obstacle]:
     """The worst case of each kind of obstacle in a run, worst first."""
-    found = [each for process in run for each in (contention(process), *obstacles(process, baseline)) if each]
+    found = [each for each in chain(map(contention, run), *obstacles(run, baseline)) if each]
     worst: dict[str, Obstacle] = {}
     for obstacle in sorted(found, key=lambda each: (-each.delay, each.text)):
         if obstacle.delay >= _NOTABLE:

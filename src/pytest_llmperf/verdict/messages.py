@@ -8,7 +8,7 @@ from pytest_llmperf.records.verdicts import MetricVerdict
 from pytest_llmperf.verdict.machine_state import describe_host, hindrances, probe_ms
 
 _DOUBTS = {
-    "unconfirmed": "one process alone cannot confirm that",
+    "unconfirmed": "it takes another process to confirm that",
     "near_tolerance": "that is too near the tolerance to call",
     "too_noisy": "the times vary too much to tell",
     "baseline_contended": "the baseline was recorded on a busy CPU",

@@ -1,14 +1,18 @@
-"""A process's trials, boiled down to one figure of a metric's cost, read in two ways.
+"""A process's trials, boiled down to one figure of a metric's cost, read in up to three ways.
 
-Noise only adds time, so the *fast* reading (each token at its quickest over a few trials) is the steadier on a
-shared machine. It is blind to a cost that moves from token to token, which the *typical* reading (the median) sees.
+Noise only adds time, so the nearer a reading lies to the fast end, the steadier it is on a shared machine,
+and the more kinds of slowdown it is blind to. From the steadiest to the most complete:
+
+- `floor`, for decoding: the quickest token of a trial, scaled up for the positions that are slow in most trials.
+- `fast`: each token at its quickest over a few trials. Blind to a cost that moves from token to token.
+- `typical`: the median trial, which is the figure on show.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from statistics import median
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,31 +22,35 @@ from pytest_llmperf.records.samples import Process
 from pytest_llmperf.verdict.metrics import PER_PROCESS, PER_TRIAL, waits_by_position
 
 Floats = NDArray[np.float64]
+Way = Literal["floor", "fast", "typical"]
 
 # The fast end is the expected best of this many trials. The plain minimum would favour the side with more trials.
-_FAST_OF = 4
+_FAST_OF = 5
 # A probe is shorter than a token and finds a calm moment more easily, so it gets fewer tries.
-_PROBE_FAST_OF = 2
+_PROBE_FAST_OF = 3
 # The best of three normal draws lies 0.85 standard deviations under the median.
 _JITTER_OF, _JITTER_DEVIATIONS = 3, 0.85
+# With fewer tokens than this, a trial's quickest is no better than the fast reading.
+_TOKENS_FOR_FLOOR = 12
 _ONE_MICROSECOND = 1e-6
 _POSITIONS = {
-    "ttft_s": slice(1),
-    "prefill_tokens_per_second": slice(1),
     "tokens_per_second": slice(1, None),
     "end_to_end_tokens_per_second": slice(None),
     "latency_s": slice(None),
 }
+# The rows of what `Reader._ends` gives.
+_FAST, _MEDIAN, _BEST_OF_THREE, _MEAN = range(4)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Cost and probe are logarithms of seconds, so that a difference is a relative change."""
+    """Costs and probes are logarithms of seconds, so that a difference is a relative change."""
 
     cost: float
     probe: float | None
     jitter: float
     """The standard deviation, from trial to trial, of what went into `cost`."""
+    trial_costs: Floats
 
 
 @dataclass(frozen=True)
@@ -50,10 +58,16 @@ class Sample:
     """One metric in one process."""
 
     process: Process
-    fast: Reading
-    typical: Reading
-    trial_costs: Floats
+    readings: dict[Way, Reading]
+    """The most complete first."""
     trial_probes: Floats
+
+
+@dataclass(frozen=True)
+class _Probes:
+    each: Floats
+    fast: float | None
+    typical: float | None
 
 
 class Reader:
@@ -61,8 +75,9 @@ class Reader:
 
     def __init__(self, processes: Sequence[Process]) -> None:
         self._tries = min(_FAST_OF, *(len(process.trials) for process in processes))
-        self._by_token = all(len({len(trial.waits_us) for trial in process.trials}) == 1 for process in processes)
-        self._waits = {id(process): self._ends(waits_by_position(process.trials) / 1e6) for process in processes}
+        self._same_length = len({len(trial.waits_us) for process in processes for trial in process.trials}) == 1
+        # By identity, since hashing a process would walk all its waits.
+        self._waits = {id(process): waits_by_position(process.trials) / 1e6 for process in processes}
         self._probes = {id(process): self._read_probes(process) for process in processes}
 
     def samples(self, metric: str, processes: Sequence[Process]) -> list[Sample]:
@@ -75,37 +90,42 @@ class Reader:
         if metric == "token_gap_s":
             if waits.shape[1] < 2:
                 return None
-            costs = np.array([max(trial.waits_us[1:], default=0) / 1e6 for trial in process.trials])
-            by_trial = by_token = waits[:, 1:].max(axis=1)
+            costs, by_trial = waits[:, 1:].max(axis=1), self._ends(waits[:, 1:]).max(axis=1)
         else:
             costs = _costs_s(metric, process)
             if not costs.size:
                 return None
-            by_trial = by_token = self._ends(costs)
-            if self._by_token and metric in _POSITIONS:
-                spans = waits[:, _POSITIONS[metric]].sum(axis=1)
-                by_token = spans * (by_trial[3] / spans[3] if spans[3] else 1.0)
-        probes, fast_probe, typical_probe = self._probes[id(process)]
-        fast, _, token_jitter = _logs(by_token)
-        _, typical, trial_jitter = _logs(by_trial)
-        return Sample(
-            process,
-            fast=Reading(fast, fast_probe, token_jitter),
-            typical=Reading(typical, typical_probe, trial_jitter),
-            trial_costs=np.log(np.maximum(costs, _ONE_MICROSECOND)),
-            trial_probes=probes,
-        )
+            by_trial = self._ends(costs)
+        probes = self._probes[id(process)]
+        readings: dict[Way, Reading] = {
+            "typical": _reading(by_trial, _MEDIAN, probes.typical, costs),
+            "fast": _reading(by_trial, _FAST, probes.fast, costs),
+        }
+        if self._same_length and metric in _POSITIONS:
+            span = np.maximum(waits[:, _POSITIONS[metric]], _ONE_MICROSECOND)
+            to_cost = by_trial[_MEAN] * len(span) / span.sum()
+            readings["fast"] = _reading(self._ends(span).sum(axis=1) * to_cost, _FAST, probes.fast, costs)
+            if metric == "tokens_per_second" and span.shape[1] >= _TOKENS_FOR_FLOOR:
+                floors = self._floors(span) * to_cost
+                readings["floor"] = _reading(self._ends(floors), _FAST, probes.fast, floors)
+        return Sample(process, readings, probes.each)
+
+    def _read_probes(self, process: Process) -> _Probes:
+        probes = np.sort([trial.probe_us / 1e6 for trial in process.trials if trial.probe_us])
+        if not probes.size:
+            return _Probes(probes, None, None)
+        fast = _best_of(probes.size, min(self._tries, _PROBE_FAST_OF)) @ probes
+        return _Probes(np.log(probes), math.log(fast), math.log(self._ends(probes)[_MEDIAN]))
+
+    def _floors(self, waits: Floats) -> Floats:
+        """For each trial, how long it would have taken at the pace of its quickest token."""
+        profile = self._ends(waits / self._ends(waits.T)[_MEDIAN][:, None])[_MEDIAN]
+        floors: Floats = waits.min(axis=1) * profile.sum()
+        return floors
 
     def _ends(self, values: Floats) -> Floats:
-        """Along the trials: the fast end, the median, the best of three, and the mean."""
+        """Along the first axis: the fast end, the median, the best of three, and the mean."""
         return _weights(len(values), self._tries) @ np.sort(values, axis=0)
-
-    def _read_probes(self, process: Process) -> tuple[Floats, float | None, float | None]:
-        probes = sorted(trial.probe_us / 1e6 for trial in process.trials if trial.probe_us)
-        if not probes:
-            return np.empty(0), None, None
-        fast = _best_of(len(probes), min(self._tries, _PROBE_FAST_OF)) @ probes
-        return np.log(probes), math.log(fast), math.log(median(probes))
 
 
 def _costs_s(metric: str, process: Process) -> Floats:
@@ -118,10 +138,11 @@ def _costs_s(metric: str, process: Process) -> Floats:
     return 1 / known if METRICS[metric].kind == "rate" else known
 
 
-def _logs(ends: Floats) -> tuple[float, float, float]:
-    """Fast end, median and jitter. Jitter is read off the fast half, where one hiccup cannot inflate it."""
-    fast, middle, best_of_three = (math.log(max(end, _ONE_MICROSECOND)) for end in ends[:3].tolist())
-    return fast, middle, max(0.0, middle - best_of_three) / _JITTER_DEVIATIONS
+def _reading(ends: Floats, row: int, probe: float | None, trial_costs: Floats) -> Reading:
+    """Jitter is read off the fast half, where one hiccup cannot inflate it."""
+    logs = [math.log(max(end, _ONE_MICROSECOND)) for end in ends.tolist()]
+    jitter = max(0.0, logs[_MEDIAN] - logs[_BEST_OF_THREE]) / _JITTER_DEVIATIONS
+    return Reading(logs[row], probe, jitter, np.log(np.maximum(trial_costs, _ONE_MICROSECOND)))
 
 
 @lru_cache(maxsize=64)

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Verdict, worst
-from pytest_llmperf.verdict.decision import SURE, Gate, decide, detectable, share
+from pytest_llmperf.verdict.change import SURE, share
+from pytest_llmperf.verdict.decision import FULL_RUN, Gate, decide, detectable
 from pytest_llmperf.verdict.estimate import estimate_change, forecast_change
 from pytest_llmperf.verdict.machine_state import describe_machine, hindrances, probe_ms
 from pytest_llmperf.verdict.messages import explain
@@ -19,8 +20,6 @@ from pytest_llmperf.verdict.readings import Reader, Sample
 
 __all__ = ["describe_machine", "detectable_slowdown", "judge"]
 
-# A suspect gets this many processes.
-_FULL_RUN = 3
 # Slow spells come and go at up to twice the probe's time. Beyond that it is another class of host.
 _OTHER_HOST = 2.0
 
@@ -63,12 +62,14 @@ def detectable_slowdown(baseline: Sequence[Process], tolerances: Tolerances) -> 
             if (peak := value(name, baseline)) is not None:
                 smallest[name] = share(Gate.around(max(peak, 1), tolerance, METRICS[name].floor).worse)
         elif samples := reader.samples(name, baseline):
-            smallest[name] = detectable(forecast_change(name, samples, _FULL_RUN), _gate(name, samples, tolerance))
+            smallest[name] = detectable(forecast_change(name, samples, FULL_RUN), _gate(name, samples, tolerance))
     return smallest
 
 
 def _gate(name: str, baseline: Sequence[Sample], tolerance: float) -> Gate:
-    return Gate.around(math.exp(median(sample.typical.cost for sample in baseline)), tolerance, METRICS[name].floor)
+    return Gate.around(
+        math.exp(median(sample.readings["typical"].cost for sample in baseline)), tolerance, METRICS[name].floor
+    )
 
 
 def _judge_timing(

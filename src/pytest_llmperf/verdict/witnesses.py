@@ -1,6 +1,7 @@
 """What the machine, and not the code, may have added to a process's times."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -8,7 +9,7 @@ from statistics import median
 from pytest_llmperf.records.samples import Health, Process
 
 # Less than this many cores of other programs or guests is the background of any machine.
-BACKGROUND_CORES = 0.1
+_BACKGROUND_CORES = 0.1
 # Threads that wait for each other at a barrier can be queued for longer, in sum, than the trial lasts.
 _MOST_QUEUED = 0.99
 # Nothing measures what these obstacles cost, so they excuse up to a generous factor.
@@ -40,29 +41,25 @@ def cpu_share(processes: Sequence[Process]) -> float:
 def contention(process: Process) -> Obstacle | None:
     """Time lost in waiting for a core that someone else had."""
     health = process.health or Health()
-    stolen = max(0.0, (health.stolen_cores or 0.0) - BACKGROUND_CORES)
+    stolen = max(0.0, (health.stolen_cores or 0.0) - _BACKGROUND_CORES)
     share = min(_MOST_QUEUED, _queued_share(process, health) + (stolen * cpu_share([process]) if stolen else 0.0))
     if not share:
         return None
     return Obstacle("cpu_contended", f"threads waited for a core for {share:.0%} of the time", -math.log1p(-share))
 
 
-def obstacles(process: Process, baseline: Sequence[Process]) -> list[Obstacle]:
-    """What hindered a process, apart from contention, and did not hinder most of the baseline's."""
-    if process.health is None:
-        return []
-    healths = [each.health for each in baseline if each.health]
-    usual = [obstacle.reason for health in healths for obstacle in _faults(health)]
-    found = [obstacle for obstacle in _faults(process.health) if 2 * usual.count(obstacle.reason) <= len(healths)]
-    limit_w = process.health.power_limit_w
+def obstacles(run: Sequence[Process], baseline: Sequence[Process]) -> list[list[Obstacle]]:
+    """For each process of a run, what hindered it, apart from contention, and did not hinder most of the baseline."""
+    healths = [process.health for process in baseline if process.health]
+    usual = Counter(obstacle.reason for health in healths for obstacle in _faults(health, 0))
     usual_limit_w = min((health.power_limit_w for health in healths if health.power_limit_w), default=0)
-    if limit_w and limit_w < usual_limit_w:
-        text = f"the GPU's power limit is {limit_w} W, down from {usual_limit_w} W"
-        found.append(Obstacle("gpu_power_limited", text, math.log(usual_limit_w / limit_w), lasting=True))
-    return found
+    return [
+        [each for each in _faults(process.health or Health(), usual_limit_w) if 2 * usual[each.reason] <= len(healths)]
+        for process in run
+    ]
 
 
-def _faults(health: Health) -> Iterator[Obstacle]:
+def _faults(health: Health, usual_limit_w: int) -> Iterator[Obstacle]:
     delay = math.log(_UNMEASURED_FACTOR)
     if health.tracer:
         yield Obstacle("tracer_active", f"a tracer is active ({health.tracer})", delay, lasting=True)
@@ -71,12 +68,15 @@ def _faults(health: Health) -> Iterator[Obstacle]:
         yield Obstacle("gpu_shared", f"{users} the GPU", delay)
     if throttles := sorted(set(health.gpu_throttle or ()) - _HARMLESS_THROTTLES):
         yield Obstacle("gpu_throttled", f"the GPU is throttled ({', '.join(throttles)})", delay)
+    if health.power_limit_w and health.power_limit_w < usual_limit_w:
+        text = f"the GPU's power limit is {health.power_limit_w} W, down from {usual_limit_w} W"
+        yield Obstacle("gpu_power_limited", text, math.log(usual_limit_w / health.power_limit_w), lasting=True)
     if health.swapping:
         yield Obstacle("swapping", "the machine is swapping", delay)
 
 
 def _queued_share(process: Process, health: Health) -> float:
-    if health.other_cores is not None and health.other_cores < BACKGROUND_CORES and not health.quota_stall:
+    if health.other_cores is not None and health.other_cores < _BACKGROUND_CORES and not health.quota_stall:
         return 0.0  # With nobody else on the cores, the threads queued behind each other: that is the code's doing.
     shares = [trial.queued_us / max(1, sum(trial.waits_us)) for trial in process.trials if trial.queued_us is not None]
     if shares:
@@ -85,4 +85,4 @@ def _queued_share(process: Process, health: Health) -> float:
         return 0.0
     # Only Linux counts the wait. Elsewhere, go by how many more cores were wanted than there are.
     lacking = health.other_cores + min(health.threads or 1, health.cores) - health.cores
-    return max(0.0, lacking - BACKGROUND_CORES) * cpu_share([process])
+    return max(0.0, lacking - _BACKGROUND_CORES) * cpu_share([process])

@@ -1,0 +1,53 @@
+"""An estimated change of cost, with its doubts. All figures are logarithms of ratios."""
+
+import math
+from dataclasses import dataclass, replace
+
+from scipy.special import stdtrit
+
+# One-sided confidence that a change is real. It is strict because each test is looked at several times.
+SURE = 0.995
+
+
+@dataclass(frozen=True)
+class Change:
+    """A run's cost against the baseline's."""
+
+    size: float
+    """The best estimate, with the host's part taken out."""
+    measured: float
+    """With the host's part left in."""
+    error: float
+    freedom: float
+    """The degrees of freedom behind `error`."""
+    host: float = 0.0
+    """What the probe's change would amount to if all CPU time followed it."""
+    excused: float = 0.0
+    """How much of `size` may yet be the machine's doing."""
+    hidden: float = 0.0
+    """How much more the machine may be hiding."""
+
+    def margin(self, confidence: float) -> float:
+        return float(stdtrit(self.freedom, confidence)) * self.error
+
+    def low(self, confidence: float) -> float:
+        return self.size - self.margin(confidence) - self.excused
+
+    def high(self, confidence: float) -> float:
+        return self.size + self.margin(confidence) + self.hidden
+
+    @property
+    def width(self) -> float:
+        return 2 * self.margin(SURE) + self.excused + self.hidden
+
+    def times(self, factor: float) -> "Change":
+        return replace(self, size=self.size + math.log(factor), measured=self.measured + math.log(factor))
+
+    def reversed(self) -> "Change":
+        """The baseline's cost against the run's."""
+        return Change(-self.size, -self.measured, self.error, self.freedom, -self.host, self.hidden, self.excused)
+
+
+def share(logarithm: float) -> float:
+    """A change as people read it: +0.1 is 10% more."""
+    return math.expm1(min(logarithm, 700.0))  # More would overflow.

@@ -1,0 +1,125 @@
+"""The statistical model, in logarithms: a process's cost = its side's level + share * probe + luck.
+
+Each process comes with a predicted variance of its luck, and the spread seen between processes corrects that.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pytest_llmperf.verdict.change import Change
+
+# The prediction weighs as much as this many processes, since five alone can understate the spread.
+_PRIOR_PROCESSES = 5
+# It loses that weight once the processes vary this many times more than predicted.
+_PRIOR_REFUTED = 2.0
+# A side's processes run back to back, so this part of their luck is common, and no number of them averages it out.
+_COMMON_LUCK = 0.15
+# The standard deviation of the expected share: this much of the CPU's share, plus this much of itself.
+_SHARE_DOUBT = (0.15, 0.35)
+# The probe's own noise flattens a regression, so the share may be this many times the expected one, whatever the fit.
+_SHARE_ALLOWANCE = 1.5
+# Either is trusted only for this many standard deviations of the baseline's probe.
+_PROBE_REACH = 3.0
+# The most that CPU time can follow the probe. A crowded host slowed decoding 3.1 times and the probe 2.7 times.
+_MOST_HOST_SHARE = 1.3
+
+
+@dataclass(frozen=True)
+class Point:
+    """One process."""
+
+    cost: float
+    probe: float
+    variance: float
+    delay: float
+    """The most that obstacles may have added to the cost."""
+
+
+class Side:
+    """Weighted means over the processes of the baseline or of the run. Calm, unhindered ones count most."""
+
+    def __init__(self, points: Sequence[Point]) -> None:
+        self.points = points
+        # A delay that all processes share is no reason to prefer one of them.
+        least_delay = min(point.delay for point in points)
+        self.weights = [1 / (point.variance + (point.delay - least_delay) ** 2) for point in points]
+        self.variance = 1 / math.fsum(self.weights)
+        self.cost = self._mean(point.cost for point in points)
+        self.probe = self._mean(point.probe for point in points)
+        self.delay = self._mean(point.delay for point in points)
+        # Where one process has nearly all the weight, the others' common luck does not enter the mean.
+        self.effective_count = 1 / self._mean(weight * self.variance for weight in self.weights)
+
+    def _mean(self, values: Iterable[float]) -> float:
+        return self.variance * math.fsum(weight * value for weight, value in zip(self.weights, values, strict=True))
+
+
+@dataclass(frozen=True)
+class _Fit:
+    share: float
+    """By how much the cost follows the probe."""
+    share_variance: float
+    scale: float
+    """The variance between processes, over the predicted one."""
+    freedom: float
+
+    def variance(self, of_mean: float, count: float) -> float:
+        """Of a side's level. Processes that agree well are no evidence against luck that they all share."""
+        return of_mean * (self.scale + max(1.0, self.scale) * _COMMON_LUCK * (count - 1))
+
+
+def compare(old: Side, new: Side, share: float, most_share: float) -> Change:
+    """`share` is how much the cost is expected to follow the probe, and `most_share` the CPU's part of the time."""
+    fit = _fit([old, new], share, most_share)
+    measured, probe = new.cost - old.cost, new.probe - old.probe
+    variance = sum(fit.variance(side.variance, side.effective_count) for side in (old, new))
+    # Beyond the host speeds that the baseline met, the share may be anything: even work that waits
+    # on the GPU turns host-bound once the host is slow enough.
+    probe_variance = math.fsum((point.probe - old.probe) ** 2 for point in old.points) / len(old.points)
+    unmet = max(0.0, abs(probe) - _PROBE_REACH * math.sqrt(probe_variance))
+    likely_most = max(fit.share, min(most_share, _SHARE_ALLOWANCE * share))
+    if_more = (likely_most - fit.share) * abs(probe) + (_MOST_HOST_SHARE * most_share - likely_most) * unmet
+    if_less = fit.share * unmet
+    return Change(
+        size=measured - fit.share * probe,
+        measured=measured,
+        error=math.sqrt(variance + fit.share_variance * probe**2),
+        freedom=fit.freedom,
+        host=most_share * probe,
+        excused=(if_more if probe > 0 else if_less) + _excess_delay(new, old),
+        hidden=(if_less if probe > 0 else if_more) + _excess_delay(old, new),
+    )
+
+
+def forecast(old: Side, processes: int, share: float, most_share: float) -> Change:
+    """The doubts of a comparison with so many more processes of the same kind."""
+    fit = _fit([old], share, most_share)
+    variance = fit.variance(old.variance, old.effective_count)
+    variance += fit.variance(old.variance * len(old.points) / processes, processes)
+    delay = _excess_delay(old, old)
+    return Change(0.0, 0.0, math.sqrt(variance), fit.freedom, excused=delay, hidden=delay)
+
+
+def _excess_delay(side: Side, other: Side) -> float:
+    """Equal contention on both sides cancels only by half, since its effect is erratic."""
+    return max(0.0, side.delay - other.delay / 2)
+
+
+def _fit(sides: Sequence[Side], share: float, most_share: float) -> _Fit:
+    """A weighted regression of cost on probe within each side, drawn towards the expected `share`."""
+    rows = [
+        (weight, point.probe - side.probe, point.cost - side.cost)
+        for side in sides
+        for weight, point in zip(side.weights, side.points, strict=True)
+    ]
+    doubt = (_SHARE_DOUBT[0] * most_share + _SHARE_DOUBT[1] * share) ** 2
+    evidence = doubt * math.fsum(weight * probe**2 for weight, probe, _ in rows)
+    pull = doubt * math.fsum(weight * probe * cost for weight, probe, cost in rows)
+    fitted = min(most_share, max(0.0, (share + pull) / (1 + evidence)))
+    # Each side's level takes a degree of freedom, and the share takes as much of one as it owes to the data.
+    seen = len(rows) - len(sides) - evidence / (1 + evidence)
+    residual = math.fsum(weight * (cost - fitted * probe) ** 2 for weight, probe, cost in rows)
+    prior = _PRIOR_PROCESSES / max(1.0, residual / seen / _PRIOR_REFUTED) if seen > 1 else _PRIOR_PROCESSES
+    scale = (prior + residual) / (prior + seen)
+    return _Fit(fitted, doubt / (1 + evidence / scale), scale, prior + seen)
