@@ -1,1 +1,29 @@
-"""One file per engine behind one small protocol, and the models that they load."""
+"""One file per engine behind one small protocol, and the models that they load.
+
+The names here are all that a backend from another package needs. They are provisional, and import no engine.
+"""
+
+from pytest_llmperf.backends.load_warnings import logged_warnings
+from pytest_llmperf.backends.protocol import SEED, Backend, Engine, Request
+from pytest_llmperf.backends.registry import Entry
+from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, UnavailableError
+from pytest_llmperf.records.measurement import Setup
+from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.samples import Memory
+from pytest_llmperf.records.workload import Messages
+
+__all__ = [
+    "SEED",
+    "Backend",
+    "Engine",
+    "Entry",
+    "InputError",
+    "InvalidMeasurementError",
+    "Memory",
+    "Messages",
+    "ModelSpec",
+    "Request",
+    "Setup",
+    "UnavailableError",
+    "logged_warnings",
+]

@@ -1,11 +1,14 @@
 """AutoAWQ, through `AutoAWQForCausalLM.from_quantized`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from awq import AutoAWQForCausalLM
 from awq.modules.linear import gemm
 
 from pytest_llmperf.backends import checkpoints
+from pytest_llmperf.backends.load_warnings import logged_warnings
+from pytest_llmperf.backends.protocol import not_a_model
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
 from pytest_llmperf.records.model_spec import ModelSpec
@@ -20,10 +23,14 @@ def load(spec: ModelSpec) -> GenerateEngine:
         options["download_kwargs"] = {"revision": spec.revision, **options.get("download_kwargs", {})}
     if "max_memory" not in options:
         options.setdefault("device_map", {"": device})
-    return wrap(AutoAWQForCausalLM.from_quantized(spec.model, **options), spec, options["max_seq_len"])
+    with logged_warnings(spec) as warned:
+        model = AutoAWQForCausalLM.from_quantized(spec.model, **options)
+    return wrap(model, spec, options["max_seq_len"], warned)
 
 
-def wrap(model: Any, tokenizer: Any, context: int | None = None) -> GenerateEngine:
+def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequence[str] = ()) -> GenerateEngine:
+    if not hasattr(model, "quant_config"):
+        raise not_a_model(model)
     classes = {type(module) for module in model.modules()}
     fused = any(each.__module__.startswith("awq.modules.fused") for each in classes)
     settings = {"quantization": "awq", "bits": str(model.quant_config.w_bit), "fused_layers": "yes" if fused else "no"}
@@ -33,4 +40,4 @@ def wrap(model: Any, tokenizer: Any, context: int | None = None) -> GenerateEngi
         settings["kernel"] = f"WQLinear_GEMM ({kernel})"
     if fused:
         context = model.config.max_seq_len
-    return GenerateEngine("autoawq", model, inner=model.model, tokenizer=tokenizer, context=context, settings=settings)
+    return GenerateEngine("autoawq", model, inner=model.model, tokenizer=tokenizer, context=context, settings=settings, warnings=warned)

@@ -1,25 +1,35 @@
 """Finding a checkpoint's files, in a folder or on the Hugging Face hub."""
 
+import importlib.util
 import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.errors import InputError, UnavailableError
 from pytest_llmperf.records.model_spec import ModelSpec
 
-_HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
+HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
+_LISTING_TIMEOUT_S = 10
+_SHARD = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
 
 
 def hub_arguments(spec: ModelSpec) -> dict[str, Any]:
     """What every download of this model's files must share."""
-    return {"revision": spec.revision} | {name: spec.options[name] for name in _HUB_OPTIONS if name in spec.options}
+    return {"revision": spec.revision} | {name: spec.options[name] for name in HUB_OPTIONS if name in spec.options}
+
+
+def names_gguf(spec: ModelSpec) -> bool:
+    return spec.file is not None or spec.model.lower().endswith(".gguf")
 
 
 def read_config(spec: ModelSpec) -> dict[str, Any]:
     """The checkpoint's config.json. It is the first file touched, so a missing model is reported from here."""
+    if names_gguf(spec):
+        raise InputError(f"The {spec.backend} backend loads no GGUF file. Use backend='llama-cpp', or leave out file=.")
     subfolder = spec.options.get("subfolder", "")
     if Path(spec.model).exists():
         path = Path(spec.model, subfolder, "config.json")
@@ -38,11 +48,92 @@ def read_config(spec: ModelSpec) -> dict[str, Any]:
     return config
 
 
+def folder(spec: ModelSpec) -> Path:
+    """The checkpoint on this machine, for an engine that cannot download."""
+    subfolder = spec.options.get("subfolder", "")
+    if Path(spec.model).exists():
+        return Path(spec.model, subfolder)
+    with hub_errors(spec):
+        from huggingface_hub import snapshot_download
+
+        wanted = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"]
+        return Path(snapshot_download(spec.model, allow_patterns=wanted, **hub_arguments(spec)), subfolder)
+
+
+def file_names(spec: ModelSpec) -> list[str]:
+    """Of the folder or the repository. Where the hub is out of reach, those that were downloaded before."""
+    if Path(spec.model).exists():
+        return _names_in(Path(spec.model))
+    with hub_errors(spec):
+        from huggingface_hub import model_info, snapshot_download
+
+        def downloaded() -> list[str]:
+            return _names_in(Path(snapshot_download(spec.model, **hub_arguments(spec) | {"local_files_only": True})))
+
+        if spec.options.get("local_files_only"):
+            return downloaded()
+        try:
+            token = spec.options.get("token")
+            info = model_info(spec.model, revision=spec.revision, token=token, timeout=_LISTING_TIMEOUT_S)
+        except Exception as error:
+            try:
+                return downloaded()
+            except OSError:
+                raise error from None
+        return sorted(file.rfilename for file in info.siblings or ())
+
+
+def gguf_file(spec: ModelSpec) -> Path:
+    """The one GGUF that the spec picks. Of a split one, every part is fetched and the first is returned."""
+    if Path(spec.model).is_file():
+        return Path(spec.model)
+    if spec.model.lower().endswith(".gguf") and spec.file is None:
+        raise InputError(
+            f"Model {spec.model!r} was not found: no such file. Check the path. For a file on the hub, "
+            "give the repository as the model, and the file's name as file=."
+        )
+    names = [name for name in file_names(spec) if name.lower().endswith(".gguf")]
+    models: dict[str, list[str]] = {}
+    for name in names:
+        models.setdefault(_SHARD.sub(".gguf", name), []).append(name)
+    pattern = (spec.file or "*").lower()
+    picked = [whole for whole, parts in models.items() if any(_matches(name, pattern) for name in (whole, *parts))]
+    if not models:
+        raise InputError(f"{spec.model!r} holds no GGUF file. Give a .gguf file, or a repository that has one.")
+    if len(picked) != 1:
+        problem = f"file={spec.file!r} matches {len(picked)} of the" if spec.file else "There are several"
+        choices = ", ".join(picked or models)
+        raise InputError(f"{problem} GGUF files in {spec.model!r}. Pick one with file=: {choices:.600}")
+    parts = models[picked[0]]
+    if Path(spec.model).exists():
+        return Path(spec.model, parts[0])
+    with hub_errors(spec):
+        from huggingface_hub import hf_hub_download
+
+        paths = [hf_hub_download(spec.model, part, **hub_arguments(spec)) for part in parts]
+    return Path(paths[0])
+
+
+def _matches(name: str, pattern: str) -> bool:
+    # Publishers differ on the case of a type such as Q4_K_M.
+    return fnmatchcase(name.lower(), pattern) or fnmatchcase(Path(name).name.lower(), pattern)
+
+
+def _names_in(path: Path) -> list[str]:
+    files = (*path.glob("*"), *path.glob("*/*"))
+    return sorted(file.relative_to(path).as_posix() for file in files if file.is_file())
+
+
 @contextmanager
 def hub_errors(spec: ModelSpec) -> Iterator[None]:
     """Turn the hub client's long errors into one that names the model."""
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", spec.model):
         raise InputError(f"Model {spec.model!r} was not found: no such file or folder. Check the path.")
+    if importlib.util.find_spec("huggingface_hub") is None:
+        raise UnavailableError(
+            f"{spec.model!r} is no file or folder here, and fetching it needs huggingface_hub. "
+            "Install it with: pip install huggingface_hub"
+        )
     try:
         yield
     except (ImportError, InputError):

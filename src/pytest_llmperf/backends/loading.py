@@ -5,34 +5,73 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_llmperf.backends import random_models, registry
+from pytest_llmperf.backends import detection, random_models, registry
 from pytest_llmperf.backends.protocol import Engine
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec
 
 Progress = Callable[[str], None]
 _DEFAULT_CONTEXT = 4096
 
 
-def resolve(spec: ModelSpec, needed_context: int = 0) -> ModelSpec:
-    """The spec with its backend chosen, and with a context if that engine fixes one at load."""
-    entry = registry.by_name(spec.backend or "transformers")
-    context = spec.context
-    if context is None and entry.fixes_context:
-        # In steps, so that tests with similar workloads share one load.
-        context = max(1, -(-needed_context // _DEFAULT_CONTEXT)) * _DEFAULT_CONTEXT
-    model = str(Path(spec.model).expanduser()) if spec.model.startswith("~/") else spec.model
-    return replace(spec, model=model, backend=entry.name, context=context)
+class Loader:
+    """Remembers which backend each checkpoint chose, since finding out can take a request to the hub."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._choices: dict[tuple[object, ...], detection.Choice] = {}
+
+    def resolve(self, spec: ModelSpec, needed_context: int = 0) -> ModelSpec:
+        """The spec with its backend chosen, and with a context if that engine fixes one at load."""
+        if spec.model.startswith("~/"):
+            spec = replace(spec, model=str(Path(spec.model).expanduser()))
+        if spec.backend is None and _checkpoint(spec) not in self._choices:
+            self._choices[_checkpoint(spec)] = detection.choose(spec)
+        entry = registry.by_name(spec.backend or self._choices[_checkpoint(spec)].backend)
+        context = spec.context
+        if context is None and entry.fixes_context:
+            # In steps, so that tests with similar workloads share one load.
+            context = max(1, -(-needed_context // _DEFAULT_CONTEXT)) * _DEFAULT_CONTEXT
+        return replace(spec, backend=entry.name, context=context)
+
+    def load(self, spec: ModelSpec) -> tuple[Engine, float]:
+        """The engine for a resolved spec, and the seconds that loading took, imports aside."""
+        assert spec.backend is not None
+        name, entry = spec.model, registry.by_name(spec.backend)
+        entry.require()
+        choice = self._choices.get(_checkpoint(spec))
+        why = f", since {choice.why}" if choice and choice.why and choice.backend == entry.name else ""
+        self._progress(f"loading {name} with {entry.name}{why}")
+        if entry.cuda_only:
+            _require_cuda(spec)
+        backend = entry.open()
+        if spec.device and spec.device.startswith("cuda"):
+            devices.require_gpu(spec.device)  # Before gigabytes are written or fetched.
+        if name.startswith(random_models.PREFIX):
+            if entry.random_format is None:
+                raise InputError(f"The {entry.name} backend has no random: models. Give it a model of its own.")
+            spec = replace(spec, model=str(random_models.checkpoint(name, entry.random_format, self._progress)))
+        start = time.perf_counter()
+        engine = backend.load(spec)
+        engine.reset()
+        load_s = time.perf_counter() - start
+        self._progress(f"loaded {name}{_places(engine.describe())} in {load_s:.1f} s")
+        return engine, load_s
 
 
-def load(spec: ModelSpec, progress: Progress) -> tuple[Engine, float]:
-    """The engine for a resolved spec, and the seconds that loading took, imports aside."""
-    assert spec.backend is not None
-    entry = registry.by_name(spec.backend)
-    progress(f"loading {spec.model} with {entry.name}")
-    backend = entry.open()
-    if spec.model.startswith(random_models.PREFIX):
-        spec = replace(spec, model=str(random_models.checkpoint(spec.model, entry.random_format, progress)))
-    start = time.perf_counter()
-    engine = backend.load(spec)
-    engine.reset()
-    return engine, time.perf_counter() - start
+def _checkpoint(spec: ModelSpec) -> tuple[object, ...]:
+    return spec.model, spec.revision, spec.file, spec.options.get("subfolder")
+
+
+def _require_cuda(spec: ModelSpec) -> None:
+    if not (spec.device or "cuda").startswith("cuda"):
+        raise InputError(f"The {spec.backend} backend runs only on CUDA. Leave out device=, or use another backend.")
+    devices.choose(spec.device or "cuda")
+
+
+def _places(setup: Setup) -> str:
+    sizes, total = setup.weight_bytes, sum(setup.weight_bytes.values())
+    places = [f"{place} ({size / total:.0%})" if size < total else place for place, size in sizes.items() if size]
+    return f" on {' and '.join(places)}" if places else ""

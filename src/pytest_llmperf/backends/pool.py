@@ -1,12 +1,17 @@
-"""The models of one process. Each loads once, however many tests use it."""
+"""The models of one process. Each loads once, however many tests use it, unless GPU memory is short."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from pytest_llmperf.backends import loading, registry
 from pytest_llmperf.backends.protocol import Engine
-from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, LlmperfError
 from pytest_llmperf.records.model_spec import ModelSpec
+
+# Only torch's own allocator has an error class. The last is transformers, refusing to offload quantized layers.
+_OUT_OF_MEMORY = re.compile(r"out of memory|_STATUS_ALLOC_FAILED|dispatched on the CPU or the disk", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -17,18 +22,21 @@ class Slot:
     engine: Engine | None = None
     load_s: float | None = None
     problem: InvalidMeasurementError | None = None
+    gpu_share: float | None = None
+    """Of its weights, when it was last loaded."""
 
 
 class Pool:
     def __init__(self, progress: loading.Progress) -> None:
         self._progress = progress
-        self._slots: list[Slot] = []
+        self._loader = loading.Loader(progress)
+        self._slots: list[Slot] = []  # The least recently used comes first.
 
     def load(self, spec: ModelSpec, needed_context: int = 0) -> Slot:
         """An engine that cannot honour the request is no error yet: it makes each measurement `invalid`."""
-        spec = loading.resolve(spec, needed_context)
+        spec = self._loader.resolve(spec, needed_context)
         slot = next((slot for slot in self._slots if slot.spec == spec), None) or Slot(spec)
-        self._fill(slot)
+        self._use(slot)
         return slot
 
     def wrap(self, model: Any, tokenizer: Any) -> Slot:
@@ -38,7 +46,7 @@ class Pool:
 
     def engine(self, slot: Slot) -> Engine:
         """The slot's engine, loaded again if it was unloaded."""
-        self._fill(slot)
+        self._use(slot)
         if slot.problem is not None:
             raise slot.problem
         if slot.engine is None:
@@ -50,11 +58,72 @@ class Pool:
         if engine is not None:
             engine.close()
 
-    def _fill(self, slot: Slot) -> None:
+    def make_room(self, error: BaseException, keep: Slot | None) -> bool:
+        """If `error` is a lack of memory, evict the least recently used model on the GPU. True means: try again."""
+        others = self._evictable(keep) if _is_out_of_memory(error) else []
+        if others:
+            self._evict(others[0])
+        return bool(others)
+
+    def _use(self, slot: Slot) -> None:
         if slot.engine is None and slot.problem is None and slot.spec is not None:
             try:
-                slot.engine, slot.load_s = loading.load(slot.spec, self._progress)
+                self._fill(slot, slot.spec)
             except InvalidMeasurementError as problem:
                 slot.problem = problem.with_traceback(None)
-        if slot not in self._slots:
-            self._slots.append(slot)
+        if slot in self._slots:
+            self._slots.remove(slot)
+        self._slots.append(slot)
+
+    def _fill(self, slot: Slot, spec: ModelSpec) -> None:
+        expected_share = 1.0 if slot.gpu_share is None else slot.gpu_share
+        self._load_evicting(slot, spec)
+        # An engine that finds the GPU full may offload without a word. Only a load with the GPU to itself
+        # tells that from offloading that the user asked for, and keeps the speed independent of other tests.
+        offloaded = spec.device != "cpu" and slot.gpu_share is not None and slot.gpu_share < expected_share
+        if offloaded and (others := self._evictable(slot)):
+            self.unload(slot)
+            for other in others:
+                self._evict(other)
+            self._load_evicting(slot, spec)
+        if spec.device not in (None, "cpu") and slot.gpu_share == 0:
+            self.unload(slot)
+            raise InvalidMeasurementError(
+                "cpu_fallback",
+                f"device={spec.device!r} was asked for, but {spec.backend} put none of the weights there. "
+                "Free the GPU's memory, and check options= for a setting that keeps them on the CPU.",
+            )
+
+    def _load_evicting(self, slot: Slot, spec: ModelSpec) -> None:
+        while True:
+            if devices.cuda_in_use():
+                # What torch holds in reserve, or holds for a load that failed, is closed to other engines.
+                devices.release()
+            try:
+                slot.engine, slot.load_s = self._loader.load(spec)
+            except Exception as error:
+                if not self.make_room(error, keep=slot):
+                    raise
+            else:
+                slot.gpu_share = slot.engine.describe().gpu_share
+                return
+
+    def _evictable(self, keep: Slot | None) -> list[Slot]:
+        """A wrapped model has no `gpu_share`, so it is never among them."""
+        return [slot for slot in self._slots if slot is not keep and slot.engine is not None and slot.gpu_share]
+
+    def _evict(self, slot: Slot) -> None:
+        assert slot.spec is not None
+        self._progress(f"unloading {slot.spec.model} to free GPU memory")
+        self.unload(slot)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while isinstance(cause, Exception) and not isinstance(cause, LlmperfError) and cause not in seen:
+        if isinstance(cause, MemoryError) or _OUT_OF_MEMORY.search(str(cause)):
+            return True
+        seen.append(cause)
+        cause = cause.__cause__
+    return False

@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.samples import Memory
 from pytest_llmperf.records.workload import Messages
 
 SEED = 0
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,24 @@ class Request:
     """To be generated in full, past any end of text."""
     sampling: Mapping[str, Any]
     """The user's `generate=`. Empty means greedy; otherwise sample from `SEED`, unless it names a `seed`."""
+
+    def sampler(self) -> tuple[int | None, dict[str, Any]]:
+        """The seed, or `None` for greedy decoding, and the rest of `sampling`."""
+        arguments = dict(self.sampling)
+        seed = arguments.pop("seed", SEED)
+        sampled = arguments.pop("do_sample", any(name in arguments for name in _SAMPLING))
+        if sampled and arguments.get("temperature") != 0:
+            return seed, arguments
+        return None, {name: value for name, value in arguments.items() if name not in _SAMPLING}
+
+    def only_prompt(self, backend: str) -> Sequence[int]:
+        """For a backend that takes no batch."""
+        if len(self.prompts) > 1:
+            raise InputError(
+                f"The {backend} backend generates one sequence at a time, and this workload has {len(self.prompts)}. "
+                "Leave out batch_size=, and give prompt_tokens= one length."
+            )
+        return self.prompts[0]
 
 
 class Engine(Protocol):
@@ -75,3 +95,11 @@ class Backend(Protocol):
 
     def wrap(self, model: Any, tokenizer: Any) -> Engine:
         """Leave the user's object as it is, also on `close()`."""
+
+
+def not_a_model(model: object) -> InputError:
+    """The error for an object that `wrap()` cannot time."""
+    return InputError(
+        f"wrap() takes the model object of one of the backends, and a {type(model).__name__} is none. "
+        "To time anything else, give measure() a callable that returns an iterator of tokens."
+    )

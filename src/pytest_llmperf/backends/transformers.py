@@ -8,6 +8,7 @@ import transformers
 from packaging.version import Version
 
 from pytest_llmperf.backends import checkpoints
+from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
 from pytest_llmperf.records.model_spec import ModelSpec
@@ -31,10 +32,11 @@ def load(spec: ModelSpec) -> GenerateEngine:
         options.setdefault("device_map", {"": device})
     seq2seq = config.get("is_encoder_decoder")
     auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-    model = auto.from_pretrained(spec.model, **options)
+    with logged_warnings(spec) as warned:
+        model = auto.from_pretrained(spec.model, **options)
     if "device_map" not in options and device != "cpu":
         model.to(device)
-    return GenerateEngine("transformers", model, tokenizer=spec, context=spec.context)
+    return GenerateEngine("transformers", model, tokenizer=spec, context=spec.context, warnings=warned)
 
 
 def wrap(model: Any, tokenizer: Any) -> GenerateEngine:

@@ -22,16 +22,23 @@ def choose(asked: str | None) -> str:
     index = int(asked.partition(":")[2] or 0)
     if torch.cuda.is_available() and index < torch.cuda.device_count():
         return f"cuda:{index}"
-    if index < len(nvml.visible_gpus()):
-        raise InvalidMeasurementError(
-            "cpu_fallback",
-            f"The GPU was asked for and this machine has one, but torch {torch.__version__} cannot use it. "
-            "Install a CUDA build that suits the driver: https://pytorch.org/get-started/locally/",
-        )
-    raise UnavailableError(
-        f"device={asked!r} needs a GPU, and there is no such device. Install the NVIDIA driver and a CUDA build "
-        "of torch, check CUDA_VISIBLE_DEVICES, or leave out device= to use what this machine has."
+    require_gpu(asked)
+    raise InvalidMeasurementError(
+        "cpu_fallback",
+        f"The GPU was asked for and this machine has one, but torch {torch.__version__} cannot use it. "
+        "Install a CUDA build that suits the driver: https://pytorch.org/get-started/locally/",
     )
+
+
+def require_gpu(asked: str) -> None:
+    """Skip unless the driver, or a torch that is already imported, knows this CUDA device."""
+    index = int(asked.partition(":")[2] or 0)
+    torch = sys.modules.get("torch")
+    if index >= len(nvml.visible_gpus()) and (torch is None or index >= torch.cuda.device_count()):
+        raise UnavailableError(
+            f"device={asked!r} needs a GPU, and there is no such device. Install the NVIDIA driver and a CUDA build "
+            "of the engine, check CUDA_VISIBLE_DEVICES, or leave out device= to use what this machine has."
+        )
 
 
 def cuda_in_use() -> list[int]:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-import transformers
 
-from pytest_llmperf.backends.checkpoints import hub_arguments
-from pytest_llmperf.backends.protocol import SEED, Request
+from pytest_llmperf.backends import hf_tokenizer
+from pytest_llmperf.backends.protocol import Request, not_a_model
 from pytest_llmperf.backends.pytorch import description, devices, memory
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
@@ -20,7 +19,7 @@ class GenerateEngine:
     """`model` is the object whose `generate` is timed, and `inner` the transformers model within it.
 
     `tokenizer` is an object, a spec to load one from when text first needs it, or `None`.
-    `settings` gives what only the backend knows about its engine.
+    `settings` gives what only the backend knows about its engine, and `warnings` what loading logged.
     """
 
     warmup_tokens = 0
@@ -34,12 +33,16 @@ class GenerateEngine:
         tokenizer: Any = None,
         context: int | None = None,
         settings: Mapping[str, str] | None = None,
+        warnings: Sequence[str] = (),
     ) -> None:
+        if not hasattr(model, "generate"):
+            raise not_a_model(model)
         self.model = model
         self._backend = backend
         self._inner = model if inner is None else inner
         self._tokenizer = tokenizer
         self._settings = settings or {}
+        self._warnings = tuple(warnings)
         config = getattr(self._inner.config, "text_config", None) or self._inner.config
         self.vocabulary_size: int = config.vocab_size
         self.context: int | None = context or getattr(config, "max_position_embeddings", None)
@@ -49,16 +52,11 @@ class GenerateEngine:
         if self._tokenizer is None:
             raise InputError("Text needs a tokenizer. Pass one to wrap(), or give prompt_tokens= instead.")
         if isinstance(self._tokenizer, ModelSpec):
-            self._tokenizer = _load_tokenizer(self._tokenizer)
+            self._tokenizer = hf_tokenizer.load(self._tokenizer)
         return self._tokenizer
 
     def tokenize(self, text: str | Messages) -> Sequence[int]:
-        if isinstance(text, str):
-            return list(self.tokenizer(text)["input_ids"])
-        if not getattr(self.tokenizer, "chat_template", None):
-            raise InputError("This model's tokenizer has no chat template. Give prompt= instead of messages=.")
-        rendered = self.tokenizer.apply_chat_template(list(text), tokenize=False, add_generation_prompt=True)
-        return list(self.tokenizer(rendered, add_special_tokens=False)["input_ids"])
+        return hf_tokenizer.encode(self.tokenizer, text)
 
     def reset(self) -> None:
         devices.synchronize()
@@ -69,13 +67,16 @@ class GenerateEngine:
         ids = [[pad] * (width - len(row)) + list(row) for row in request.prompts]
         mask = [[0] * (width - len(row)) + [1] * len(row) for row in request.prompts]
         device = self._input_device()
+        seed, sampling = request.sampler()
+        if seed is not None:
+            torch.manual_seed(seed)
         self.model.generate(
             input_ids=torch.tensor(ids, device=device),
             attention_mask=torch.tensor(mask, device=device),
             min_new_tokens=request.new_tokens,
             max_new_tokens=request.new_tokens,
             streamer=_Streamer(on_step),
-            **{"pad_token_id": pad, **_sampling(request.sampling)},
+            **{"pad_token_id": pad, "do_sample": seed is not None, **sampling},
         )
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
@@ -83,7 +84,7 @@ class GenerateEngine:
 
     def describe(self) -> Setup:
         settings = {**description.settings(self._inner), **self._settings}
-        return Setup(self._backend, settings, memory.weight_bytes(self._inner.modules()))
+        return Setup(self._backend, settings, memory.weight_bytes(self._inner.modules()), self._warnings)
 
     def close(self) -> None:
         self.model = self._inner = None
@@ -118,29 +119,3 @@ class _Streamer:
 
     def end(self) -> None:
         """Part of the streamer interface."""
-
-
-def _sampling(asked: Mapping[str, Any]) -> dict[str, Any]:
-    arguments = dict(asked)
-    seed = arguments.pop("seed", SEED)
-    if arguments.get("temperature") == 0:
-        del arguments["temperature"]
-        arguments["do_sample"] = False
-    if arguments.setdefault("do_sample", any(name in arguments for name in ("temperature", "top_k", "top_p"))):
-        torch.manual_seed(seed)
-    return arguments
-
-
-def _load_tokenizer(spec: ModelSpec) -> Any:
-    if spec.tokenizer is not None and not isinstance(spec.tokenizer, str):
-        return spec.tokenizer
-    source, arguments = spec.tokenizer or spec.model, hub_arguments(spec)
-    if spec.tokenizer:
-        del arguments["revision"]
-    trusted = spec.options.get("trust_remote_code", False)
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=trusted, **arguments)
-    except (OSError, ValueError, TypeError) as error:
-        cause = str(error).partition("\n")[0][:200]
-        raise InputError(f"No tokenizer could be loaded from {source!r} ({cause}). Name one with tokenizer=.") from None
-    return tokenizer

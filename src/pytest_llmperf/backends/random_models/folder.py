@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,11 @@ Quantize = Callable[[Weight], Mapping[str, NDArray[Any]]]
 def write_folder(
     shape: Shape, folder: Path, *, dtype: str, quantize: Quantize | None = None, config: Mapping[str, Any] | None = None
 ) -> None:
+    # The Marlin and Machete kernels refuse a checkpoint in several files. A quantized one is small enough for one.
+    groups = [list(chain.from_iterable(shards(shape)))] if quantize else list(shards(shape))
     weight_map: dict[str, str] = {}
     total_size = 0
-    for number, weights in enumerate(shards(shape), 1):
+    for number, weights in enumerate(groups, 1):
         tensors = {}
         for weight in weights:
             if quantize and weight.quantizable:
@@ -30,15 +33,16 @@ def write_folder(
                     tensors[weight.name.removesuffix("weight") + part] = torch.from_numpy(np.ascontiguousarray(values))
             else:
                 tensors[weight.name] = torch.from_numpy(weight.values()).to(getattr(torch, dtype))
-        file = f"model-{number:05}-of-{shape.layers + 1:05}.safetensors"
+        file = f"model-{number:05}-of-{len(groups):05}.safetensors" if len(groups) > 1 else "model.safetensors"
         save_file(tensors, str(folder / file), metadata={"format": "pt"})
         weight_map |= dict.fromkeys(tensors, file)
         total_size += sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
     files = {
-        "model.safetensors.index.json": {"metadata": {"total_size": total_size}, "weight_map": weight_map},
         "config.json": {**_config(shape), "torch_dtype": dtype, **(config or {})},
         **vocabulary.tokenizer_files(shape.vocabulary),
     }
+    if len(groups) > 1:
+        files["model.safetensors.index.json"] = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content), encoding="utf-8")
 

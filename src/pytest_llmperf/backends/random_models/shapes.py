@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +51,11 @@ class Weight:
         values -= 0.5
         values *= SPREAD
         return values
+
+    def levels(self) -> NDArray[np.uint8]:
+        """4-bit weights, two to a byte. They are odd, so that they average the zero point of 8 and add no bias."""
+        words = self.generator().bit_generator.random_raw(prod(self.size) // 16)
+        return np.asarray(words).view(np.uint8) | np.uint8(0x11)
 
 
 def shards(shape: Shape) -> Iterator[list[Weight]]:

@@ -1,0 +1,60 @@
+"""AutoGPTQ, through `AutoGPTQForCausalLM.from_quantized`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from auto_gptq import AutoGPTQForCausalLM
+
+from pytest_llmperf.backends import checkpoints
+from pytest_llmperf.backends.load_warnings import logged_warnings
+from pytest_llmperf.backends.protocol import not_a_model
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.backends.pytorch.engine import GenerateEngine
+from pytest_llmperf.records.model_spec import ModelSpec
+
+
+def load(spec: ModelSpec) -> GenerateEngine:
+    device = devices.choose(spec.device)
+    checkpoints.read_config(spec)
+    options = {"trust_remote_code": False, "revision": spec.revision, **spec.options}
+    if not {"device_map", "max_memory"} & set(options):
+        options.setdefault("device", device)
+    if device == "cpu":
+        options.setdefault("torch_dtype", torch.float32)  # Its default of float16 fails there.
+    if isinstance(options.get("torch_dtype"), str):
+        options["torch_dtype"] = getattr(torch, options["torch_dtype"], options["torch_dtype"])
+    with logged_warnings(spec) as warned:
+        model = AutoGPTQForCausalLM.from_quantized(spec.model, **options)
+        if _lost_its_head(model.model):
+            model.model.tie_weights()
+            warned.append("auto-gptq left the tied lm_head without its weights, so it was tied again.")
+    return wrap(model, spec, spec.context, warned)
+
+
+def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequence[str] = ()) -> GenerateEngine:
+    if not hasattr(model, "quantize_config"):
+        raise not_a_model(model)
+    kernels = {_kernel(module) for module in model.modules() if hasattr(module, "qweight")}
+    settings = {
+        "quantization": "gptq",
+        "bits": str(model.quantize_config.bits),
+        "kernel": ", ".join(sorted(kernels)),
+        "fused_layers": "yes" if model.injected_fused_attention or model.injected_fused_mlp else "no",
+    }
+    return GenerateEngine(
+        "auto-gptq", model, inner=model.model, tokenizer=tokenizer, context=context, settings=settings, warnings=warned
+    )
+
+
+def _kernel(layer: Any) -> str:
+    """Every kernel's class is named QuantLinear, and two of them fall back to torch without a word."""
+    name = type(layer).__module__.rpartition(".qlinear_")[2]
+    compiled = getattr(layer, "autogptq_cuda_available", True) and layer.qweight.device.type != "cpu"
+    return name if compiled else f"{name} (naive torch)"
+
+
+def _lost_its_head(model: Any) -> bool:
+    tied = getattr(model.config, "tie_word_embeddings", False)
+    head = model.get_output_embeddings()
+    return bool(tied and not head.weight.is_meta and not head.weight.any())

@@ -1,0 +1,43 @@
+"""Tokenizing with a transformers tokenizer, which `tokenizer=` can give to any backend."""
+
+import importlib.util
+from typing import Any
+
+from pytest_llmperf.backends.checkpoints import hub_arguments
+from pytest_llmperf.records.errors import InputError, UnavailableError
+from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.workload import Messages
+
+
+def load(spec: ModelSpec) -> Any:
+    """The spec's tokenizer, or else the one saved with its model."""
+    if spec.tokenizer is not None and not isinstance(spec.tokenizer, str):
+        return spec.tokenizer
+    if importlib.util.find_spec("transformers") is None:
+        raise UnavailableError("This tokenizer needs transformers. Install it with: pip install transformers")
+    from transformers import AutoTokenizer
+
+    source, arguments = spec.tokenizer or spec.model, hub_arguments(spec)
+    if spec.tokenizer:
+        del arguments["revision"]
+    elif "subfolder" in spec.options:
+        arguments["subfolder"] = spec.options["subfolder"]
+    trusted = spec.options.get("trust_remote_code", False)
+    try:
+        return AutoTokenizer.from_pretrained(source, trust_remote_code=trusted, **arguments)
+    except (OSError, ValueError, TypeError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(f"No tokenizer could be loaded from {source!r} ({cause}). Name one with tokenizer=.") from None
+
+
+def encode(tokenizer: Any, text: str | Messages) -> list[int]:
+    if isinstance(text, str):
+        return list(tokenizer(text)["input_ids"])
+    if not getattr(tokenizer, "chat_template", None):
+        raise no_chat_template()
+    rendered = tokenizer.apply_chat_template(list(text), tokenize=False, add_generation_prompt=True)
+    return list(tokenizer(rendered, add_special_tokens=False)["input_ids"])
+
+
+def no_chat_template() -> InputError:
+    return InputError("This model's tokenizer has no chat template. Give prompt= instead of messages=.")
