@@ -13,8 +13,10 @@ _FEWEST_TRIALS = 3
 _BASELINE_TRIALS = 10
 # Every look is another chance of a false alarm, so there are three. The last also bounds a file's size.
 _LOOKS_AT = (5, 10, 15)
-# Trials this short all fall into one moment of the machine, so a check does not stop before the second look.
+# The first look counts only if its trials span more than one moment of the machine, and lie this close together.
+# On noisy recordings, five trials raised false alarms where ten raised none.
 _SHORTEST_LOOK_S = 0.25
+_STEADY_SPREAD = 1.10
 # Dropped trials can take less time than the clock resolves.
 _MOST_TRIALS = 200
 
@@ -76,7 +78,7 @@ def take_trials(
         take(wanted, calm=False)
         kept = _keep(trials, wanted)
         # A clear answer needs no waiting, however slow the spell.
-        if is_clear and _is_long_enough(kept) and is_clear(kept):
+        if is_clear and _is_worth_a_look(kept) and is_clear(kept):
             break
         if wanted >= _BASELINE_TRIALS:
             take(wanted, calm=True)
@@ -92,8 +94,12 @@ def _is_warm(times_s: Sequence[float]) -> bool:
     return len(times_s) > 1 and times_s[-1] >= _SETTLED * min(times_s[:-1])
 
 
-def _is_long_enough(trials: Sequence[Trial]) -> bool:
-    return len(trials) >= _LOOKS_AT[1] or sum(map(_seconds, trials)) >= _SHORTEST_LOOK_S
+def _is_worth_a_look(trials: Sequence[Trial]) -> bool:
+    if len(trials) > _LOOKS_AT[0]:
+        return True
+    times_s = [_seconds(trial) for trial in trials]
+    is_steady = max(times_s) <= _STEADY_SPREAD * min(times_s) and len(_calm(trials)) == len(trials)
+    return is_steady and sum(times_s) >= _SHORTEST_LOOK_S
 
 
 def _calm(trials: Sequence[Trial]) -> list[Trial]:

@@ -13,6 +13,8 @@ NOTABLE_HOST = 0.10
 
 # Confidence that a real change is also beyond the tolerance. At `SURE`, a 10% slowdown would seldom fail a 5% gate.
 _LIKELY = 0.75
+# Confidence that the time itself changed, whatever the probe says.
+_MEASURED = 0.975
 # Confidence that a pass does not overlook a slowdown of more than tolerance and slack.
 _CLEAR = 0.95
 # That slack, by the number of processes in the run. It is small while another process is still to be had.
@@ -21,6 +23,8 @@ _FULL_SLACK = 0.16
 # Likewise, how far beyond the tolerance the whole interval must lie. A lone process can have drawn
 # a slow mode that none of the baseline's did.
 _EXCESS = {1: 0.15, 2: 0.0}
+# A host that is faster by this much, beyond the gate, could hide a real slowdown whatever the estimate says.
+_FLATTERING_HOST = 0.4
 # A change under this size and within the error passes any gate. Else unchanged code would seldom pass 0%.
 _LEAST_GATE = 0.025
 
@@ -51,7 +55,9 @@ def decide(change: Change, gate: Gate, processes: int) -> tuple[Verdict, str]:
     if _stands_out(gain, gate.better) and _confirmed(gain, gate.better, processes):
         return "improved", "faster"
     within = change.size <= max(gate.worse, min(change.margin(_CLEAR), _LEAST_GATE))
-    if within and change.high(_CLEAR) <= gate.worse + max(_SLACK.get(processes, _FULL_SLACK), gate.tolerance):
+    slack = max(_SLACK.get(processes, _FULL_SLACK), gate.tolerance)
+    is_flattered = change.host < -_FLATTERING_HOST - gate.worse
+    if within and change.high(_CLEAR) <= gate.worse + slack and not is_flattered:
         return "pass", "within_tolerance"
     if abs(change.host) > max(NOTABLE_HOST, change.error):
         return "inconclusive", "machine_slower" if change.host > 0 else "machine_faster"
@@ -66,7 +72,7 @@ def detectable(change: Change, gate: Gate) -> float:
 
 def _stands_out(change: Change, limit: float) -> bool:
     """The probe can only excuse: no test fails for a time that did not itself change."""
-    return change.size > _least_shown(change, limit) and change.measured > max(limit, change.margin(SURE))
+    return change.size > _least_shown(change, limit) and change.measured > max(limit, change.margin(_MEASURED))
 
 
 def _least_shown(change: Change, limit: float) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 from statistics import median
 
@@ -13,9 +14,13 @@ from pytest_llmperf.verdict.readings import Floats, Sample, Way
 from pytest_llmperf.verdict.witnesses import contention, cpu_share, obstacles
 
 # Even on a calm host, processes differ by about this much once the probe is allowed for.
-_LEAST_LUCK = 0.015
+_LEAST_LUCK = 0.013
 # The luck that goes with each unit of jitter. A median follows a slow spell much further than the fast end does.
 _LUCK = {"floor": 0.4, "fast": 0.4, "typical": 1.0}
+# The longest of many waits is whichever met the worst moment, so it has this many times the luck.
+_GAP_LUCK = 2.0
+# What a reading rises by with each unit of jitter, when a host grows noisy.
+_UNREST = {"floor": 0.3, "fast": 0.7, "typical": 1.2}
 # A process's own jitter is blended with the usual one, which weighs as much as this many trials.
 _PRIOR_TRIALS = 3
 # Fewer trials than this cannot show their jitter, so it is assumed. One long wait, or one load, varies most.
@@ -26,6 +31,8 @@ _BLIND_TIMING_JITTER = 0.06
 _CONTENTION_FACTOR = 1.5
 # Two readings disagree if they lie this many standard errors apart.
 _DISAGREEMENT = 2.0
+# Steeper than inverse variance, which suits independent errors: here a vaguer reading adds little that is new.
+_BLEND_POWER = 4
 
 
 def estimate_change(metric: str, baseline: Sequence[Sample], run: Sequence[Sample]) -> Change:
@@ -49,7 +56,11 @@ def estimate_change(metric: str, baseline: Sequence[Sample], run: Sequence[Sampl
         )
 
     upheld = [changes[index] for index in takewhile(is_upheld, range(len(changes)))]
-    return min(upheld, key=lambda change: change.width)
+    best = min(upheld, key=lambda change: change.width)
+    # The readings share their trials, so a blend steadies the estimate but earns no smaller error.
+    weights = [change.width**-_BLEND_POWER for change in upheld]
+    size, measured = np.average([(change.size, change.measured) for change in upheld], axis=0, weights=weights)
+    return replace(best, size=float(size), measured=float(measured))
 
 
 def forecast_change(metric: str, baseline: Sequence[Sample], processes: int) -> Change:
@@ -69,15 +80,17 @@ def _points(metric: str, way: Way, samples: Sequence[Sample], delays: Sequence[f
     seen = [reading.jitter for reading in readings if len(reading.trial_costs) >= _TRIALS_FOR_JITTER]
     usual = median(seen) if seen else 0.0
     has_probe = all(reading.probe is not None for reading in readings)
+    luck = _LUCK[way] * (_GAP_LUCK if metric == "token_gap_s" else 1.0)
     points = []
-    for reading, delay in zip(readings, delays, strict=True):
+    for sample, reading, delay in zip(samples, readings, delays, strict=True):
         count = len(reading.trial_costs)
         if count >= _TRIALS_FOR_JITTER:
             jitter_squared = (count * reading.jitter**2 + _PRIOR_TRIALS * usual**2) / (count + _PRIOR_TRIALS)
         else:
             jitter_squared = max(usual, _BLIND_JITTER.get(metric, _BLIND_TIMING_JITTER)) ** 2
-        variance = _LEAST_LUCK**2 + jitter_squared * (_LUCK[way] ** 2 + 1 / count)
-        points.append(Point(reading.cost, (reading.probe or 0.0) if has_probe else 0.0, variance, delay))
+        variance = _LEAST_LUCK**2 + jitter_squared * (luck**2 + 1 / count)
+        unrest = _UNREST[way] * max(reading.jitter, sample.readings["fast"].jitter if way == "typical" else 0.0)
+        points.append(Point(reading.cost, reading.probe if has_probe else None, variance, delay, unrest))
     return points
 
 

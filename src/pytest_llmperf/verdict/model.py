@@ -15,6 +15,8 @@ _PRIOR_PROCESSES = 5
 _PRIOR_REFUTED = 2.0
 # A side's processes run back to back, so this part of their luck is common, and no number of them averages it out.
 _COMMON_LUCK = 0.15
+# Without a probe, that includes every slow drift of the host.
+_COMMON_LUCK_UNPROBED = 0.4
 # The standard deviation of the expected share: this much of the CPU's share, plus this much of itself.
 _SHARE_DOUBT = (0.15, 0.35)
 # The probe's own noise flattens a regression, so the share may be this many times the expected one, whatever the fit.
@@ -30,10 +32,12 @@ class Point:
     """One process."""
 
     cost: float
-    probe: float
+    probe: float | None
     variance: float
     delay: float
     """The most that obstacles may have added to the cost."""
+    unrest: float
+    """What noise adds to the cost, going by the jitter."""
 
 
 class Side:
@@ -46,7 +50,10 @@ class Side:
         self.weights = [1 / (point.variance + (point.delay - least_delay) ** 2) for point in points]
         self.variance = 1 / math.fsum(self.weights)
         self.cost = self._mean(point.cost for point in points)
-        self.probe = self._mean(point.probe for point in points)
+        self.probe = self._mean(point.probe or 0.0 for point in points)
+        self.probe_offsets = [(point.probe or 0.0) - self.probe for point in points]
+        self.common_luck = _COMMON_LUCK_UNPROBED if points[0].probe is None else _COMMON_LUCK
+        self.unrest = self._mean(point.unrest for point in points)
         self.delay = self._mean(point.delay for point in points)
         # Where one process has nearly all the weight, the others' common luck does not enter the mean.
         self.effective_count = 1 / self._mean(weight * self.variance for weight in self.weights)
@@ -64,39 +71,44 @@ class _Fit:
     """The variance between processes, over the predicted one."""
     freedom: float
 
-    def variance(self, of_mean: float, count: float) -> float:
+    def variance(self, of_mean: float, count: float, common_luck: float) -> float:
         """Of a side's level. Processes that agree well are no evidence against luck that they all share."""
-        return of_mean * (self.scale + max(1.0, self.scale) * _COMMON_LUCK * (count - 1))
+        return of_mean * (self.scale + max(1.0, self.scale) * common_luck * (count - 1))
 
 
 def compare(old: Side, new: Side, share: float, most_share: float) -> Change:
     """`share` is how much the cost is expected to follow the probe, and `most_share` the CPU's part of the time."""
     fit = _fit([old, new], share, most_share)
     measured, probe = new.cost - old.cost, new.probe - old.probe
-    variance = sum(fit.variance(side.variance, side.effective_count) for side in (old, new))
+    variance = sum(fit.variance(side.variance, side.effective_count, side.common_luck) for side in (old, new))
     # Beyond the host speeds that the baseline met, the share may be anything: even work that waits
     # on the GPU turns host-bound once the host is slow enough.
-    probe_variance = math.fsum((point.probe - old.probe) ** 2 for point in old.points) / len(old.points)
+    probe_variance = math.fsum(offset**2 for offset in old.probe_offsets) / len(old.points)
     unmet = max(0.0, abs(probe) - _PROBE_REACH * math.sqrt(probe_variance))
     likely_most = max(fit.share, min(most_share, _SHARE_ALLOWANCE * share))
     if_more = (likely_most - fit.share) * abs(probe) + (_MOST_HOST_SHARE * most_share - likely_most) * unmet
     if_less = fit.share * unmet
+    excused, hidden = (if_more, if_less) if probe > 0 else (if_less, if_more)
+    # Jitter is a witness too, of noise that the probe has missed.
+    unrest = new.unrest - old.unrest
+    excused = max(excused, unrest - fit.share * max(0.0, probe))
+    hidden = max(hidden, -unrest - fit.share * max(0.0, -probe))
     return Change(
         size=measured - fit.share * probe,
         measured=measured,
         error=math.sqrt(variance + fit.share_variance * probe**2),
         freedom=fit.freedom,
         host=most_share * probe,
-        excused=(if_more if probe > 0 else if_less) + _excess_delay(new, old),
-        hidden=(if_less if probe > 0 else if_more) + _excess_delay(old, new),
+        excused=excused + _excess_delay(new, old),
+        hidden=hidden + _excess_delay(old, new),
     )
 
 
 def forecast(old: Side, processes: int, share: float, most_share: float) -> Change:
     """The doubts of a comparison with so many more processes of the same kind."""
     fit = _fit([old], share, most_share)
-    variance = fit.variance(old.variance, old.effective_count)
-    variance += fit.variance(old.variance * len(old.points) / processes, processes)
+    variance = fit.variance(old.variance, old.effective_count, old.common_luck)
+    variance += fit.variance(old.variance * len(old.points) / processes, processes, old.common_luck)
     delay = _excess_delay(old, old)
     return Change(0.0, 0.0, math.sqrt(variance), fit.freedom, excused=delay, hidden=delay)
 
@@ -109,9 +121,9 @@ def _excess_delay(side: Side, other: Side) -> float:
 def _fit(sides: Sequence[Side], share: float, most_share: float) -> _Fit:
     """A weighted regression of cost on probe within each side, drawn towards the expected `share`."""
     rows = [
-        (weight, point.probe - side.probe, point.cost - side.cost)
+        (weight, offset, point.cost - side.cost)
         for side in sides
-        for weight, point in zip(side.weights, side.points, strict=True)
+        for weight, offset, point in zip(side.weights, side.probe_offsets, side.points, strict=True)
     ]
     doubt = (_SHARE_DOUBT[0] * most_share + _SHARE_DOUBT[1] * share) ** 2
     evidence = doubt * math.fsum(weight * probe**2 for weight, probe, _ in rows)

@@ -149,5 +149,5 @@ def _may_settle(metric: MetricVerdict, baseline: Sequence[Process], run: Sequenc
         return False
     old_ms, new_ms = probe_ms(baseline), probe_ms(run)
     if metric.reason in ("machine_slower", "machine_faster") and old_ms and new_ms:
-        return 1 / _OTHER_HOST < new_ms / old_ms < _OTHER_HOST
+        return abs(math.log(new_ms / old_ms)) < math.log(_OTHER_HOST)
     return True
