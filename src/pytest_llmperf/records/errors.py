@@ -7,6 +7,10 @@ from collections.abc import Iterable
 class LlmperfError(Exception):
     """Base of every error that pytest-llmperf raises on purpose."""
 
+    def __init_subclass__(cls) -> None:
+        # pytest prints an error's module before its message, and the internal path would fill the line.
+        cls.__module__ = "pytest_llmperf"
+
 
 class InputError(LlmperfError, ValueError):
     """An argument, a setting or a file that cannot be used."""

@@ -36,7 +36,12 @@ _TWO_TIMINGS = ("ttft_s", "tokens_per_second")
 
 def resolve_tolerances(*layers: object) -> dict[str, float]:
     """The defaults, overridden metric by metric by the user's settings. The first layer wins; `None` is unset."""
-    resolved = {name: metric.tolerance for name, metric in METRICS.items() if metric.tolerance is not None}
+    defaults = {name: metric.tolerance for name, metric in METRICS.items() if metric.tolerance is not None}
+    return override_tolerances(defaults, *layers)
+
+
+def override_tolerances(tolerances: Tolerances, *layers: object) -> dict[str, float]:
+    resolved = dict(tolerances)
     for layer in reversed(layers):
         if isinstance(layer, Mapping):
             for name, value in layer.items():

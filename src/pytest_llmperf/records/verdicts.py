@@ -1,9 +1,9 @@
 """What was concluded about a measurement."""
 
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pytest_llmperf.records.measurement import Key, Measurement
 from pytest_llmperf.records.samples import Record
@@ -65,10 +65,11 @@ class Outcome(Struct, frozen=True, kw_only=True):
     causes: tuple[str, ...] = ()
     metrics: dict[str, MetricVerdict]
     machine_state: str | None = None
-    changed: tuple[PackageChange, ...] = ()
+    changed: tuple[PackageChange, ...] | None = None
+    """`None` where a side has no package list."""
     notes: tuple[str, ...] = ()
     suspect: bool = False
-    tolerances: dict[str, float]
+    tolerances: dict[str, Annotated[float, Meta(ge=0, le=1e4)]]
     measurement: Measurement
 
     @property

@@ -1,0 +1,152 @@
+"""Timing a callable that returns an iterator, or an async iterator, of tokens."""
+
+import inspect
+import sys
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence, Sized
+from itertools import islice
+from numbers import Integral
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.measure.chat_chunks import is_empty_chunk
+from pytest_llmperf.measure.event_loop import EventLoop
+from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, TrialTimeoutError
+from pytest_llmperf.records.limits import MAX_NEW_TOKENS
+from pytest_llmperf.records.measurement import Setup
+from pytest_llmperf.records.samples import Memory, Trial, Unit
+from pytest_llmperf.records.workload import Workload
+
+__tracebackhide__ = True
+
+# Below this, a first call that is ten times slower is just Python warming up.
+_SLOW_FIRST_CALL_US = 10_000
+
+
+class CallableSubject:
+    """The callable brings its own work. `new_tokens`, `prompt_tokens` and `batch_size` only describe it."""
+
+    warmup_tokens = 0
+
+    def __init__(self, function: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
+        for name in ("prompt", "messages", "generate"):
+            if name in keywords:
+                raise InputError(f"{name}= has no effect on a callable. Pass it to your pipeline inside the callable.")
+        workload = Workload.from_keywords(keywords)
+        self.name = _name(function)
+        self.unit: Unit = "items"
+        self.batch_size = workload.batch_size
+        self.prompt_tokens = sum(workload.prompt_tokens or ()) if "prompt_tokens" in keywords else None
+        self._least_tokens = workload.new_tokens if "new_tokens" in keywords else 1
+        self._function = function
+        self._loop: EventLoop | None = None
+        self._weights: dict[str, int] = {}
+
+    def prepare(self) -> None:
+        devices.synchronize()
+
+    def generate(self) -> Sequence[float]:
+        clock = _ItemClock(self.name)
+        stream = self._function()
+        if isinstance(stream, AsyncIterable) or inspect.isawaitable(stream):
+            self._loop = self._loop or EventLoop()
+            self._loop.run(self._drain_async(stream, clock))
+        else:
+            self._drain(stream, clock)
+        self.unit = "tokens" if _is_token_id(clock.last_item) else "items"
+        if len(clock.times) < self._least_tokens:
+            raise InvalidMeasurementError(
+                "short_output" if clock.times else "no_output",
+                f"{self.name} gave {len(clock.times)} {self.unit}, and at least {self._least_tokens} must come. "
+                "Check that it makes a new, complete stream on every call.",
+            )
+        return clock.times
+
+    def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
+        """Known only for torch modules, which are found by watching one more call."""
+        if "torch" not in sys.modules:
+            return None
+        from pytest_llmperf.backends.pytorch import memory
+
+        modules, in_this_thread = memory.modules_run_by(generate)
+        self._weights = memory.weight_bytes(modules)
+        # The count on a CPU sees only the calling thread's tensors.
+        if set(self._weights) == {"cpu"} and not in_this_thread:
+            return None
+        return memory.peak(self._weights, generate)
+
+    def describe(self) -> Setup | None:
+        return Setup("callable", weight_bytes=self._weights) if self._weights else None
+
+    def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
+        cold_us, warm_us = first_call.waits_us[0], median(trial.waits_us[0] for trial in trials)
+        if cold_us < max(10 * warm_us, _SLOW_FIRST_CALL_US):
+            return ()
+        return (
+            f"The first token took {cold_us / 1e3:.0f} ms on the first call and {warm_us / 1e3:.1f} ms after it. "
+            "If a cache answers the repeats, clear it in setup=.",
+        )
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+
+    def _drain(self, stream: Any, clock: "_ItemClock") -> None:
+        if isinstance(stream, Sized) or not isinstance(stream, Iterable):
+            raise InputError(
+                f"{self.name} returned a {type(stream).__name__}, which cannot say when each token came. "
+                "Return an iterator that yields tokens as they are made."
+            )
+        tick = clock.tick
+        for item in islice(stream, _echoes_prompt(stream), None):
+            tick(item)
+
+    async def _drain_async(self, stream: Any, clock: "_ItemClock") -> None:
+        if not isinstance(stream, AsyncIterable):
+            stream = await stream
+        if not isinstance(stream, AsyncIterable):
+            self._drain(stream, clock)
+            return
+        echo = _echoes_prompt(stream)
+        async for item in stream:
+            if not echo:
+                clock.tick(item)
+            echo = False
+
+
+class _ItemClock:
+    """Starts when it is made."""
+
+    def __init__(self, subject: str) -> None:
+        self.times: list[float] = []
+        self.last_item: object = None
+        self._subject = subject
+        self._wait_for_device = devices.stream_waiter()
+        self._start = perf_counter()
+
+    def tick(self, item: object) -> None:
+        if self._wait_for_device:
+            self._wait_for_device()
+        now = perf_counter()
+        if isinstance(item, (str, int)) or not is_empty_chunk(item):
+            self.last_item = item
+            self.times.append(now - self._start)
+            if len(self.times) > MAX_NEW_TOKENS:
+                raise TrialTimeoutError(
+                    f"A trial of {self._subject} timed out: it gave {MAX_NEW_TOKENS:,} items without ending. "
+                    "Limit the length of its output."
+                )
+
+
+def _echoes_prompt(stream: object) -> bool:
+    """By default, the first item of transformers' iterator streamers is the prompt."""
+    return getattr(stream, "skip_prompt", None) is False
+
+
+def _is_token_id(item: object) -> bool:
+    return isinstance(item, Integral) or "int" in str(getattr(item, "dtype", ""))
+
+
+def _name(function: Callable[[], Any]) -> str:
+    return f"the callable {getattr(function, '__qualname__', type(function).__name__).replace('.<locals>', '')}"

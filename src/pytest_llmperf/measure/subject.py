@@ -1,0 +1,33 @@
+"""What the trial loop needs from the thing that it times."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from pytest_llmperf.records.measurement import Setup
+from pytest_llmperf.records.samples import Memory, Trial, Unit
+
+
+class Subject(Protocol):
+    """A loaded model with its workload, or a callable."""
+
+    name: str
+    prompt_tokens: int | None
+    batch_size: int
+    warmup_tokens: int
+    unit: Unit
+    """Known after the first generation."""
+
+    def prepare(self) -> None:
+        """Off the clock: return with every device in use idle."""
+
+    def generate(self) -> Sequence[float]:
+        """Start the clock, and give the time at which each token was known on the host."""
+
+    def peak_memory(self, generate: Callable[[], object]) -> Memory | None: ...
+
+    def describe(self) -> Setup | None: ...
+
+    def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
+        """Doubts about these times that are no reason to refuse them."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,24 @@
+"""Figures as people read them."""
+
+from pytest_llmperf.records.metrics import METRICS
+
+
+def figure(metric: str, value: float | None, unit: str = "tokens") -> str:
+    """Such as "230 ms", "41.7 tokens/s" or "4.90 GiB"."""
+    if value is None:
+        return "unknown"
+    kind = METRICS[metric].kind
+    if kind == "rate":
+        return f"{_digits(value)} {'tokens' if metric.startswith('prefill') else unit}/s"
+    if kind == "bytes":
+        return f"{_digits(value / 2**30)} GiB" if value >= 2**30 else f"{_digits(value / 2**20)} MiB"
+    return f"{_digits(value)} s" if value >= 0.9995 else f"{_digits(value * 1e3)} ms"
+
+
+def percent(share: float, *, signed: bool = True) -> str:
+    text = f"{share:{'+' if signed else ''},.{1 if abs(share) < 0.0995 else 0}%}"
+    return text if signed else text.replace(".0%", "%")
+
+
+def _digits(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
