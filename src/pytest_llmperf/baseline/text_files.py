@@ -1,0 +1,87 @@
+"""Reading text however it was saved, and writing it so that a crash loses nothing."""
+
+import codecs
+import io
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.limits import MAX_FILE_BYTES
+
+_CONFLICT_MARKER = re.compile(r"^(<{7}|={7}|>{7})(\s|$)", re.MULTILINE)
+
+
+class BadFileError(InputError):
+    def __init__(self, path: Path, line: int | None, problem: str) -> None:
+        super().__init__(f"{shown(path)}{f', line {line}' if line else ''}: {problem}")
+
+
+def shown(path: Path) -> str:
+    """Relative to the working directory where it lies within it."""
+    with suppress(ValueError, OSError):
+        return str(path.relative_to(Path.cwd()))
+    return str(path)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """UTF-8, or UTF-16 as PowerShell writes it, with or without a byte-order mark and with any line ends."""
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise BadFileError(
+                    path, None, f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split it by test."
+                )
+            # What matters in these files is ASCII, so a stray byte of another encoding in a name is let through.
+            with io.TextIOWrapper(file, _encoding(file.peek(4)[:4]), errors="surrogateescape") as text:
+                yield text
+    except OSError as error:
+        raise BadFileError(path, None, f"cannot be read ({error.strerror}). Check the path.") from None
+    except UnicodeError:
+        raise BadFileError(path, None, "not valid text. Save it as UTF-8.") from None
+
+
+def conflict_line(text: str) -> int | None:
+    marker = _CONFLICT_MARKER.search(text)
+    return text.count("\n", 0, marker.start()) + 1 if marker else None
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers, and whoever looks after a crash or a full disk, find the old file or the new one."""
+    content = text.encode("utf-8", "backslashreplace")
+    try:
+        if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
+            path.write_bytes(content)
+            return
+        _replace(path.resolve(), content)
+    except OSError as error:
+        raise BadFileError(
+            path, None, f"cannot be written ({error.strerror}), and was left as it was. Fix that and run again."
+        ) from None
+
+
+def _replace(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _encoding(start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # JSON starts with an ASCII character, so without a mark the place of the zero byte tells the byte order.
+    return {0: "utf-16-be", 1: "utf-16-le"}.get(start.find(0), "utf-8-sig")
