@@ -1,1 +1,43 @@
-"""Catch LLM inference slowdowns with pytest."""
+"""Catch LLM inference slowdowns with pytest.
+
+The names in `__all__` are public, for type annotations and `except` clauses. The subpackages are not.
+
+PYTEST_DONT_REWRITE: a child process imports this package before it starts pytest.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_llmperf.plugin.fixtures import LLMPerf, Models
+    from pytest_llmperf.records.errors import (
+        InputError,
+        InvalidMeasurementError,
+        LimitError,
+        LlmperfError,
+        TrialTimeoutError,
+        UnavailableError,
+    )
+    from pytest_llmperf.run.model import Model
+    from pytest_llmperf.run.result import Result
+
+__all__ = [
+    "InputError",
+    "InvalidMeasurementError",
+    "LLMPerf",
+    "LimitError",
+    "LlmperfError",
+    "Model",
+    "Models",
+    "Result",
+    "TrialTimeoutError",
+    "UnavailableError",
+]
+_MODULES = {"LLMPerf": "plugin.fixtures", "Models": "plugin.fixtures", "Model": "run.model", "Result": "run.result"}
+
+
+def __getattr__(name: str) -> Any:
+    """Every pytest run in the environment imports this file, so nothing is loaded until it is asked for."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'records.errors')}"), name)

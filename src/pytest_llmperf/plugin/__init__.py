@@ -1,1 +1,62 @@
-"""x"""
+"""The entry point. Every pytest run in the environment loads it, so the rest is imported only with a flag.
+
+PYTEST_DONT_REWRITE: a child process imports this package before it starts pytest.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_llmperf.plugin import options, selection
+
+if TYPE_CHECKING:
+    from pytest_llmperf.plugin.fixtures import LLMPerf, Models
+    from pytest_llmperf.plugin.measuring import Measuring
+
+_NOT_ASKED = "measures only with --llmperf"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "llmperf(model=None, **keywords): measure LLM inference, with the keywords of load() and measure()"
+    )
+    if options.asked_for(config) and not config.pluginmanager.has_plugin(selection.CHILD):
+        from pytest_llmperf.plugin.activation import activate
+
+        activate(config)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if selection.claim(item) and not _active(item.config):
+        item.add_marker(pytest.mark.skip(reason=_NOT_ASKED))
+
+
+@pytest.fixture
+def llmperf(request: pytest.FixtureRequest) -> LLMPerf:
+    """Measure a model or a callable, put limits on it, and compare it with its baseline."""
+    return _measuring(request.config).fixture_for(request.node)
+
+
+@pytest.fixture(scope="session")
+def llmperf_models(request: pytest.FixtureRequest) -> Models:
+    """Load, wrap and unload models. Each loads once, however many tests use it."""
+    return _measuring(request.config).models
+
+
+def _active(config: pytest.Config) -> bool:
+    return options.asked_for(config) or config.pluginmanager.has_plugin(selection.CHILD)
+
+
+def _measuring(config: pytest.Config) -> Measuring:
+    if not _active(config):
+        pytest.skip(_NOT_ASKED)
+    measuring: Measuring | None = config.pluginmanager.get_plugin(selection.MEASURING)
+    if measuring is None:
+        pytest.fail("This test asks for an llmperf fixture only as it runs. Add @pytest.mark.llmperf.", pytrace=False)
+    return measuring

@@ -1,0 +1,146 @@
+"""The objects behind the two fixtures."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import pytest
+
+from pytest_llmperf.backends.pool import Pool
+from pytest_llmperf.records.errors import InputError, LlmperfError, TrialTimeoutError, UnavailableError
+from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.run.meter import Meter
+from pytest_llmperf.run.model import Model, parts
+from pytest_llmperf.run.result import Result
+
+__tracebackhide__ = True
+
+_T = TypeVar("_T")
+
+
+class LLMPerf:
+    """The `llmperf` fixture. Its assertions use the test's only measurement, by default of the marker's model.
+
+    @pytest.mark.llmperf(model="HuggingFaceTB/SmolLM2-135M-Instruct")
+    def test_chat(llmperf):
+        llmperf.assert_tokens_per_second(min=20)
+    """
+
+    def __init__(self, meter: Meter, *, strict: bool) -> None:
+        self._meter = meter
+        self._strict = strict
+
+    def __repr__(self) -> str:
+        return "<llmperf>"
+
+    def measure(
+        self,
+        target: Model | Callable[[], Any] | None = None,
+        *,
+        name: str | None = None,
+        tolerance: str | Mapping[str, str] | None = None,
+        trials: int | None = None,
+        warmup: int | None = None,
+        setup: Callable[[], object] | None = None,
+        **workload: Any,
+    ) -> Result:
+        """Time a loaded model, a callable that returns an iterator of tokens, or the marker's model.
+
+        The workload is one of `prompt`, `messages` and `prompt_tokens`, with `new_tokens`, `batch_size` and
+        `generate`. `setup` runs before each trial, off the clock. The comparison with the baseline fails
+        the test after its body has run.
+        """
+        given = {"name": name, "tolerance": tolerance, "trials": trials, "warmup": warmup, "setup": setup, **workload}
+        return _for_pytest(lambda: self._meter.measure(target, given), strict=self._strict)
+
+    def assert_tokens_per_second(self, min: float) -> None:
+        self._result().assert_tokens_per_second(min)
+
+    def assert_ttft(self, max_s: float) -> None:
+        self._result().assert_ttft(max_s)
+
+    def assert_token_gap(self, max_s: float) -> None:
+        self._result().assert_token_gap(max_s)
+
+    def assert_latency(self, max_s: float) -> None:
+        self._result().assert_latency(max_s)
+
+    def assert_peak_memory(self, max_gib: float) -> None:
+        self._result().assert_peak_memory(max_gib)
+
+    def assert_on_gpu(self) -> None:
+        self._result().assert_on_gpu()
+
+    def _result(self) -> Result:
+        return _for_pytest(self._meter.only_result, strict=self._strict)
+
+
+class Models:
+    """The `llmperf_models` fixture.
+
+    @pytest.fixture(scope="session")
+    def chat(llmperf_models):
+        return llmperf_models.load("TheBloke/openchat_3.5-16k-AWQ", options={"fuse_layers": True})
+    """
+
+    def __init__(self, pool: Pool, *, strict: bool) -> None:
+        self._pool = pool
+        self._strict = strict
+
+    def __repr__(self) -> str:
+        return "<llmperf_models>"
+
+    def load(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        backend: str | None = None,
+        device: str | None = None,
+        revision: str | None = None,
+        file: str | None = None,
+        tokenizer: Any = None,
+        context: int | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Model:
+        """Load a hub id, a path or a `random:` model, on the GPU if there is one. `options` go to the engine."""
+
+        def load() -> Model:
+            spec = ModelSpec.from_keywords(
+                model=model,
+                backend=backend,
+                device=device,
+                revision=revision,
+                file=file,
+                tokenizer=tokenizer,
+                context=context,
+                options=options,
+            )
+            return Model(self._pool, self._pool.load(spec), spec)
+
+        return _for_pytest(load, strict=self._strict)
+
+    def wrap(self, model_object: Any, tokenizer: Any = None) -> Model:
+        """Make a model that you loaded yourself measurable. It is never moved or evicted."""
+        slot = _for_pytest(lambda: self._pool.wrap(model_object, tokenizer), strict=self._strict)
+        return Model(self._pool, slot, None)
+
+    def unload(self, handle: Model) -> None:
+        """Release a model's memory now."""
+        if not isinstance(handle, Model):
+            raise InputError(f"unload() takes what load() or wrap() returned, not a {type(handle).__name__}.")
+        self._pool.unload(parts(handle)[0])
+
+
+def _for_pytest(call: Callable[[], _T], *, strict: bool) -> _T:
+    """Our own errors say all there is to say, so they start at the user's line."""
+    try:
+        return call()
+    except UnavailableError as error:
+        missing = str(error)
+    except TrialTimeoutError:  # Its traceback shows where the trial hung.
+        raise
+    except LlmperfError as error:
+        raise error.with_traceback(None) from None
+    if strict:
+        raise UnavailableError(f"{missing} (--llmperf-strict makes this a failure)")
+    pytest.skip(missing)

@@ -1,0 +1,38 @@
+"""The flags and their ini twins."""
+
+import pytest
+
+_SWITCHES = {
+    "strict": "also fail a missing baseline, engine or GPU, and a run that measured nothing",
+    "fail_inconclusive": "fail a result that is too noisy to judge",
+    "in_process": "measure in this process, for debugging; verdicts are weaker",
+}
+_SETTINGS = {
+    "baselines": ("DIR", "the folder of baselines (default: baselines, under the rootdir)"),
+    "machine": ("NAME", "key baselines by this name and not by the hardware"),
+    "tolerance": ("5%", "allowed slowdown of first token and decode, or by metric: ttft_s=10%,latency_s=5%"),
+    "processes": ("N", "fresh processes that an update takes (default: 5), and the most that a check takes (3)"),
+    "budget": ("SECONDS", "time for the extra trials of a measurement in one process (default: 10)"),
+    "timeout": ("SECONDS", "the longest that a trial may take; 0 is no limit (default: 600)"),
+    "json": ("PATH", "write the verdicts and the raw times here"),
+}
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("llmperf", "LLM inference speed")
+    group.addoption("--llmperf", action="store_true", help="measure, check the limits and compare with the baselines")
+    group.addoption("--llmperf-update", action="store_true", help="record the baselines that are missing or outdated")
+    for name, text in _SWITCHES.items():
+        group.addoption(flag(name), action="store_true", help=text)
+        parser.addini(f"llmperf_{name}", text, type="bool", default=False)
+    for name, (metavar, text) in _SETTINGS.items():
+        group.addoption(flag(name), metavar=metavar, help=text.replace("%", "%%"))
+        parser.addini(f"llmperf_{name}", text, default=None)
+
+
+def flag(name: str) -> str:
+    return f"--llmperf-{name.replace('_', '-')}"
+
+
+def asked_for(config: pytest.Config) -> bool:
+    return bool(config.getoption("llmperf") or config.getoption("llmperf_update"))

@@ -1,0 +1,34 @@
+"""Which tests are ours, and the names under which our plugin objects are registered."""
+
+import pytest
+
+MARKER = "llmperf"
+CHILD = "llmperf-child"
+MEASURING = "llmperf-measuring"
+_FIXTURES = ("llmperf", "llmperf_models")
+_MARKED_BY_US = pytest.StashKey[bool]()
+
+
+def claim(item: pytest.Item) -> bool:
+    """Whether the test has the marker or uses a fixture. It gets the marker, so that `-m llmperf` finds it."""
+    if not is_ours(item) and any(name in getattr(item, "fixturenames", ()) for name in _FIXTURES):
+        item.add_marker(MARKER)
+        item.stash[_MARKED_BY_US] = True
+    return is_ours(item)
+
+
+def is_ours(item: pytest.Item) -> bool:
+    return item.get_closest_marker(MARKER) is not None
+
+
+def marked_by_user(item: pytest.Item) -> bool:
+    return is_ours(item) and _MARKED_BY_US not in item.stash
+
+
+def in_model_order(items: list[pytest.Item]) -> dict[str, str]:
+    """Each test's file by node id, with tests of one model together, so that no model is evicted and loaded again."""
+    groups: dict[str, list[pytest.Item]] = {}
+    for item in items:
+        models = (mark.kwargs["model"] for mark in item.iter_markers(MARKER) if "model" in mark.kwargs)
+        groups.setdefault(str(next(models, item.path)), []).append(item)
+    return {item.nodeid: str(item.path) for group in groups.values() for item in group}

@@ -1,0 +1,105 @@
+"""The end of a run in the user's own pytest: the files that it leaves, and the terminal's summary."""
+
+from collections.abc import Generator, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_llmperf.baseline import run_file
+from pytest_llmperf.baseline.store import Store
+from pytest_llmperf.baseline.text_files import shown
+from pytest_llmperf.plugin import selection
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report import recording, table
+from pytest_llmperf.report.explanation import explain, next_steps, printable
+from pytest_llmperf.run.ledger import Ledger
+from pytest_llmperf.run.settings import Settings
+
+_COLOURS = {"pass": "green", "improved": "green", "new": "yellow", "inconclusive": "yellow"}
+
+
+class Summary:
+    def __init__(self, config: pytest.Config, settings: Settings, ledger: Ledger, json_path: Path | None) -> None:
+        self._config = config
+        self._settings = settings
+        self._ledger = ledger
+        self._json_path = json_path
+        self._errors: list[str] = []
+        self._complete = False
+
+    def progress(self, text: str) -> None:
+        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        capture: Any = self._config.pluginmanager.get_plugin("capturemanager")
+        if terminal is None or self._config.getoption("verbose") < 0:
+            return
+        # Only a test that runs in this process is being captured.
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            terminal.write_line(f"llmperf: {printable(text)}", light=True)
+            terminal.flush()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """An interrupted run writes nothing. One that `-x` ended keeps what it finished."""
+        try:
+            Store(Path(self._settings.baselines)).verify(
+                item.nodeid for item in filter(selection.is_ours, session.items)
+            )
+            result = yield
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+        except session.Failed:
+            self._finish(session)
+            raise
+        self._finish(session)
+        return result
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        outcomes = list(self._ledger.outcomes.values())
+        if not (outcomes or self._complete):
+            return
+        terminalreporter.section("llmperf")
+        heading, *rows = table.lines(outcomes)
+        terminalreporter.line(heading if outcomes else "Nothing was measured.", bold=True)
+        for outcome, row in zip(outcomes, rows, strict=True):
+            terminalreporter.line(row, **{_COLOURS.get(outcome.verdict, "red"): True})
+        for outcome in outcomes:
+            if details := list(self._details(outcome)):
+                terminalreporter.line(f"\n{printable(label(outcome.key))}", bold=True)
+                terminalreporter.line("\n".join(details))
+        if self._ledger.written:
+            terminalreporter.line(f"\nCommit the changes under {shown(Path(self._settings.baselines))}.")
+        for error in self._errors:
+            terminalreporter.line(error, red=True)
+
+    def _finish(self, session: pytest.Session) -> None:
+        self._complete = True
+        steps = [self._ledger.update_baselines] if self._settings.mode == "update" else []
+        if path := self._json_path:
+            steps.append(lambda: run_file.write(path, self._ledger.run()))
+        for step in steps:
+            try:
+                step()
+            except InputError as error:
+                self._errors.append(str(error))
+        if self._settings.strict and not self._ledger.outcomes:
+            self._errors.append("--llmperf-strict fails a run that measured nothing. Check which tests are selected.")
+        session.testsfailed += len(self._errors)
+        try:
+            self._ledger.remember()
+        except InputError as error:  # A read-only checkout can still be checked.
+            self._errors.append(f"`llmperf accept` will not know this run. {error}")
+
+    def _details(self, outcome: Outcome) -> Iterator[str]:
+        if path := self._ledger.written.get(outcome.key):
+            yield recording.describe(outcome, path)
+        elif outcome.verdict != "pass":
+            yield explain(outcome, next_steps(outcome))
+            if self._settings.mode == "update" and outcome.verdict in ("new", "stale", "improved"):
+                why = "the test did not pass" if outcome.id in self._ledger.failed_tests else "the run did not finish"
+                yield f"  note      Not recorded, because {why}."
+        else:
+            yield from (f"  note      {printable(note)}" for note in outcome.notes)

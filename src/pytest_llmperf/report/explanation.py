@@ -1,0 +1,91 @@
+"""One outcome in words: what got worse, how sure that is, why, and what to do."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from pytest_llmperf.records.units import figure, percent
+from pytest_llmperf.records.verdicts import MetricVerdict, Outcome, PackageChange
+
+_NAMED_PACKAGES = 3
+
+
+def explain(outcome: Outcome, next_steps: Sequence[str] = ()) -> str:
+    rows = [*_evidence(outcome), *(("next" if index == 0 else "", step) for index, step in enumerate(next_steps))]
+    lines = [headline(outcome), *(f"  {title:<10}{text}" for title, text in rows)]
+    return "\n".join(map(printable, lines))
+
+
+def headline(outcome: Outcome) -> str:
+    prefix = "" if outcome.name is None else f"{outcome.name}: "
+    if moved := _moved(outcome):
+        return prefix + _change(moved[0], outcome)
+    return f"{prefix}{outcome.verdict} ({outcome.reason}): {outcome.message}"
+
+
+def next_steps(outcome: Outcome) -> list[str]:
+    """The commands that settle this verdict in a pytest project."""
+    test = shlex.quote(outcome.id)
+    machine = outcome.measurement.machine
+    flag = f" --llmperf-machine={machine.name}" if machine and machine.name else ""
+    accept = f'llmperf accept {test} --reason "..."'
+    if outcome.verdict in ("new", "stale", "improved"):
+        return [f"pytest --llmperf-update{flag} {test}"]
+    if outcome.verdict == "inconclusive":
+        return [f"pytest --llmperf{flag} {test}   (again, once the machine is quiet)", f"{accept}   (if it stays so)"]
+    return {"regressed": [accept], "invalid": [f"pytest --llmperf{flag} {test}   (once that is fixed)"]}.get(
+        outcome.verdict, []
+    )
+
+
+def printable(text: str) -> str:
+    """A name from a test or a file cannot break the line or drive the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def _evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    for name in _moved(outcome)[1:]:
+        yield "also", _change(name, outcome)
+    for cause in outcome.causes:
+        yield "cause", cause
+    if outcome.changed is not None and (outcome.changed or outcome.verdict == "regressed"):
+        yield "changed", _packages(outcome.changed)
+    if outcome.machine_state and outcome.verdict not in ("new", "stale"):
+        yield "machine", outcome.machine_state
+    for note in outcome.notes:
+        yield "note", note
+
+
+def _moved(outcome: Outcome) -> list[str]:
+    """The metrics behind a sure change, the largest first. A longer gap follows from slower decoding."""
+    if outcome.verdict not in ("regressed", "improved"):
+        return []
+    sizes = {name: abs(each.change or 0) for name, each in outcome.metrics.items() if each.verdict == outcome.verdict}
+    if (
+        "tokens_per_second" in sizes
+        and "token_gap_s" in sizes
+        and sizes["token_gap_s"] < 2 * sizes["tokens_per_second"]
+    ):
+        del sizes["token_gap_s"]
+    return sorted(sizes, key=lambda name: (name == "peak_memory_bytes", -sizes[name]))
+
+
+def _change(name: str, outcome: Outcome) -> str:
+    metric, unit = outcome.metrics[name], outcome.measurement.processes[0].unit
+    where = f" before token {metric.position}" if metric.position else ""
+    figures = f"{figure(name, metric.baseline, unit)} -> {figure(name, metric.value, unit)}{where}"
+    return f"{name} {metric.verdict}: {figures}  ({_certainty(name, metric)})"
+
+
+def _certainty(name: str, metric: MetricVerdict) -> str:
+    parts = [percent(metric.change or 0) + (" time per token" if name.endswith("per_second") else "")]
+    if metric.interval and metric.interval[0] != metric.interval[1]:
+        parts.append(f"interval {percent(metric.interval[0])} to {percent(metric.interval[1])}")
+    return ", ".join([*parts, f"tolerance {percent(metric.tolerance or 0, signed=False)}"])
+
+
+def _packages(changes: Sequence[PackageChange]) -> str:
+    if not changes:
+        return "no package, so look at your own code, the model's files and the driver"
+    named = [f"{each.package} {each.old or 'absent'} -> {each.new or 'absent'}" for each in changes[:_NAMED_PACKAGES]]
+    more = len(changes) - len(named)
+    return ", ".join(named) + (f", and {more} more package{'s' if more > 1 else ''}" if more else "")

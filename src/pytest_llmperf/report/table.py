@@ -1,0 +1,42 @@
+"""The summary table: a row for each measurement."""
+
+from collections.abc import Sequence
+
+from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.units import figure, percent
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report.explanation import printable
+
+_COLUMNS = {"ttft_s": "first token", "tokens_per_second": "decode", "peak_memory_bytes": "peak memory"}
+
+
+def lines(outcomes: Sequence[Outcome]) -> list[str]:
+    """The heading, then one line for each outcome. In brackets stands each figure's change against its baseline.
+
+    The id comes last and is never cut or folded, so that it can be searched for and copied.
+    """
+    rows = [("verdict", *_COLUMNS.values(), "trials", "measurement"), *map(_row, outcomes)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:-1]), row[-1]]) for row in rows]
+
+
+def _row(outcome: Outcome) -> tuple[str, ...]:
+    figures = (_cell(outcome, metric) for metric in _COLUMNS)
+    return outcome.verdict, *figures, _trials(outcome), printable(label(outcome.key))
+
+
+def _cell(outcome: Outcome, name: str) -> str:
+    metric = outcome.metrics.get(name)
+    if metric is None or metric.value is None:
+        return "-"
+    text = figure(name, metric.value, outcome.measurement.processes[0].unit)
+    return f"{text} ({percent(metric.value / metric.baseline - 1)})" if metric.baseline else text
+
+
+def _trials(outcome: Outcome) -> str:
+    processes = outcome.measurement.processes
+    if not processes:
+        return "-"
+    kept, dropped = sum(len(each.trials) for each in processes), sum(each.dropped for each in processes)
+    spread = f" in {len(processes)} processes" if len(processes) > 1 else ""
+    return f"{kept}{spread}" + (f", {dropped} dropped" if dropped else "")

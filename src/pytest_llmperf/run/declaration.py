@@ -1,0 +1,106 @@
+"""What the user declared, in the form that a baseline stores and is keyed by.
+
+It must be the same in every process and checkout, and must give away no prompt, secret or local path.
+"""
+
+import enum
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.limits import MAX_NESTING
+from pytest_llmperf.records.model_spec import LOAD_KEYWORDS, ModelSpec
+from pytest_llmperf.records.workload import Workload
+
+_SECRET = re.compile(r"(^|[_-])(auth_token|hf_token|api[_-]?key|password|secret|authorization)$|^token$", re.I)
+# Where files are kept changes no speed, and differs from one checkout to the next.
+_LOCATIONS = ("cache_dir", "offload_folder", "local_files_only")
+_PLAIN_WORD = re.compile(r"[\w.:/*?+=@%-]{0,100}")
+
+
+def of_model(spec: ModelSpec | None, workload: Workload, root: Path) -> dict[str, Any]:
+    """`spec` is `None` for a wrapped model."""
+    declared: dict[str, Any] = {"model": "wrapped"}
+    if spec is not None:
+        declared = {name: _plain(getattr(spec, name), root) for name in LOAD_KEYWORDS if getattr(spec, name)}
+        if spec.tokenizer is not None and not isinstance(spec.tokenizer, str):
+            declared["tokenizer"] = "an object"
+    declared["new_tokens"] = workload.new_tokens
+    if workload.prompt_tokens:
+        lengths = workload.prompt_tokens
+        declared["prompt_tokens"] = lengths[0] if len(set(lengths)) == 1 else list(lengths)
+    else:
+        declared["prompt" if workload.prompt else "messages"] = _digest(workload.text)
+    if workload.batch_size > 1:
+        declared["batch_size"] = workload.batch_size
+    declared["generate"] = _plain(workload.generate, root)
+    return {name: value for name, value in declared.items() if value != {}}
+
+
+def of_callable(keywords: Mapping[str, Any], root: Path) -> dict[str, Any]:
+    return {"model": "callable", **_plain(keywords, root)}
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    found = []
+    for name in sorted(old.keys() | new.keys()):
+        before, after = old.get(name), new.get(name)
+        if isinstance(before or {}, dict) and isinstance(after or {}, dict) and (before or after):
+            found += differences(before or {}, after or {}, f"{prefix}{name}.")
+        elif before != after:
+            found.append(f"{prefix}{name} {_show(before)} -> {_show(after)}")
+    return found
+
+
+def _plain(value: Any, root: Path, depth: int = 0) -> Any:
+    if depth > MAX_NESTING:
+        raise InputError(f"options and generate may be nested {MAX_NESTING} deep. Check that none contains itself.")
+    if isinstance(value, enum.Enum):
+        return value.name
+    if value is None or isinstance(value, bool | int):
+        return value
+    if isinstance(value, float):
+        return float(value) if value - value == 0 else str(value)
+    if isinstance(value, str | os.PathLike):
+        return _text(str(value), root)
+    if isinstance(value, Mapping):
+        kept = {str(key): item for key, item in value.items() if not _SECRET.search(str(key)) and key not in _LOCATIONS}
+        return {key: _plain(item, root, depth + 1) for key, item in kept.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_plain(item, root, depth + 1) for item in value]
+        return items if isinstance(value, list | tuple) else sorted(items, key=str)
+    return _plain(_stand_in(value), root, depth + 1)
+
+
+def _stand_in(value: object) -> object:
+    """An object's repr may hold an address or its library's defaults, and neither was declared."""
+    if type(value).__name__ in ("dtype", "device"):
+        return str(value).removeprefix("torch.")
+    if hasattr(value, "__index__"):
+        return value.__index__()
+    # The configuration objects of transformers tell which fields differ from the defaults.
+    changed = value.to_diff_dict() if hasattr(value, "to_diff_dict") else {}
+    fields = {name: item for name, item in changed.items() if not name.startswith("_") and "version" not in name}
+    return {"class": type(value).__name__, **fields}
+
+
+def _text(text: str, root: Path) -> str:
+    text = re.sub(r"(?<=://)[^/@]*@", "", text)
+    if Path(text).is_absolute():
+        inside = Path(text).is_relative_to(root)
+        text = Path(text).relative_to(root).as_posix() if inside else Path(text).name
+    return text if _PLAIN_WORD.fullmatch(text) else _digest(text)
+
+
+def _digest(text: object) -> str:
+    encoded = json.dumps(text, sort_keys=True, default=lambda other: type(other).__name__).encode()
+    return f"sha256:{hashlib.sha256(encoded).hexdigest()[:12]}"
+
+
+def _show(value: object) -> str:
+    return "unset" if value is None else str(value)

@@ -1,0 +1,91 @@
+"""A measurement against its baseline. The plugin and `llmperf compare` both judge here."""
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from pytest_llmperf.baseline.baseline_file import Baseline
+from pytest_llmperf.machine import packages
+from pytest_llmperf.records.measurement import Machine, Measurement, Packages
+from pytest_llmperf.records.metrics import Tolerances
+from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Outcome, Verdict
+from pytest_llmperf.run import declaration
+from pytest_llmperf.verdict import rule
+from pytest_llmperf.verdict.metrics import gap_position, summarize
+
+
+def judge(
+    run: Measurement,
+    baseline: Measurement | None,
+    tolerances: Tolerances,
+    *,
+    old_packages: Packages | None = None,
+    new_packages: Packages | None = None,
+    other_machines: Sequence[Machine] = (),
+) -> Outcome:
+    judgement = _judgement(run, baseline, tolerances, other_machines)
+    compared = baseline is not None and judgement.verdict not in ("stale", "invalid", "new")
+    return Outcome(
+        id=run.id,
+        name=run.name,
+        verdict=judgement.verdict,
+        reason=judgement.reason,
+        message=judgement.message,
+        metrics=judgement.metrics,
+        machine_state=judgement.machine_state,
+        changed=packages.changes(old_packages, new_packages) if old_packages and new_packages else None,
+        notes=(*run.notes, *(_unlike_work(baseline, run) if baseline and compared else ())),
+        suspect=judgement.suspect,
+        tolerances=dict(tolerances),
+        measurement=run,
+    )
+
+
+def _judgement(
+    run: Measurement, baseline: Measurement | None, tolerances: Tolerances, other_machines: Sequence[Machine]
+) -> Judgement:
+    if run.problem or not run.processes:
+        reason, message = (run.problem.reason, run.problem.message) if run.problem else ("no_output", "No trial ran.")
+        return Judgement(verdict="invalid", reason=reason, message=message, metrics={})
+    if baseline is None or not baseline.processes:
+        if run.machine and other_machines:
+            nearest = min((_hardware_differences(other, run.machine) for other in other_machines), key=len)
+            message = f"There is no baseline for this machine. The nearest differs in {'; '.join(nearest)}."
+            return _uncompared(run, "new", "other_hardware", message)
+        return _uncompared(run, "new", "no_baseline", "There is no baseline yet.")
+    # Timings from another harness declare nothing.
+    if baseline.declared and run.declared and (found := declaration.differences(baseline.declared, run.declared)):
+        return _uncompared(run, "stale", "declaration_changed", f"The baseline is for other work: {'; '.join(found)}.")
+    carried = baseline.carried if isinstance(baseline, Baseline) else {}
+    return rule.judge(baseline.processes, run.processes, tolerances, carried)
+
+
+def _uncompared(run: Measurement, verdict: Verdict, reason: str, message: str) -> Judgement:
+    metrics = {
+        name: MetricVerdict(value=value, position=gap_position(run.processes) if name == "token_gap_s" else None)
+        for name, value in summarize(run.processes).items()
+    }
+    state = rule.describe_machine((), run.processes)
+    return Judgement(verdict=verdict, reason=reason, message=message, metrics=metrics, machine_state=state)
+
+
+def _hardware_differences(there: Machine, here: Machine) -> list[str]:
+    words = {"gpu": "GPU", "gpu_memory_gib": "GPU memory in GiB", "gpu_count": "GPU count", "cpu": "CPU"}
+    fields = ["name", "gpu", "cpu", "cores"] + (["gpu_memory_gib", "gpu_count"] if there.gpu and here.gpu else [])
+    pairs = {field: (getattr(there, field), getattr(here, field)) for field in fields}
+    return [
+        f"{words.get(field, field)} ({old or 'none'} there, {new or 'none'} here)"
+        for field, (old, new) in pairs.items()
+        if old != new
+    ]
+
+
+def _unlike_work(baseline: Measurement, run: Measurement) -> Iterator[str]:
+    """What moved although the declaration did not. It is evidence, and never excuses a slowdown."""
+    old, new = baseline.processes[0], run.processes[0]
+    if old.prompt_tokens and new.prompt_tokens and old.prompt_tokens != new.prompt_tokens:
+        yield f"The prompt is now {new.prompt_tokens:,} tokens, and was {old.prompt_tokens:,}."
+    was, now = (median(len(trial.waits_us) for trial in process.trials) for process in (old, new))
+    if abs(now - was) > 0.1 * was:
+        yield f"The output is now {now:,.0f} {new.unit}, and was {was:,.0f}."
+    if baseline.machine and run.machine and (found := _hardware_differences(baseline.machine, run.machine)):
+        yield f"The baseline's machine differs in {'; '.join(found)}."

@@ -1,0 +1,102 @@
+"""What a parent and its child say to each other: one JSON object a line. Both run the same release."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from pytest_llmperf.records.measurement import Measurement, Packages
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.run.settings import Settings
+
+Location = tuple[str, int | None, str]
+NEXT_TEST = "\x1e"
+"""Written to stderr as each test starts. Output and messages travel apart, so their order of arrival says nothing."""
+
+
+class Invocation(msgspec.Struct, frozen=True):
+    """How to start the user's pytest again."""
+
+    args: tuple[str, ...]
+    directory: str
+    sys_path: tuple[str, ...]
+
+
+class Job(msgspec.Struct, frozen=True):
+    invocation: Invocation
+    settings: Settings | None = None
+    """`None` asks only for what the suite collects."""
+    tests: dict[str, str] = {}
+    """The file of each test to run, by node id, in order."""
+    earlier: tuple[Measurement, ...] = ()
+    last_round: bool = True
+
+
+class _Message(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Progress(_Message, frozen=True):
+    text: str
+
+
+class Output(_Message, frozen=True):
+    """What the child wrote to its standard streams."""
+
+    text: str
+
+
+class Started(_Message, frozen=True):
+    id: str
+    location: Location
+
+
+class Measured(msgspec.Struct, frozen=True):
+    """What one test measured, over all rounds so far."""
+
+    outcomes: tuple[Outcome, ...] = ()
+    packages: Packages = {}
+    again: bool = False
+
+
+class Finished(_Message, frozen=True):
+    id: str
+    location: Location
+    reports: list[dict[str, Any]]
+    warnings: list[dict[str, Any]]
+    passed: bool
+    measured: Measured
+    failure: str
+    """The text of the reports that did not pass, for a parent that is not pytest."""
+
+
+class Lost(_Message, frozen=True):
+    """A test that gave no report."""
+
+    id: str
+    cause: str
+    location: Location | None = None
+
+
+class Collected(_Message, frozen=True):
+    root: str
+    machine: str | None
+    baselines: str
+    ids: list[str]
+    """Every test, deselected ones too."""
+    complete: list[str]
+    """The node ids of the files of which no part was skipped or left out in collection."""
+    errors: list[str]
+
+
+Message = Progress | Output | Started | Finished | Lost | Collected
+
+
+def encode(message: Job | Message) -> bytes:
+    """Reports can hold a user's objects and text that is not valid Unicode, so this takes the lenient encoder."""
+    return json.dumps(msgspec.to_builtins(message, enc_hook=str, str_keys=True)).encode() + b"\n"
+
+
+def decode(line: bytes) -> Message:
+    message: Message = msgspec.convert(json.loads(line), Message)
+    return message

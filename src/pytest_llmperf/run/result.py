@@ -1,0 +1,102 @@
+"""What `measure()` returns: the figures, and the limits that a test can put on them."""
+
+from collections.abc import Sequence
+from numbers import Real
+
+from pytest_llmperf.records.errors import InputError, LimitError
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.units import figure
+from pytest_llmperf.verdict import rule
+from pytest_llmperf.verdict.metrics import gap_position, summarize
+
+__tracebackhide__ = True
+
+_WHY_UNKNOWN = {
+    "tokens_per_second": "the output came as one token or one burst, so there is no decode speed",
+    "token_gap_s": "there was only one token",
+    "peak_memory_bytes": "it cannot be counted for this target on this device",
+}
+
+
+class Result:
+    """Medians over the trials so far. A figure that could not be measured is `None`.
+
+    >>> result = llmperf.measure(model, prompt_tokens=4096)  # doctest: +SKIP
+    >>> result.assert_ttft(max_s=0.5)  # doctest: +SKIP
+    """
+
+    ttft_s: float
+    tokens_per_second: float | None
+    token_gap_s: float | None
+    peak_memory_bytes: int | None
+    end_to_end_tokens_per_second: float | None
+    prefill_tokens_per_second: float | None
+    latency_s: float
+    load_s: float | None
+    first_call_s: float
+    token_times_s: tuple[float, ...]
+    """When each token came, in this process's trial of median length."""
+
+    def __init__(self, measurement: Measurement, baseline: Sequence[Process]) -> None:
+        self._measurement = measurement
+        self._baseline = baseline
+        vars(self).update(summarize(measurement.processes))
+        trials = sorted(measurement.processes[-1].trials, key=lambda trial: sum(trial.waits_us))
+        self.token_times_s = trials[len(trials) // 2].token_times_s
+
+    def __repr__(self) -> str:
+        return f"<Result ttft_s={self.ttft_s!r} tokens_per_second={self.tokens_per_second!r}>"
+
+    def assert_tokens_per_second(self, min: float) -> None:
+        """Decode speed, without the first token."""
+        self._check("tokens_per_second", _limit("min", min), at_least=True)
+
+    def assert_ttft(self, max_s: float) -> None:
+        """Time to the first token."""
+        self._check("ttft_s", _limit("max_s", max_s))
+
+    def assert_token_gap(self, max_s: float) -> None:
+        """The longest wait between two tokens."""
+        position = gap_position(self._measurement.processes)
+        self._check("token_gap_s", _limit("max_s", max_s), where=f" before token {position}")
+
+    def assert_latency(self, max_s: float) -> None:
+        """Time to the last token."""
+        self._check("latency_s", _limit("max_s", max_s))
+
+    def assert_peak_memory(self, max_gib: float) -> None:
+        """The weights plus the most that a generation adds."""
+        self._check("peak_memory_bytes", _limit("max_gib", max_gib) * 2**30)
+
+    def assert_on_gpu(self) -> None:
+        """All of the weights lie on a GPU."""
+        setup = self._measurement.setup
+        if setup is None or setup.gpu_share is None:
+            raise LimitError("Where the weights lie is unknown for this target. Measure a loaded or wrapped model.")
+        if setup.gpu_share < 1:
+            total = sum(setup.weight_bytes.values())
+            places = ", ".join(f"{size / total:.1%} on {place}" for place, size in setup.weight_bytes.items())
+            raise LimitError(
+                f"The weights are not all on the GPU: {places}. Check device=, the engine's offloading options, "
+                "and that it was built for this GPU."
+            )
+
+    def _check(self, metric: str, limit: float, *, at_least: bool = False, where: str = "") -> None:
+        value, processes = getattr(self, metric), self._measurement.processes
+        if value is None:
+            raise LimitError(f"{metric} is unknown: {_WHY_UNKNOWN[metric]}.")
+        if value >= limit if at_least else value <= limit:
+            return
+        unit = processes[-1].unit
+        side = "under the minimum" if at_least else "over the limit"
+        lines = [f"{metric} is {figure(metric, value, unit)}{where}, {side} of {figure(metric, limit, unit)}"]
+        if metric != "peak_memory_bytes" and (state := rule.describe_machine(self._baseline, processes)):
+            lines.append(f"  machine   {state}")
+        raise LimitError("\n".join(lines))
+
+
+def _limit(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
+        raise InputError(f"{name} must be a number of 0 or more, not {value!r:.60}.")
+    return float(value)

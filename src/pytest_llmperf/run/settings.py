@@ -1,0 +1,69 @@
+"""The settings of a run, checked once and then passed to every process."""
+
+import math
+import re
+from typing import Literal
+
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.limits import MAX_PROCESSES, whole_number
+from pytest_llmperf.records.metrics import resolve_tolerances
+from pytest_llmperf.records.samples import Record
+
+BASELINE_PROCESSES = 5
+_CHECK_PROCESSES = 3
+DEFAULT_TIMEOUT_S = 600.0
+_LONGEST_S = 7 * 24 * 3600
+
+Tolerance = str | dict[str, str]
+
+
+class Settings(Record, frozen=True, kw_only=True):
+    mode: Literal["check", "update", "accept"]
+    root: str
+    baselines: str
+    machine: str | None = None
+    tolerances: tuple[Tolerance, ...] = ()
+    """The flag's, then the ini file's."""
+    processes: int | None = None
+    budget_s: float | None = None
+    timeout_s: float | None = DEFAULT_TIMEOUT_S
+    strict: bool = False
+    fail_inconclusive: bool = False
+    in_process: bool = False
+
+    @property
+    def most_processes(self) -> int:
+        """As many as a recording takes, or the most that a check may take."""
+        if self.in_process:
+            return 1
+        return self.processes or (_CHECK_PROCESSES if self.mode == "check" else BASELINE_PROCESSES)
+
+
+def parse_tolerance(text: str) -> Tolerance:
+    """`5%`, or `ttft_s=10%,peak_memory_bytes=2%`."""
+    tolerance: Tolerance = text
+    if "=" in text:
+        pairs = (pair.partition("=") for pair in re.split(r"[,\n]", text) if pair.strip())
+        tolerance = {name.strip(): value for name, _, value in pairs}
+    resolve_tolerances(tolerance)
+    return tolerance
+
+
+def parse_machine(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
+        raise InputError(f"A machine's name is a folder's: letters, digits, '.', '_' and '-'. {text!r:.60} is not.")
+    return text
+
+
+def parse_processes(text: str) -> int:
+    return whole_number("The number of processes", int(text) if text.isdecimal() else text, most=MAX_PROCESSES)
+
+
+def parse_seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds <= _LONGEST_S:
+        raise InputError(f"Give a number of seconds from 0 to {_LONGEST_S:,}, not {text!r:.60}.")
+    return seconds
