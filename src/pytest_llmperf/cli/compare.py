@@ -1,0 +1,46 @@
+"""`llmperf compare OLD NEW`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+from pytest_llmperf.baseline import run_file, sides
+from pytest_llmperf.baseline.run_file import Run
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.metrics import override_tolerances, resolve_tolerances
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report import table
+from pytest_llmperf.report.explanation import explain, printable
+from pytest_llmperf.run.judging import judge
+from pytest_llmperf.run.settings import Tolerance, parse_tolerance
+
+
+def run(arguments: Namespace) -> int:
+    tolerance = None if arguments.tolerance is None else parse_tolerance(arguments.tolerance)
+    if arguments.json and arguments.json.resolve() in (arguments.old.resolve(), arguments.new.resolve()):
+        raise InputError(f"--json would overwrite {arguments.json}, which is being compared. Choose another path.")
+    old, new = sides.read(arguments.old), sides.read(arguments.new)
+    outcomes = tuple(_judge_all(old, new, tolerance))
+    if arguments.json:
+        run_file.write(arguments.json, Run(outcomes, new.environments))
+    print("\n".join(table.lines(outcomes)))
+    for outcome in outcomes:
+        if outcome.verdict != "pass":
+            print(f"\n{printable(label(outcome.key))}\n{explain(outcome)}")
+    judged = {outcome.key for outcome in outcomes}
+    if missing := [label(each.key) for each in old.measurements if each.key not in judged]:
+        print(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
+    return int(any(outcome.verdict == "regressed" for outcome in outcomes))
+
+
+def _judge_all(old: sides.Side, new: sides.Side, tolerance: Tolerance | None) -> Iterator[Outcome]:
+    baselines = {each.key: each for each in old.measurements}
+    for measurement in new.measurements:
+        baseline = baselines.get(measurement.key)
+        yield judge(
+            measurement,
+            baseline,
+            override_tolerances(new.tolerances.get(measurement.key) or resolve_tolerances(), tolerance),
+            old_packages=old.environments.get(str(baseline.environment)) if baseline else None,
+            new_packages=new.environments.get(str(measurement.environment)),
+        )
