@@ -9,6 +9,8 @@ import pynvml
 
 # Bits of nvmlClocksEventReasons, whose Python names differ between releases. Idle and clock settings are no fault.
 _THROTTLE_BITS = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+# Newer bindings have their own error for an old driver. Some WSL drivers return a name that is not UTF-8.
+_NO_ANSWER = (pynvml.NVMLError, getattr(pynvml, "NVMLLibraryMismatchError", pynvml.NVMLError), UnicodeDecodeError)
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def _ask(function: str, *arguments: Any) -> Any:
         return None
     try:
         return getattr(pynvml, function)(*arguments)
-    except (pynvml.NVMLError, UnicodeDecodeError):  # Some WSL drivers return a name that is not UTF-8.
+    except _NO_ANSWER:
         return None
 
 

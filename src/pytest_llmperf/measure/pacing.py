@@ -17,8 +17,8 @@ _LOOKS_AT = (5, 10, 15)
 # On noisy recordings, five trials raised false alarms where ten raised none.
 _SHORTEST_LOOK_S = 0.25
 _STEADY_SPREAD = 1.10
-# Dropped trials can take less time than the clock resolves.
-_MOST_TRIALS = 200
+# A spell that outlasts this many trials for each one wanted is the machine's way, and not worth the whole budget.
+_PATIENCE = 4
 
 _MOST_WARMUPS = 8
 _WARMUP_BUDGET_S = 2.0
@@ -68,10 +68,10 @@ def take_trials(
     started_s = clock()
 
     def has_time() -> bool:
-        return len(trials) < _MOST_TRIALS and clock() - started_s + median(map(_seconds, trials)) <= budget_s
+        return clock() - started_s + median(map(_seconds, trials)) <= budget_s
 
     def take(wanted: int, *, calm: bool) -> None:
-        while len(_calm(trials) if calm else trials) < wanted and has_time():
+        while len(_calm(trials) if calm else trials) < wanted and len(trials) < _PATIENCE * wanted and has_time():
             trials.append(run_trial())
 
     for wanted in _LOOKS_AT if is_clear else (_BASELINE_TRIALS,):
@@ -124,7 +124,7 @@ def _disturbance(trials: Sequence[Trial]) -> list[float]:
     probes = [trial.probe_us or 0 for trial in trials]
     if not all(probes) or all(trial.cpu_us is not None and trial.cpu_us < _SMALL_SHARE * usual_us for trial in trials):
         return scores
-    best = min(probes)
+    best = sorted(probes)[1]  # The very best can be a moment of turbo that never comes back.
     return [max(score, (probe / best - 1) / (_SLOW_PROBE - 1)) for score, probe in zip(scores, probes, strict=True)]
 
 

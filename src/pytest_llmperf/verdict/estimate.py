@@ -43,7 +43,7 @@ def estimate_change(metric: str, baseline: Sequence[Sample], run: Sequence[Sampl
     delays += [_contention(sample) + sum(each.delay for each in met) for sample, met in zip(run, hindered, strict=True)]
     most_share = cpu_share(processes)
     changes = []
-    for way in baseline[0].readings:
+    for way in _ways([*baseline, *run]):
         points = _points(metric, way, [*baseline, *run], delays)
         old, new = Side(points[: len(baseline)]), Side(points[len(baseline) :])
         changes.append(compare(old, new, min(most_share, _steadiness(way, [baseline, run])), most_share))
@@ -68,10 +68,15 @@ def forecast_change(metric: str, baseline: Sequence[Sample], processes: int) -> 
     most_share = cpu_share([sample.process for sample in baseline])
     delays = [_contention(sample) for sample in baseline]
     changes = []
-    for way in baseline[0].readings:
+    for way in _ways(baseline):
         side = Side(_points(metric, way, baseline, delays))
         changes.append(forecast(side, processes, min(most_share, _steadiness(way, [baseline])), most_share))
     return min(changes, key=lambda change: change.width)
+
+
+def _ways(samples: Sequence[Sample]) -> list[Way]:
+    """Those in which every process could be read, the most complete first."""
+    return [way for way in samples[0].readings if all(way in sample.readings for sample in samples)]
 
 
 def _points(metric: str, way: Way, samples: Sequence[Sample], delays: Sequence[float]) -> list[Point]:

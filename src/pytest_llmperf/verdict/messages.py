@@ -29,7 +29,7 @@ def explain(
     if carried > 1:
         finding += f" since the last accepted baseline ({carried - 1:+.1%} of it in earlier updates)"
     if abs((1 + change) / carried / _shown_ratio(name, metric) - 1) > _VISIBLE_DIFFERENCE:
-        finding += " once the machine's noise is taken out"
+        finding += " after allowing for the machine"
     tolerance = f"the tolerance of {(metric.tolerance or 0.0) * 100:g}%"
     if metric.verdict == "pass":
         return f"No metric is worse than its tolerance and floor allow. {finding}."

@@ -114,8 +114,8 @@ def forecast(old: Side, processes: int, share: float, most_share: float) -> Chan
 
 
 def _excess_delay(side: Side, other: Side) -> float:
-    """Equal contention on both sides cancels only by half, since its effect is erratic."""
-    return max(0.0, side.delay - other.delay / 2)
+    """Contention on the other side cancels at most half, since its effect is erratic."""
+    return max(side.delay - other.delay, side.delay / 2)
 
 
 def _fit(sides: Sequence[Side], share: float, most_share: float) -> _Fit:

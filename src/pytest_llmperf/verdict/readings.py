@@ -32,6 +32,8 @@ _PROBE_FAST_OF = 3
 _JITTER_OF, _JITTER_DEVIATIONS = 3, 0.85
 # With fewer tokens than this, a trial's quickest is no better than the fast reading.
 _TOKENS_FOR_FLOOR = 12
+# A floor under this share of the fast reading comes from tokens that arrive in bunches, and is no pace.
+_LOWEST_FLOOR = 0.5
 _ONE_MICROSECOND = 1e-6
 _POSITIONS = {
     "tokens_per_second": slice(1, None),
@@ -107,7 +109,9 @@ class Reader:
             readings["fast"] = _reading(self._ends(span).sum(axis=1) * to_cost, _FAST, probes.fast, costs)
             if metric == "tokens_per_second" and span.shape[1] >= _TOKENS_FOR_FLOOR:
                 floors = self._floors(span) * to_cost
-                readings["floor"] = _reading(self._ends(floors), _FAST, probes.fast, floors)
+                floor = _reading(self._ends(floors), _FAST, probes.fast, floors)
+                if floor.cost > readings["fast"].cost + math.log(_LOWEST_FLOOR):
+                    readings["floor"] = floor
         return Sample(process, readings, probes.each)
 
     def _read_probes(self, process: Process) -> _Probes:

@@ -10,6 +10,8 @@ from pytest_llmperf.records.samples import Health, Process
 
 # Less than this many cores of other programs or guests is the background of any machine.
 _BACKGROUND_CORES = 0.1
+# So is this share of the time in the run queue, which the jitter already accounts for.
+_BACKGROUND_QUEUED = 0.04
 # Threads that wait for each other at a barrier can be queued for longer, in sum, than the trial lasts.
 _MOST_QUEUED = 0.99
 # Nothing measures what these obstacles cost, so they excuse up to a generous factor.
@@ -43,7 +45,7 @@ def contention(process: Process) -> Obstacle | None:
     health = process.health or Health()
     stolen = max(0.0, (health.stolen_cores or 0.0) - _BACKGROUND_CORES)
     share = min(_MOST_QUEUED, _queued_share(process, health) + (stolen * cpu_share([process]) if stolen else 0.0))
-    if not share:
+    if share < _BACKGROUND_QUEUED:
         return None
     return Obstacle("cpu_contended", f"threads waited for a core for {share:.0%} of the time", -math.log1p(-share))
 
@@ -75,9 +77,16 @@ def _faults(health: Health, usual_limit_w: int) -> Iterator[Obstacle]:
         yield Obstacle("swapping", "the machine is swapping", delay)
 
 
+def _had_every_core(process: Process, health: Health) -> bool:
+    if not health.cores:
+        return False
+    used_cores = median((trial.cpu_us or 0) / max(1, sum(trial.waits_us)) for trial in process.trials)
+    return used_cores >= health.cores - _BACKGROUND_CORES
+
+
 def _queued_share(process: Process, health: Health) -> float:
-    if health.other_cores is not None and health.other_cores < _BACKGROUND_CORES and not health.quota_stall:
-        return 0.0  # With nobody else on the cores, the threads queued behind each other: that is the code's doing.
+    if _had_every_core(process, health):
+        return 0.0  # The threads can only have queued behind each other, which is the code's doing.
     shares = [trial.queued_us / max(1, sum(trial.waits_us)) for trial in process.trials if trial.queued_us is not None]
     if shares:
         return median(shares)

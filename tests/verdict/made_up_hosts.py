@@ -1,0 +1,82 @@
+"""Processes from a host whose noise is known, and slowdowns made by arithmetic."""
+
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+from msgspec.structs import replace
+
+from pytest_llmperf.records.metrics import resolve_tolerances
+from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.verdicts import Judgement
+from pytest_llmperf.verdict.rule import judge
+
+DEFAULTS = resolve_tolerances()
+
+
+@dataclass
+class Host:
+    """Makes 20 ms tokens. Spreads are standard deviations of logarithms."""
+
+    seed: int = 0
+    between: float = 0.01
+    """Luck that the probe does not see."""
+    wander: float = 0.01
+    """Of the host's speed, which it does see."""
+    share: float = 1.0
+    """By how much the work follows the host's speed."""
+    token_jitter: float = 0.02
+    has_probe: bool = True
+
+    def __post_init__(self) -> None:
+        self._rng = np.random.default_rng(self.seed)
+
+    def processes(self, count: int, **keywords) -> list[Process]:
+        return [self._process(**keywords) for _ in range(count)]
+
+    def _process(self, *, slowness=1.0, trials=10, tokens=32, cpu=None, queued=None, **fields) -> Process:
+        """`slowness` is the host's. `cpu` and `queued` are shares of each trial's time."""
+        normal = self._rng.normal
+        luck, level = normal(0, self.between), np.log(slowness) + normal(0, self.wander)
+        made = []
+        for speed in normal(level, self.wander / 2, trials):
+            waits = 20_000 * np.exp(luck + self.share * speed + self._rng.exponential(self.token_jitter, tokens))
+            made.append(
+                Trial(
+                    waits_us=tuple(map(round, waits)),
+                    probe_us=round(5_000 * np.exp(speed + normal(0, 0.01))) if self.has_probe else None,
+                    cpu_us=None if cpu is None else round(cpu * waits.sum()),
+                    queued_us=None if queued is None else round(queued * waits.sum()),
+                )
+            )
+        return Process(trials=tuple(made), **fields)
+
+
+def rewritten(process: Process, change) -> Process:
+    """With `change(waits, trial number)` for the waits of each trial."""
+    trials = (
+        replace(trial, waits_us=tuple(map(round, change(list(trial.waits_us), number))))
+        for number, trial in enumerate(process.trials)
+    )
+    return replace(process, trials=tuple(trials))
+
+
+def slowed(process: Process, *, first: float = 1.0, decode: float = 1.0, stall: float = 0.0) -> Process:
+    """`stall` is a wait before the second token, in tokens."""
+
+    def change(waits, _):
+        later = [wait * decode for wait in waits[1:]]
+        if stall:
+            later[0] += stall * median(later)
+        return [waits[0] * first, *later]
+
+    return rewritten(process, change)
+
+
+def in_rounds(baseline: list[Process], run: list[Process], tolerances=DEFAULTS) -> tuple[Judgement, int]:
+    """As the plugin does it: one more process while the verdict is inconclusive. Also gives how many it took."""
+    for used in range(1, len(run) + 1):
+        judgement = judge(baseline, run[:used], tolerances)
+        if judgement.verdict != "inconclusive":
+            break
+    return judgement, used

@@ -1,0 +1,73 @@
+"""Replays recordings of unchanged code through the rule. Run it to print the table in docs/verdicts.md."""
+
+import json
+import random
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from made_up_hosts import in_rounds, slowed
+
+from pytest_llmperf.records.samples import Process, Trial, to_waits_us
+
+DATA = Path(__file__).parents[1] / "data"
+TRACES = ("h100-quiet", "h100-quiet-long", "h200-bursts", "h200-crowded", "cpu-idle", "cpu-busy")
+SLOWDOWNS = {
+    "decode +10%": {"decode": 1.1},
+    "decode +25%": {"decode": 1.25},
+    "decode +50%": {"decode": 1.5},
+    "first token +10%": {"first": 1.1},
+    "first token +100%": {"first": 2.0},
+    "stall": {"stall": 5.0},
+}
+
+
+@dataclass(frozen=True)
+class Rates:
+    regressed: float
+    improved: float
+    passed: float
+    processes: float
+
+
+@cache
+def read(name: str, test: str | None = None) -> list[Process]:
+    """A recording's processes, in the order in which they ran."""
+    trials = defaultdict(list)
+    for row in map(json.loads, (DATA / f"{name}.jsonl").read_text().splitlines()):
+        if test in (None, row["test"]):
+            trial = Trial(waits_us=to_waits_us(row["token_times_s"]), probe_us=round(row["host_probe_s"] * 1e6))
+            trials[row["process"]].append(trial)
+    return [Process(trials=tuple(each)) for each in trials.values()]
+
+
+def replay(old: str, new: str, slowdown: str | None = None, cases: int | None = None) -> Rates:
+    """Five processes of one recording as the baseline, and up to three others as the run."""
+    baselines = read(f"traces/{old}")
+    runs = [slowed(process, **SLOWDOWNS.get(slowdown, {})) for process in read(f"traces/{new}")]
+    cases = cases or (40 if slowdown else 200)
+    rng, verdicts, used = random.Random(1), Counter(), 0
+    for case in range(cases):
+        order = rng.sample(range(len(baselines)), len(baselines))
+        if old != new:
+            order[5:] = rng.sample(range(len(runs)), 3)
+        elif case % 2:
+            # Neighbours in time on each side, so that the host's slow drift counts as it does in use.
+            start, pause = order[0], rng.randrange(len(order) - 7)
+            order = [(start + step + (pause if step >= 5 else 0)) % len(order) for step in range(8)]
+        judgement, processes = in_rounds([baselines[i] for i in order[:5]], [runs[i] for i in order[5:8]])
+        verdicts[judgement.verdict] += 1
+        used += processes
+    return Rates(*(verdicts[verdict] / cases for verdict in ("regressed", "improved", "pass")), used / cases)
+
+
+if __name__ == "__main__":
+    print("| Recording | Unchanged: red | inconclusive | processes |", " | ".join(SLOWDOWNS), "|")
+    print("|---" * (4 + len(SLOWDOWNS)) + "|")
+    for trace in TRACES:
+        same = replay(trace, trace, cases=1000)
+        unsure = 1 - same.regressed - same.improved - same.passed
+        slow = [replay(trace, trace, slowdown, cases=200) for slowdown in SLOWDOWNS]
+        cells = " | ".join(f"{rates.regressed:.0%} / {rates.passed + rates.improved:.0%}" for rates in slow)
+        print(f"| `{trace}` | {same.regressed:.1%} | {abs(unsure):.0%} | {same.processes:.2f} | {cells} |")

@@ -1,0 +1,71 @@
+"""Metrics from token times."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.samples import Memory, Process, Trial
+from pytest_llmperf.verdict.metrics import gap_position, summarize, value
+
+
+def process(*trials_ms, **fields):
+    trials = (Trial(waits_us=tuple(round(wait * 1000) for wait in waits)) for waits in trials_ms)
+    return Process(trials=tuple(trials), **fields)
+
+
+def test_each_metric_by_its_definition():
+    fields = {"prompt_tokens": 500, "load_s": 3.0, "first_call_s": 2.0, "memory": Memory(7, "cuda")}
+    assert summarize([process([100, 20, 60, 20], batch_size=2, **fields)]) == pytest.approx(
+        {
+            "ttft_s": 0.1,
+            "tokens_per_second": 60,
+            "token_gap_s": 0.06,
+            "peak_memory_bytes": 7,
+            "end_to_end_tokens_per_second": 40,
+            "prefill_tokens_per_second": 5000,
+            "latency_s": 0.2,
+            "load_s": 3.0,
+            "first_call_s": 2.0,
+        }
+    )
+
+
+def test_tokens_that_came_with_the_first_are_not_decoding():
+    assert value("tokens_per_second", [process([100, 0, 0.01, 50, 49.99])]) == pytest.approx(20)
+
+
+@pytest.mark.parametrize("waits", [[100], [100, 0.2, 0.3, 0.4]], ids=["one token", "buffered"])
+def test_no_decode_speed(waits):
+    assert value("tokens_per_second", [process(waits)]) is None
+
+
+def test_unknown_is_none_and_never_zero():
+    known = {name for name, each in summarize([process([100])]).items() if each is not None}
+    assert known == {"ttft_s", "end_to_end_tokens_per_second", "latency_s"}
+    assert summarize([]) == dict.fromkeys(METRICS)
+
+
+def test_a_process_counts_once_however_many_trials_it_has():
+    assert value("ttft_s", [process(*[[10]] * 9), process([20]), process([30], [30], [900])]) == 0.02
+
+
+def test_the_gap_is_a_wait_that_recurs():
+    processes = [process([500, 10, 10, 40], [500, 900, 10, 40], [500, 10, 10, 40])]
+    assert (value("token_gap_s", processes), gap_position(processes)) == (0.04, 4)
+
+
+def test_the_gap_ignores_positions_that_few_trials_reached():
+    processes = [process([5, 10, 20], [5, 10, 20], [5, 10, 20, 900], [5, 10, 20], [5])]
+    assert (value("token_gap_s", processes), gap_position(processes)) == (0.02, 3)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.lists(st.integers(1, 1000), min_size=2, max_size=9), min_size=1, max_size=5), st.integers(2, 9))
+def test_stretching_time_stretches_every_metric(trials_ms, factor):
+    stretched = [[wait * factor for wait in waits] for waits in trials_ms]
+    old, new = (summarize([process(*each, prompt_tokens=9)]) for each in (trials_ms, stretched))
+    for name in ("ttft_s", "token_gap_s", "latency_s"):
+        assert new[name] == pytest.approx(old[name] * factor)
+    for name in ("tokens_per_second", "end_to_end_tokens_per_second", "prefill_tokens_per_second"):
+        assert new[name] == pytest.approx(old[name] / factor)

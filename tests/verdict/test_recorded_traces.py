@@ -1,0 +1,82 @@
+"""The rule's error rates on real recordings."""
+
+import pytest
+from made_up_hosts import DEFAULTS, in_rounds, rewritten
+from replay_traces import SLOWDOWNS, TRACES, read, replay
+
+from pytest_llmperf.verdict.rule import detectable_slowdown, judge
+
+LEAST_PASSED = {"h100": 0.95, "h200": 0.60}
+LEAST_CAUGHT = {
+    "h100": dict.fromkeys(SLOWDOWNS, 0.95),
+    "h200": {"decode +25%": 0.85, "decode +50%": 0.95, "first token +100%": 0.95, "stall": 0.95},
+    "cpu-idle": {"decode +25%": 0.75, "decode +50%": 0.95, "first token +100%": 0.95, "stall": 0.95},
+}
+
+
+def target(targets, trace, default):
+    return next((value for kind, value in targets.items() if trace.startswith(kind)), default)
+
+
+@pytest.mark.parametrize("trace", TRACES)
+def test_unchanged_code_raises_no_alarm(trace):
+    rates = replay(trace, trace)
+    assert rates.regressed <= 0.01
+    assert rates.improved <= 0.01
+    assert rates.passed >= target(LEAST_PASSED, trace, 0.25)
+    if trace.startswith("h100"):
+        assert rates.processes <= 1.2
+
+
+@pytest.mark.parametrize("slowdown", SLOWDOWNS)
+@pytest.mark.parametrize("trace", TRACES)
+def test_slowdowns_are_caught_or_left_open(trace, slowdown):
+    rates = replay(trace, trace, slowdown)
+    assert rates.regressed >= target(LEAST_CAUGHT, trace, {}).get(slowdown, 0)
+    assert rates.passed + rates.improved <= (0.5 if "+10%" in slowdown else 0.05)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [("h200-bursts", "h200-crowded", "machine_slower"), ("h200-crowded", "h200-bursts", "machine_faster")],
+)
+def test_another_host_with_the_same_gpu_is_blamed(old, new, reason):
+    rates = replay(old, new, cases=40)
+    assert (rates.regressed, rates.improved, rates.passed) == (0, 0, 0)
+    judgement = judge(read(f"traces/{old}")[3:8], read(f"traces/{new}")[5:6], DEFAULTS)
+    assert (judgement.reason, judgement.suspect) == (reason, False)
+    assert " ms (" in judgement.message
+
+
+@pytest.mark.parametrize("trace", ["h100-quiet", "h200-bursts", "h200-crowded", "cpu-idle"])
+@pytest.mark.parametrize("moves", [False, True], ids=["same tokens", "other tokens in each trial"])
+def test_a_cost_at_every_tenth_token_is_caught(trace, moves):
+    def change(waits, trial):
+        return [wait * (5 if index and (index + trial * moves) % 10 == 0 else 1) for index, wait in enumerate(waits)]
+
+    processes = read(f"traces/{trace}")
+    judgement, _ = in_rounds(processes[-5:], [rewritten(process, change) for process in processes[-8:-5]])
+    # A cost that moves looks just like a noisy host's own jitter.
+    assert judgement.verdict == "regressed" or (moves and "quiet" not in trace and judgement.verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "test", "verdict", "regressed"),
+    [
+        ("4.52.4", "4.53.3", "padded_batch", "regressed", "tokens_per_second"),
+        ("4.52.4", "4.53.3", "chat", "pass", None),
+        ("4.53.3", "4.54.1", "long_fp32", "regressed", "ttft_s"),
+        ("4.53.3", "4.52.4", "padded_batch", "improved", None),
+    ],
+)
+def test_real_releases(old, new, test, verdict, regressed):
+    judgement = judge(*(read(f"releases/transformers-{release}", test) for release in (old, new)), DEFAULTS)
+    assert judgement.verdict == verdict
+    assert regressed is None or judgement.metrics[regressed].verdict == "regressed"
+
+
+def test_a_noisy_baseline_admits_that_it_shows_less():
+    quiet, busy = (detectable_slowdown(read(f"traces/{name}")[2:7], DEFAULTS) for name in ("h100-quiet", "cpu-busy"))
+    assert 0.05 < quiet["tokens_per_second"] < 0.10
+    assert busy["tokens_per_second"] > 0.25
+    assert set(quiet) == {"ttft_s", "tokens_per_second", "token_gap_s"}

@@ -1,0 +1,86 @@
+"""What holds for any timings."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_up_hosts import DEFAULTS, Host, slowed
+
+from pytest_llmperf.records.limits import MAX_WAIT_US
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.samples import Health, Memory, Process, Trial
+from pytest_llmperf.verdict.rule import detectable_slowdown, judge
+
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+GREEN_TO_RED = ["improved", "pass", "inconclusive", "regressed"]
+
+hosts = st.builds(
+    Host,
+    seed=st.integers(0, 1000),
+    between=st.floats(0, 0.2),
+    wander=st.floats(0, 0.2),
+    share=st.floats(0, 1.2),
+    token_jitter=st.floats(0.001, 0.3),
+    has_probe=st.booleans(),
+)
+microseconds = st.sampled_from([0, 1, 50, MAX_WAIT_US]) | st.integers(0, 100_000)
+counts = st.none() | st.sampled_from([0, 1, 2**62]) | st.integers(0, 100_000)
+amounts = st.none() | st.floats(0, 64)
+trials = st.builds(
+    Trial,
+    waits_us=(st.lists(microseconds, min_size=1, max_size=4) | st.lists(microseconds, min_size=13, max_size=13)).map(
+        tuple
+    ),
+    probe_us=st.none() | microseconds,
+    cpu_us=counts,
+    queued_us=counts,
+)
+processes = st.builds(
+    Process,
+    trials=st.lists(trials, min_size=1, max_size=4).map(tuple),
+    prompt_tokens=counts,
+    load_s=amounts,
+    first_call_s=amounts,
+    memory=st.none() | st.builds(Memory, st.integers(0, 2**62), st.just("cuda")),
+    health=st.none() | st.builds(Health, cores=counts, other_cores=amounts, stolen_cores=amounts, power_limit_w=counts),
+)
+sides = st.lists(processes, min_size=1, max_size=3)
+
+
+@quick
+@given(hosts, st.floats(0.7, 1.5), st.randoms(use_true_random=False))
+def test_the_order_of_processes_does_not_matter(host, factor, rng):
+    baseline, run = host.processes(5), [slowed(each, decode=factor) for each in host.processes(3)]
+    one, other = judge(baseline, run, DEFAULTS), judge(rng.sample(baseline, 5), rng.sample(run, 3), DEFAULTS)
+    assert (one.verdict, one.reason) == (other.verdict, other.reason)
+    assert one.metrics["tokens_per_second"].interval == pytest.approx(other.metrics["tokens_per_second"].interval)
+
+
+@quick
+@given(hosts, st.integers(1, 5), st.integers(1, 3), st.floats(0.5, 2))
+def test_a_slower_run_is_never_judged_better(host, old_count, new_count, slowness):
+    baseline, run = host.processes(old_count), host.processes(new_count, slowness=slowness)
+    ranks = []
+    for factor in (0.3, 0.8, 1, 1.06, 1.15, 1.5, 5):
+        metrics = judge(baseline, [slowed(each, first=factor, decode=factor) for each in run], DEFAULTS).metrics
+        ranks.append([GREEN_TO_RED.index(metrics[name].verdict) for name in ("ttft_s", "tokens_per_second")])
+    for of_metric in zip(*ranks, strict=True):
+        assert list(of_metric) == sorted(of_metric)
+
+
+@quick
+@given(sides, sides, st.floats(0, 10))
+def test_any_valid_input_gets_a_verdict_with_finite_figures(baseline, run, tolerance):
+    tolerances = dict.fromkeys(METRICS, tolerance)
+    for metric in judge(baseline, run, tolerances).metrics.values():
+        if metric.verdict:
+            assert -1 <= metric.interval[0] <= metric.change <= metric.interval[1] < math.inf
+            assert metric.verdict != "regressed" or metric.change > tolerance
+    assert all(0 <= size < math.inf for size in detectable_slowdown(baseline, tolerances).values())
+
+
+@quick
+@given(sides)
+def test_timings_never_differ_from_themselves(side):
+    assert judge(side, side, dict.fromkeys(METRICS, 0.0)).verdict in ("pass", "inconclusive")
