@@ -40,4 +40,6 @@ def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequenc
         settings["kernel"] = f"WQLinear_GEMM ({kernel})"
     if fused:
         context = model.config.max_seq_len
-    return GenerateEngine("autoawq", model, inner=model.model, tokenizer=tokenizer, context=context, settings=settings, warnings=warned)
+    return GenerateEngine(
+        "autoawq", model, inner=model.model, tokenizer=tokenizer, context=context, settings=settings, warnings=warned
+    )

@@ -84,7 +84,9 @@ def _gpu(model: Any) -> str:
 def _file_type(model: Any) -> str:
     """Such as Q4_K_M."""
     number = model.metadata.get("general.file_type")
-    names = (name for name, value in vars(llama_cpp).items() if name.startswith("LLAMA_FTYPE_") and str(value) == number)
+    names = (
+        name for name, value in vars(llama_cpp).items() if name.startswith("LLAMA_FTYPE_") and str(value) == number
+    )
     return re.sub("^LLAMA_FTYPE_(MOSTLY_|ALL_)?", "", next(names, ""))
 
 

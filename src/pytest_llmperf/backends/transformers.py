@@ -6,12 +6,16 @@ from typing import Any
 import torch
 import transformers
 from packaging.version import Version
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from pytest_llmperf.backends import checkpoints
 from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
 from pytest_llmperf.records.model_spec import ModelSpec
+
+# transformers would import this during the first load, and add seconds to its time.
+importlib.import_module("transformers.modeling_utils")
 
 # One test must run on both sides of a bump, so either spelling is taken and this release's is passed on.
 _DTYPE = "dtype" if Version(transformers.__version__).release >= (4, 56) else "torch_dtype"
@@ -31,7 +35,7 @@ def load(spec: ModelSpec) -> GenerateEngine:
     elif device != "cpu" and importlib.util.find_spec("accelerate"):
         options.setdefault("device_map", {"": device})
     seq2seq = config.get("is_encoder_decoder")
-    auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
+    auto = AutoModelForSeq2SeqLM if seq2seq else AutoModelForCausalLM
     with logged_warnings(spec) as warned:
         model = auto.from_pretrained(spec.model, **options)
     if "device_map" not in options and device != "cpu":

@@ -38,7 +38,7 @@ def write_folder(
         weight_map |= dict.fromkeys(tensors, file)
         total_size += sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
     files = {
-        "config.json": {**_config(shape), "torch_dtype": dtype, **(config or {})},
+        "config.json": {**model_config(shape), "torch_dtype": dtype, **(config or {})},
         **vocabulary.tokenizer_files(shape.vocabulary),
     }
     if len(groups) > 1:
@@ -47,7 +47,7 @@ def write_folder(
         (folder / name).write_text(json.dumps(content), encoding="utf-8")
 
 
-def _config(shape: Shape) -> dict[str, Any]:
+def model_config(shape: Shape) -> dict[str, Any]:
     family: dict[str, Any] = {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
     if shape.experts:
         family = {

@@ -1,0 +1,94 @@
+"""Each engine through the plugin, as a user runs it."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from engine_cases import ONE_THREAD, TINY, params
+
+
+def write_test(pytester, body, **marker):
+    marker = {"model": TINY, "prompt_tokens": 16, "new_tokens": 6, "trials": 3, "warmup": 1, **marker}
+    pytester.makepyfile(
+        test_model=f"import pytest\n\n@pytest.mark.llmperf(**{marker!r})\ndef test_it(llmperf):\n    {body}\n"
+    )
+
+
+def run(pytester, *flags):
+    result = pytester.runpytest_subprocess(*flags, "-rs", "--llmperf-json=run.json")
+    report = pytester.path / "run.json"
+    return result, json.loads(report.read_text())["tests"] if report.exists() else []
+
+
+@pytest.fixture(autouse=True)
+def _share_the_random_models(monkeypatch):
+    # pytester moves the home folder, and each run would write them again.
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"))
+
+
+@pytest.mark.parametrize("case", params(), indirect=True)
+def test_record_then_check(case, pytester):
+    if (case.backend, case.device) == ("autoawq", "cpu"):
+        pytester.makeconftest(Path(__file__).with_name("awq_on_cpu.py").read_text())
+    check = "llmperf.assert_on_gpu()" if case.device == "cuda" else "llmperf.assert_peak_memory(max_gib=1)"
+    # No speed is under test here, so no slowdown is too large.
+    tolerance = dict.fromkeys(("ttft_s", "tokens_per_second", "token_gap_s"), "100000%")
+    write_test(pytester, check, backend=case.backend, device=case.device, options=case.options, tolerance=tolerance)
+
+    recorded, _ = run(pytester, "--llmperf-update", "--llmperf-processes=2")
+    recorded.assert_outcomes(passed=1)
+    baselines = "".join(path.read_text() for path in pytester.path.glob("baselines/**/*.json"))
+    assert f'"{case.backend}"' in baselines
+    assert str(Path(os.environ["XDG_CACHE_HOME"])) not in baselines
+
+    checked, (test,) = run(pytester, "--llmperf", "--llmperf-strict")
+    checked.assert_outcomes(passed=1)
+    assert test["metrics"]["tokens_per_second"]["baseline"] > 0
+    assert test["metrics"]["peak_memory_bytes"]["verdict"] == "pass"
+
+
+@pytest.mark.engine("llama-cpp")
+def test_gpu_layers_without_a_gpu_are_invalid(pytester, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    write_test(pytester, "llmperf.measure()", backend="llama-cpp", options={"n_gpu_layers": -1})
+    result, (test,) = run(pytester, "--llmperf")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*GGML_CUDA=on*"])
+    assert (test["verdict"], test["reason"]) == ("invalid", "cpu_fallback")
+
+
+@pytest.mark.engine("llama-cpp")
+def test_cuda_without_a_gpu_is_a_skip(pytester, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    write_test(pytester, "llmperf.measure()", backend="llama-cpp", device="cuda")
+    result, _ = run(pytester, "--llmperf")
+    result.assert_outcomes(skipped=1)
+    result.stdout.fnmatch_lines(["*needs a GPU*"])
+
+
+@pytest.mark.engine("llama-cpp")
+@pytest.mark.parametrize(
+    ("layers", "share"), [(0, "100.0% on cpu"), pytest.param(3, "% on cuda:0*% on cpu", marks=pytest.mark.gpu)]
+)
+def test_weights_on_the_cpu_fail_with_their_share(pytester, layers, share):
+    write_test(pytester, "llmperf.assert_on_gpu()", backend="llama-cpp", options={"n_gpu_layers": layers, **ONE_THREAD})
+    result, _ = run(pytester, "--llmperf")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines([f"*{share}*"])
+
+
+def test_broken_engine_fails_with_its_own_error(pytester):
+    pytester.makepyfile(llama_cpp="raise OSError('libcudart.so.12: cannot open shared object file')")
+    write_test(pytester, "llmperf.measure()", backend="llama-cpp")
+    result, _ = run(pytester, "--llmperf")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*OSError: libcudart.so.12*"])
+
+
+def test_missing_engine_is_a_skip_with_its_install_command(pytester):
+    pytester.makeconftest("import sys\nsys.modules['exllamav2'] = None")
+    write_test(pytester, "llmperf.measure()", backend="exllamav2")
+    result, _ = run(pytester, "--llmperf")
+    result.assert_outcomes(skipped=1)
+    result.stdout.fnmatch_lines(["*pip install exllamav2*"])

@@ -1,0 +1,143 @@
+import json
+import shutil
+
+import pytest
+from engine_cases import PROMPT, TINY, generate, generate_batch
+
+from pytest_llmperf.backends import InputError, InvalidMeasurementError, ModelSpec, random_models
+from pytest_llmperf.backends.random_models.shapes import SHAPES, shards
+from pytest_llmperf.measure.model_subject import ModelSubject
+from pytest_llmperf.records.workload import Workload
+
+pytestmark = pytest.mark.engine("transformers")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(random_models.checkpoint(TINY, "dense", print), tmp_path / "model")
+
+
+def load(pool, model=TINY, **options):
+    return pool.engine(pool.load(ModelSpec(str(model), "transformers", "cpu", options=options)))
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+
+
+def test_padding_does_not_change_a_row(pool):
+    engine, rows = load(pool), [PROMPT, PROMPT[5:14]]
+    assert generate_batch(engine, rows) == [generate(engine, row) for row in rows]
+
+
+def test_checkpoints_sampling_and_length_are_overridden(pool, folder):
+    greedy = generate(load(pool))
+    edit(folder / "generation_config.json", do_sample=True, temperature=5.0, max_new_tokens=2)
+    assert generate(load(pool, folder)) == greedy
+
+
+def test_checkpoint_that_stops_early_is_invalid(pool, folder):
+    edit(folder / "generation_config.json", max_time=1e-9)
+    subject = ModelSubject("it", load(pool, folder), Workload.from_keywords({"prompt_tokens": 8, "new_tokens": 5}))
+    with pytest.raises(InvalidMeasurementError, match="max_time") as raised:
+        subject.generate()
+    assert raised.value.reason == "short_output"
+
+
+def test_cache_that_the_checkpoint_turns_off_is_reported(pool, folder):
+    edit(folder / "generation_config.json", use_cache=False)
+    assert load(pool, folder).describe().settings["kv_cache"] == "off"
+
+
+@pytest.mark.parametrize("spelling", ["dtype", "torch_dtype"])
+def test_options_reach_the_engine(pool, spelling):
+    settings = load(pool, attn_implementation="eager", **{spelling: "bfloat16"}).describe().settings
+    assert (settings["attention"], settings["dtype"]) == ("eager", "bfloat16")
+
+
+def test_remote_code_is_not_trusted(pool, folder):
+    (folder / "custom.py").write_text("raise SystemExit('the code of the checkpoint ran')")
+    edit(folder / "config.json", model_type="custom", auto_map={"AutoConfig": "custom.Config"})
+    with pytest.raises(ValueError, match="trust_remote_code"):
+        load(pool, folder)
+
+
+def test_chat_needs_a_template(pool, folder):
+    edit(folder / "tokenizer_config.json", chat_template=None)
+    with pytest.raises(InputError, match="no chat template"):
+        load(pool, folder).tokenize([{"role": "user", "content": "Hi"}])
+
+
+def test_warning_of_the_load_is_kept_without_its_path(pool, folder):
+    edit(folder / "config.json", attention_bias=True)
+    warnings = load(pool, folder).describe().warnings
+    assert warnings
+    assert not any(folder.parent.name in warning for warning in warnings)
+
+
+def test_wrap_takes_the_users_model_and_tokenizer(pool, folder):
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    settings = model.generation_config.to_dict()
+    engine = pool.engine(pool.wrap(model, transformers.AutoTokenizer.from_pretrained(folder)))
+    assert generate(engine, engine.tokenize("Hello")) == generate(load(pool), load(pool).tokenize("Hello"))
+    assert model.generation_config.to_dict() == settings
+    with pytest.raises(InputError, match="Text needs a tokenizer"):
+        pool.engine(pool.wrap(model, None)).tokenize("Hello")
+    with pytest.raises(InputError, match=r"a \w*Tokenizer\w* is none"):
+        pool.wrap(engine.tokenizer, None)
+
+
+def test_mixture_of_experts_loads_every_weight(pool):
+    engine = load(pool, "random:moe-tiny")
+    assert (engine.model.config.model_type, engine.describe().warnings) == ("mixtral", ())
+    assert len(generate(engine)) == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [("llama-tiny", 4_065_536), ("moe-tiny", 8_001_792), ("llama-1b", 1_100_048_384), ("llama-7b", 6_738_415_616)],
+)
+def test_random_shape_is_what_transformers_builds(name, parameters):
+    import torch
+    import transformers
+
+    from pytest_llmperf.backends.random_models.folder import model_config
+
+    with torch.device("meta"):
+        config = transformers.AutoConfig.for_model(**model_config(SHAPES[name]))
+        built = transformers.AutoModelForCausalLM.from_config(config)
+    written = sum(torch.Size(weight.size).numel() for shard in shards(SHAPES[name]) for weight in shard)
+    assert built.num_parameters() == written == parameters
+
+
+def test_weights_on_disk_are_reported(pool, tmp_path):
+    places = {"model": "cpu", "lm_head": "disk"}
+    engine = load(pool, device_map=places, offload_folder=str(tmp_path))
+    assert engine.describe().weight_bytes["disk"] == 2048 * 256 * 4
+
+
+@pytest.mark.gpu
+def test_weights_offloaded_to_the_cpu_give_a_share(pool):
+    spec = ModelSpec(TINY, "transformers", "cuda", options={"device_map": {"model": 0, "lm_head": "cpu"}})
+    engine = pool.engine(pool.load(spec))
+    assert engine.describe().gpu_share == pytest.approx(0.87, abs=0.01)
+    assert len(generate(engine)) == 6
+
+
+@pytest.mark.gpu
+def test_full_gpu_evicts_and_reloads(pool):
+    import torch
+
+    first = pool.load(ModelSpec("random:llama-1b", "transformers", "cuda", context=100))
+    room = torch.cuda.memory_reserved() + sum(pool.engine(first).describe().weight_bytes.values()) // 2
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        second = pool.load(ModelSpec("random:llama-1b", "transformers", "cuda", context=200))
+        assert (first.engine, second.gpu_share) == (None, 1)
+        assert len(generate(pool.engine(first))) == 6
+        assert second.engine is None
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        pool.unload(first)
