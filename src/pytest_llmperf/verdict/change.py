@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
-
-from scipy.special import stdtrit
+from functools import lru_cache
+from statistics import NormalDist
 
 # One-sided confidence that a change is real. It is strict because each test is looked at several times.
 SURE = 0.995
@@ -28,7 +28,7 @@ class Change:
     """How much more the machine may be hiding."""
 
     def margin(self, confidence: float) -> float:
-        return float(stdtrit(self.freedom, confidence)) * self.error
+        return student_quantile(confidence, self.freedom) * self.error
 
     def low(self, confidence: float) -> float:
         return self.size - self.margin(confidence) - self.excused
@@ -46,6 +46,23 @@ class Change:
     def reversed(self) -> "Change":
         """The baseline's cost against the run's."""
         return Change(-self.size, -self.measured, self.error, self.freedom, -self.host, self.hidden, self.excused)
+
+
+@lru_cache(maxsize=64)
+def student_quantile(confidence: float, freedom: float) -> float:
+    """Student's t by its Cornish-Fisher series, within 2% from three degrees of freedom on.
+
+    Importing scipy for this one figure would hold up every measuring process.
+    """
+    z = NormalDist().inv_cdf(confidence)
+    terms = (
+        z,
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return sum(term / freedom**order for order, term in enumerate(terms))
 
 
 def share(logarithm: float) -> float:

@@ -99,10 +99,7 @@ class Reader:
                 return None
             by_trial = self._ends(costs)
         probes = self._probes[id(process)]
-        readings: dict[Way, Reading] = {
-            "typical": _reading(by_trial, _MEDIAN, probes.typical, costs),
-            "fast": _reading(by_trial, _FAST, probes.fast, costs),
-        }
+        readings: dict[Way, Reading] = {"typical": _reading(by_trial, _MEDIAN, probes.typical, costs)}
         if self._same_length and metric in _POSITIONS:
             span = np.maximum(waits[:, _POSITIONS[metric]], _ONE_MICROSECOND)
             to_cost = by_trial[_MEAN] * len(span) / span.sum()
@@ -112,6 +109,8 @@ class Reader:
                 floor = _reading(self._ends(floors), _FAST, probes.fast, floors)
                 if floor.cost > readings["fast"].cost + math.log(_LOWEST_FLOOR):
                     readings["floor"] = floor
+        else:
+            readings["fast"] = _reading(by_trial, _FAST, probes.fast, costs)
         return Sample(process, readings, probes.each)
 
     def _read_probes(self, process: Process) -> _Probes:
