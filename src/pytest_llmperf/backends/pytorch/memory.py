@@ -16,15 +16,17 @@ from pytest_llmperf.records.samples import Memory
 def weight_bytes(modules: Iterable[Any]) -> dict[str, int]:
     """The bytes that these modules hold, by place. Tied weights count once."""
     places: Counter[str] = Counter()
-    seen = set()
+    seen, registered_on = set(), set()
     for module in modules:
-        for tensor in _tensors(module):
+        for tensor, registered in _tensors(module):
             place = _offloaded_to(module) if tensor.is_meta else str(tensor.device)
+            registered_on |= {place} if registered else set()
             identity = (place, id(tensor) if tensor.is_meta else tensor.data_ptr())
             if identity not in seen:
                 seen.add(identity)
                 places[place] += tensor.numel() * tensor.element_size()
-    return {place: size for place, size in sorted(places.items()) if size}
+    # Moving a model leaves its plain attributes behind, such as transformers 4's spare copy of the rotary table.
+    return {place: size for place, size in sorted(places.items()) if size and place in registered_on}
 
 
 def peak(weights: Mapping[str, int], generate: Callable[[], object]) -> Memory | None:
@@ -56,12 +58,13 @@ def modules_run_by(call: Callable[[], object]) -> tuple[list[Any], bool]:
     return list(modules.values()), threads == {threading.get_ident()}
 
 
-def _tensors(module: Any) -> Iterator[Any]:
-    # Quantized layers keep repacked weights as plain attributes.
-    held = (*module.parameters(recurse=False), *module.buffers(recurse=False), *vars(module).values())
-    for value in held:
+def _tensors(module: Any) -> Iterator[tuple[Any, bool]]:
+    """Each with whether it is a parameter or buffer. Quantized layers keep repacked weights as plain attributes."""
+    for value in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+        yield from ((part, True) for part in _parts(value))
+    for value in vars(module).values():
         if isinstance(value, torch.Tensor):
-            yield from _parts(value)
+            yield from ((part, False) for part in _parts(value))
 
 
 def _parts(tensor: Any) -> Iterator[Any]:
