@@ -108,7 +108,7 @@ def test_a_baseline_from_a_busy_cpu_cannot_vouch_for_a_run():
     baseline, run = host.processes(5, cpu=0.5, queued=0.5), host.processes(3, cpu=1, queued=0)
     judgement = judge(times(2, baseline), times(2, run), DEFAULTS)
     assert (judgement.verdict, judgement.reason) == ("inconclusive", "baseline_contended")
-    assert "in the baseline threads waited" in judgement.machine_state
+    assert "at the time of the baseline: threads waited" in judgement.machine_state
 
 
 @pytest.mark.parametrize(

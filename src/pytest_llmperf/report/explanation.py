@@ -3,10 +3,13 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import figure, percent
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome, PackageChange
+from pytest_llmperf.verdict.messages import shown_ratio
 
 _NAMED_PACKAGES = 3
+_SAME_CHANGE = 0.02
 
 
 def explain(outcome: Outcome, next_steps: Sequence[str] = ()) -> str:
@@ -77,7 +80,12 @@ def _change(name: str, outcome: Outcome) -> str:
 
 
 def _certainty(name: str, metric: MetricVerdict) -> str:
-    parts = [percent(metric.change or 0) + (" time per token" if name.endswith("per_second") else "")]
+    is_rate, change = METRICS[name].kind == "rate", metric.change or 0
+    seen = shown_ratio(name, metric) - 1
+    parts = [percent(seen) + (" time per token" if is_rate else "")]
+    # The rule allows for the machine and for what a baseline carries, and the interval is around its estimate.
+    if abs(seen - change) > _SAME_CHANGE * (1 + seen):
+        parts.append(f"judged as {percent(change)}")
     if metric.interval and metric.interval[0] != metric.interval[1]:
         parts.append(f"interval {percent(metric.interval[0])} to {percent(metric.interval[1])}")
     return ", ".join([*parts, f"tolerance {percent(metric.tolerance or 0, signed=False)}"])

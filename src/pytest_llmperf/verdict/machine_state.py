@@ -25,7 +25,7 @@ def describe_machine(baseline: Sequence[Process], run: Sequence[Process]) -> str
     if old_ms and new_ms and abs(math.log(new_ms / old_ms)) > NOTABLE_HOST:
         troubles.insert(0, describe_host(old_ms, new_ms))
         new_ms = None
-    troubles += [f"in the baseline {obstacle.text}" for obstacle in _gone(run, baseline)]
+    troubles += [f"at the time of the baseline: {obstacle.text}" for obstacle in _gone(run, baseline)]
     probe = [f"host probe {new_ms / old_ms - 1:+.1%}" if old_ms else f"host probe {new_ms:.1f} ms"] if new_ms else []
     if troubles:
         return "; ".join(troubles + probe)

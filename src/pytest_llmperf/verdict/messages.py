@@ -28,7 +28,7 @@ def explain(
     finding = f"{subject} changed by {change:+.1%}"
     if carried > 1:
         finding += f" since the last accepted baseline ({carried - 1:+.1%} of it in earlier updates)"
-    if abs((1 + change) / carried / _shown_ratio(name, metric) - 1) > _VISIBLE_DIFFERENCE:
+    if abs((1 + change) / carried / shown_ratio(name, metric) - 1) > _VISIBLE_DIFFERENCE:
         finding += " after allowing for the machine"
     tolerance = f"the tolerance of {(metric.tolerance or 0.0) * 100:g}%"
     if metric.verdict == "pass":
@@ -54,7 +54,8 @@ def _reach(detectable: float, run: Sequence[Process]) -> str:
     return f"With {_processes(run)}, a slowdown of {detectable:.0%} or more could have been shown."
 
 
-def _shown_ratio(name: str, metric: MetricVerdict) -> float:
+def shown_ratio(name: str, metric: MetricVerdict) -> float:
+    """The cost of the value on show over the baseline's, before any allowance for the machine."""
     if not metric.value or not metric.baseline:
         return 1.0
     return metric.baseline / metric.value if METRICS[name].kind == "rate" else metric.value / metric.baseline
