@@ -1,0 +1,126 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from pytest_llmperf.cli import main
+
+RELEASES = Path(__file__).parents[1] / "data" / "releases"
+LINE = '{"test": "chat", "process": "a", "prompt_tokens": 8, "token_times_s": [0.1, 0.2, 0.3]}'
+
+
+@pytest.fixture
+def compare(tmp_path):
+    def run(old, new, *flags):
+        code = main(["compare", str(old), str(new), f"--json={tmp_path / 'out.json'}", *flags])
+        return code, json.loads((tmp_path / "out.json").read_text())["tests"] if code < 2 else None
+
+    return run
+
+
+def release(version):
+    return RELEASES / f"transformers-{version}.jsonl"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("4.52.4", "4.53.3", {"padded_batch": "regressed", "chat": "pass"}),
+        ("4.53.3", "4.54.1", {"long_fp32": "regressed"}),
+    ],
+)
+def test_real_bumps(compare, old, new, expected):
+    code, tests = compare(release(old), release(new))
+    assert code == 1
+    assert {test["id"]: test["verdict"] for test in tests}.items() >= expected.items()
+
+
+def test_a_wider_tolerance_lets_a_bump_pass(compare):
+    assert compare(release("4.52.4"), release("4.53.3"), "--tolerance=80%")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: f"\n \n{text}".replace("}\n", "}\n\n").encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.encode("utf-16-le"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: text.rstrip().encode(),
+        lambda text: text.replace("\n{", "\n\ufeff{").encode(),
+        lambda text: text.replace("}\n", ',"loss":NaN,"format":"gguf"}\n').encode(),
+    ],
+    ids=["bom", "crlf", "blank", "utf-16", "utf-16-le", "utf-16-be", "no-newline", "joined", "other-keys"],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(compare, tmp_path, save):
+    saved = tmp_path / "saved.jsonl"
+    saved.write_bytes(save(release("4.53.3").read_text()))
+    assert compare(release("4.52.4"), saved) == compare(release("4.52.4"), release("4.53.3"))
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        (LINE.replace("0.2", "NaN"), "token 2 has the time NaN"),
+        (LINE.replace("0.3", "Infinity"), "token 3 has the time inf"),
+        (LINE.replace("0.1", "-0.1"), "token 1 has a negative time"),
+        (LINE.replace("0.3", "0.15"), "the times fall at token 3"),
+        (LINE.replace("0.1, 0.2, 0.3", ""), "length >= 1"),
+        (LINE.replace("{", '{"host_probe_s": NaN, '), "host_probe_s"),
+        (LINE.replace("{", '{"format": 2, '), "format 2 is newer"),
+        (LINE.replace('"process": "a", ', ""), "missing required field `process`"),
+        (LINE[:40], "Each line should be like"),
+        ("<<<<<<< HEAD", "merge-conflict markers"),
+        ("[" * 100_000, "Each line should be like"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_line_is_named(compare, tmp_path, capsys, line, problem):
+    bad = tmp_path / "bad.jsonl"
+    bad.write_text(f"{LINE}\n\n{line}\n")
+    assert compare(release("4.52.4"), bad) == (2, None)
+    error = capsys.readouterr().err
+    assert "bad.jsonl, line 3: " in error
+    assert problem in error
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (None, "cannot be read"),
+        ("\n", "holds no timings"),
+        ('{"format": 2, "tests": []}', "line 1: format 2 is newer"),
+        ('{\n  "format": 2,\n  "tests": []\n}', "line 2: format 2 is newer"),
+        ("test,process\nchat,a\n", "line 1: "),
+    ],
+)
+def test_a_bad_file_is_named(compare, tmp_path, capsys, content, problem):
+    bad = tmp_path / "bad.json"
+    if content is not None:
+        bad.write_text(content)
+    assert compare(bad, release("4.52.4")) == (2, None)
+    assert problem in capsys.readouterr().err.partition("bad.json")[2]
+
+
+def test_a_file_past_the_limit_is_refused_unread(compare, tmp_path, capsys):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(2**30)
+    assert compare(tmp_path / "huge", tmp_path / "huge") == (2, None)
+    assert "larger than the limit of 256 MiB" in capsys.readouterr().err
+
+
+def test_an_input_is_never_overwritten(compare, tmp_path):
+    (tmp_path / "out.json").write_text(LINE)
+    assert compare(release("4.52.4"), tmp_path / "out.json") == (2, None)
+    assert (tmp_path / "out.json").read_text() == LINE
+
+
+def test_a_run_is_judged_again_as_the_plugin_judged_it(compare, project):
+    project.write("def test_chat(llmperf): llmperf.measure(stream, tolerance='30%')")
+    project.update()
+    recorded = (project.path / "run.json").rename(project.path / "recorded.json")
+    project.check(FIRST=2, DECODE=1.1)
+    for old in (recorded, *project.baselines()):
+        assert compare(old, project.path / "run.json") == (1, project.entries)

@@ -1,0 +1,66 @@
+import pytest
+
+from support.project import ONE_TEST
+
+SUITE = """
+    @pytest.mark.parametrize("size", {sizes})
+    def test_sizes(llmperf, size):
+        llmperf.measure(stream, name="named")
+    @pytest.mark.skipif("SKIP" in os.environ, reason="")
+    def test_skipped(llmperf):
+        llmperf.measure(stream)
+    @pytest.mark.parametrize("gpu", [] if "SKIP" in os.environ else ["a"])
+    def test_for_each_gpu(llmperf, gpu):
+        llmperf.measure(stream)
+"""
+SKIPS_ITSELF = f"""
+    if "SKIP" in os.environ:
+        pytest.skip(allow_module_level=True)
+{ONE_TEST}"""
+
+
+@pytest.fixture
+def recorded(project):
+    project.write(SUITE.format(sizes=[1, 2]))
+    project.write(SKIPS_ITSELF, name="test_engine")
+    project.write(name="test_removed")
+    project.update(processes=1).assert_outcomes(passed=6)
+    return project
+
+
+def test_no_live_entry_is_lost(recorded):
+    recorded.update("-k", "sizes and 1", processes=1)
+    recorded.configure(addopts="-k nothing --ignore=test_removed.py")
+    before = recorded.files()
+    recorded.llmperf("prune", SKIP=1).stdout.fnmatch_lines(["Nothing to prune."])
+    assert recorded.files() == before
+
+
+def test_only_this_machines_dead_entries_go(recorded):
+    recorded.update("--llmperf-machine=other", "test_removed.py", processes=1)
+    (recorded.path / "test_removed.py").unlink()
+    recorded.write(SUITE.format(sizes=[1]))
+    unused = recorded.path / "baselines/_environments/0123456789ab.json"
+    unused.write_text('{"format": 1, "packages": {}}')
+    before, held = recorded.files(), recorded.baselines()
+
+    recorded.llmperf("prune", "--dry-run").stdout.fnmatch_lines(["would delete *test_sizes[[]2]"])
+    assert recorded.files() == before
+    assert recorded.llmperf("prune").ret == 0
+
+    gone = before.keys() - recorded.files().keys()
+    assert unused in gone
+    assert {held[path]["id"] for path in gone - {unused}} == {
+        "test_app.py::test_sizes[2]",
+        "test_removed.py::test_chat",
+    }
+    assert "other" not in {path.parent.name for path in gone}
+
+
+def test_a_collection_error_stops_it(recorded):
+    (recorded.path / "test_removed.py").unlink()
+    recorded.write("import not_installed", name="test_engine")
+    before = recorded.files()
+    result = recorded.llmperf("prune")
+    assert (result.ret, recorded.files()) == (2, before)
+    result.stderr.fnmatch_lines(["*test_engine.py failed to collect*"])

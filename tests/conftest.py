@@ -1,0 +1,50 @@
+"""Which tests run in which environment, and the sample project that the plugin is tested in."""
+
+import importlib.util
+import os
+
+import pytest
+from hypothesis import settings
+
+from pytest_llmperf.backends import registry
+from pytest_llmperf.machine import nvml
+from support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engines", help="leave out the tests of every engine but these, such as transformers,autoawq")
+
+
+def pytest_collection_modifyitems(config, items):
+    option = config.getoption("engines")
+    wanted = None if option is None else set(option.split(","))
+    left_out = [item for item in items if wanted is not None and not set(_engines(item)) <= wanted]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+    has_gpu = bool(nvml.visible_gpus())
+    for item in items:
+        if item.get_closest_marker("gpu") and not has_gpu:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+        for entry in map(registry.by_name, _engines(item)):
+            if not all(map(importlib.util.find_spec, entry.needs)):
+                item.add_marker(pytest.mark.skip(reason=f"needs {entry.name}: {entry.install}"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"Only GPU tests may skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    return Project(pytester, monkeypatch)
+
+
+def _engines(item):
+    return [name for mark in item.iter_markers("engine") for name in mark.args]

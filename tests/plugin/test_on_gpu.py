@@ -1,0 +1,71 @@
+"""What only a GPU can show. Times are compared with a kernel that takes far longer than any noise."""
+
+import pytest
+
+pytestmark = [pytest.mark.gpu, pytest.mark.engine("transformers")]
+
+KERNELS = """
+    import time, torch
+
+    def queue_kernel():
+        torch.cuda._sleep(400_000_000)
+
+    @pytest.fixture
+    def kernel_s():
+        queue_kernel()
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        queue_kernel()
+        torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    def test_work_queued_before_the_clock_is_not_charged(llmperf, kernel_s):
+        assert llmperf.measure(lambda: iter([1, 2]), setup=queue_kernel, trials=3).ttft_s < kernel_s / 4
+
+    def test_work_still_queued_at_a_yield_is_charged(llmperf, kernel_s):
+        def stream():
+            queue_kernel()
+            yield 1
+        assert llmperf.measure(stream, trials=3).ttft_s > kernel_s / 4
+
+    def test_memory_is_the_targets_own(llmperf):
+        layer = torch.nn.Linear(4096, 4096, bias=False, device="cuda").requires_grad_(False)
+        someone_elses = torch.empty(2**30, dtype=torch.uint8, device="cuda")
+        def stream():
+            yield int(layer(torch.ones(4096, 4096, device="cuda")).argmax())
+        result = llmperf.measure(stream, trials=3)
+        assert result.peak_memory_bytes == pytest.approx(3 * 64 * 2**20, rel=0.02)
+        result.assert_on_gpu()
+
+    def test_out_of_memory(llmperf):
+        llmperf.measure(lambda: iter(torch.empty(2**42, device="cuda")))
+
+    def test_device_side_assert(llmperf):
+        llmperf.measure(lambda: iter(torch.ones(1, device="cuda")[torch.tensor([5], device="cuda")].tolist()))
+
+    @pytest.mark.llmperf(model="random:llama-tiny", new_tokens=4, trials=3)
+    def test_the_gpu_is_the_default_and_still_works(llmperf):
+        llmperf.assert_on_gpu()
+"""
+
+
+def test_clock_memory_and_faults(project):
+    project.configure(injected=False)
+    project.write(KERNELS)
+    result = project.check()
+    result.assert_outcomes(passed=4, failed=2)
+    result.stdout.fnmatch_lines(["*_ test_out_of_memory _*", "E*out of memory*", "*_ test_device_side_assert _*"])
+    machine = project.entries[0]["measurement"]["machine"]
+    assert machine["gpu_count"] >= 1
+    assert machine["gpu_memory_gib"] > 0
+
+
+def test_a_model_loaded_at_import_is_pointed_out(project):
+    project.configure(injected=False)
+    project.write("""
+        import torch
+        MODEL = torch.nn.Linear(4096, 4096, device="cuda")
+        def test_chat(llmperf):
+            llmperf.measure(lambda: iter([1]), trials=1)
+    """)
+    project.check().stdout.fnmatch_lines(["llmperf: pytest's own process holds 64 MiB*load it in a fixture*"])

@@ -1,0 +1,55 @@
+"""A clock and a machine that tests control, so that a verdict is the same on any host.
+
+A sample project loads this as a plugin. Its tests build streams with `stream()`, and environment variables make
+them slower, as a bump would: FIRST and DECODE multiply the waits, HOST slows the whole machine, and UNLUCKY
+multiplies the waits in the first process alone.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from pytest_llmperf.measure import callable_subject, trials
+from pytest_llmperf.records.samples import Health
+
+_now = 0.0
+
+
+def now():
+    return _now
+
+
+def sleep(seconds):
+    global _now
+    _now += seconds
+
+
+def stream(first_s=0.1, gap_s=0.02, count=16):
+    unlucky = _factor("UNLUCKY") if processes_so_far() <= 1 else 1
+    for token in range(count):
+        sleep((gap_s * _factor("DECODE") if token else first_s * _factor("FIRST")) * _factor("HOST") * unlucky)
+        yield token
+
+
+def install(monkeypatch):
+    monkeypatch.setattr(callable_subject, "perf_counter", now)
+    monkeypatch.setattr(trials, "host_probe_us", lambda: round(5000 * _factor("HOST")))
+    monkeypatch.setattr(trials, "cpu_counters", lambda: (round(_now * 1e6), 0))
+    monkeypatch.setattr(trials.HealthWatch, "finish", lambda _: Health())
+
+
+def processes_so_far():
+    log = Path("processes.log")
+    return len(log.read_text().split()) if log.exists() else 0
+
+
+def pytest_configure(config):
+    install(pytest.MonkeyPatch())
+    if config.pluginmanager.has_plugin("llmperf-child"):
+        with Path("processes.log").open("a") as log:
+            print(os.getpid(), file=log)
+
+
+def _factor(name):
+    return float(os.environ.get(name, 1))
