@@ -1,5 +1,7 @@
 """A real model answers a real question, so the loading, the chat template and the ids are all right."""
 
+import shutil
+
 import awq_on_cpu
 import pytest
 import smollm2
@@ -68,12 +70,22 @@ def test_bitsandbytes_through_transformers(pool, tmp_path):
 
 
 @pytest.mark.engine("auto-gptq")
-def test_auto_gptq_with_a_tied_head(pool):
-    engine = load(pool, smollm2.quantized("gptq"), torch_dtype="float32")
+def test_auto_gptq_warns_of_the_tied_head_that_it_loses(pool):
+    assert "loaded as zeros" in load(pool, smollm2.quantized("gptq")).describe().warnings[0]
+
+
+@pytest.mark.engine("auto-gptq")
+def test_auto_gptq(pool, tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    weights = shutil.copytree(smollm2.quantized("gptq"), tmp_path / "model") / "model.safetensors"
+    tensors = load_file(weights)
+    save_file(tensors | {"lm_head.weight": tensors["model.embed_tokens.weight"].copy()}, weights, {"format": "pt"})
+    engine = load(pool, weights.parent, torch_dtype="float32")
     assert "Paris" in answer(engine)
     setup = engine.describe()
     assert (setup.backend, setup.settings["kernel"]) == ("auto-gptq", "cuda_old (naive torch)")
-    assert any("tied again" in warning for warning in setup.warnings)
+    assert not any("loaded as zeros" in warning for warning in setup.warnings)
     assert any("very slow" in warning for warning in setup.warnings)
 
 

@@ -26,15 +26,14 @@ def load(spec: ModelSpec) -> GenerateEngine:
         options["torch_dtype"] = getattr(torch, options["torch_dtype"], options["torch_dtype"])
     with logged_warnings(spec) as warned:
         model = AutoGPTQForCausalLM.from_quantized(spec.model, **options)
-        if _lost_its_head(model.model):
-            model.model.tie_weights()
-            warned.append("auto-gptq left the tied lm_head without its weights, so it was tied again.")
     return wrap(model, spec, spec.context, warned)
 
 
 def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequence[str] = ()) -> GenerateEngine:
     if not hasattr(model, "quantize_config"):
         raise not_a_model(model)
+    if _lost_its_embeddings(model.model):
+        warned = ("The tied embeddings were loaded as zeros, so the output is wrong: save lm_head too.", *warned)
     kernels = {_kernel(module) for module in model.modules() if hasattr(module, "qweight")}
     settings = {
         "quantization": "gptq",
@@ -50,11 +49,12 @@ def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequenc
 def _kernel(layer: Any) -> str:
     """Every kernel's class is named QuantLinear, and two of them fall back to torch without a word."""
     name = type(layer).__module__.rpartition(".qlinear_")[2]
-    compiled = getattr(layer, "autogptq_cuda_available", True) and layer.qweight.device.type != "cpu"
-    return name if compiled else f"{name} (naive torch)"
+    if not hasattr(layer, "autogptq_cuda_available"):
+        return name
+    return name if layer.autogptq_cuda_available and layer.qweight.device.type != "cpu" else f"{name} (naive torch)"
 
 
-def _lost_its_head(model: Any) -> bool:
-    tied = getattr(model.config, "tie_word_embeddings", False)
-    head = model.get_output_embeddings()
-    return bool(tied and not head.weight.is_meta and not head.weight.any())
+def _lost_its_embeddings(model: Any) -> bool:
+    """When a checkpoint leaves out a tied lm_head, the empty head replaces the embeddings. The speed is the same."""
+    weight = model.get_input_embeddings().weight
+    return bool(getattr(model.config, "tie_word_embeddings", False) and not weight.is_meta and not weight.any())
