@@ -28,7 +28,9 @@ def test_an_improvement_is_recorded_and_shown_old_and_new(project):
     project.write()
     project.update()
     result = project.update(FIRST=0.5)
-    result.stdout.fnmatch_lines(["recorded baselines/*/test_app-test_chat-*.json", "  ttft_s 100 ms -> 50.0 ms"])
+    result.stdout.fnmatch_lines(
+        ["recorded baselines/*/test_app-test_chat-*.json", "  old, new  ttft_s 100 ms -> 50.0 ms"]
+    )
     assert [each["summary"]["ttft_s"] for each in project.baselines().values()] == [0.05]
 
 

@@ -1,4 +1,4 @@
-"""Slowdowns that transformers really shipped, each far too large for noise to hide."""
+"""Slowdowns that transformers really shipped, each with far more work behind it than noise could hide."""
 
 import os
 import subprocess
@@ -24,7 +24,7 @@ def installed(version):
 
 
 @pytest.mark.parametrize(
-    ("good", "bad", "marker", "metrics"),
+    ("good", "bad", "marker", "metrics", "cause"),
     [
         pytest.param(
             "4.37.2",
@@ -32,19 +32,29 @@ def installed(version):
             'model="random:llama-tiny", device="cpu", options={"max_position_embeddings": 4096}, '
             "prompt_tokens=64, new_tokens=8",
             ["tokens_per_second"],
+            "_update_causal_mask",
             id="mask-buffer",
+        ),
+        pytest.param(
+            "4.52.4",
+            "4.53.0",
+            'model="random:llama-tiny", device="cpu", prompt_tokens=[512, 496, 480, 464], new_tokens=16',
+            ["tokens_per_second"],
+            "masking_utils",
+            id="padded-batch",
         ),
         pytest.param(
             "4.53.3",
             "4.54.1",
             'model="random:llama-1b", device="cuda", options={"dtype": "float32"}, prompt_tokens=4096, new_tokens=4',
             ["ttft_s", "peak_memory_bytes"],
+            "math fallback",
             id="attention-fallback",
             marks=pytest.mark.gpu,
         ),
     ],
 )
-def test_a_real_bump_turns_red_and_is_named(project, good, bad, marker, metrics):
+def test_a_real_bump_turns_red_and_is_named(project, good, bad, marker, metrics, cause):
     project.configure(injected=False)
     project.write(f"@pytest.mark.llmperf({marker})\ndef test_model(llmperf):\n    llmperf.measure()")
     old, new = (f"{installed(version)}{os.pathsep}{os.environ['PYTHONPATH']}" for version in (good, bad))
@@ -55,3 +65,4 @@ def test_a_real_bump_turns_red_and_is_named(project, good, bad, marker, metrics)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines([f"  changed   transformers {good} -> {bad}*"])
     assert [project.entries[0]["metrics"][name]["verdict"] for name in metrics] == ["regressed"] * len(metrics)
+    assert any(cause in line for line in project.entries[0]["causes"][:3])

@@ -11,7 +11,14 @@ from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import not_a_model
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
+from pytest_llmperf.records.measurement import Finding
 from pytest_llmperf.records.model_spec import ModelSpec
+
+_NO_EXTENSION = Finding(
+    "missing_kernels",
+    "auto-gptq's CUDA extension is not installed, so it unpacks every weight in torch for each token.",
+    "Install a build of auto-gptq for this torch and CUDA, or load the same checkpoint with gptqmodel or exllamav2.",
+)
 
 
 def load(spec: ModelSpec) -> GenerateEngine:
@@ -41,8 +48,16 @@ def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequenc
         "kernel": ", ".join(sorted(kernels)),
         "fused_layers": "yes" if model.injected_fused_attention or model.injected_fused_mlp else "no",
     }
+    naive = "naive torch" in settings["kernel"] and model.model.device.type != "cpu"
     return GenerateEngine(
-        "auto-gptq", model, inner=model.model, tokenizer=tokenizer, context=context, settings=settings, warnings=warned
+        "auto-gptq",
+        model,
+        inner=model.model,
+        tokenizer=tokenizer,
+        context=context,
+        settings=settings,
+        warnings=warned,
+        findings=[_NO_EXTENSION] if naive else [],
     )
 
 

@@ -11,7 +11,14 @@ from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import not_a_model
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
+from pytest_llmperf.records.measurement import Finding
 from pytest_llmperf.records.model_spec import ModelSpec
+
+_INSTALL = "Install autoawq-kernels, built for this torch and CUDA."
+_NO_EXTENSION = Finding("missing_kernels", "awq_ext is not installed, so autoawq uses a slower kernel.", _INSTALL)
+_NOT_FUSED = Finding(
+    "fusing_skipped", "fuse_layers is on, but autoawq skipped it, as it does without awq_ext.", _INSTALL
+)
 
 
 def load(spec: ModelSpec) -> GenerateEngine:
@@ -25,10 +32,12 @@ def load(spec: ModelSpec) -> GenerateEngine:
         options.setdefault("device_map", {"": device})
     with logged_warnings(spec) as warned:
         model = AutoAWQForCausalLM.from_quantized(spec.model, **options)
-    return wrap(model, spec, options["max_seq_len"], warned)
+    return wrap(model, spec, options["max_seq_len"], warned, fusing_asked=options.get("fuse_layers", True))
 
 
-def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequence[str] = ()) -> GenerateEngine:
+def wrap(
+    model: Any, tokenizer: Any, context: int | None = None, warned: Sequence[str] = (), *, fusing_asked: bool = False
+) -> GenerateEngine:
     if not hasattr(model, "quant_config"):
         raise not_a_model(model)
     classes = {type(module) for module in model.modules()}
@@ -40,6 +49,15 @@ def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequenc
         settings["kernel"] = f"WQLinear_GEMM ({kernel})"
     if fused:
         context = model.config.max_seq_len
+    findings = [_NO_EXTENSION] if gemm.WQLinear_GEMM in classes and gemm.awq_ext is None else []
+    findings += [_NOT_FUSED] if fusing_asked and not fused else []
     return GenerateEngine(
-        "autoawq", model, inner=model.model, tokenizer=tokenizer, context=context, settings=settings, warnings=warned
+        "autoawq",
+        model,
+        inner=model.model,
+        tokenizer=tokenizer,
+        context=context,
+        settings=settings,
+        warnings=warned,
+        findings=findings,
     )

@@ -16,7 +16,7 @@ from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import Request, not_a_model
 from pytest_llmperf.backends.pytorch import devices, memory
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, unknown_name
-from pytest_llmperf.records.measurement import Setup
+from pytest_llmperf.records.measurement import Finding, Setup
 from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.samples import Memory
 from pytest_llmperf.records.workload import Messages
@@ -36,6 +36,11 @@ _GENERATOR_OPTIONS = set(inspect.signature(ExLlamaV2DynamicGenerator).parameters
 }
 _OTHER_OPTIONS = {"gpu_split", "cache", "subfolder", "trust_remote_code", *checkpoints.HUB_OPTIONS}
 _SAMPLING = set(inspect.signature(ExLlamaV2Sampler.Settings).parameters)
+_NO_FLASH_ATTN = Finding(
+    "no_flash_attn",
+    "exllamav2 runs without flash-attn, so attention is slow and large on long prompts, and the cache is not paged.",
+    "Install flash-attn, built for this torch and CUDA.",
+)
 
 
 def load(spec: ModelSpec) -> "GeneratorEngine":
@@ -151,9 +156,8 @@ class GeneratorEngine:
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         """The cache and the scratch space are set aside at load, through torch like everything else."""
-        cache = sum(tensor.numel() * tensor.element_size() for tensor in self.model.cache.all_tensors())
         scratch = sum(context.scratch_bytes for context in self.model.model.device_context if context)
-        return memory.peak({"cuda": sum(self._weight_bytes().values()) + cache + scratch}, generate)
+        return memory.peak({"cuda": sum(self._weight_bytes().values()) + self._cache_bytes() + scratch}, generate)
 
     def describe(self) -> Setup:
         model, cache = self.model.model, self.model.cache
@@ -170,7 +174,17 @@ class GeneratorEngine:
             "threads": str(torch.get_num_threads()),
             "build": f"torch {torch.__version__}",
         }
-        return Setup("exllamav2", settings, self._weight_bytes(), warned)
+        weights, cache_bytes = self._weight_bytes(), self._cache_bytes()
+        return Setup(
+            "exllamav2",
+            settings,
+            weights,
+            warned,
+            # Which experts a token uses is not told here, so a mixture of them gets no speed limit.
+            step_bytes=None if model.config.num_experts else sum(weights.values()),
+            kv_bytes=cache_bytes // (cache.max_seq_len * cache.batch_size),
+            findings=() if attention.startswith("flash-attn") else (_NO_FLASH_ATTN,),
+        )
 
     def close(self) -> None:
         if self._owned:
@@ -182,6 +196,9 @@ class GeneratorEngine:
     def _chat_tokenizer(self) -> Any:
         """exllamav2 applies no chat templates."""
         return hf_tokenizer.load(ModelSpec(self.model.model.config.model_dir))
+
+    def _cache_bytes(self) -> int:
+        return sum(tensor.numel() * tensor.element_size() for tensor in self.model.cache.all_tensors())
 
     def _weight_bytes(self) -> dict[str, int]:
         """The engine always keeps the input embeddings on the CPU, so they are not counted as offloaded."""

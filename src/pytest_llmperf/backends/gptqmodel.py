@@ -12,7 +12,14 @@ from pytest_llmperf.backends.protocol import not_a_model
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Finding
 from pytest_llmperf.records.model_spec import ModelSpec
+
+_TORCH_KERNEL = Finding(
+    "missing_kernels",
+    "gptqmodel uses its torch fallback, which unpacks every weight for each token.",
+    "Install nvcc, so that it can build a kernel, and choose one with options={'backend': 'gptq_marlin'}.",
+)
 
 
 def load(spec: ModelSpec) -> GenerateEngine:
@@ -51,4 +58,9 @@ def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequenc
         context=context,
         settings=settings,
         warnings=warned,
+        findings=[_TORCH_KERNEL] if any(map(_is_fallback_on_gpu, model.model.modules())) else [],
     )
+
+
+def _is_fallback_on_gpu(module: Any) -> bool:
+    return type(module).__name__ in ("TorchLinear", "TorchQuantLinear") and module.qweight.is_cuda

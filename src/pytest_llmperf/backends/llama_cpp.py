@@ -139,7 +139,8 @@ class LlamaEngine:
 
     def describe(self) -> Setup:
         weights = llama_cpp_setup.weight_bytes(self.model, self._log)
-        return Setup("llama-cpp", llama_cpp_setup.settings(self.model, self._log), weights, self._warned)
+        settings = llama_cpp_setup.settings(self.model, self._log)
+        return Setup("llama-cpp", settings, weights, self._warned, *llama_cpp_setup.traffic(self.model, self._log))
 
     def close(self) -> None:
         # Llama frees itself with its last reference. Closing it under a test that still holds it would crash.

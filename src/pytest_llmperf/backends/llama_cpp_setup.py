@@ -58,6 +58,17 @@ def memory(model: Any, log: Log | None) -> Memory | None:
     return Memory(held, f"llama.cpp buffers on {places[0].partition(':')[0]}")
 
 
+def traffic(model: Any, log: Log | None) -> tuple[int | None, int | None]:
+    """The bytes that a step reads: of the weights, and of the KV cache for each position."""
+    kv_bytes = sum(log.buffers("KV").values()) // model.n_ctx() if log else None
+    # The API does not tell the size of single tensors, so the share of the experts is unknown.
+    if int(model.metadata.get(f"{model.metadata.get('general.architecture')}.expert_count", 0)):
+        return None, kv_bytes
+    weights, table = llama_cpp.llama_model_n_params(model.model), model.n_vocab() * model.n_embd()
+    # Only one row of the embeddings is read. Where they double as the output layer, this errs towards a higher limit.
+    return round(llama_cpp.llama_model_size(model.model) * (1 - table / weights)), kv_bytes
+
+
 def _log_of_a_second_context(model: Any) -> Log:
     """One made with the same settings has buffers of the same sizes. If there is no room for it, the log is empty."""
     with llama_cpp_log.listen() as log:

@@ -58,6 +58,11 @@ class Pool:
         if engine is not None:
             engine.close()
 
+    def release_wrapped(self) -> None:
+        for slot in self._slots:
+            if slot.spec is None:
+                self.unload(slot)
+
     def make_room(self, error: BaseException, keep: Slot | None) -> bool:
         """If `error` is a lack of memory, evict the least recently used model on the GPU. True means: try again."""
         others = self._evictable(keep) if _is_out_of_memory(error) else []

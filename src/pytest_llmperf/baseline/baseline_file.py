@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from pytest_llmperf.baseline import documents
 from pytest_llmperf.records.measurement import Measurement
@@ -22,7 +23,9 @@ class Baseline(Measurement, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, measurement: Measurement, **more: Any) -> "Baseline":
-        return cls(**msgspec.structs.asdict(measurement), **more)
+        """Without what only explains that run."""
+        work = measurement.work and replace(measurement.work, details={})
+        return cls(**asdict(replace(measurement, work=work, trace=None)), **more)
 
 
 def read(path: Path) -> Baseline:

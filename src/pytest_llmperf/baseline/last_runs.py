@@ -1,4 +1,4 @@
-"""`.llmperf/`: the last runs, for `llmperf accept`. The folder keeps itself out of git."""
+"""`.llmperf/`: the last runs, for `llmperf accept`, and traces. The folder keeps itself out of git."""
 
 import os
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
-from pytest_llmperf.baseline import run_file
+from pytest_llmperf.baseline import names, run_file
 from pytest_llmperf.baseline.run_file import Run
 from pytest_llmperf.baseline.text_files import write_atomically
+from pytest_llmperf.records.measurement import Key
 
 FOLDER = ".llmperf"
 _KEPT = 10
@@ -18,10 +19,15 @@ _KEPT = 10
 class LastRuns:
     root: Path
 
+    def save_trace(self, key: Key, text: str) -> str:
+        """In place of the measurement's last one. Returns the path from the root."""
+        self._ignore_itself()
+        path = f"{FOLDER}/traces/{names.file_name(key)}"
+        write_atomically(self.root / path, text)
+        return path
+
     def add(self, run: Run) -> None:
-        ignore = self.root / FOLDER / ".gitignore"
-        if not ignore.exists():
-            write_atomically(ignore, "*\n")
+        self._ignore_itself()
         now = datetime.now(timezone.utc)
         run_file.write(self.root / FOLDER / "runs" / f"{now:%Y%m%d-%H%M%S-%f}-{os.getpid()}.json", run)
         for path in self._newest_first()[_KEPT:]:
@@ -30,6 +36,10 @@ class LastRuns:
     def __iter__(self) -> Iterator[Run]:
         """The newest first."""
         return map(run_file.read, self._newest_first())
+
+    def _ignore_itself(self) -> None:
+        if not (ignore := self.root / FOLDER / ".gitignore").exists():
+            write_atomically(ignore, "*\n")
 
     def _newest_first(self) -> list[Path]:
         return sorted((self.root / FOLDER / "runs").glob("*.json"), reverse=True)

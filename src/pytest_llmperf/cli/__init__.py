@@ -56,4 +56,15 @@ def _parser() -> argparse.ArgumentParser:
 
     prune = command("prune", "delete this machine's baselines of tests that no longer exist", _PYTEST_ARGUMENTS)
     prune.add_argument("--dry-run", action="store_true", help="only say what would be deleted")
+
+    doctor = command("doctor", "check this machine's fitness for timing, or say whether a model's speed is normal")
+    doctor.add_argument("model", nargs="?", metavar="MODEL", help="a hub id, a path or a random: name")
+    for name in ("backend", "device", "revision", "file", "tokenizer"):
+        doctor.add_argument(f"--{name}", help="as in load()")
+    for name, default in (("context", None), ("prompt-tokens", 512), ("new-tokens", 32), ("batch-size", 1)):
+        doctor.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"default: {default or 'auto'}")
+    for name, text in (("option", "an option of the engine"), ("generate", "a keyword of its generation")):
+        doctor.add_argument(f"--{name}", action="append", default=[], metavar="NAME=VALUE", help=f"{text}; repeatable")
+    doctor.add_argument("--before", metavar="CODE", help="Python to run before the model loads, to try out a fix")
+    doctor.add_argument("--json", type=Path, metavar="PATH", help="write the model's results here, as a run file")
     return parser

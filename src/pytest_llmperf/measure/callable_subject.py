@@ -28,6 +28,7 @@ class CallableSubject:
     """The callable brings its own work. `new_tokens`, `prompt_tokens` and `batch_size` only describe it."""
 
     warmup_tokens = 0
+    rehearsed_tokens: int | None = None
 
     def __init__(self, function: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
         for name in ("prompt", "messages", "generate"):
@@ -48,12 +49,7 @@ class CallableSubject:
 
     def generate(self) -> Sequence[float]:
         clock = _ItemClock(self.name)
-        stream = self._function()
-        if isinstance(stream, AsyncIterable) or inspect.isawaitable(stream):
-            self._loop = self._loop or EventLoop()
-            self._loop.run(self._drain_async(stream, clock))
-        else:
-            self._drain(stream, clock)
+        self._call(clock)
         self.unit = "tokens" if _is_token_id(clock.last_item) else "items"
         if len(clock.times) < self._least_tokens:
             raise InvalidMeasurementError(
@@ -62,6 +58,15 @@ class CallableSubject:
                 "Check that it makes a new, complete stream on every call.",
             )
         return clock.times
+
+    def output(self) -> None:
+        """Whether a callable samples is unknown."""
+
+    def at_unseen_lengths(self) -> None:
+        """A callable chooses its own lengths."""
+
+    def rehearse(self, on_token: Callable[[], None]) -> None:
+        self._call(_ItemClock(self.name, on_token))
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         """Known only for torch modules, which are found by watching one more call."""
@@ -92,6 +97,14 @@ class CallableSubject:
         if self._loop:
             self._loop.close()
 
+    def _call(self, clock: "_ItemClock") -> None:
+        stream = self._function()
+        if isinstance(stream, AsyncIterable) or inspect.isawaitable(stream):
+            self._loop = self._loop or EventLoop()
+            self._loop.run(self._drain_async(stream, clock))
+        else:
+            self._drain(stream, clock)
+
     def _drain(self, stream: Any, clock: "_ItemClock") -> None:
         if isinstance(stream, Sized) or not isinstance(stream, Iterable):
             raise InputError(
@@ -118,10 +131,11 @@ class CallableSubject:
 class _ItemClock:
     """Starts when it is made."""
 
-    def __init__(self, subject: str) -> None:
+    def __init__(self, subject: str, on_token: Callable[[], None] | None = None) -> None:
         self.times: list[float] = []
         self.last_item: object = None
         self._subject = subject
+        self._on_token = on_token
         self._wait_for_device = devices.stream_waiter()
         self._start = perf_counter()
 
@@ -132,6 +146,8 @@ class _ItemClock:
         if isinstance(item, (str, int)) or not is_empty_chunk(item):
             self.last_item = item
             self.times.append(now - self._start)
+            if self._on_token:
+                self._on_token()
             if len(self.times) > MAX_NEW_TOKENS:
                 raise TrialTimeoutError(
                     f"A trial of {self._subject} timed out: it gave {MAX_NEW_TOKENS:,} items without ending. "

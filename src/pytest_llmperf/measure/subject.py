@@ -16,12 +16,23 @@ class Subject(Protocol):
     warmup_tokens: int
     unit: Unit
     """Known after the first generation."""
+    rehearsed_tokens: int | None
+    """How many `rehearse()` gives, if it can be made shorter than a trial."""
 
     def prepare(self) -> None:
         """Off the clock: return with every device in use idle."""
 
     def generate(self) -> Sequence[float]:
         """Start the clock, and give the time at which each token was known on the host."""
+
+    def output(self) -> str | None:
+        """A digest of the last generation, if it should be the same every time."""
+
+    def at_unseen_lengths(self) -> "Subject | None":
+        """Like work at sequence lengths that this process has not met, if that can be arranged."""
+
+    def rehearse(self, on_token: Callable[[], None]) -> None:
+        """One generation for the profilers."""
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None: ...
 

@@ -1,7 +1,7 @@
 """One process's share of a measurement: first call, warm-up, timed trials, then the untimed count of memory."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -13,9 +13,11 @@ from pytest_llmperf.measure import pacing
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.records.measurement import Setup
-from pytest_llmperf.records.samples import Process, Trial, to_waits_us
+from pytest_llmperf.records.samples import VARIED_OUTPUT, Process, Trial, to_waits_us
 
 __tracebackhide__ = True
+
+_UNSEEN_PAIRS = 2
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ def observe(subject: Subject, plan: Plan) -> Observation:
             lambda: _run_trial(subject, plan), count=plan.warmup, least_tokens=subject.warmup_tokens
         )
         watch = _watch_health(subject.describe())
+        outputs = set()
 
         def watched_trial() -> Trial:
             trial = _run_trial(subject, plan)
+            outputs.add(subject.output())
             watch.sample()
             return trial
 
@@ -68,18 +72,32 @@ def observe(subject: Subject, plan: Plan) -> Observation:
             budget_s=plan.budget_s,
             is_clear=(lambda so_far: is_clear(process(so_far))) if is_clear else None,
         )
-        timed = process(trials)
+        timed = replace(process(trials), dropped=dropped, output=outputs.pop() if len(outputs) == 1 else VARIED_OUTPUT)
+        timed = _with_unseen_lengths(timed, subject, plan)
         memory = subject.peak_memory(lambda: _run_trial(subject, plan)) if plan.count_memory else None
-        return Observation(
-            replace(timed, dropped=dropped, memory=memory), subject.describe(), subject.notes(first_call, trials)
-        )
+        return Observation(replace(timed, memory=memory), subject.describe(), subject.notes(first_call, trials))
 
 
-def _run_trial(subject: Subject, plan: Plan) -> Trial:
+@contextmanager
+def prepared(subject: Subject, plan: Plan) -> Iterator[None]:
+    """Around each generation."""
     with plan.deadline.guard(subject.name):
         if plan.setup:
             plan.setup()
         subject.prepare()
+        yield
+
+
+def _with_unseen_lengths(process: Process, subject: Subject, plan: Plan) -> Process:
+    trials = []
+    for _ in range(_UNSEEN_PAIRS):
+        if variant := subject.at_unseen_lengths():
+            trials += [Trial(waits_us=_run_trial(variant, plan).waits_us) for _ in range(2)]
+    return replace(process, unseen=tuple(trials[0::2]), seen_again=tuple(trials[1::2]))
+
+
+def _run_trial(subject: Subject, plan: Plan) -> Trial:
+    with prepared(subject, plan):
         cpu_before, queued_before = cpu_counters()
         times = subject.generate()
         cpu_after, queued_after = cpu_counters()
@@ -95,5 +113,4 @@ def _run_trial(subject: Subject, plan: Plan) -> Trial:
 def _watch_health(setup: Setup | None) -> HealthWatch:
     if setup is None:
         return HealthWatch(threads=None, on_gpu=bool(devices.cuda_in_use()))
-    threads = setup.settings.get("threads", "")
-    return HealthWatch(threads=int(threads) if threads.isdigit() else None, on_gpu=bool(setup.gpu_share))
+    return HealthWatch(threads=setup.threads, on_gpu=bool(setup.gpu_share))

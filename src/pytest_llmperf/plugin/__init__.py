@@ -12,6 +12,8 @@ import pytest
 from pytest_llmperf.plugin import options, selection
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from pytest_llmperf.plugin.fixtures import LLMPerf, Models
     from pytest_llmperf.plugin.measuring import Measuring
 
@@ -44,9 +46,9 @@ def llmperf(request: pytest.FixtureRequest) -> LLMPerf:
 
 
 @pytest.fixture(scope="session")
-def llmperf_models(request: pytest.FixtureRequest) -> Models:
+def llmperf_models(request: pytest.FixtureRequest) -> Iterator[Models]:
     """Load, wrap and unload models. Each loads once, however many tests use it."""
-    return _measuring(request.config).models
+    yield from _measuring(request.config).models_fixture()
 
 
 def _active(config: pytest.Config) -> bool:

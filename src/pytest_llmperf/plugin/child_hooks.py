@@ -57,10 +57,9 @@ class Runner:
         for test_id in self._job.tests.keys() - collected.keys():
             self._send(Lost(test_id, "\n".join([_NOT_COLLECTED, *self._collection_errors])))
         items = [collected[test_id] for test_id in self._job.tests if test_id in collected]
-        for item, next_item in zip(items, [*items[1:], None], strict=False):
-            self._run(item, next_item)
-            if not self._passed and devices.broken():
-                break  # The parent starts a new process for the rest.
+        if to_count := self._run_all(items):
+            self._measuring.end_timing(to_count.values())
+            self._run_all(list(to_count))
         return True
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -80,12 +79,27 @@ class Runner:
                 }
             )
 
+    def _run_all(self, items: list[pytest.Item]) -> dict[pytest.Item, Measured]:
+        """Returns the tests that are not finished until their work is counted."""
+        to_count: dict[pytest.Item, Measured] = {}
+        for item, next_item in zip(items, [*items[1:], None], strict=False):
+            self._run(item, next_item or next(iter(to_count), None))
+            if self._passed and self._measured.count_later:
+                to_count[item] = self._measured
+                continue
+            self._report(item)
+            if not self._passed and devices.broken():
+                return {}  # The parent starts a new process for the rest.
+        return to_count
+
     def _run(self, item: pytest.Item, next_item: pytest.Item | None) -> None:
         self._reports, self._warnings = [], []
         os.write(2, NEXT_TEST.encode())
         self._send(Started(item.nodeid, item.location))
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item)
+
+    def _report(self, item: pytest.Item) -> None:
         hook = item.config.hook
-        hook.pytest_runtest_protocol(item=item, nextitem=next_item)
         reports = [hook.pytest_report_to_serializable(config=item.config, report=each) for each in self._reports]
         failure = "\n".join(each.longreprtext for each in self._reports if not each.passed)
         self._send(Finished(item.nodeid, item.location, reports, self._warnings, self._passed, self._measured, failure))

@@ -1,6 +1,6 @@
 """The hooks of the process that measures: a child, or the user's own with `--llmperf-in-process`."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 import pytest
 
@@ -32,10 +32,19 @@ class Measuring:
         self._bench = Bench(settings, Pool(progress), {each.key: each for each in earlier})
         self._on_finished = on_finished
         self._last_round = last_round
-        self.models = Models(self._bench.pool, strict=settings.strict)
         self._meter: Meter | None = None
         self._again = False
         self._passed = True
+
+    def end_timing(self, measured: Iterable[Measured]) -> None:
+        """From now on a test only has its work counted, and is judged on these times."""
+        self._bench.timing_over = True
+        self._bench.earlier |= {outcome.key: outcome.measurement for each in measured for outcome in each.outcomes}
+
+    def models_fixture(self) -> Iterator[Models]:
+        yield Models(self._bench.pool, strict=self._settings.strict)
+        # If tests run again to be counted, their fixtures wrap new copies, and two may not fit.
+        self._bench.pool.release_wrapped()
 
     def fixture_for(self, item: pytest.Item) -> LLMPerf:
         return LLMPerf(self._meter_for(item), strict=self._settings.strict)
@@ -64,12 +73,17 @@ class Measuring:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # A strict xfail fails a body that passed, which says nothing until the last process has judged.
-        self._passed &= report.passed or (report.when == "call" and self._again)
+        self._passed &= report.passed or (report.when == "call" and (self._again or self._count_later))
 
     def pytest_runtest_logfinish(self) -> None:
         outcomes = tuple(self._meter.outcomes.values()) if self._meter else ()
-        self._on_finished(Measured(outcomes, packages.installed() if outcomes else {}, self._again), self._passed)
+        measured = Measured(outcomes, packages.installed() if outcomes else {}, self._again, self._count_later)
+        self._on_finished(measured, self._passed)
         self._meter = None
+
+    @property
+    def _count_later(self) -> bool:
+        return self._meter is not None and self._meter.count_later
 
     def _conclude(self, item: pytest.Item, meter: Meter) -> str | None:
         """The failure, if this is the test's last process and there is one."""
@@ -80,7 +94,11 @@ class Measuring:
                 "Take the llmperf fixture, and call llmperf.measure() or one of its assertions."
             )
         self._again = not self._last_round and policy.wants_another_process(outcomes, self._settings)
-        failing = [] if self._again else [each for each in outcomes if policy.fails(each, self._settings)]
+        failing = (
+            []
+            if self._again or meter.count_later
+            else [each for each in outcomes if policy.fails(each, self._settings)]
+        )
         return "\n\n".join(explain(each, next_steps(each)) for each in failing) or None
 
     def _meter_for(self, item: pytest.Item) -> Meter:

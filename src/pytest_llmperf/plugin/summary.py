@@ -1,6 +1,6 @@
 """The end of a run in the user's own pytest: the files that it leaves, and the terminal's summary."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -77,7 +77,9 @@ class Summary:
 
     def _finish(self, session: pytest.Session) -> None:
         self._complete = True
-        steps = [self._ledger.update_baselines] if self._settings.mode == "update" else []
+        steps: list[Callable[[], None]] = []
+        if self._settings.mode == "update":
+            steps.append(lambda: self._ledger.update_baselines(self.progress))
         if path := self._json_path:
             steps.append(lambda: run_file.write(path, self._ledger.run()))
         for step in steps:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from pytest_llmperf.records.samples import Count, Process, Record
+from pytest_llmperf.records.work import Work
 
 Key = tuple[str, str | None]
 """A test's node id, and the `name=` of the measurement within it."""
@@ -25,6 +26,14 @@ class Machine(Record, frozen=True):
     """From `--llmperf-machine`. It replaces the hardware in the key."""
 
 
+class Finding(Record, frozen=True):
+    """Something about a setup that is known to waste time."""
+
+    code: str
+    evidence: str
+    fix: str
+
+
 class Setup(Record, frozen=True):
     """What an engine really uses. Evidence for a report, and never part of a key."""
 
@@ -35,6 +44,16 @@ class Setup(Record, frozen=True):
     """By place: "cuda:0", "mps", "cpu" or "disk"."""
     warnings: tuple[str, ...] = ()
     """What the engine logged while it loaded."""
+    step_bytes: Count | None = None
+    """The weights that a decoding step must read."""
+    kv_bytes: Count | None = None
+    """What it must read of the KV cache for each earlier position."""
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def threads(self) -> int | None:
+        threads = self.settings.get("threads", "")
+        return int(threads) if threads.isdecimal() else None
 
     @property
     def gpu_share(self) -> float | None:
@@ -61,7 +80,11 @@ class Measurement(Record, frozen=True, kw_only=True):
     machine: Machine | None = None
     environment: Annotated[str, Meta(pattern="^[0-9a-f]{12}$")] | None = None
     """The digest of the package list, which is stored apart."""
+    driver: str | None = None
     setup: Setup | None = None
+    work: Work | None = None
+    trace: str | None = None
+    """The file that shows the counted pass, relative to pytest's rootdir."""
     problem: Problem | None = None
     notes: tuple[str, ...] = ()
     processes: tuple[Process, ...] = ()

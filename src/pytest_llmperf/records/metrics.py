@@ -25,6 +25,7 @@ METRICS = {
     "tokens_per_second": Metric("rate", floor=5e-5, tolerance=0.05),
     "token_gap_s": Metric("time", floor=5e-3, tolerance=0.50),
     "peak_memory_bytes": Metric("bytes", floor=16 * 2**20, tolerance=0.05),
+    "unseen_tokens_per_second": Metric("rate", floor=5e-5, tolerance=0.25),
     "end_to_end_tokens_per_second": Metric("rate", floor=5e-5),
     "prefill_tokens_per_second": Metric("rate", floor=0.0),
     "latency_s": Metric("time", floor=1e-3),

@@ -13,6 +13,7 @@ Seconds = Annotated[float, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0, le=2**31)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Unit = Literal["tokens", "items"]
+VARIED_OUTPUT = "varies"
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -90,4 +91,10 @@ class Process(Record, frozen=True, kw_only=True):
     memory: Memory | None = None
     """It hardly varies, so only the first process of a run counts it."""
     health: Health | None = None
+    output: str | None = None
+    """A digest of the greedy token ids, or `VARIED_OUTPUT`."""
+    unseen: tuple[Trial, ...] = ()
+    """Short trials at sequence lengths that the process had not met."""
+    seen_again: tuple[Trial, ...] = ()
+    """The repeat that followed each of those."""
     trials: Annotated[tuple[Trial, ...], Meta(min_length=1)]

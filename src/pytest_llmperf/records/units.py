@@ -11,8 +11,16 @@ def figure(metric: str, value: float | None, unit: str = "tokens") -> str:
     if kind == "rate":
         return f"{_digits(value)} {'tokens' if metric.startswith('prefill') else unit}/s"
     if kind == "bytes":
-        return f"{_digits(value / 2**30)} GiB" if value >= 2**30 else f"{_digits(value / 2**20)} MiB"
-    return f"{_digits(value)} s" if value >= 0.9995 else f"{_digits(value * 1e3)} ms"
+        return size(value)
+    return duration(value * 1e6)
+
+
+def size(count: float) -> str:
+    return f"{_digits(count / 2**30)} GiB" if count >= 2**30 else f"{_digits(count / 2**20)} MiB"
+
+
+def duration(microseconds: float) -> str:
+    return f"{_digits(microseconds / 1e6)} s" if microseconds >= 999_500 else f"{_digits(microseconds / 1e3)} ms"
 
 
 def percent(share: float, *, signed: bool = True) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from pytest_llmperf.records.measurement import Key, Measurement
+from pytest_llmperf.records.measurement import Finding, Key, Measurement
 from pytest_llmperf.records.samples import Record
 
 Verdict = Literal["pass", "improved", "new", "inconclusive", "stale", "regressed", "invalid"]
@@ -54,6 +54,18 @@ class PackageChange(Struct, frozen=True):
     new: str | None
 
 
+class SpeedLimit(Struct, frozen=True, kw_only=True):
+    """The decode speed at which reading memory would be the only cost."""
+
+    tokens_per_second: float
+    reached: float
+    """The share of it that was measured."""
+    read_bytes: int
+    bandwidth_bytes_per_s: float
+    gpu_busy: float | None
+    bound: Literal["host", "memory", "compute"] | None = None
+
+
 class Outcome(Struct, frozen=True, kw_only=True):
     """A judged measurement: one entry of a run file."""
 
@@ -67,6 +79,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     machine_state: str | None = None
     changed: tuple[PackageChange, ...] | None = None
     """`None` where a side has no package list."""
+    findings: tuple[Finding, ...] = ()
+    speed_limit: SpeedLimit | None = None
     notes: tuple[str, ...] = ()
     suspect: bool = False
     tolerances: dict[str, Annotated[float, Meta(ge=0, le=1e4)]]

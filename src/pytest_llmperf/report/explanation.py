@@ -1,11 +1,12 @@
 """One outcome in words: what got worse, how sure that is, why, and what to do."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import figure, percent
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome, PackageChange
+from pytest_llmperf.report.diagnosis import diagnosis
 from pytest_llmperf.verdict.messages import shown_ratio
 
 _NAMED_PACKAGES = 3
@@ -14,8 +15,11 @@ _SAME_CHANGE = 0.02
 
 def explain(outcome: Outcome, next_steps: Sequence[str] = ()) -> str:
     rows = [*_evidence(outcome), *(("next" if index == 0 else "", step) for index, step in enumerate(next_steps))]
-    lines = [headline(outcome), *(f"  {title:<10}{text}" for title, text in rows)]
-    return "\n".join(map(printable, lines))
+    return block(headline(outcome), rows)
+
+
+def block(heading: str, rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(map(printable, [heading, *(f"  {title:<10}{text}" for title, text in rows)]))
 
 
 def headline(outcome: Outcome) -> str:
@@ -54,6 +58,10 @@ def _evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
         yield "changed", _packages(outcome.changed)
     if outcome.machine_state and outcome.verdict not in ("new", "stale"):
         yield "machine", outcome.machine_state
+    if outcome.verdict == "regressed":
+        yield from diagnosis(outcome)
+    if outcome.measurement.trace and outcome.verdict in ("regressed", "inconclusive"):
+        yield "trace", f"{outcome.measurement.trace}  (opens in ui.perfetto.dev)"
     for note in outcome.notes:
         yield "note", note
 

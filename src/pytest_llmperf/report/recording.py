@@ -1,36 +1,43 @@
 """What was written to a baseline, in words."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_llmperf.baseline.text_files import shown
 from pytest_llmperf.records.units import figure, percent
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.diagnosis import diagnosis
+from pytest_llmperf.report.explanation import block
 from pytest_llmperf.verdict.rule import detectable_slowdown
 
 _TIMINGS = ("ttft_s", "tokens_per_second")
 # Up to this many times the tolerance is what a calm machine gives, and is not worth a warning.
-_NOISY = 2
+_NOISY = 2.5
 
 
 def describe(outcome: Outcome, path: Path) -> str:
-    """Old and new figures, and on a noisy machine the size of slowdown that the baseline can show."""
-    processes = outcome.measurement.processes
-    lines = [f"recorded {shown(path)}"]
+    """Old and new figures, what wastes time, and on a noisy machine the size of slowdown that can be shown."""
+    notes = [*_coarseness(outcome), *outcome.notes]
+    rows = [*_replaced(outcome), *diagnosis(outcome), *(("note", note) for note in notes)]
+    return block(f"recorded {shown(path)}", rows)
+
+
+def _replaced(outcome: Outcome) -> Iterator[tuple[str, str]]:
     if outcome.verdict == "stale":
-        lines.append(f"  replaced  {outcome.message}")
+        yield "replaced", outcome.message
+    unit = outcome.measurement.processes[0].unit
     for name in outcome.tolerances:
         metric = outcome.metrics.get(name)
         if metric and metric.baseline is not None and metric.value is not None:
-            old, new = (figure(name, value, processes[0].unit) for value in (metric.baseline, metric.value))
-            lines.append(f"  {name} {old} -> {new}")
-    reach = detectable_slowdown(processes, outcome.tolerances)
+            yield "old, new", f"{name} {figure(name, metric.baseline, unit)} -> {figure(name, metric.value, unit)}"
+
+
+def _coarseness(outcome: Outcome) -> Iterator[str]:
+    reach = detectable_slowdown(outcome.measurement.processes, outcome.tolerances)
     coarse = [
         f"{percent(reach[name], signed=False)} in {name}"
         for name in _TIMINGS
         if reach.get(name, 0) > _NOISY * outcome.tolerances[name]
     ]
     if coarse:
-        lines.append(f"  note      This baseline can show only slowdowns of at least {' and '.join(coarse)}.")
-    lines += [f"  note      {note}" for note in outcome.notes]
-    return "\n".join(map(printable, lines))
+        yield f"This baseline can show only slowdowns of at least {' and '.join(coarse)}."

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from pytest_llmperf.baseline.baseline_file import Baseline
+from pytest_llmperf.explain import findings, speed_limit, witness
+from pytest_llmperf.explain.causes import find_causes
 from pytest_llmperf.machine import packages
 from pytest_llmperf.records.measurement import Machine, Measurement, Packages
 from pytest_llmperf.records.metrics import Tolerances
+from pytest_llmperf.records.samples import VARIED_OUTPUT
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Outcome, Verdict
 from pytest_llmperf.run import declaration
 from pytest_llmperf.verdict import rule
@@ -24,16 +27,23 @@ def judge(
 ) -> Outcome:
     judgement = _judgement(run, baseline, tolerances, other_machines)
     compared = baseline is not None and judgement.verdict not in ("stale", "invalid", "new")
+    causes: tuple[str, ...] = ()
+    if baseline and compared:
+        judgement, causes = _weigh_work(judgement, baseline, run)
+    limit = speed_limit.of(run)
     return Outcome(
         id=run.id,
         name=run.name,
         verdict=judgement.verdict,
         reason=judgement.reason,
         message=judgement.message,
+        causes=causes,
         metrics=judgement.metrics,
         machine_state=judgement.machine_state,
         changed=packages.changes(old_packages, new_packages) if old_packages and new_packages else None,
-        notes=(*run.notes, *(_unlike_work(baseline, run) if baseline and compared else ())),
+        findings=findings.of(run, limit),
+        speed_limit=limit,
+        notes=(*_own_notes(run), *(_unlike_work(baseline, run) if baseline and compared else ())),
         suspect=judgement.suspect,
         tolerances=dict(tolerances),
         measurement=run,
@@ -57,6 +67,20 @@ def _judgement(
         return _uncompared(run, "stale", "declaration_changed", f"The baseline is for other work: {'; '.join(found)}.")
     carried = baseline.carried if isinstance(baseline, Baseline) else {}
     return rule.judge(baseline.processes, run.processes, tolerances, carried)
+
+
+def _weigh_work(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[Judgement, tuple[str, ...]]:
+    judgement = witness.confirm(judgement, baseline, run)
+    worse = witness.looks_worse(judgement)
+    causes = find_causes(baseline, run, worse, sure=judgement.verdict == "regressed") if worse else ()
+    return witness.clear(judgement, baseline, run, has_cause=bool(causes)), causes
+
+
+def _own_notes(run: Measurement) -> Iterator[str]:
+    yield from run.notes
+    yield from run.work.notes if run.work else ()
+    if any(process.output == VARIED_OUTPUT for process in run.processes):
+        yield "Greedy output differs between trials of one input: a kernel is not deterministic, or state is left over."
 
 
 def _uncompared(run: Measurement, verdict: Verdict, reason: str, message: str) -> Judgement:
@@ -87,5 +111,8 @@ def _unlike_work(baseline: Measurement, run: Measurement) -> Iterator[str]:
     was, now = (median(len(trial.waits_us) for trial in process.trials) for process in (old, new))
     if abs(now - was) > 0.1 * was:
         yield f"The output is now {now:,.0f} {new.unit}, and was {was:,.0f}."
+    outputs = [{process.output for process in side.processes} for side in (baseline, run)]
+    if not (outputs[0] & outputs[1] or {None, VARIED_OUTPUT} & (outputs[0] | outputs[1])):
+        yield "The output changed too. Check which side is right: the faster one may be the wrong one."
     if baseline.machine and run.machine and (found := _hardware_differences(baseline.machine, run.machine)):
         yield f"The baseline's machine differs in {'; '.join(found)}."

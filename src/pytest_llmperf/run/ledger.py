@@ -1,14 +1,14 @@
 """The outcomes of a run, and the files that it leaves. Only the user's own process writes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pytest_llmperf.baseline.last_runs import LastRuns
 from pytest_llmperf.baseline.run_file import Run
 from pytest_llmperf.baseline.store import Store
 from pytest_llmperf.machine.packages import digest
-from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.measurement import Key, Packages, label
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.run import policy
 from pytest_llmperf.run.messages import Measured
@@ -42,10 +42,13 @@ class Ledger:
         if self.outcomes:
             LastRuns(Path(self._settings.root)).add(self.run())
 
-    def update_baselines(self) -> None:
+    def update_baselines(self, warn: Callable[[str], None]) -> None:
         store = Store(Path(self._settings.baselines))
         for outcome in self._of_passed_tests():
             if baseline := policy.updated_baseline(outcome):
+                if outcome.findings:
+                    codes = ", ".join(finding.code for finding in outcome.findings)
+                    warn(f"warning: {label(outcome.key)} is being recorded with a setup that wastes time ({codes})")
                 self.written[outcome.key] = store.save(baseline, self._environments[str(baseline.environment)])
 
     def _of_passed_tests(self) -> Iterator[Outcome]:

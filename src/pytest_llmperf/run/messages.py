@@ -57,6 +57,7 @@ class Measured(msgspec.Struct, frozen=True):
     outcomes: tuple[Outcome, ...] = ()
     packages: Packages = {}
     again: bool = False
+    count_later: bool = False
 
 
 class Finished(_Message, frozen=True):

@@ -30,6 +30,7 @@ class Result:
     tokens_per_second: float | None
     token_gap_s: float | None
     peak_memory_bytes: int | None
+    unseen_tokens_per_second: float | None
     end_to_end_tokens_per_second: float | None
     prefill_tokens_per_second: float | None
     latency_s: float

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_llmperf.backends.pool import Pool, Slot
 from pytest_llmperf.measure.callable_subject import CallableSubject
+from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.model_subject import ModelSubject
 from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.records.errors import InputError
@@ -25,7 +26,9 @@ class Target:
     slot: Slot | None = None
 
 
-def resolve(target: object, given: Mapping[str, Any], marker: Mapping[str, Any], pool: Pool, root: Path) -> Target:
+def resolve(
+    target: object, given: Mapping[str, Any], marker: Mapping[str, Any], pool: Pool, met: LengthsMet, root: Path
+) -> Target:
     """The marker's workload is a default for models. A callable brings its own."""
     if target is not None and not isinstance(target, Model):
         function = _as_callable(target)
@@ -44,7 +47,7 @@ def resolve(target: object, given: Mapping[str, Any], marker: Mapping[str, Any],
         )
     name = spec.model if spec else "the wrapped model"
     return Target(
-        declaration.of_model(spec, workload, root), lambda: ModelSubject(name, pool.engine(slot), workload), slot
+        declaration.of_model(spec, workload, root), lambda: ModelSubject(name, pool.engine(slot), workload, met), slot
     )
 
 

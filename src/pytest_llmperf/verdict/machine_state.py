@@ -18,21 +18,28 @@ _NOTABLE_CORES = 0.5
 def describe_machine(baseline: Sequence[Process], run: Sequence[Process]) -> str | None:
     """Such as "healthy: no other GPU user, no throttling, host probe +0.4%". The baseline may be empty."""
     healths = [process.health for process in run if process.health]
-    troubles = [obstacle.text for obstacle in hindrances(run, baseline)]
-    troubles += [f"{obstacle.text}, as in the baseline" for obstacle in _shared(run, baseline)]
-    troubles += _strains(healths)
+    found = troubles(baseline, run)
     old_ms, new_ms = probe_ms(baseline), probe_ms(run)
     if old_ms and new_ms and abs(math.log(new_ms / old_ms)) > NOTABLE_HOST:
-        troubles.insert(0, describe_host(old_ms, new_ms))
+        found.insert(0, describe_host(old_ms, new_ms))
         new_ms = None
-    troubles += [f"at the time of the baseline: {obstacle.text}" for obstacle in _gone(run, baseline)]
+    found += [f"at the time of the baseline: {obstacle.text}" for obstacle in _gone(run, baseline)]
     probe = [f"host probe {new_ms / old_ms - 1:+.1%}" if old_ms else f"host probe {new_ms:.1f} ms"] if new_ms else []
-    if troubles:
-        return "; ".join(troubles + probe)
+    if found:
+        return "; ".join(found + probe)
     signs = [*_good_signs(healths), *probe]
     if not signs:
         return None
     return f"{'healthy' if healths else 'health unknown'}: {', '.join(signs)}"
+
+
+def troubles(baseline: Sequence[Process], run: Sequence[Process]) -> list[str]:
+    """What is wrong with the machine in this run."""
+    return [
+        *(obstacle.text for obstacle in hindrances(run, baseline)),
+        *(f"{obstacle.text}, as in the baseline" for obstacle in _shared(run, baseline)),
+        *_strains([process.health for process in run if process.health]),
+    ]
 
 
 def describe_host(old_ms: float, new_ms: float) -> str:

@@ -78,6 +78,9 @@ def value(metric: str, processes: Sequence[Process]) -> float | None:
     if metric == "token_gap_s":
         gap = _pooled_gap(processes)
         return gap[0] if gap else None
+    if metric == "unseen_tokens_per_second":
+        rate = PER_TRIAL["tokens_per_second"]
+        return _median(_median(rate(process, trial) for trial in process.unseen) for process in processes)
     if metric in PER_PROCESS:
         return _median(map(PER_PROCESS[metric], processes))
     return _median(_median(PER_TRIAL[metric](process, trial) for trial in process.trials) for process in processes)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Verdict, worst
+from pytest_llmperf.verdict import unseen
 from pytest_llmperf.verdict.change import SURE, share
 from pytest_llmperf.verdict.decision import FULL_RUN, Gate, decide, detectable
 from pytest_llmperf.verdict.estimate import estimate_change, forecast_change
@@ -46,6 +47,8 @@ def judge(
             shown = replace(shown, tolerance=tolerances[name])
             if metric.kind == "bytes":
                 shown = _judge_memory(name, shown, baseline, run, tolerances[name], carried.get(name, 1.0))
+            elif name == unseen.METRIC:
+                shown = unseen.judge(shown, baseline, run, tolerances[name], carried.get(name, 1.0))
             else:
                 old, new = reader.samples(name, baseline), reader.samples(name, run)
                 shown = _judge_timing(name, shown, old, new, tolerances[name], carried.get(name, 1.0))
@@ -61,7 +64,7 @@ def detectable_slowdown(baseline: Sequence[Process], tolerances: Tolerances) -> 
         if METRICS[name].kind == "bytes":
             if (peak := value(name, baseline)) is not None:
                 smallest[name] = share(Gate.around(max(peak, 1), tolerance, METRICS[name].floor).worse)
-        elif samples := reader.samples(name, baseline):
+        elif name != unseen.METRIC and (samples := reader.samples(name, baseline)):
             smallest[name] = detectable(forecast_change(name, samples, FULL_RUN), _gate(name, samples, tolerance))
     return smallest
 

@@ -1,15 +1,15 @@
 """An engine over transformers' `generate`, which the AWQ and GPTQ libraries also hand their work to."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from pytest_llmperf.backends import hf_tokenizer
 from pytest_llmperf.backends.protocol import Request, not_a_model
-from pytest_llmperf.backends.pytorch import description, devices, memory
+from pytest_llmperf.backends.pytorch import description, devices, memory, traffic
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Setup
+from pytest_llmperf.records.measurement import Finding, Setup
 from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.samples import Memory
 from pytest_llmperf.records.workload import Messages
@@ -19,7 +19,7 @@ class GenerateEngine:
     """`model` is the object whose `generate` is timed, and `inner` the transformers model within it.
 
     `tokenizer` is an object, a spec to load one from when text first needs it, or `None`.
-    `settings` gives what only the backend knows about its engine, and `warnings` what loading logged.
+    `settings` and `findings` give what only the backend knows about its engine, and `warnings` what loading logged.
     """
 
     warmup_tokens = 0
@@ -34,6 +34,7 @@ class GenerateEngine:
         context: int | None = None,
         settings: Mapping[str, str] | None = None,
         warnings: Sequence[str] = (),
+        findings: Iterable[Finding] = (),
     ) -> None:
         if not hasattr(model, "generate"):
             raise not_a_model(model)
@@ -43,7 +44,8 @@ class GenerateEngine:
         self._tokenizer = tokenizer
         self._settings = settings or {}
         self._warnings = tuple(warnings)
-        config = getattr(self._inner.config, "text_config", None) or self._inner.config
+        self._findings = tuple(findings)
+        self._config = config = getattr(self._inner.config, "text_config", None) or self._inner.config
         self.vocabulary_size: int = config.vocab_size
         self.context: int | None = context or getattr(config, "max_position_embeddings", None)
 
@@ -84,7 +86,15 @@ class GenerateEngine:
 
     def describe(self) -> Setup:
         settings = {**description.settings(self._inner), **self._settings}
-        return Setup(self._backend, settings, memory.weight_bytes(self._inner.modules()), self._warnings)
+        return Setup(
+            self._backend,
+            settings,
+            memory.weight_bytes(self._inner.modules()),
+            self._warnings,
+            step_bytes=traffic.step_bytes(self._inner, self._config),
+            kv_bytes=traffic.kv_bytes(self._inner, self._config),
+            findings=self._findings,
+        )
 
     def close(self) -> None:
         self.model = self._inner = None

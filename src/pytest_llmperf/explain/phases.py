@@ -1,0 +1,57 @@
+"""Reading a measurement by phase: which metrics belong to it, how long it takes, and how its counts moved."""
+
+from collections.abc import Collection
+
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.work import PHASES, Phase, Work
+from pytest_llmperf.verdict.machine_state import probe_ms
+from pytest_llmperf.verdict.metrics import value
+
+IN_PHASE: dict[Phase, str] = {"prefill": "in prefill", "decode": "a token"}
+_BOTH = ("latency_s", "end_to_end_tokens_per_second")
+_METRICS: dict[Phase, tuple[str, ...]] = {
+    "prefill": ("ttft_s", "prefill_tokens_per_second", *_BOTH),
+    "decode": ("tokens_per_second", "token_gap_s", *_BOTH),
+}
+_COUNTS = {
+    "python_calls": "Python calls",
+    "operators": "operators",
+    "kernels": "GPU kernels",
+    "syncs": "syncs",
+    "copies": "copies between host and GPU",
+}
+# Counts repeat all but exactly. A pipeline's retries and threads move them a little.
+_SAME_COUNT = 0.03
+
+
+def phases_of(metrics: Collection[str]) -> list[Phase]:
+    """Decoding first, since what slows each token slows the first one too."""
+    return [phase for phase in reversed(PHASES) if any(metric in metrics for metric in _METRICS[phase])]
+
+
+def time_us(measurement: Measurement, phase: Phase) -> float:
+    """From the timed trials. For decoding, that of one step of the batch."""
+    if phase == "prefill":
+        return 1e6 * (value("ttft_s", measurement.processes) or 0)
+    rate = value("tokens_per_second", measurement.processes)
+    return 1e6 * measurement.processes[0].batch_size / rate if rate else 0
+
+
+def host_ratio(old: Measurement, new: Measurement) -> float:
+    """How many times slower the host is by its probe. It explains nothing where the work mostly waits."""
+    before, after = probe_ms(old.processes), probe_ms(new.processes)
+    trials = [trial for process in new.processes for trial in process.trials]
+    on_cpu = sum(trial.cpu_us or 0 for trial in trials) > sum(sum(trial.waits_us) for trial in trials) / 4
+    return after / before if before and after and on_cpu else 1.0
+
+
+def changed_counts(old: Work, new: Work, phase: Phase) -> list[str]:
+    """Such as "3,100 -> 27,400 Python calls"."""
+    pairs = {
+        word: (getattr(old.totals(phase), name), getattr(new.totals(phase), name)) for name, word in _COUNTS.items()
+    }
+    return [
+        f"{before:,.0f} -> {after:,.0f} {word}"
+        for word, (before, after) in pairs.items()
+        if before is not None and after is not None and abs(after - before) >= max(_SAME_COUNT * before, 1)
+    ]

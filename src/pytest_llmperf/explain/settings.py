@@ -1,0 +1,50 @@
+"""Settings that changed in effect, although the user declared the same."""
+
+from collections.abc import Iterator
+
+from pytest_llmperf.explain.phases import IN_PHASE
+from pytest_llmperf.records.measurement import Measurement, Setup
+from pytest_llmperf.records.units import duration, size
+from pytest_llmperf.records.work import PHASES, Work
+
+_TITLES = {"kv_cache": "KV cache", "kernel": "quantized kernel", "attention": "attention implementation"}
+_SAME_SIZE = 1.02
+
+
+def changes(old: Measurement, new: Measurement) -> Iterator[str]:
+    if old.setup and new.setup:
+        yield from _of_setup(old.setup, new.setup)
+    if old.work and new.work and old.work.attention and new.work.attention not in (None, old.work.attention):
+        yield f"attention: {old.work.attention} -> {new.work.attention}{_gpu_gain(old.work, new.work)}"
+    before, after = old.processes[0].prompt_tokens, new.processes[0].prompt_tokens
+    if before and after and after > _SAME_SIZE * before:
+        yield f"prompt: {before:,} -> {after:,} tokens"
+
+
+def changes_of_build(old: Measurement, new: Measurement) -> Iterator[str]:
+    """These move with many a harmless update, so they come after all other evidence."""
+    before, after = (each.setup.settings.get("build") if each.setup else None for each in (old, new))
+    if before and after and before != after:
+        yield f"build: {before} -> {after}"
+    if old.driver and new.driver and old.driver != new.driver:
+        yield f"GPU driver: {old.driver} -> {new.driver}"
+
+
+def _of_setup(old: Setup, new: Setup) -> Iterator[str]:
+    if old.backend != new.backend:
+        yield f"backend: {old.backend} -> {new.backend}"
+    if old.gpu_share is not None and new.gpu_share is not None and abs(old.gpu_share - new.gpu_share) > 0.005:
+        yield f"weights on the GPU: {old.gpu_share:.0%} -> {new.gpu_share:.0%}"
+    for name in sorted((old.settings.keys() & new.settings.keys()) - {"build"}):
+        if old.settings[name] != new.settings[name]:
+            yield f"{_TITLES.get(name, name.replace('_', ' '))}: {old.settings[name]} -> {new.settings[name]}"
+    before, after = sum(old.weight_bytes.values()), sum(new.weight_bytes.values())
+    if before and after > _SAME_SIZE * before and old.settings.get("dtype") == new.settings.get("dtype"):
+        yield f"weights and buffers: {size(before)} -> {size(after)}"
+
+
+def _gpu_gain(old: Work, new: Work) -> str:
+    pairs = {phase: (old.totals(phase).gpu_us, new.totals(phase).gpu_us) for phase in PHASES}
+    gains = [(after / before, after - before, phase) for phase, (before, after) in pairs.items() if before and after]
+    ratio, gain_us, phase = max(gains, default=(1.0, 0.0, PHASES[0]))
+    return f" (+{duration(gain_us)} of GPU time {IN_PHASE[phase]})" if ratio > _SAME_SIZE else ""

@@ -1,0 +1,105 @@
+"""What torch's profiler saw, as plain events on the clock of `perf_counter_ns`."""
+
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import perf_counter_ns
+from typing import Any, Literal, NamedTuple
+
+# The profiler has a clock of its own. Allocations of this odd size, before and after, tie it to ours.
+_MARK_BYTES = 7_777
+_MARKS = 4
+
+Kind = Literal["operator", "inner operator", "allocation", "kernel", "copy", "sync"]
+
+
+class Event(NamedTuple):
+    start_ns: int
+    end_ns: int
+    kind: Kind
+    name: str
+    size: int = 0
+
+
+class ProfilerError(Exception):
+    """Why there are no events."""
+
+
+@contextmanager
+def recording(*, on_gpu: bool) -> Iterator[list[Event]]:
+    """The list is filled on leaving, in order of time. torch must already be imported."""
+    torch = sys.modules["torch"]
+    if torch.autograd._profiler_enabled():
+        raise ProfilerError("it is already in use")
+    kinds = torch.profiler.ProfilerActivity
+    profiler = torch.profiler.profile(activities=[kinds.CPU, *([kinds.CUDA] if on_gpu else [])], profile_memory=True)
+    events: list[Event] = []
+    _attempt(profiler.start)
+    try:
+        marks = _marks(torch)
+        yield events
+        marks += _marks(torch)
+    finally:
+        _attempt(profiler.stop)
+    # The raw events: building the profiler's own tables takes many times as long as the generation.
+    _attempt(lambda: events.extend(_convert(profiler.profiler.kineto_results.events(), marks, on_gpu)))
+
+
+def _attempt(step: Callable[[], object]) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            step()
+    except (RuntimeError, AttributeError, AssertionError, IndexError) as error:
+        raise ProfilerError(f"it failed with {type(error).__name__}") from error
+
+
+def _marks(torch: Any) -> list[int]:
+    """Several, since the first ones are slow."""
+    times = []
+    for _ in range(_MARKS):
+        held = torch.empty(_MARK_BYTES, dtype=torch.uint8, device="cpu")
+        times.append(perf_counter_ns())
+        del held
+    return times
+
+
+def _convert(raw: list[Any], marks: list[int], on_gpu: bool) -> list[Event]:
+    found, their_marks = [], []
+    for event in raw:
+        name, start, on_host = event.name(), event.start_ns(), event.device_type().name == "CPU"
+        if name == "[memory]":
+            if event.nbytes() == _MARK_BYTES:
+                their_marks.append(start)
+            elif event.nbytes() > 0 and on_host != on_gpu:
+                found.append(Event(start, start, "allocation", "", event.nbytes()))
+        elif kind := _kind(name, on_host):
+            found.append(Event(start, start + event.duration_ns(), kind, name if on_host else _kernel_name(name)))
+    their_marks.sort()
+    first, our_first = their_marks[_MARKS - 1], marks[_MARKS - 1]
+    rate = (marks[-1] - our_first) / (their_marks[-1] - first)
+    events, busy_until = [], 0
+    for start, end, kind, name, size in sorted(found, key=lambda each: (each.start_ns, -each.end_ns)):
+        nested = kind == "operator" and start < busy_until
+        busy_until = end if kind == "operator" and not nested else busy_until
+        start, end = (our_first + round((time - first) * rate) for time in (start, end))
+        if start > our_first:
+            events.append(Event(start, end, "inner operator" if nested else kind, name, size))
+    return events
+
+
+def _kind(name: str, on_host: bool) -> Kind | None:
+    if on_host:
+        return "operator" if "::" in name else "sync" if name.startswith("cu") and "Synchronize" in name else None
+    return "copy" if name.startswith(("Memcpy HtoD", "Memcpy DtoH")) else "kernel"
+
+
+def _kernel_name(signature: str) -> str:
+    """Without namespaces, template arguments and parameters, which run to a thousand characters."""
+    plain = signature.removeprefix("void ").replace("(anonymous namespace)::", "")
+    name = re.split(r"[<(]", plain, maxsplit=1)[0].rpartition("::")[2].strip()
+    # All of torch's elementwise work, and all of CUTLASS, shares a few names. The argument says what is done.
+    what = re.search(r"\w*(Functor|_kernel_cuda|cutlass_\d)\w*", plain[len(name) :])
+    return f"{name}<{what[0]}>" if what else name

@@ -1,0 +1,27 @@
+"""The sequence lengths that a process has met. Some kernels plan or compile for each one, so a repeat flatters."""
+
+from collections import defaultdict
+
+
+class LengthsMet:
+    """Across tests and models, since what a kernel remembers is the shape."""
+
+    def __init__(self) -> None:
+        self._spans: defaultdict[int, set[tuple[int, int]]] = defaultdict(set)
+
+    def note(self, batch_size: int, prompt_tokens: int, new_tokens: int) -> None:
+        self._spans[batch_size].add((prompt_tokens, prompt_tokens + new_tokens))
+
+    def fresh_prompt(self, batch_size: int, near: int, new_tokens: int, context: int | None) -> int | None:
+        """A prompt length close to `near` from which a generation meets only new lengths.
+
+        A shorter one if there is any: it needs no more memory, and makes no static cache grow and compile again.
+        """
+        spans = self._spans[batch_size]
+        shorter = sorted((start - new_tokens - 1 for start, _ in spans if start <= near), reverse=True)
+        longer = sorted(end + 1 for _, end in spans if end >= near)
+        for length in (*shorter, *longer):
+            fits = length >= max(near // 2, 1) and (context is None or length + new_tokens <= context)
+            if fits and all(length + new_tokens < start or end < length for start, end in spans):
+                return length
+        return None

@@ -1,0 +1,84 @@
+"""The answers of `llmperf doctor`."""
+
+from collections.abc import Iterator
+from statistics import quantiles
+
+from pytest_llmperf.records.measurement import Machine
+from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.units import duration, figure, size
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.records.work import Totals
+from pytest_llmperf.report.diagnosis import diagnosis
+from pytest_llmperf.report.explanation import block
+from pytest_llmperf.verdict.machine_state import describe_machine, troubles
+
+# On a calm host the probe stays within this.
+_STEADY = 0.10
+_FIGURES = {
+    "ttft_s": "first token",
+    "tokens_per_second": "decode",
+    "unseen_tokens_per_second": "at new lengths",
+    "peak_memory_bytes": "peak memory",
+}
+
+
+def of_machine(machine: Machine, driver: str | None, probed: Process) -> str:
+    deciles = quantiles([trial.probe_us or 0 for trial in probed.trials] * 2, n=10)
+    spread = deciles[-1] / deciles[0] - 1
+    problems = troubles((), [probed]) + ([f"its speed wanders by {spread:.0%}"] if spread > _STEADY else [])
+    gpu = f"{machine.gpu_count} x {machine.gpu}, {machine.gpu_memory_gib} GiB, driver {driver or 'unknown'}"
+    rows = [
+        ("CPU", f"{machine.cpu}, {machine.cores} usable cores"),
+        ("GPU", gpu if machine.gpu else "none found"),
+        ("state", describe_machine((), [probed]) or "unknown"),
+        ("steady", f"the host probe took {duration(deciles[0])} to {duration(deciles[-1])} for 80% of the time"),
+    ]
+    if not problems:
+        return block("This machine is fit for timing right now.", rows)
+    advice = "Stop other work, or give the runner cores and a GPU of its own. Until then, expect `inconclusive`."
+    return block(f"This machine is noisy: {'; '.join(problems)}.", [*rows, ("next", advice)])
+
+
+def of_model(outcome: Outcome) -> str:
+    return block(_answer(outcome), _rows(outcome))
+
+
+def _answer(outcome: Outcome) -> str:
+    speed = figure("tokens_per_second", outcome.metrics["tokens_per_second"].value)
+    # Nearly every small model on an eager engine waits for its host.
+    faults = [finding for finding in outcome.findings if finding.code != "host_bound"]
+    if faults:
+        return f"{outcome.id} is slower than it should be, at {speed}. See the findings below."
+    if outcome.findings:
+        return f"{speed} is normal for {outcome.id} on this engine, which leaves most of the GPU unused."
+    return f"{speed} is normal for {outcome.id} here: nothing was found that wastes time."
+
+
+def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    measurement, values = outcome.measurement, {name: metric.value for name, metric in outcome.metrics.items()}
+    yield (
+        "speed",
+        ", ".join(f"{title} {figure(name, values[name])}" for name, title in _FIGURES.items() if values[name]),
+    )
+    if measurement.setup:
+        settings = (f"{name} {value}" for name, value in measurement.setup.settings.items() if name != "build")
+        yield "engine", f"{measurement.setup.backend}: {', '.join(settings)}"
+        yield from (("warning", warning) for warning in measurement.setup.warnings)
+    if measurement.work and (work := _work(measurement.work.decode)):
+        yield "a token", work
+    if outcome.machine_state:
+        yield "machine", outcome.machine_state
+    yield from diagnosis(outcome)
+    yield from (("note", note) for note in outcome.notes)
+
+
+def _work(totals: Totals) -> str:
+    counts = {
+        "Python calls": totals.python_calls,
+        "operators": totals.operators,
+        "GPU kernels": totals.kernels,
+        "syncs": totals.syncs,
+        "copies to or from the GPU": totals.copies,
+    }
+    parts = [f"{count:,.0f} {name}" for name, count in counts.items() if count]
+    return ", ".join(parts + ([f"{size(totals.allocated_bytes)} allocated"] if totals.allocated_bytes else []))
