@@ -12,9 +12,11 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import mean
+
+from neighbours import busy_loops
 
 HERE = Path(__file__).parent.resolve()
 
@@ -41,10 +43,7 @@ def calibrated_steps(folder, percent):
 
 def check(folder, scenario):
     steps = calibrated_steps(folder, int(scenario))[0] if scenario.isdigit() else 0
-    with ExitStack() as stack:
-        for _ in range(len(os.sched_getaffinity(0)) if scenario == "busy" else 0):
-            loop = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
-            stack.callback(loop.kill)
+    with busy_loops() if scenario == "busy" else nullcontext():
         flags = ["--llmperf", "--benchmark-compare", "--benchmark-compare-fail=median:5%"]
         entry, output = run_pytest(folder, *flags, extra_steps=steps)
     return {"scenario": scenario, "entry": entry, "peer_red": "Performance has regressed" in output}

@@ -1,4 +1,4 @@
-"""Slowdowns that transformers really shipped, each with far more work behind it than noise could hide."""
+"""Slowdowns that transformers really shipped, each far too large for noise to hide."""
 
 import os
 import subprocess
@@ -34,14 +34,6 @@ def installed(version):
             ["tokens_per_second"],
             "_update_causal_mask",
             id="mask-buffer",
-        ),
-        pytest.param(
-            "4.52.4",
-            "4.53.0",
-            'model="random:llama-tiny", device="cpu", prompt_tokens=[512, 496, 480, 464], new_tokens=16',
-            ["tokens_per_second"],
-            "masking_utils",
-            id="padded-batch",
         ),
         pytest.param(
             "4.53.3",

@@ -34,7 +34,8 @@ def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *,
 def _in_time(
     old: Measurement, new: Measurement, before: Work, after: Work, phase: Phase, sure: bool
 ) -> list[Iterable[str]]:
-    least, host = _LEAST_SHARE * time_us(old, phase), host_ratio(old, new)
+    # A slower host excuses a dearer row. A faster one accuses none, since native code need not follow the probe.
+    least, host = _LEAST_SHARE * time_us(old, phase), max(host_ratio(old, new), 1.0)
 
     def rows(table: str, scale: float) -> list[Growth]:
         found = differences.grown(getattr(before, table), getattr(after, table), phase, least=least, host=scale)

@@ -16,7 +16,9 @@ from pytest_llmperf.verdict.machine_state import describe_host, probe_ms
 from pytest_llmperf.verdict.messages import shown_ratio
 
 _TIMINGS: dict[str, Phase] = {"ttft_s": "prefill", "tokens_per_second": "decode"}
-# Microseconds that one more of each costs at the very least, on a fast host. Real code takes several times as long.
+# Microseconds that one more of each costs at the very least, where the host probe takes this long.
+# Real code takes several times as long.
+_AT_PROBE_MS = 4.0
 _LEAST_US = {"python_calls": 0.06, "operators": 0.5, "kernels": 1.5}
 # Likewise for filling memory on a CPU, at 200 GB/s.
 _LEAST_US_PER_BYTE = 1 / 200_000
@@ -94,6 +96,7 @@ def _least_extra_us(before: Totals, after: Totals, old: Measurement, phase: Phas
         return 0.0 if was is None or now is None else float(now - was)
 
     on_host = sum(growth(name) * each_us for name, each_us in _LEAST_US.items())
+    on_host *= (probe_ms(old.processes) or _AT_PROBE_MS) / _AT_PROBE_MS
     if before.gpu_us is None or after.gpu_us is None:
         on_cpu = old.setup is not None and not old.setup.gpu_share
         return on_host + (growth("allocated_bytes") * _LEAST_US_PER_BYTE if on_cpu else 0)
