@@ -11,6 +11,7 @@ import argparse
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from itertools import islice
 from statistics import median
@@ -46,6 +47,15 @@ def llama_cpp_counters(engine: Engine, work: argparse.Namespace) -> float:
     list(islice(llama.generate(prompt(engine, work), temp=0.0), work.new_tokens))
     counters = llama_cpp.llama_perf_context(llama.ctx)
     return counters.n_eval / counters.t_eval_ms * 1e3
+
+
+def llama_cpp_bare_loop(engine: Engine, work: argparse.Namespace) -> float:
+    """No counter of the engine's, but it tells our overhead from that of llama-cpp-python's own loop."""
+    engine.model.reset()
+    times = [
+        time.perf_counter() for _ in islice(engine.model.generate(prompt(engine, work), temp=0.0), work.new_tokens)
+    ]
+    return (len(times) - 1) / (times[-1] - times[0])
 
 
 def llama_bench(engine: Engine, work: argparse.Namespace) -> float:
@@ -85,7 +95,10 @@ def witnesses(engine: Engine, work: argparse.Namespace) -> dict[str, Callable[[]
 
     if work.backend == "exllamav2":
         return {"exllamav2's statistics": median_of_trials(exllamav2_statistics)}
-    found = {"llama.cpp's counters": median_of_trials(llama_cpp_counters)}
+    found = {
+        "llama.cpp's counters": median_of_trials(llama_cpp_counters),
+        "a bare loop": median_of_trials(llama_cpp_bare_loop),
+    }
     if work.llama_bench:
         found["llama-bench"] = lambda: llama_bench(engine, work)
     return found

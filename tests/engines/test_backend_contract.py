@@ -96,8 +96,10 @@ def end_text_with(token, folder):
 def test_sampling_follows_the_seed(engine):
     sampling = {"temperature": 5.0, "top_k": 4, "top_p": 0.9, "new_tokens": 12}
     sampled = generate(engine, **sampling)
-    # Some GPU kernels sum in no fixed order, which sooner or later swaps two near-equal tokens.
-    assert generate(engine, **sampling)[:3] == sampled[:3]
+    # Some GPU kernels sum in no fixed order, which now and then swaps two near-equal tokens.
+    # With no fixed seed, there would be 4 ** 4 equally likely starts.
+    starts = [tuple(generate(engine, **sampling | {"new_tokens": 4})) for _ in range(6)]
+    assert max(map(starts.count, starts)) >= 3
     assert generate(engine, **sampling, seed=1) != sampled
     assert generate(engine, new_tokens=12) != sampled
 

@@ -102,6 +102,12 @@ def test_a_little_more_work_does_not_confirm():
     )
 
 
+@pytest.mark.parametrize(("added_us", "reason"), [(6_000, "more_work"), (600, "unconfirmed")])
+def test_unchanged_functions_are_a_yardstick_for_the_added_ones(added_us, reason):
+    run = measurement(processes=(timed(22_400),), work=work({"hooks.check": (0, 0, 200, added_us)}))
+    assert judge(run, baseline(processes=(timed(),) * 5, work=work()), resolve_tolerances()).reason == reason
+
+
 def test_more_work_alone_fails_nothing():
     assert outcome(timed(), work({"masks.build": (400_000, 9_000, 400_000, 9_000)})).verdict == "pass"
 

@@ -4,24 +4,18 @@ import math
 
 from msgspec.structs import replace
 
-from pytest_llmperf.explain import settings
+from pytest_llmperf.explain import added_time, settings
 from pytest_llmperf.explain.phases import IN_PHASE, changed_counts, host_ratio, phases_of, time_us
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import duration, percent
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
-from pytest_llmperf.records.work import Phase, Totals
+from pytest_llmperf.records.work import Phase
 from pytest_llmperf.verdict.decision import NOTABLE_HOST
 from pytest_llmperf.verdict.machine_state import describe_host, probe_ms
 from pytest_llmperf.verdict.messages import shown_ratio
 
 _TIMINGS: dict[str, Phase] = {"ttft_s": "prefill", "tokens_per_second": "decode"}
-# Microseconds that one more of each costs at the very least, where the host probe takes this long.
-# Real code takes several times as long.
-_AT_PROBE_MS = 4.0
-_LEAST_US = {"python_calls": 0.06, "operators": 0.5, "kernels": 1.5}
-# Likewise for filling memory on a CPU, at 200 GB/s.
-_LEAST_US_PER_BYTE = 1 / 200_000
 # The time of host-bound work has been seen to follow the probe up to this power.
 _STEEPEST = 1.5
 
@@ -38,15 +32,12 @@ def looks_worse(judgement: Judgement) -> list[str]:
 
 def confirm(judgement: Judgement, old: Measurement, new: Measurement) -> Judgement:
     """More time with more work is a regression, if that work would break the gate on any machine."""
-    if judgement.verdict != "inconclusive" or not (old.work and new.work):
+    if judgement.verdict != "inconclusive":
         return judgement
     metrics, sentences = dict(judgement.metrics), []
     for name in _TIMINGS.keys() & looks_worse(judgement):
         metric, phase = metrics[name], _TIMINGS[name]
-        before_us, extra_us = (
-            time_us(old, phase),
-            _least_extra_us(old.work.totals(phase), new.work.totals(phase), old, phase),
-        )
+        before_us, extra_us = time_us(old, phase), added_time.least_us(old, new, phase)
         gate_us = max(before_us * (metric.tolerance or 0), METRICS[name].floor * 1e6)
         if min(extra_us, time_us(new, phase) - before_us) > gate_us and (metric.change or 0) > 0:
             metrics[name] = replace(metric, verdict="regressed", reason="more_work", interval=None)
@@ -86,22 +77,3 @@ def _same_work(old: Measurement, new: Measurement, metrics: list[str]) -> bool:
     if not (old.work and new.work and old.work.functions and new.work.functions) or any(settings.changes(old, new)):
         return False
     return not any(changed_counts(old.work, new.work, phase) for phase in phases_of(metrics))
-
-
-def _least_extra_us(before: Totals, after: Totals, old: Measurement, phase: Phase) -> float:
-    """Work that was saved counts against work that was added."""
-
-    def growth(name: str) -> float:
-        was, now = getattr(before, name), getattr(after, name)
-        return 0.0 if was is None or now is None else float(now - was)
-
-    on_host = sum(growth(name) * each_us for name, each_us in _LEAST_US.items())
-    on_host *= (probe_ms(old.processes) or _AT_PROBE_MS) / _AT_PROBE_MS
-    if before.gpu_us is None or after.gpu_us is None:
-        on_cpu = old.setup is not None and not old.setup.gpu_share
-        return on_host + (growth("allocated_bytes") * _LEAST_US_PER_BYTE if on_cpu else 0)
-    # The host and the GPU work side by side, so the busier one sets the pace. A neighbour on the GPU
-    # stretches the same kernels, so their time counts only if they are other kernels.
-    took_us = time_us(old, phase)
-    on_gpu = after.gpu_us - took_us if growth("kernels") else 0.0
-    return max(on_gpu, on_host - (took_us if before.gpu_us > took_us / 2 else 0))
