@@ -10,12 +10,12 @@ from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A GPU reads a short prompt again as quickly as it decodes a token, so there the lost cache needs a long one to show.
-ON_GPU = "prompt_tokens=4096, batch_size=8, new_tokens=16"
-ON_CPU = 'prompt_tokens=64, new_tokens=12, options={"dtype": "float32"}'
+ON_GPU = "prompt_tokens=2048, batch_size=4, new_tokens=12"
+ON_CPU = "prompt_tokens=64, new_tokens=12"
 TEST = """\
 import pytest
 
-@pytest.mark.llmperf(model={model!r}, {workload})
+@pytest.mark.llmperf(model={model!r}, {workload}, options={{"dtype": "float32"}})
 def test_chat(llmperf):
     llmperf.assert_tokens_per_second(min=0.1)
 """

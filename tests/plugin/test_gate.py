@@ -95,7 +95,11 @@ def test_a_missing_baseline_is_new_and_fails_only_when_strict(project):
 def test_another_machines_baseline_is_named_and_not_used(project):
     project.write()
     project.update("--llmperf-machine=old-runner", processes=1)
-    result = project.check("--llmperf-machine=new-runner", DECODE=3)
+    (project.path / "baselines").rename(project.path / "my perf")
+    result = project.check("--llmperf-machine=new-runner", "--llmperf-baselines=my perf", DECODE=3)
+    result.stdout.fnmatch_lines(
+        ["*pytest --llmperf-update --llmperf-machine=new-runner --llmperf-baselines='my perf' *"]
+    )
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["new (other_hardware): *name (old-runner there, new-runner here)*"])
 

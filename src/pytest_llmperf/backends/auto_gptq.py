@@ -17,7 +17,7 @@ from pytest_llmperf.records.model_spec import ModelSpec
 _NO_EXTENSION = Finding(
     "missing_kernels",
     "auto-gptq's CUDA extension is not installed, so it unpacks every weight in torch for each token.",
-    "Install a build of auto-gptq for this torch and CUDA, or load the same checkpoint with gptqmodel or exllamav2.",
+    "Install a build of auto-gptq for this torch and CUDA, or load the same checkpoint with exllamav2.",
 )
 
 

@@ -10,6 +10,7 @@ from pytest_llmperf.records.verdicts import SpeedLimit
 from pytest_llmperf.verdict.metrics import value
 from pytest_llmperf.verdict.unseen import penalties
 
+HOST_BOUND = "host_bound"
 # Planning costs two to four times a token's time. Noise on a crowded host stays under this.
 _PLANNING = 1.5
 
@@ -89,7 +90,7 @@ def _work(measurement: Measurement, limit: SpeedLimit | None) -> Iterator[Findin
         )
     if limit and limit.bound == "host" and limit.gpu_busy is not None:
         yield Finding(
-            "host_bound",
+            HOST_BOUND,
             f"The GPU works for {limit.gpu_busy:.0%} of each token's time, and waits for Python in the rest.",
-            "Use CUDA graphs (a static cache with torch.compile, llama.cpp or ExLlamaV2), or larger batches.",
+            "Use larger batches, a static cache with torch.compile, or an engine with a native loop such as llama.cpp.",
         )

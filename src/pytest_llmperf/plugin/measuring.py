@@ -99,7 +99,7 @@ class Measuring:
             if self._again or meter.count_later
             else [each for each in outcomes if policy.fails(each, self._settings)]
         )
-        return "\n\n".join(explain(each, next_steps(each)) for each in failing) or None
+        return "\n\n".join(explain(each, next_steps(each, self._settings)) for each in failing) or None
 
     def _meter_for(self, item: pytest.Item) -> Meter:
         if self._meter is not None:

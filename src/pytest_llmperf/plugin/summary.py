@@ -99,7 +99,7 @@ class Summary:
         if path := self._ledger.written.get(outcome.key):
             yield recording.describe(outcome, path)
         elif outcome.verdict != "pass":
-            yield explain(outcome, next_steps(outcome))
+            yield explain(outcome, next_steps(outcome, self._settings))
             if self._settings.mode == "update" and outcome.verdict in ("new", "stale", "improved"):
                 why = "the test did not pass" if outcome.id in self._ledger.failed_tests else "the run did not finish"
                 yield f"  note      Not recorded, because {why}."

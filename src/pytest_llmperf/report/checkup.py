@@ -8,7 +8,7 @@ from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.units import duration, figure, size
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.records.work import Totals
-from pytest_llmperf.report.diagnosis import diagnosis
+from pytest_llmperf.report.diagnosis import diagnosis, faults
 from pytest_llmperf.report.explanation import block
 from pytest_llmperf.verdict.machine_state import describe_machine, troubles
 
@@ -45,9 +45,7 @@ def of_model(outcome: Outcome) -> str:
 
 def _answer(outcome: Outcome) -> str:
     speed = figure("tokens_per_second", outcome.metrics["tokens_per_second"].value)
-    # Nearly every small model on an eager engine waits for its host.
-    faults = [finding for finding in outcome.findings if finding.code != "host_bound"]
-    if faults:
+    if faults(outcome):
         return f"{outcome.id} is slower than it should be, at {speed}. See the findings below."
     if outcome.findings:
         return f"{speed} is normal for {outcome.id} on this engine, which leaves most of the GPU unused."

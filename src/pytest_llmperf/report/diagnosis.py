@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator
 
+from pytest_llmperf.explain.findings import HOST_BOUND
+from pytest_llmperf.records.measurement import Finding
 from pytest_llmperf.records.units import figure, percent, size
 from pytest_llmperf.records.verdicts import Outcome, SpeedLimit
 
 _BOUNDS = {"host": "the host's Python", "memory": "memory bandwidth", "compute": "the kernels' compute"}
 
 
-def diagnosis(outcome: Outcome) -> Iterator[tuple[str, str]]:
+def diagnosis(outcome: Outcome, *, faults_only: bool = False) -> Iterator[tuple[str, str]]:
     """Rows of title and text."""
     if outcome.speed_limit:
         yield "limit", _limit(outcome.speed_limit)
-    for finding in outcome.findings:
+    for finding in faults(outcome) if faults_only else outcome.findings:
         yield "finding", finding.evidence
         yield "  fix", finding.fix
+
+
+def faults(outcome: Outcome) -> list[Finding]:
+    """Nearly every small model on an eager engine waits for its host, so that finding is no fault."""
+    return [finding for finding in outcome.findings if finding.code != HOST_BOUND]
 
 
 def _limit(limit: SpeedLimit) -> str:

@@ -2,19 +2,22 @@
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
+from pytest_llmperf.baseline.text_files import shown
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import figure, percent
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome, PackageChange
 from pytest_llmperf.report.diagnosis import diagnosis
+from pytest_llmperf.run.settings import Settings
 from pytest_llmperf.verdict.messages import shown_ratio
 
 _NAMED_PACKAGES = 3
 _SAME_CHANGE = 0.02
 
 
-def explain(outcome: Outcome, next_steps: Sequence[str] = ()) -> str:
-    rows = [*_evidence(outcome), *(("next" if index == 0 else "", step) for index, step in enumerate(next_steps))]
+def explain(outcome: Outcome, steps: Sequence[str] = ()) -> str:
+    rows = [*_evidence(outcome), *(("next" if index == 0 else "", step) for index, step in enumerate(steps))]
     return block(headline(outcome), rows)
 
 
@@ -29,11 +32,12 @@ def headline(outcome: Outcome) -> str:
     return f"{prefix}{outcome.verdict} ({outcome.reason}): {outcome.message}"
 
 
-def next_steps(outcome: Outcome) -> list[str]:
+def next_steps(outcome: Outcome, settings: Settings) -> list[str]:
     """The commands that settle this verdict in a pytest project."""
     test = shlex.quote(outcome.id)
-    machine = outcome.measurement.machine
-    flag = f" --llmperf-machine={machine.name}" if machine and machine.name else ""
+    flag = f" --llmperf-machine={settings.machine}" if settings.machine else ""
+    if (folder := Path(settings.baselines)) != Path(settings.root, "baselines"):
+        flag += f" --llmperf-baselines={shlex.quote(shown(folder))}"
     accept = f'llmperf accept {test} --reason "..."'
     if outcome.verdict in ("new", "stale", "improved"):
         return [f"pytest --llmperf-update{flag} {test}"]
@@ -59,7 +63,7 @@ def _evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
     if outcome.machine_state and outcome.verdict not in ("new", "stale"):
         yield "machine", outcome.machine_state
     if outcome.verdict == "regressed":
-        yield from diagnosis(outcome)
+        yield from diagnosis(outcome, faults_only=True)
     if outcome.measurement.trace and outcome.verdict in ("regressed", "inconclusive"):
         yield "trace", f"{outcome.measurement.trace}  (opens in ui.perfetto.dev)"
     for note in outcome.notes:
