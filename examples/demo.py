@@ -11,7 +11,7 @@ from pathlib import Path
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A GPU reads a short prompt again as quickly as it decodes a token, so there the lost cache needs a long one to show.
 ON_GPU = "prompt_tokens=2048, batch_size=4, new_tokens=12"
-ON_CPU = "prompt_tokens=64, new_tokens=12"
+ON_CPU = "prompt_tokens=48, new_tokens=6"
 TEST = """\
 import pytest
 
@@ -27,7 +27,7 @@ def main():
         model = fetch_model(project)
         test = TEST.format(model=model, workload=ON_GPU if has_gpu() else ON_CPU)
         (project / "test_chat.py").write_text(test)
-        (project / "pytest.ini").write_text("[pytest]\naddopts = --no-header\n")
+        (project / "pytest.ini").write_text("[pytest]\naddopts = --no-header\nllmperf_budget = 2\n")
         say(f"The test:\n\n{test}")
 
         say("1. Record a baseline, in five fresh processes: pytest --llmperf-update")
