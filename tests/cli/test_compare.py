@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -51,8 +52,9 @@ def test_a_wider_tolerance_lets_a_bump_pass(compare):
         lambda text: text.rstrip().encode(),
         lambda text: text.replace("\n{", "\n\ufeff{").encode(),
         lambda text: text.replace("}\n", ',"loss":NaN,"format":"gguf"}\n').encode(),
+        lambda text: re.sub(r'("prompt_tokens":\d+)', r"\1.0", text).encode(),
     ],
-    ids=["bom", "crlf", "blank", "utf-16", "utf-16-le", "utf-16-be", "no-newline", "joined", "other-keys"],
+    ids=["bom", "crlf", "blank", "utf-16", "utf-16-le", "utf-16-be", "no-newline", "joined", "other-keys", "pandas"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(compare, tmp_path, save):
     saved = tmp_path / "saved.jsonl"
@@ -71,7 +73,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(compare, tmp_path, save
         (LINE.replace("{", '{"host_probe_s": NaN, '), "host_probe_s"),
         (LINE.replace("{", '{"format": 2, '), "format 2 is newer"),
         (LINE.replace('"process": "a", ', ""), "missing required field `process`"),
-        (LINE[:40], "Each line should be like"),
+        (LINE[:40], "not valid JSON at column"),
         ("<<<<<<< HEAD", "merge-conflict markers"),
         ("[" * 100_000, "Each line should be like"),
     ],

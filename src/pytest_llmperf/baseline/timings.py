@@ -11,7 +11,7 @@ from pytest_llmperf.baseline.documents import FORMAT, newer_format
 from pytest_llmperf.baseline.text_files import BadFileError, conflict_line
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_WAIT_US
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.samples import Count, Process, Trial, to_waits_us
+from pytest_llmperf.records.samples import Process, Trial, to_waits_us
 
 _EXAMPLE = '{"test": "chat", "process": "a1", "prompt_tokens": 512, "token_times_s": [0.021, 0.039]}'
 _LONGEST_S = MAX_WAIT_US / 1e6
@@ -21,7 +21,8 @@ class _Line(msgspec.Struct):
     test: str | int
     process: str | int
     token_times_s: Annotated[list[float], msgspec.Meta(min_length=1, max_length=MAX_NEW_TOKENS)]
-    prompt_tokens: Count | None = None
+    # A float, since pandas writes 512.0 in a column that has a gap.
+    prompt_tokens: Annotated[float, msgspec.Meta(ge=0, le=1e15, multiple_of=1)] | None = None
     host_probe_s: Annotated[float, msgspec.Meta(ge=0, le=_LONGEST_S)] | None = None
     format: object = None
 
@@ -34,7 +35,7 @@ def parse(path: Path, lines: Iterable[str]) -> list[Measurement]:
         if text := text.strip().lstrip("\ufeff"):
             line = _parse_line(path, number, text)
             processes = tests.setdefault(str(line.test), {})
-            _, trials = processes.setdefault(str(line.process), (line.prompt_tokens, []))
+            _, trials = processes.setdefault(str(line.process), (int(line.prompt_tokens or 0) or None, []))
             probe_us = round(line.host_probe_s * 1e6) if line.host_probe_s else None
             trials.append(Trial(probe_us=probe_us, waits_us=to_waits_us(line.token_times_s)))
     if not tests:
@@ -55,6 +56,8 @@ def _parse_line(path: Path, number: int, text: str) -> _Line:
         if conflict_line(text):
             raise BadFileError(path, number, "merge-conflict markers. Keep one side of the merge.") from None
         cause = str(error).replace("`$.", "`")[:120] if isinstance(error, ValueError) else "nested too deeply"
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"not valid JSON at column {error.colno}"
         raise BadFileError(path, number, f"{cause}. Each line should be like {_EXAMPLE}") from None
     if type(line.format) is int and line.format > FORMAT:
         raise newer_format(path, number, line.format)
