@@ -39,9 +39,12 @@ def test_a_pipeline_with_no_model_gets_a_cause_and_a_trace_and_a_pass_is_not_cou
     project.check().assert_outcomes(passed=1)
     assert (counted_in(project), project.entries[0]["causes"]) == (0, [])
 
-    result = project.check(FIRST=1.2, DOCUMENTS=50)
-    result.assert_outcomes(failed=1)
+    project.check(UNLUCKY=1.08).assert_outcomes(passed=1)
     assert counted_in(project) == 1 < project.children
+    assert project.entries[0]["causes"] == []
+
+    result = project.check(FIRST=2, DOCUMENTS=50)
+    result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
         [
             "  cause     test_app.rerank: * in prefill, * calls (in time.sleep; called from test_app.answer)",

@@ -16,12 +16,14 @@ def process(*trials_ms, **fields):
 
 def test_each_metric_by_its_definition():
     fields = {"prompt_tokens": 500, "load_s": 3.0, "first_call_s": 2.0, "memory": Memory(7, "cuda")}
+    fields["unseen"] = process([100, 200, 200]).trials
     assert summarize([process([100, 20, 60, 20], batch_size=2, **fields)]) == pytest.approx(
         {
             "ttft_s": 0.1,
             "tokens_per_second": 60,
             "token_gap_s": 0.06,
             "peak_memory_bytes": 7,
+            "unseen_tokens_per_second": 10,
             "end_to_end_tokens_per_second": 40,
             "prefill_tokens_per_second": 5000,
             "latency_s": 0.2,

@@ -119,8 +119,8 @@ def test_tolerances(tolerance, decode, verdict):
     assert in_rounds(baseline, run, resolve_tolerances(tolerance))[0].verdict == verdict
 
 
-@pytest.mark.parametrize("metric", METRICS)
-def test_every_metric_can_be_gated(metric):
+@pytest.mark.parametrize("metric", [name for name in METRICS if name != "unseen_tokens_per_second"])
+def test_every_metric_of_the_timed_trials_can_be_gated(metric):
     def side(count, cost):
         fields = {"load_s": 3 * cost, "first_call_s": cost, "memory": Memory(cost * GIB, "cuda"), "prompt_tokens": 512}
         return [slowed(each, first=cost, decode=cost) for each in host.processes(count, **fields)]
