@@ -7,6 +7,7 @@ from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import VARIED_OUTPUT, Health, Memory, Process, Trial
 from pytest_llmperf.records.work import UNLISTED, Totals, Work
+from pytest_llmperf.report.explanation import explain
 from pytest_llmperf.run.judging import judge
 from support.records import baseline, measurement, process
 
@@ -94,6 +95,7 @@ def test_on_a_busy_machine_more_work_confirms_and_the_same_work_names_no_cause()
     assert (noisy.verdict, noisy.causes) == ("inconclusive", ())
     confirmed = outcome(busy, work({"masks.build": (40_000, 9_000, 40_000, 9_000)}))
     assert (confirmed.verdict, confirmed.reason) == ("regressed", "more_work")
+    assert "  sure      tokens_per_second is 200% worse, and the added work costs at least" in explain(confirmed)
 
 
 def test_a_little_more_work_does_not_confirm():

@@ -56,6 +56,8 @@ def printable(text: str) -> str:
 def _evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
     for name in _moved(outcome)[1:]:
         yield "also", _change(name, outcome)
+    if outcome.reason == "more_work":
+        yield "sure", outcome.message
     for cause in outcome.causes:
         yield "cause", cause
     if outcome.changed is not None and (outcome.changed or outcome.verdict == "regressed"):
