@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def busy_loops():
-    """One on every core."""
+    """As many as there are cores."""
     with ExitStack() as stack:
         for _ in os.sched_getaffinity(0):
             loop = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
