@@ -9,7 +9,7 @@ from auto_gptq import AutoGPTQForCausalLM
 from pytest_llmperf.backends import checkpoints
 from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import not_a_model
-from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.backends.pytorch import devices, dtypes
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
 from pytest_llmperf.records.measurement import Finding
 from pytest_llmperf.records.model_spec import ModelSpec
@@ -29,8 +29,8 @@ def load(spec: ModelSpec) -> GenerateEngine:
         options.setdefault("device", device)
     if device == "cpu":
         options.setdefault("torch_dtype", torch.float32)  # Its default of float16 fails there.
-    if isinstance(options.get("torch_dtype"), str):
-        options["torch_dtype"] = getattr(torch, options["torch_dtype"], options["torch_dtype"])
+    if "torch_dtype" in options:
+        options["torch_dtype"] = dtypes.resolve(options["torch_dtype"])
     with logged_warnings(spec) as warned:
         model = AutoGPTQForCausalLM.from_quantized(spec.model, **options)
     return wrap(model, spec, spec.context, warned)

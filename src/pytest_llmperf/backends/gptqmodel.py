@@ -9,7 +9,7 @@ from gptqmodel import GPTQModel
 from pytest_llmperf.backends import checkpoints
 from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import not_a_model
-from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.backends.pytorch import devices, dtypes
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Finding
@@ -32,8 +32,7 @@ def load(spec: ModelSpec) -> GenerateEngine:
         options.setdefault("device", device)
     # The engine takes a dtype that is a string for "auto".
     for name in {"dtype", "torch_dtype"} & set(options):
-        if isinstance(options[name], str):
-            options[name] = getattr(torch, options[name], options[name])
+        options[name] = dtypes.resolve(options[name])
     with logged_warnings(spec) as warned:
         model = GPTQModel.from_quantized(spec.model, **options)
     return wrap(model, None if spec.tokenizer is None else spec, spec.context, warned)

@@ -3,14 +3,13 @@
 import importlib.util
 from typing import Any
 
-import torch
 import transformers
 from packaging.version import Version
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from pytest_llmperf.backends import checkpoints
 from pytest_llmperf.backends.load_warnings import logged_warnings
-from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.backends.pytorch import devices, dtypes
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
 from pytest_llmperf.records.model_spec import ModelSpec
 
@@ -27,7 +26,7 @@ def load(spec: ModelSpec) -> GenerateEngine:
     options = {"trust_remote_code": False, **spec.options}
     # Without "auto", releases before 5 load a 16-bit checkpoint as float32.
     dtype = options.pop("dtype", options.pop("torch_dtype", "auto"))
-    options[_DTYPE] = getattr(torch, dtype, dtype) if isinstance(dtype, str) else dtype
+    options[_DTYPE] = dtypes.resolve(dtype)
     if spec.revision:
         options["revision"] = spec.revision
     if "max_memory" in options:
