@@ -104,8 +104,7 @@ def _run_trial(subject: Subject, plan: Plan) -> Trial:
     return Trial(
         probe_us=host_probe_us(),
         cpu_us=cpu_after - cpu_before,
-        # A thread that ended during the trial takes its count with it.
-        queued_us=None if queued_before is None or queued_after is None else max(queued_after - queued_before, 0),
+        queued_us=None if queued_before is None or queued_after is None else queued_after - queued_before,
         waits_us=to_waits_us(times),
     )
 
