@@ -16,7 +16,7 @@ def build(extra_steps=None):
     steps = int(os.environ.get("EXTRA_STEPS", 0)) if extra_steps is None else extra_steps
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
-        num_hidden_layers=22 if DEVICE == "cuda" else 4,
+        num_hidden_layers=4,
         hidden_size=256,
         intermediate_size=768,
         num_attention_heads=8,
@@ -40,7 +40,7 @@ def generate(model):
     return model.generate(ids, attention_mask=torch.ones_like(ids), pad_token_id=0, **lengths).tolist()
 
 
-def slowdown(steps, pairs):
+def slowdown(steps, pairs=25):
     """By timing both models in turns."""
 
     def seconds(model):
@@ -54,7 +54,7 @@ def slowdown(steps, pairs):
 
 def steps_for(share):
     """The extra steps that cost about this share, and what they were seen to cost."""
-    pairs, steps = 5 if DEVICE == "cuda" else 25, 100
+    steps = 100
     for _ in range(2):
-        steps = max(round(steps * share / slowdown(steps, pairs)), 1)
-    return steps, slowdown(steps, pairs)
+        steps = max(round(steps * share / slowdown(steps)), 1)
+    return steps, slowdown(steps)
