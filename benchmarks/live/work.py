@@ -8,6 +8,7 @@ import torch
 import transformers
 
 PROMPT_TOKENS, NEW_TOKENS = 128, 32
+PAIRS = 25
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -40,7 +41,7 @@ def generate(model):
     return model.generate(ids, attention_mask=torch.ones_like(ids), pad_token_id=0, **lengths).tolist()
 
 
-def slowdown(steps, pairs=25):
+def slowdown(steps):
     """By timing both models in turns."""
 
     def seconds(model):
@@ -49,7 +50,7 @@ def slowdown(steps, pairs=25):
         return time.perf_counter() - start
 
     plain, slowed = build(0), build(steps)
-    return median(seconds(slowed) / seconds(plain) for _ in range(pairs)) - 1
+    return median(seconds(slowed) / seconds(plain) for _ in range(PAIRS)) - 1
 
 
 def steps_for(share):
