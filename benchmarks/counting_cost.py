@@ -11,7 +11,7 @@ from pytest_llmperf.measure.trials import Plan, observe
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.workload import Workload
-from pytest_llmperf.run.metering.inspection import with_work
+from pytest_llmperf.runner.metering.inspection import with_work
 from pytest_llmperf.verdict.machine_state import probe_ms
 from pytest_llmperf.verdict.metrics import value
 

@@ -1,6 +1,6 @@
 """Packages for the search to work on, whose versions are whole numbers."""
 
-from pytest_llmperf.bisect.environments.pins import with_pins
+from pytest_llmperf.environments.pins import with_pins
 
 
 class World:

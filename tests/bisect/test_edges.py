@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up_world import World, each_at, named
 
-from pytest_llmperf.bisect.search.answers import Answer, Finding
-from pytest_llmperf.bisect.search.edges import find_edges
+from pytest_llmperf.bisect.answers import Answer, Finding
+from pytest_llmperf.bisect.search import find_edges
 from pytest_llmperf.report import culprits
 
 

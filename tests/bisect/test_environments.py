@@ -2,13 +2,12 @@
 
 import pytest
 
-from pytest_llmperf.bisect.ab import specs
-from pytest_llmperf.bisect.environments import workspace
-from pytest_llmperf.bisect.environments.builder import Environments
-from pytest_llmperf.bisect.environments.distributions import Interpreter
-from pytest_llmperf.bisect.environments.indexes import Indexes
-from pytest_llmperf.bisect.environments.installer import InstallError
-from pytest_llmperf.bisect.environments.requirement_files import Listed
+from pytest_llmperf.environments import specs, workspace
+from pytest_llmperf.environments.builder import Environments
+from pytest_llmperf.environments.distributions import Interpreter
+from pytest_llmperf.environments.indexes import Indexes
+from pytest_llmperf.environments.installer import InstallError
+from pytest_llmperf.environments.requirement_files import Listed
 
 VERSIONS = """
 import importlib.metadata as m

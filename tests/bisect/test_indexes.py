@@ -9,9 +9,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pytest_llmperf.bisect.environments import indexes
-from pytest_llmperf.bisect.environments.indexes import Indexes
-from pytest_llmperf.bisect.environments.installer import Installer, InstallError
+from pytest_llmperf.environments import indexes
+from pytest_llmperf.environments.indexes import Indexes
+from pytest_llmperf.environments.installer import Installer, InstallError
 
 
 class WithPassword(SimpleHTTPRequestHandler):

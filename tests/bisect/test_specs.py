@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from pytest_llmperf.bisect.ab import specs
-from pytest_llmperf.bisect.environments.indexes import Indexes
+from pytest_llmperf.environments import specs
+from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.records.errors import InputError
 
 FREEZE = "toy-a==1.0\ntoy-b==2.0\n"

@@ -8,17 +8,17 @@ import pytest
 from made_up_world import World, each_at, named, numbers
 from msgspec.structs import replace
 
-from pytest_llmperf.baseline import sides
+from pytest_llmperf.bisect import tracing
 from pytest_llmperf.bisect.ab.alternating import Rules
 from pytest_llmperf.bisect.ab.protocol import Ran
 from pytest_llmperf.bisect.ab.session import Session
 from pytest_llmperf.bisect.ab.sides import Sample
-from pytest_llmperf.bisect.search import tracing
-from pytest_llmperf.bisect.search.answers import Answer
-from pytest_llmperf.bisect.search.journal import Journal
-from pytest_llmperf.bisect.search.laboratory import Laboratory
+from pytest_llmperf.bisect.answers import Answer
+from pytest_llmperf.bisect.journal import Journal
+from pytest_llmperf.bisect.laboratory import Laboratory
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report import culprits
+from pytest_llmperf.store import input_file
 
 TRACES = Path(__file__).parents[1] / "data" / "traces"
 
@@ -34,7 +34,7 @@ class Replayed(Session):
             catalogue=SimpleNamespace(installer=SimpleNamespace(releases=world.releases, unreachable=False)),
             interpreter=SimpleNamespace(version="3"),
         )
-        (self.recorded,) = sides.read(TRACES / f"{host}.jsonl").measurements
+        (self.recorded,) = input_file.read(TRACES / f"{host}.jsonl").measurements
         self._factor, self._luck = factor, random.Random(seed)
 
     def side_with(self, packages):

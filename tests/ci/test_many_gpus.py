@@ -9,7 +9,7 @@ from collections import defaultdict
 import pytest
 
 from pytest_llmperf.backends import ModelSpec, spanning
-from pytest_llmperf.run.children.dealing import deal
+from pytest_llmperf.runner.children.dealing import deal
 from support import gpus
 from support.processes import is_running, wait_for
 

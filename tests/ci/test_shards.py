@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.run.settings import parse_shard
+from pytest_llmperf.runner.settings import parse_shard
 
 FIXTURE = """
     @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import VARIED_OUTPUT, Health, Memory, Process, Trial
 from pytest_llmperf.records.work import UNLISTED, Totals, Work
 from pytest_llmperf.report.explanation import explain
-from pytest_llmperf.run.judging import judge
+from pytest_llmperf.runner.judging import judge
 from support.records import baseline, measurement, process
 
 FUNCTIONS = {

@@ -11,10 +11,10 @@ from queue import Queue
 import msgspec
 import pytest
 
-from pytest_llmperf.baseline import documents
-from pytest_llmperf.explain import counting, tables
-from pytest_llmperf.explain.torch_events import _kernel_name
+from pytest_llmperf.measure.work import counting, tables
+from pytest_llmperf.measure.work.torch_events import _kernel_name
 from pytest_llmperf.records.work import UNLISTED
+from pytest_llmperf.store import documents
 
 
 def count(stream, tokens=4):
@@ -138,7 +138,7 @@ class TestWithTorch:
         assert any(event.name == "aten::mm" for event in profiler.events())
 
     def test_the_summary_of_a_model_is_small_and_holds_no_path(self):
-        from pytest_llmperf.run import checkup
+        from pytest_llmperf.runner import checkup
 
         outcome = checkup.of_model(
             {"model": "random:moe-tiny", "device": "cpu", "prompt": "Private", "trials": 1}, print

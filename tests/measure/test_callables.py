@@ -12,7 +12,7 @@ from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.trials import Plan, observe
 from pytest_llmperf.records.errors import LimitError, TrialTimeoutError
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.run.public.result import Result
+from pytest_llmperf.runner.public.result import Result
 from support import injected
 from support.injected import sleep, stream
 

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 OLDER_NUMPY = "numpy==2.1.3"
-JUNK = ["notes.txt", "src/pytest_llmperf/__pycache__/left.pyc", ".llmperf/runs/last.json", ".venv/pyvenv.cfg"]
+JUNK = ["notes.txt", "pytest_llmperf/__pycache__/left.pyc", ".llmperf/runs/last.json", ".venv/pyvenv.cfg"]
 # A wide tolerance and a tenfold slowdown, since this runs on the real clock of a busy machine.
 USERS_TEST = """
 import os
@@ -117,7 +117,7 @@ def test_it_records_passes_and_goes_red_with_no_engine(built, source, tmp_path):
 
 def test_the_wheel_holds_the_package_and_nothing_else(built, clone):
     names = [name for name in zipfile.ZipFile(built["wheel"]).namelist() if ".dist-info/" not in name]
-    assert sorted(names) == sorted(run("git", "ls-files", cwd=clone / "src").splitlines())
+    assert sorted(names) == sorted(run("git", "ls-files", "pytest_llmperf", cwd=clone).splitlines())
     assert {"pytest_llmperf/py.typed", "pytest_llmperf/report/page/templates/page.html"} <= set(names)
 
 
@@ -125,7 +125,7 @@ def test_the_sdist_holds_no_junk(built):
     with tarfile.open(built["sdist"]) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}
     tops = {name.partition("/")[0] for name in names}
-    assert tops == {"src", "docs", "pyproject.toml", "README.md", "LICENSE", "PKG-INFO", ".gitignore"}
+    assert tops == {"pytest_llmperf", "docs", "pyproject.toml", "README.md", "LICENSE", "PKG-INFO", ".gitignore"}
     assert not names & set(JUNK)
 
 

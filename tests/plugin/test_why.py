@@ -19,7 +19,7 @@ PIPELINE = """
         llmperf.measure(answer)
 """
 AS_ON_A_GPU = """
-    from pytest_llmperf.run.metering import case
+    from pytest_llmperf.runner.metering import case
     case.devices = type("Devices", (), {"cuda_in_use": staticmethod(lambda: [0])})
 """
 

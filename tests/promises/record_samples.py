@@ -8,7 +8,7 @@ import shutil
 import time
 from pathlib import Path
 
-from pytest_llmperf.baseline.documents import FORMAT
+from pytest_llmperf.store.documents import FORMAT
 from support import paced_backend
 from support.servers import DONE, chunk, scripted, usage
 

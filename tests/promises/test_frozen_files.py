@@ -7,11 +7,11 @@ import msgspec
 import pytest
 from record_samples import ON_THE_INJECTED_CLOCK, SLOWER
 
-from pytest_llmperf.baseline import baseline_file, run_file, sides
-from pytest_llmperf.baseline.documents import FORMAT
-from pytest_llmperf.baseline.store import Store
 from pytest_llmperf.cli import main
 from pytest_llmperf.machine.packages import digest
+from pytest_llmperf.store import baseline_file, input_file, run_file
+from pytest_llmperf.store.baseline_folder import Store
+from pytest_llmperf.store.documents import FORMAT
 from pytest_llmperf.verdict.curve import speeds
 from pytest_llmperf.verdict.metrics import summarize
 from support import paced_backend
@@ -109,7 +109,7 @@ def test_a_run_is_reported(folder, tmp_path):
 
 def test_timings(tmp_path):
     lines = [json.loads(line) for line in (FIRST / "old.jsonl").read_text().splitlines()]
-    (measurement,) = sides.read(FIRST / "old.jsonl").measurements
+    (measurement,) = input_file.read(FIRST / "old.jsonl").measurements
     read = [(each.prompt_tokens, trial) for each in measurement.processes for trial in each.trials]
     assert [(tokens, list(trial.token_times_s), trial.probe_us / 1e6) for tokens, trial in read] == [
         (line["prompt_tokens"], line["token_times_s"], line["host_probe_s"]) for line in lines
@@ -122,7 +122,7 @@ def test_timings(tmp_path):
 
 def test_curves(tmp_path):
     rows = [line.split(",") for line in (FIRST / "old.csv").read_text().splitlines()[1:]]
-    (measurement,) = sides.read(FIRST / "old.csv").measurements
+    (measurement,) = input_file.read(FIRST / "old.csv").measurements
     assert speeds(measurement.processes) == pytest.approx({int(row[0]): float(row[2]) for row in rows}, rel=1e-4)
     code, entries = compare(FIRST / "old.csv", FIRST / "new.csv", tmp_path)
     assert (code, entries["curve", None]["curve"]["worse"]) == (1, [4000, 6000])

@@ -13,10 +13,10 @@ import pytest_llmperf
 from pytest_llmperf import cli
 from pytest_llmperf.backends import registry
 from pytest_llmperf.backends.random_models.shapes import SHAPES
-from pytest_llmperf.baseline.baseline_file import read
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import BEST_TO_WORST
-from pytest_llmperf.run.metering import keywords
+from pytest_llmperf.runner.metering import keywords
+from pytest_llmperf.store.baseline_file import read
 
 ROOT = Path(__file__).parents[2]
 SAMPLES = Path(__file__).parent / "format-1/baselines/sample"

@@ -4,13 +4,13 @@ import random
 
 from msgspec.structs import replace
 
-from pytest_llmperf.baseline.run_file import Run
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.measurement import Entrant, Problem
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from pytest_llmperf.records.verdicts import Cliff, Curve, Figure, MetricVerdict, Ratio
-from pytest_llmperf.run.judging import judge
+from pytest_llmperf.runner.judging import judge
+from pytest_llmperf.store.run_file import Run
 from support.records import PACKAGES, measurement
 
 BUMPED = {**PACKAGES, "transformers": "4.54.1"}

@@ -9,12 +9,12 @@ import pytest
 from msgspec.structs import replace
 from sample_runs import BUMPED, HOSTILE, hostile, of_every_kind, outcome, processes, run
 
-from pytest_llmperf.baseline import run_file
-from pytest_llmperf.baseline.last_runs import LastRuns
-from pytest_llmperf.baseline.store import Store
 from pytest_llmperf.cli import main
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.store import run_file
+from pytest_llmperf.store.baseline_folder import Store
+from pytest_llmperf.store.last_runs import LastRuns
 from support.records import MACHINE, PACKAGES, baseline
 
 RELEASES = Path(__file__).parents[1] / "data" / "releases"

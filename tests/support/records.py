@@ -1,9 +1,9 @@
 """Small records for tests that need no plugin."""
 
-from pytest_llmperf.baseline.baseline_file import Baseline
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.measurement import Machine, Measurement
 from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.store.baseline_file import Baseline
 
 MACHINE = Machine(cpu="Xeon (family 6, model 143)", cores=16, gpu="H100", gpu_memory_gib=80, gpu_count=1)
 PACKAGES = {"torch": "2.11.0", "transformers": "4.53.3"}

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from pytest_llmperf.bisect.environments import linking
-from pytest_llmperf.bisect.environments.distributions import Interpreter
+from pytest_llmperf.environments import linking
+from pytest_llmperf.environments.distributions import Interpreter
 
 TEST = """
     def test_chat(llmperf):

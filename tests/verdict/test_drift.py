@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from replay_traces import DRIFTING, SERVED, read, replay
 
 from pytest_llmperf.records.measurement import Setup
-from pytest_llmperf.run.judging import judge
+from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.verdict import rule
 from support.records import MACHINE, measurement
 

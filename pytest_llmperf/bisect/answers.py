@@ -1,0 +1,39 @@
+"""What a search has found."""
+
+from dataclasses import dataclass, field
+
+from pytest_llmperf.bisect.search import Edge
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.verdicts import Outcome, PackageChange
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One slowdown. With several edges, it needs them all."""
+
+    edges: list[Edge]
+    outcomes: list[Outcome]
+    """What regressed across the last edge, by the plugin's rule. The first is what the search followed."""
+    reasons: dict[tuple[str, str | None], str]
+    """Why a release gave no answer."""
+    unlisted: dict[str, str]
+    """Why a package may have releases that were not searched."""
+    python: str
+    root: str
+    """pytest's rootdir."""
+
+
+@dataclass
+class Answer:
+    changed: tuple[PackageChange, ...] = ()
+    """What differs between the two ends, as they were built here."""
+    left: dict[PackageChange, str] = field(default_factory=dict)
+    """What differs too and could not be tried, and why."""
+    ends: list[Outcome] = field(default_factory=list)
+    """The bad end against the good one."""
+    findings: list[Finding] = field(default_factory=list)
+    suspects: list[PackageChange] = field(default_factory=list)
+    """Where a confirmed slowdown led, without being confirmed there."""
+    otherwise: list[tuple[Outcome, Measurement | None]] = field(default_factory=list)
+    """With no package to blame: each measurement against its baseline, or against the good side as it was given."""
+    against: str = "the baseline"

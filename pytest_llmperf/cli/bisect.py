@@ -1,0 +1,51 @@
+"""`llmperf bisect`."""
+
+import sys
+import traceback
+from argparse import Namespace
+
+from pytest_llmperf.bisect import investigation
+from pytest_llmperf.bisect.ab import git_step
+from pytest_llmperf.cli import ab, searching
+from pytest_llmperf.cli.search_arguments import ABORT
+from pytest_llmperf.machine.text_files import write_atomically
+from pytest_llmperf.records.errors import InputError, LlmperfError
+from pytest_llmperf.report import culprits, upstream
+from pytest_llmperf.store import documents
+
+_STEP_CODES = {"good": 0, "bad": 1, "cannot tell": 125}
+
+
+def run(arguments: Namespace) -> int:
+    """Exits with 1 only for a slowdown that is confirmed and could not be traced."""
+    if arguments.git_step:
+        return _step_or_abort(arguments)
+    with searching.opened(arguments, arguments.good, arguments.bad) as (session, good, bad):
+        answer = investigation.investigate(session, good, bad)
+    print(culprits.describe(answer))
+    for finding in answer.findings:
+        print(f"\nTo post upstream, once you have read it for anything private:\n\n{upstream.markdown(finding)}")
+    if arguments.json:
+        write_atomically(arguments.json, documents.render({"culprits": culprits.entries(answer)}))
+    return int(bool(answer.suspects) and not answer.findings)
+
+
+def _step_or_abort(arguments: Namespace) -> int:
+    try:
+        return _step(arguments)
+    except LlmperfError as error:
+        print(f"llmperf: {error}", file=sys.stderr)
+    except Exception:  # Python would exit with 1, and git would blame the commit for our bug.
+        traceback.print_exc()
+    return ABORT
+
+
+def _step(arguments: Namespace) -> int:
+    if arguments.bad:
+        raise InputError("--git-step judges the checkout. Leave out --bad.")
+    with searching.opened(arguments, arguments.good, []) as (session, good, _):
+        step = git_step.judge_checkout(session, good)
+    if step.comparison and step.comparison.outcomes:
+        ab.show(step.comparison, ("good", "checked-out"), arguments.json)
+    print(f"\nThis commit: {step.verdict}" + (f" ({step.why})" if step.why else ""))
+    return _STEP_CODES[step.verdict]

@@ -1,0 +1,60 @@
+"""`llmperf compare OLD NEW`."""
+
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Packages, label
+from pytest_llmperf.records.metrics import override_tolerances, resolve_tolerances
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report import details, table
+from pytest_llmperf.report.explanation import explain, printable
+from pytest_llmperf.runner.judging import judge, with_ratios
+from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
+from pytest_llmperf.store import input_file, run_file
+from pytest_llmperf.store.run_file import Run
+
+
+def run(arguments: Namespace) -> int:
+    tolerance = None if arguments.tolerance is None else parse_tolerance(arguments.tolerance)
+    if arguments.json and arguments.json.resolve() in (arguments.old.resolve(), arguments.new.resolve()):
+        raise InputError(f"--json would overwrite {arguments.json}, which is being compared. Choose another path.")
+    old, new = input_file.read(arguments.old), input_file.read(arguments.new)
+    outcomes = list(_judge_all(old, new, tolerance))
+    exit_code = report(outcomes, new.environments, arguments.json)
+    judged = {outcome.key for outcome in outcomes}
+    if missing := [label(each.key) for each in old.measurements if each.key not in judged]:
+        print(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
+    return exit_code
+
+
+def report(outcomes: Sequence[Outcome], environments: dict[str, Packages], json_path: Path | None) -> int:
+    """Returns the exit code. `llmperf ab` reports its verdicts here too."""
+    outcomes = with_ratios(outcomes)
+    try:
+        if json_path:
+            run_file.write(json_path, Run(tuple(outcomes), environments))
+    finally:  # Minutes of measuring are not lost to a path that cannot be written.
+        _show(outcomes)
+    return int(any(outcome.verdict == "regressed" for outcome in outcomes))
+
+
+def _show(outcomes: Sequence[Outcome]) -> None:
+    print("\n".join([*table.lines(outcomes), *details.lines(outcomes)]))
+    for outcome in outcomes:
+        if outcome.verdict != "pass":
+            print(f"\n{printable(label(outcome.key))}\n{explain(outcome)}")
+
+
+def _judge_all(old: input_file.InputFile, new: input_file.InputFile, tolerance: Tolerance | None) -> Iterator[Outcome]:
+    baselines = {each.key: each for each in old.measurements}
+    for measurement in new.measurements:
+        baseline = baselines.get(measurement.key)
+        yield judge(
+            measurement,
+            baseline,
+            override_tolerances(new.tolerances.get(measurement.key) or resolve_tolerances(), tolerance),
+            old_packages=old.environments.get(str(baseline.environment)) if baseline else None,
+            new_packages=new.environments.get(str(measurement.environment)),
+        )

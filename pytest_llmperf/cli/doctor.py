@@ -1,0 +1,61 @@
+"""`llmperf doctor [MODEL]`."""
+
+import ast
+import sys
+from argparse import Namespace
+from typing import Any
+
+from pytest_llmperf.machine import nvml, packages
+from pytest_llmperf.machine.identity import identify
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.report import checkup as report
+from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.runner import checkup
+from pytest_llmperf.store import run_file
+from pytest_llmperf.store.run_file import Run
+
+_PASSED_ON = ("model", "backend", "device", "revision", "file", "tokenizer", "context")
+_WORKLOAD = ("prompt_tokens", "new_tokens", "batch_size")
+_JSON_WORDS = {"true": True, "false": False, "null": None}
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.model is None:
+        if arguments.json or arguments.backend or arguments.option or arguments.before:
+            raise InputError("These flags are for a model. Name one, such as: llmperf doctor random:llama-tiny")
+        print(report.of_machine(identify(None), nvml.driver_version(), checkup.of_machine(_progress)))
+        return 0
+    keywords = {name: getattr(arguments, name) for name in (*_PASSED_ON, *_WORKLOAD)}
+    keywords |= {"options": _pairs("--option", arguments.option), "generate": _pairs("--generate", arguments.generate)}
+    if arguments.before:
+        _run_code(arguments.before)
+    outcome = checkup.of_model(keywords, _progress)
+    print(report.of_model(outcome))
+    if arguments.json:
+        run_file.write(arguments.json, Run((outcome,), {str(outcome.measurement.environment): packages.installed()}))
+    return 0
+
+
+def _progress(text: str) -> None:
+    print(f"llmperf: {printable(text)}", file=sys.stderr)
+
+
+def _pairs(flag: str, texts: list[str]) -> dict[str, Any]:
+    """A value is a Python literal, true, false or null, and otherwise text."""
+    pairs = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise InputError(f"{flag} takes NAME=VALUE, such as dtype=bfloat16, not {text!r:.60}.")
+        try:
+            pairs[name] = ast.literal_eval(value)
+        except (ValueError, SyntaxError):
+            pairs[name] = _JSON_WORDS.get(value, value)
+    return pairs
+
+
+def _run_code(code: str) -> None:
+    try:
+        exec(code, {})
+    except Exception as error:
+        raise InputError(f"--before failed with {type(error).__name__}: {error}. Correct the code.") from None

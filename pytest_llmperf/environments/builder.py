@@ -1,0 +1,179 @@
+"""The environments of one interpreter: which packages a description means, and a Python that has them."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from pytest_llmperf.environments import linking
+from pytest_llmperf.environments.catalogue import Catalogue, fits
+from pytest_llmperf.environments.distributions import OURS, Interpreter
+from pytest_llmperf.environments.indexes import Indexes
+from pytest_llmperf.environments.installer import Installer, InstallError, UnsolvableError
+from pytest_llmperf.environments.pins import with_pins
+from pytest_llmperf.environments.requirement_files import Listed
+from pytest_llmperf.environments.resolving import Resolver
+from pytest_llmperf.environments.workspace import Workspace
+from pytest_llmperf.machine.packages import changes, digest
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Packages
+from pytest_llmperf.records.verdicts import PackageChange
+
+# `pip freeze` leaves these out.
+_NEVER_LISTED = ("pip", "setuptools", "wheel", "uv")
+
+
+class Environments:
+    def __init__(
+        self, interpreter: Interpreter, workspace: Workspace, indexes: Indexes, progress: Callable[[str], None]
+    ) -> None:
+        self.interpreter = interpreter
+        installer = Installer(interpreter.executable, indexes, workspace.scratch)
+        self.catalogue = Catalogue(interpreter, installer, workspace, progress)
+        self.resolver = Resolver(self.catalogue, workspace)
+        self._workspace = workspace
+        self._progress = progress
+        self._pythons: dict[str, Path] = {}
+
+    def asked_for(self, direct: Sequence[Requirement], listed: Listed, absent: Collection[str]) -> Packages:
+        """The installed packages, changed as little as these requirements allow. `direct` overrules `listed`."""
+        installed = self.catalogue.installed
+        if OURS in map(name_of, direct):
+            raise InputError(f"Both sides measure with the {OURS} that is running. Leave it out of the SPEC.")
+        locked = self._by_name(listed.constraints)
+        from_files = self._by_name(listed.requirements)
+        from_files |= {name: each for name, each in locked.items() if name in installed or name in from_files}
+        chosen = {name: each for name, each in from_files.items() if not self.catalogue.is_own(name)}
+        pins, wanted = self._pinned((chosen | self._by_name(direct)).values())
+        base = self._without(with_pins(installed, pins), set(absent) - pins.keys())
+        fallback = {name: version for name, each in locked.items() if (version := _exact(each))}
+        try:
+            packages = self.resolver.resolve(base, pins, fallback, wanted)
+        except UnsolvableError as error:
+            packages = self._despite(error, base, pins, wanted)
+        return self._without(packages, set(packages) - pins.keys()) if self._is_a_freeze(listed, pins) else packages
+
+    def rebuilt(self, listed: Packages) -> tuple[Packages, dict[PackageChange, str]]:
+        """As much of a recorded list as can be had here, and why each other change must stay as it is installed."""
+        packages, left = dict(self.catalogue.installed), {}
+        for change in changes(listed, {"python": self.interpreter.version, **packages}):
+            if change.package == "python":
+                left[change] = "to compare two interpreters, run `llmperf ab --old PATH_OF_THE_OLD_PYTHON`"
+            elif self.catalogue.is_own(change.package):
+                left[change] = "it is installed from your own files" if change.package != OURS else "it only measures"
+            else:
+                try:
+                    version = change.old and self._version(change.package, change.old)
+                    packages = with_pins(packages, {change.package: version})
+                except InstallError as error:
+                    left[change] = str(error)
+        packages |= {name: self.catalogue.installed[name] for name in self._needed_by([OURS]) - packages.keys()}
+        return packages, left
+
+    def python_with(self, packages: Packages) -> Path:
+        if (key := digest(packages)) not in self._pythons:
+            chosen = [self.catalogue.get(name, version) for name, version in packages.items()]
+            folder = self._workspace.new_folder("environment")
+            try:
+                self._pythons[key] = linking.make_environment(
+                    folder, self.interpreter, chosen, self._workspace.bytecode
+                )
+            except OSError as error:
+                raise InputError(
+                    f"Cannot link an environment in {folder} ({error.strerror}). Check that disk."
+                ) from None
+        return self._pythons[key]
+
+    def _by_name(self, requirements: Iterable[Requirement]) -> dict[str, Requirement]:
+        """Those for this platform. Of several for one package, ranges add up, and an installed version wins."""
+        found: dict[str, Requirement] = {}
+        for each in filter(self.interpreter.needs, requirements):
+            name, earlier = name_of(each), found.get(name_of(each))
+            if earlier and not (each.url or earlier.url or (_exact(each) and _exact(earlier))):
+                each = Requirement(
+                    f"{name}[{','.join(each.extras | earlier.extras)}]{each.specifier & earlier.specifier}"
+                )
+            elif earlier and fits(self.catalogue.installed.get(name), earlier.specifier):
+                continue
+            found[name] = each
+        return found
+
+    def _pinned(self, requirements: Iterable[Requirement]) -> tuple[Packages, list[Requirement]]:
+        """The versions that are given outright, and the requirements that need the solver."""
+        pins, wanted = {}, []
+        for each in requirements:
+            name = name_of(each)
+            if each.url:
+                pins[name] = self.catalogue.from_url(each, name)
+            elif version := _exact(each):
+                pins[name] = self._version(name, version)
+            if name not in pins or each.extras:
+                wanted.append(Requirement(f"{name}[{','.join(each.extras)}]{'' if name in pins else each.specifier}"))
+        return pins, wanted
+
+    def _version(self, name: str, version: str) -> str:
+        """`torch==2.9.0` is content with the 2.9.0+cu128 that is installed."""
+        installed = self.catalogue.installed.get(name)
+        if installed and (installed == version or fits(installed, SpecifierSet(f"=={version}"))):
+            return installed
+        return self.catalogue.get(name, version).version
+
+    def _despite(self, error: UnsolvableError, base: Packages, pins: Packages, wanted: list[Requirement]) -> Packages:
+        try:
+            packages = self.resolver.resolve_as_pip(base, pins, wanted)
+        except UnsolvableError:
+            raise UnsolvableError(f"The requirements cannot be met: {error}") from None
+        for name, other in dict.fromkeys(self.resolver.conflicts(packages)):
+            self._progress(
+                f"warning: {name} does not accept {other} {packages.get(other)}, and no other release was found"
+            )
+        return packages
+
+    def _is_a_freeze(self, listed: Listed, pins: Packages) -> bool:
+        """A file that pins pytest, and all that its packages need, describes a whole environment."""
+        is_exact = all(each.url or _exact(each) for each in listed.requirements)
+        unmet = {other for _, other in self.resolver.conflicts(pins)} - set(_NEVER_LISTED)
+        return is_exact and "pytest" in map(name_of, listed.requirements) and not unmet
+
+    def _without(self, packages: Packages, unwanted: set[str]) -> Packages:
+        """What the rest need stays, and so do the user's own builds."""
+        kept = [
+            name
+            for name, version in packages.items()
+            if name not in unwanted or name in _NEVER_LISTED or "+" in version or self.catalogue.is_own(name)
+        ]
+        needed = self._needed_by(kept, packages)
+        return {name: version for name, version in packages.items() if name in needed}
+
+    def _needed_by(self, names: Iterable[str], packages: Packages | None = None) -> set[str]:
+        """With themselves, and only those that are there."""
+        packages, found, waiting = packages or self.catalogue.installed, set(), list(names)
+        while waiting:
+            if (name := waiting.pop()) in packages and name not in found:
+                found.add(name)
+                waiting += map(
+                    name_of, filter(self.interpreter.needs, self.catalogue.get(name, packages[name]).requirements)
+                )
+        return found
+
+    def lend_to(self, other: Interpreter) -> tuple[Interpreter, list[Requirement]]:
+        """Another interpreter, with this plugin and the user's project added. Also what uv must fetch for it."""
+        ours = self.interpreter.distributions
+        names = self._needed_by([OURS]) - {"uv"} | {name for name in ours if self.catalogue.is_own(name)}
+        missing = [ours[name] for name in sorted(names) if name == OURS or name not in other.distributions]
+        lent = {each.name: each for each in missing if other.abi == self.interpreter.abi or not linking.is_native(each)}
+        fetched = [Requirement(each.name) for each in missing if each.name not in lent and not each.is_project]
+        return replace(other, distributions=other.distributions | lent), fetched
+
+
+def name_of(requirement: Requirement) -> str:
+    return canonicalize_name(requirement.name)
+
+
+def _exact(requirement: Requirement) -> str | None:
+    clauses = list(requirement.specifier)
+    is_exact = len(clauses) == 1 and clauses[0].operator in ("==", "===") and "*" not in clauses[0].version
+    return clauses[0].version if is_exact else None

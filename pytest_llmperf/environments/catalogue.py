@@ -1,0 +1,103 @@
+"""Every distribution that an environment can be made of: those that the user has, and those that uv fetches."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion
+
+from pytest_llmperf.environments.distributions import OURS, Distribution, Interpreter, installed_in
+from pytest_llmperf.environments.installer import Installer, InstallError
+from pytest_llmperf.environments.workspace import Workspace
+from pytest_llmperf.records.measurement import Packages
+
+
+class Catalogue:
+    """A distribution goes by its name and version. A second build of one version gets a local part to its version."""
+
+    def __init__(
+        self, interpreter: Interpreter, installer: Installer, workspace: Workspace, progress: Callable[[str], None]
+    ) -> None:
+        self.interpreter = interpreter
+        self.installer = installer
+        self.installed: Packages = {name: each.version for name, each in interpreter.distributions.items()}
+        self._workspace = workspace
+        self._progress = progress
+        self._known = {(name, each.version): each for name, each in interpreter.distributions.items()}
+        self._failed: dict[tuple[str, str], InstallError] = {}
+
+    def is_own(self, name: str) -> bool:
+        """The user's project and this plugin are the same in every environment."""
+        installed = self.interpreter.distributions.get(name)
+        return name == OURS or (installed is not None and installed.is_project)
+
+    def offer(self, distributions: Iterable[Distribution]) -> None:
+        for each in distributions:
+            self._known.setdefault((each.name, each.version), each)
+
+    def get(self, name: str, version: str) -> Distribution:
+        key = name, version
+        if key not in self._known and key not in self._failed:
+            try:
+                fetched = self._fetch(f"{name}=={version}", f"{name} {version}")
+                if not fits(fetched.version, SpecifierSet(f"=={version}")):
+                    raise InstallError(f"uv's settings replace it with {fetched.version}.")
+                self._known[key] = self._known.setdefault((name, fetched.version), fetched)
+            except InstallError as error:
+                self._failed[key] = InstallError(f"{name} {version} cannot be installed: {error}")
+        if key in self._failed:
+            raise self._failed[key]
+        return self._known[key]
+
+    def from_url(self, requirement: Requirement, name: str) -> str:
+        """The version under which it is now known."""
+        installed = self.interpreter.distributions.get(name)
+        if installed and installed.url:
+            address = str(requirement.url).partition("#")[0]
+            if address in (installed.url, f"git+{installed.url}@{installed.commit}"):
+                return installed.version
+        try:
+            fetched = self._fetch(f"{name} @ {requirement.url}", f"{name} from its address")
+        except InstallError as error:
+            raise InstallError(f"{name} cannot be installed: {error}") from None
+        version = fetched.version
+        if (name, version) in self._known and self._known[name, version].site != fetched.site:
+            version += f"{'.' if '+' in version else '+'}{fetched.site.name[-6:]}"
+        self._known[name, version] = fetched
+        return version
+
+    def _fetch(self, requirement: str, title: str) -> Distribution:
+        """uv's cache spares the download. Ours, filed by content, keeps the path and so the bytecode."""
+        self._progress(f"fetching {title}")
+        folder = self._workspace.new_folder("unpacked")
+        self.installer.unpack(requirement, folder)
+        unpacked = next(installed_in([folder]), None)
+        if unpacked is None:
+            raise InstallError("uv's settings leave it out.")
+        kept = self._workspace.cache / "packages" / f"{unpacked.info.stem}-{_content_digest(folder)}"
+        kept.parent.mkdir(exist_ok=True)
+        with suppress(OSError):  # It is there from an earlier run.
+            folder.rename(kept)
+        self._workspace.discard(folder)
+        return Distribution(kept / unpacked.info.name)
+
+
+def _content_digest(folder: Path) -> str:
+    """Of the files themselves, since a RECORD need not hold their hashes. uv's notes differ from run to run."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path.name not in ("RECORD", "uv_cache.json") and path.parent != folder / "bin":
+            digest.update(bytes(path.relative_to(folder)))
+            with path.open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+    return digest.hexdigest()[:12]
+
+
+def fits(version: str | None, specifier: SpecifierSet) -> bool:
+    with suppress(InvalidVersion):
+        return version is not None and (not specifier or specifier.contains(version, prereleases=True))
+    return False

@@ -1,0 +1,130 @@
+"""All that we ask of uv: to list releases, to unpack one, and to solve requirements."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from pytest_llmperf.environments import indexes, programs
+from pytest_llmperf.environments.indexes import Indexes
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Packages
+
+HERE = "+here"
+"""Marks the version of a build that we have, so that uv reads its requirements and not those of the index's build."""
+
+_PIN = re.compile(r"^([A-Za-z0-9._-]+)==(\S+)", re.MULTILINE)
+_UNREACHABLE = re.compile(r"error sending request|dns error|tcp connect error")
+_DECORATION = re.compile(rf"[×╰├│─▶]|^error:|hint:.*|{re.escape(HERE)}")  # noqa: RUF001
+_LONGEST_ERROR = 600
+
+
+class InstallError(InputError):
+    """A release, or a set of them, that cannot be had."""
+
+
+class UnsolvableError(InstallError):
+    """The index answered, and has nothing that fits."""
+
+
+class Installer:
+    def __init__(self, python: str, asked: Indexes, scratch: Path) -> None:
+        self.unreachable = False
+        """An index gave no answer, so only what is on this machine is being used."""
+        self.releases = cache(self._releases)
+        self._python = python
+        self._scratch = scratch
+        self._flags, self._environment = indexes.for_uv(asked)
+        self._own_indexes = indexes.by_package()
+
+    def unpack(self, requirement: str, folder: Path) -> None:
+        """Without its dependencies."""
+        # Without --reinstall, uv takes a local wheel from its cache although the file was built again.
+        flags = ("--no-deps", "--reinstall", "--no-require-hashes", f"--target={folder}")
+        self._uv("install", *flags, "-r", self._file([requirement]), more=self._index_of(requirement))
+
+    def solve(self, requirements: Iterable[str], limits: Iterable[str], preferred: Packages, wheels: Path) -> Packages:
+        """`limits` bind only packages that are required. `wheels` is looked in besides the user's own places."""
+        links = self._before("UV_FIND_LINKS", ",", [wheels.as_uri()])
+        return dict(self._compile(requirements, preferred, f"--constraint={self._file(limits)}", more=links))
+
+    def _releases(self, name: str, low: str, high: str) -> list[str]:
+        """The final releases between two versions, ascending. A build such as `+cpu` is kept to where it exists."""
+        floor, top, build = Version(Version(low).public), Version(Version(high).public), Version(high).local
+        version = self._newest(f"{name}<={top}")
+        if version is None:
+            raise InstallError("no index or folder of wheels has them.")
+        found = []
+        while version and (public := Version(version.public)) > floor:
+            if public < top:
+                found.append(str((build and self._newest(f"{name}=={public}+{build}")) or version))
+            version = self._newest(f"{name}<{public}")
+        return found[::-1]
+
+    def _newest(self, requirement: str) -> Version | None:
+        """uv passes over yanked releases. Without dependencies, it downloads and builds nothing.
+
+        Those for another platform or a later Python count too: the search must name them as skipped.
+        """
+        flags = ("--no-deps", "--universal", "--prerelease=disallow")
+        try:
+            pins = self._compile([requirement], {}, *flags, more=self._index_of(requirement))
+        except UnsolvableError:
+            return None
+        return max((Version(version) for _, version in pins), default=None)
+
+    def _compile(
+        self, requirements: Iterable[str], preferred: Packages, *flags: str, more: Mapping[str, str]
+    ) -> list[tuple[str, str]]:
+        # uv keeps to the versions in an existing output file wherever it can.
+        output = self._file(f"{name}=={version}" for name, version in preferred.items())
+        flags += ("--resolution=highest", "--no-header", f"--output-file={output}")
+        self._uv("compile", self._file(requirements), *flags, more=more)
+        return [(canonicalize_name(name), version) for name, version in _PIN.findall(output.read_text("utf-8"))]
+
+    def _index_of(self, requirement: str) -> dict[str, str]:
+        return self._before("UV_INDEX", " ", self._own_indexes.get(Requirement(requirement).name, []))
+
+    def _before(self, variable: str, separator: str, values: list[str]) -> dict[str, str]:
+        return {variable: separator.join(filter(None, [*values, self._environment.get(variable)]))} if values else {}
+
+    def _file(self, lines: Iterable[str]) -> Path:
+        with tempfile.NamedTemporaryFile("wb", suffix=".txt", dir=self._scratch, delete=False) as file:
+            file.write("\n".join(lines).encode())
+        return Path(file.name)
+
+    def _uv(self, *arguments: str | Path, more: Mapping[str, str]) -> None:
+        command = [_program(), "pip", *arguments, f"--python={self._python}", "--quiet", "--color=never"]
+        environment = {**self._environment, **more, "UV_NO_WRAP": "1"}
+        ended = first = programs.run([*command, *self._flags], environment=environment)
+        if ended.exit_code and _UNREACHABLE.search(ended.stderr) and "--offline" not in self._flags:
+            # As pip does, go on with what is on this machine.
+            ended = programs.run([*command, *self._flags, "--offline"], environment=environment)
+            self.unreachable = not ended.exit_code
+            self._flags += ["--offline"] * self.unreachable
+        if ended.exit_code:
+            raise _error(first.stderr)
+
+
+def _error(stderr: str) -> InstallError:
+    text = " ".join(_DECORATION.sub("", indexes.only_hosts(stderr)).split())
+    kind = UnsolvableError if "No solution found" in text else InstallError
+    text = re.sub(r"No solution found when resolving dependencies.*?:? (cause: )?(?=Because)", "", text)
+    return kind(text if len(text) <= _LONGEST_ERROR else f"{text[:300]} ... {text[-300:]}")
+
+
+def _program() -> str:
+    try:
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+    except (ImportError, FileNotFoundError):
+        if found := shutil.which("uv"):
+            return found
+    raise InputError("uv builds the environments, and it is not installed. Run: pip install uv")

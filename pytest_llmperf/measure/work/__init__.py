@@ -1,0 +1,1 @@
+"""Counting the work of a generation, apart from its timing."""

@@ -1,0 +1,60 @@
+"""From the profiler's events to tables of operators, kernels and allocations."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_llmperf.measure.work.python_tracer import Function
+from pytest_llmperf.measure.work.tables import Tally
+from pytest_llmperf.measure.work.torch_events import Event
+from pytest_llmperf.records.work import MATH_FALLBACK, Table
+
+_ATTENTION = {
+    "aten::_scaled_dot_product_attention_math": MATH_FALLBACK,
+    "aten::_scaled_dot_product_flash_attention": "fused flash kernel",
+    "aten::_scaled_dot_product_flash_attention_for_cpu": "fused CPU kernel",
+    "aten::_scaled_dot_product_efficient_attention": "fused memory-efficient kernel",
+    "aten::_scaled_dot_product_cudnn_attention": "fused cuDNN kernel",
+}
+
+
+@dataclass(frozen=True)
+class TorchWork:
+    operators: Table
+    kernels: Table
+    """With the copies, which keep the GPU busy too."""
+    copies: Table
+    syncs: Table
+    allocations: Table
+    attention: str | None
+
+
+def count(
+    events: Sequence[Event], token_times_ns: Sequence[int], timeline: Sequence[tuple[int, Function | None]]
+) -> TorchWork:
+    tallies = {kind: Tally(len(token_times_ns) - 1) for kind in ("operator", "kernel", "copy", "sync", "allocation")}
+    attention, operator = set(), None
+    for event in events:
+        if event.start_ns > token_times_ns[-1]:
+            break
+        # A token is known only once its kernels have run, so the clock tells the phase on the GPU too.
+        phase, took_us = int(event.start_ns > token_times_ns[0]), (event.end_ns - event.start_ns) / 1e3
+        operator = event if event.kind == "operator" else operator
+        if event.name in _ATTENTION:
+            attention.add(_ATTENTION[event.name])
+        if event.kind == "allocation":
+            tallies["allocation"].add(_allocator(event, operator, timeline), phase, event.size)
+        elif event.kind != "inner operator":
+            tallies[event.kind].add(event.name, phase, took_us)
+        if event.kind == "copy":
+            tallies["kernel"].add(event.name, phase, took_us)
+    operators, kernels, copies, syncs, allocations = (tally.table() for tally in tallies.values())
+    return TorchWork(operators, kernels, copies, syncs, allocations, " and ".join(sorted(attention)) or None)
+
+
+def _allocator(event: Event, operator: Event | None, timeline: Sequence[tuple[int, Function | None]]) -> str:
+    within = operator if operator and event.start_ns <= operator.end_ns else event
+    # The middle of the operator, since the two clocks agree only to some microseconds.
+    at = bisect_right(timeline, (within.start_ns + within.end_ns) // 2, key=lambda change: change[0])
+    owner = timeline[at - 1][1] if at else None
+    return " in ".join(filter(None, [within.name.removeprefix("aten::"), str(owner or "")])) or "other"

@@ -1,0 +1,182 @@
+"""The objects behind the two fixtures."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import pytest
+
+from pytest_llmperf.backends.pool import Pool
+from pytest_llmperf.records.errors import InputError, LlmperfError, TrialTimeoutError, UnavailableError
+from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.runner.metering.meter import Meter
+from pytest_llmperf.runner.public.curve import Curve
+from pytest_llmperf.runner.public.model import Model, parts
+from pytest_llmperf.runner.public.race import Race
+from pytest_llmperf.runner.public.result import Result
+
+__tracebackhide__ = True
+
+_T = TypeVar("_T")
+
+
+class LLMPerf:
+    """The `llmperf` fixture. Its assertions use the test's only measurement, by default of the marker's model.
+
+    @pytest.mark.llmperf(model="HuggingFaceTB/SmolLM2-135M-Instruct")
+    def test_chat(llmperf):
+        llmperf.assert_tokens_per_second(min=20)
+    """
+
+    def __init__(self, meter: Meter, *, strict: bool) -> None:
+        self._meter = meter
+        self._strict = strict
+
+    def __repr__(self) -> str:
+        return "<llmperf>"
+
+    def measure(
+        self,
+        target: Model | Callable[[], Any] | None = None,
+        *,
+        name: str | None = None,
+        tolerance: str | Mapping[str, str] | None = None,
+        trials: int | None = None,
+        warmup: int | None = None,
+        setup: Callable[[], object] | None = None,
+        **workload: Any,
+    ) -> Result:
+        """Time a loaded model, a callable that returns an iterator of tokens, or the marker's model.
+
+        The workload is one of `prompt`, `messages` and `prompt_tokens`, with `new_tokens`, `batch_size`,
+        `cached_tokens` and `generate`. `setup` runs before each trial, off the clock. The comparison with the
+        baseline fails the test after its body has run.
+        """
+        given = {"name": name, "tolerance": tolerance, "trials": trials, "warmup": warmup, "setup": setup, **workload}
+        return _for_pytest(lambda: self._meter.measure(target, given), strict=self._strict)
+
+    def sweep(
+        self,
+        target: Model | None = None,
+        *,
+        depths: Iterable[int],
+        new_tokens: int = 128,
+        name: str | None = None,
+        tolerance: str | Mapping[str, str] | None = None,
+    ) -> Curve:
+        """Time `new_tokens` at each depth of context, on a loaded model or the marker's.
+
+        curve = llmperf.sweep(depths=range(0, 32768, 4096))
+        curve.assert_slowdown(max=2)
+        """
+        given = {"name": name, "tolerance": tolerance}
+        return _for_pytest(lambda: self._meter.sweep(target, depths, new_tokens, given), strict=self._strict)
+
+    def compare(self, targets: Mapping[str, Model | Callable[[], Any] | None], **keywords: Any) -> Race:
+        """Time the same work on several targets, in turns. The keywords are those of `measure()`.
+
+        race = llmperf.compare({"q8": q8, "f16": f16}, messages=chat, new_tokens=64)
+        race.assert_faster("q8", than="f16", by="10%")
+        """
+        return _for_pytest(lambda: self._meter.compare(targets, keywords), strict=self._strict)
+
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        """Time a part of a callable, so that a report can say which part grew.
+
+        with llmperf.stage("retrieve"):
+            passages = index.search(question)
+        """
+        return self._meter.stages.mark(name)
+
+    def assert_tokens_per_second(self, min: float) -> None:
+        self._result().assert_tokens_per_second(min)
+
+    def assert_ttft(self, max_s: float) -> None:
+        self._result().assert_ttft(max_s)
+
+    def assert_token_gap(self, max_s: float) -> None:
+        self._result().assert_token_gap(max_s)
+
+    def assert_latency(self, max_s: float) -> None:
+        self._result().assert_latency(max_s)
+
+    def assert_peak_memory(self, max_gib: float) -> None:
+        self._result().assert_peak_memory(max_gib)
+
+    def assert_on_gpu(self) -> None:
+        self._result().assert_on_gpu()
+
+    def _result(self) -> Result:
+        return _for_pytest(self._meter.only_result, strict=self._strict)
+
+
+class Models:
+    """The `llmperf_models` fixture.
+
+    @pytest.fixture(scope="session")
+    def chat(llmperf_models):
+        return llmperf_models.load("TheBloke/openchat_3.5-16k-AWQ", options={"fuse_layers": True})
+    """
+
+    def __init__(self, pool: Pool, *, strict: bool) -> None:
+        self._pool = pool
+        self._strict = strict
+
+    def __repr__(self) -> str:
+        return "<llmperf_models>"
+
+    def load(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        backend: str | None = None,
+        device: str | None = None,
+        revision: str | None = None,
+        file: str | None = None,
+        tokenizer: Any = None,
+        context: int | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Model:
+        """Load a hub id, a path or a `random:` model, on the GPU if there is one. `options` go to the engine."""
+
+        def load() -> Model:
+            spec = ModelSpec.from_keywords(
+                model=model,
+                backend=backend,
+                device=device,
+                revision=revision,
+                file=file,
+                tokenizer=tokenizer,
+                context=context,
+                options=options,
+            )
+            return Model(self._pool, self._pool.load(spec), spec)
+
+        return _for_pytest(load, strict=self._strict)
+
+    def wrap(self, model_object: Any, tokenizer: Any = None) -> Model:
+        """Make a model that you loaded yourself measurable. It is never moved or evicted."""
+        slot = _for_pytest(lambda: self._pool.wrap(model_object, tokenizer), strict=self._strict)
+        return Model(self._pool, slot, None)
+
+    def unload(self, handle: Model) -> None:
+        """Release a model's memory now."""
+        if not isinstance(handle, Model):
+            raise InputError(f"unload() takes what load() or wrap() returned, not a {type(handle).__name__}.")
+        self._pool.unload(parts(handle)[0])
+
+
+def _for_pytest(call: Callable[[], _T], *, strict: bool) -> _T:
+    """Our own errors say all there is to say, so they start at the user's line."""
+    try:
+        return call()
+    except UnavailableError as error:
+        missing = str(error)
+    except TrialTimeoutError:  # Its traceback shows where the trial hung.
+        raise
+    except LlmperfError as error:
+        raise error.with_traceback(None) from None
+    if strict:
+        raise UnavailableError(f"{missing} (--llmperf-strict makes this a failure)")
+    pytest.skip(missing)

@@ -1,0 +1,65 @@
+"""Which tests use the same model, as far as that is known before any of them runs."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+import pytest
+
+from pytest_llmperf.backends import spanning
+from pytest_llmperf.plugin import selection
+from pytest_llmperf.runner.metering import keywords
+
+_MODELS = "llmperf_models"
+
+
+class Plan(TypedDict):
+    """Plain data, since an xdist worker sends it."""
+
+    tests: dict[str, str]
+    """Each test's file by node id, with tests of one model together, so that no model is evicted and loaded again."""
+    on_one_gpu: list[list[str]]
+    """By model, the tests that may fit on one GPU. Only loading a fixture's model shows whether it does."""
+
+
+def plan(items: Iterable[pytest.Item]) -> Plan:
+    groups = by_model(items)
+    return Plan(
+        tests={item.nodeid: str(item.path) for group in groups for item in group},
+        on_one_gpu=[[item.nodeid for item in group if _may_fit_on_one_gpu(item)] for group in groups],
+    )
+
+
+def by_model(items: Iterable[pytest.Item]) -> list[list[pytest.Item]]:
+    """Our tests. Those of no known model are grouped by file."""
+    groups: dict[str, list[pytest.Item]] = {}
+    for item in filter(selection.is_ours, items):
+        groups.setdefault(str(_marker(item).get("model") or _model_fixtures(item) or item.path), []).append(item)
+    return list(groups.values())
+
+
+def _marker(item: pytest.Item) -> dict[str, Any]:
+    return keywords.merge(*(mark.kwargs for mark in item.iter_markers(selection.MARKER)))
+
+
+def _model_fixtures(item: pytest.Item) -> list[tuple[int, list[object]]]:
+    """The fixtures that load models, each with its parameters."""
+    # pytest has no public way to a fixture's definition. Without this one, tests are only grouped less well.
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    return [
+        (id(closest), [_identity(parameters[each]) for each in (name, *closest.argnames) if each in parameters])
+        for name, (*_, closest) in sorted(definitions.items())
+        if _MODELS in closest.argnames
+    ]
+
+
+def _identity(parameter: object) -> object:
+    return parameter if isinstance(parameter, str | int | float) else id(parameter)
+
+
+def _may_fit_on_one_gpu(item: pytest.Item) -> bool:
+    marker = _marker(item)
+    device, options = marker.get("device"), marker.get("options")
+    if spanning.is_placed_elsewhere(device, options if isinstance(options, Mapping) else {}):
+        return False
+    return device is not None or "model" in marker or _MODELS in getattr(item, "fixturenames", ())

@@ -1,0 +1,50 @@
+"""Giving a child's reports and warnings to this pytest's hooks, as if the test had run here."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import pytest
+
+from pytest_llmperf.runner.children.messages import Finished, Location, Lost
+
+
+def finished(config: pytest.Config, event: Finished) -> None:
+    _log(config, event.id, event.location, (_report(config, data) for data in event.reports))
+    for data in event.warnings:
+        config.hook.pytest_warning_recorded.call_historic(
+            kwargs={"warning_message": _warning(**data), "when": "runtest", "nodeid": event.id, "location": None}
+        )
+
+
+def lost(config: pytest.Config, event: Lost) -> None:
+    """A failure of the call, between the two other phases that JUnit and others expect."""
+    path, _, name = event.id.partition("::")
+    location = event.location or (path, None, name)
+
+    def report(when: Literal["setup", "call", "teardown"], cause: str | None = None) -> pytest.TestReport:
+        return pytest.TestReport(event.id, location, {}, "failed" if cause else "passed", cause, when)
+
+    _log(config, event.id, location, [report("setup"), report("call", event.cause), report("teardown")])
+
+
+def _log(config: pytest.Config, test_id: str, location: Location, reports: Iterable[pytest.TestReport]) -> None:
+    config.hook.pytest_runtest_logstart(nodeid=test_id, location=location)
+    for report in reports:
+        config.hook.pytest_runtest_logreport(report=report)
+    config.hook.pytest_runtest_logfinish(nodeid=test_id, location=location)
+
+
+def _report(config: pytest.Config, data: dict[str, Any]) -> pytest.TestReport:
+    """JSON turned the tuples into lists, and pytest knows a skip's reason by its being a tuple."""
+    tuples = {name: tuple(data[name]) for name in ("location", "longrepr") if isinstance(data[name], list)}
+    pairs = {name: list(map(tuple, data[name])) for name in ("sections", "user_properties")}
+    report: pytest.TestReport = config.hook.pytest_report_from_serializable(config=config, data=data | tuples | pairs)
+    return report
+
+
+def _warning(text: str, module: str, category: str, filename: str, lineno: int) -> warnings.WarningMessage:
+    # Importing the category's module could import an engine into this process.
+    kind = getattr(sys.modules.get(module), category, None) or type(category, (Warning,), {"__module__": module})
+    return warnings.WarningMessage(text, kind, filename, lineno)

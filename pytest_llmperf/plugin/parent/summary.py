@@ -1,0 +1,158 @@
+"""The end of a run in the user's own pytest: the files that it leaves, the terminal's summary and GitHub's."""
+
+from collections.abc import Callable, Generator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_llmperf.machine.text_files import shown
+from pytest_llmperf.plugin import selection
+from pytest_llmperf.plugin.parent import sharding
+from pytest_llmperf.plugin.parent.our_reports import OurReports
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Key, label
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report import details, github, recording, table
+from pytest_llmperf.report.explanation import evidence, explain, explain_new, headline, next_steps, printable
+from pytest_llmperf.report.wording import counted
+from pytest_llmperf.report.workflow_commands import defuse
+from pytest_llmperf.runner.ledger import Ledger
+from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.store import run_file
+from pytest_llmperf.store.baseline_folder import Store
+
+_COLOURS = {"pass": "green", "improved": "green", "new": "yellow", "inconclusive": "yellow"}
+
+
+class Summary:
+    def __init__(self, config: pytest.Config, settings: Settings, ledger: Ledger, json_path: Path | None) -> None:
+        self._config = config
+        self._settings = settings
+        self._ledger = ledger
+        self._json_path = json_path
+        self._errors: list[str] = []
+        self._complete = False
+        self._reports = OurReports(config)
+        config.pluginmanager.register(self._reports, "llmperf-reports")
+
+    def progress(self, text: str) -> None:
+        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        capture: Any = self._config.pluginmanager.get_plugin("capturemanager")
+        if terminal is None or self._config.getoption("verbose") < 0:
+            return
+        # Only a test that runs in this process is being captured.
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            terminal.write_line(defuse(f"llmperf: {printable(text)}"), light=True)
+            terminal.flush()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """An interrupted run writes nothing. One that `-x` ended keeps what it finished."""
+        try:
+            Store(Path(self._settings.baselines)).verify(
+                item.nodeid for item in filter(selection.is_ours, session.items)
+            )
+            result = yield
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+        except session.Failed:
+            self._finish(session)
+            raise
+        self._finish(session)
+        return result
+
+    def pytest_sessionfinish(self) -> None:
+        if not self._complete:
+            return
+        outcomes, lines = list(self._ledger.outcomes.values()), [""]
+        github.publish(
+            outcomes,
+            tests=self._reports.for_github(outcomes),
+            describe=self._describe,
+            recorded=self._ledger.written,
+            write_line=lines.append,
+        )
+        # A command has to start its line, and pytest's line of progress may be unfinished.
+        if lines[1:]:
+            terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+            (terminal.write_line if terminal else print)("\n".join(lines))
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        outcomes = list(self._ledger.outcomes.values())
+        if not (outcomes or self._complete):
+            return
+
+        def line(text: str, **markup: bool) -> None:
+            terminalreporter.line(defuse(text), **markup)
+
+        terminalreporter.section("llmperf")
+        heading, *rows = table.lines(outcomes)
+        line(heading if outcomes else "Nothing was measured.", bold=True)
+        for outcome, row in zip(outcomes, rows, strict=True):
+            line(row, **{_COLOURS.get(outcome.verdict, "red"): True})
+        for text in details.lines(outcomes):
+            line(text)
+        self._spell_out(line)
+        # pytest hides these unless it is asked, and a missing engine would look like a green run.
+        for reason, count in self._reports.skip_reasons.items():
+            line(f"\n{counted(count, 'test')} skipped: {printable(reason)}", yellow=True)
+        if self._ledger.written:
+            line(f"\nCommit the changes under {shown(Path(self._settings.baselines))}.")
+        for error in self._errors:
+            line(error, red=True)
+
+    def _finish(self, session: pytest.Session) -> None:
+        self._complete = True
+        steps: list[Callable[[], None]] = []
+        if self._settings.mode == "update":
+            steps.append(lambda: self._ledger.update_baselines(self.progress))
+        if path := self._json_path:
+            steps.append(lambda: run_file.write(path, self._ledger.run()))
+        for step in steps:
+            try:
+                step()
+            except InputError as error:
+                self._errors.append(str(error))
+        if self._settings.strict and not (self._ledger.outcomes or sharding.is_spare(self._config)):
+            self._errors.append("--llmperf-strict fails a run that measured nothing. Check which tests are selected.")
+        session.testsfailed += len(self._errors)
+        try:
+            self._ledger.remember()
+        except InputError as error:  # A read-only checkout can still be checked.
+            self._errors.append(f"`llmperf accept` will not know this run. {error}")
+
+    def _spell_out(self, line: Callable[..., None]) -> None:
+        together = self._plainly_new()
+        for key, outcome in self._ledger.outcomes.items():
+            if key not in together and (remarks := self._remarks(outcome)):
+                line(f"\n{printable(label(key))}", bold=True)
+                line(remarks)
+        if together:
+            line("\n" + explain_new(list(together.values()), self._settings))
+
+    def _plainly_new(self) -> dict[Key, Outcome]:
+        """Those of a check that would each say the same, if there are several."""
+        found = {
+            key: outcome
+            for key, outcome in self._ledger.outcomes.items()
+            if outcome.reason == "no_baseline" and not any(evidence(outcome))
+        }
+        return found if len(found) > 1 and self._settings.mode == "check" else {}
+
+    def _remarks(self, outcome: Outcome) -> str:
+        if outcome.verdict == "pass" and outcome.key not in self._ledger.written:
+            return "\n".join(f"  note      {printable(note)}" for note in outcome.notes)
+        text, account = self._describe(outcome), explain(outcome)
+        on_screen = account in self._reports.failure_on_screen(outcome.id)
+        return text.replace(account, printable(headline(outcome))) if on_screen else text
+
+    def _describe(self, outcome: Outcome) -> str:
+        if path := self._ledger.written.get(outcome.key):
+            return recording.describe(outcome, path)
+        text = explain(outcome, next_steps(outcome, self._settings))
+        if self._settings.mode == "update" and outcome.verdict in ("new", "stale", "improved"):
+            why = "the test did not pass" if outcome.id in self._ledger.failed_tests else "the run did not finish"
+            text += f"\n  note      Not recorded, because {why}."
+        return text

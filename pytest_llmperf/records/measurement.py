@@ -1,0 +1,150 @@
+"""A measurement: what was asked for, where it ran, and what each process saw."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+from msgspec.structs import force_setattr
+
+from pytest_llmperf.records.limits import MAX_PROCESSES
+from pytest_llmperf.records.samples import Count, Process, Record, Unit
+from pytest_llmperf.records.work import Work
+
+Key = tuple[str, str | None]
+"""A test's node id, and the `name=` of the measurement within it."""
+
+Packages = dict[str, str]
+"""Version by normalized name."""
+
+Kind = Literal["stream", "sweep"]
+"""Trials of one generation, repeated; or one trial at each depth of context."""
+
+Processes = Annotated[tuple[Process, ...], Meta(max_length=MAX_PROCESSES)]
+
+DIGEST = "[0-9a-f]{12}"
+"""Of a package list."""
+MACHINE_NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+"""It becomes a folder's name, so one from a file must not lead elsewhere."""
+
+
+class Machine(Record, frozen=True):
+    """The hardware that keys a baseline. Never host name, clock or driver."""
+
+    cpu: str
+    cores: int
+    gpu: str | None = None
+    gpu_memory_gib: int | None = None
+    gpu_count: int = 0
+    name: Annotated[str, Meta(pattern=rf"^{MACHINE_NAME}\Z")] | None = None
+    """From `--llmperf-machine`. It replaces the hardware in the key."""
+
+
+class Finding(Record, frozen=True):
+    """Something about a setup that is known to waste time."""
+
+    code: str
+    evidence: str
+    fix: str
+
+
+class Setup(Record, frozen=True):
+    """What an engine really uses. Evidence for a report, and never part of a key."""
+
+    backend: str
+    settings: dict[str, str] = {}
+    """Such as dtype, bits, kernel, attention, kv_cache, threads and build."""
+    weight_bytes: dict[str, Count] = {}
+    """By place: "cuda:0", "mps", "cpu" or "disk"."""
+    warnings: tuple[str, ...] = ()
+    """What the engine logged while it loaded."""
+    step_bytes: Count | None = None
+    """The weights that a decoding step must read."""
+    kv_bytes: Count | None = None
+    """What it must read of the KV cache for each earlier position."""
+    findings: tuple[Finding, ...] = ()
+    server: Literal["local", "remote"] | None = None
+    """Where the work is done, if not in this process."""
+
+    @property
+    def threads(self) -> int | None:
+        threads = self.settings.get("threads", "")
+        return int(threads) if threads.isdecimal() else None
+
+    @property
+    def gpu_share(self) -> float | None:
+        """The share of the weights that lies on an accelerator."""
+        total = sum(self.weight_bytes.values())
+        elsewhere = self.weight_bytes.get("cpu", 0) + self.weight_bytes.get("disk", 0)
+        return (total - elsewhere) / total if total else None
+
+
+class Problem(Record, frozen=True):
+    """Why the numbers would be wrong."""
+
+    reason: str
+    message: str
+
+
+class Entrant(Record, frozen=True):
+    """A measurement's place in a `compare()`."""
+
+    label: str
+    race: str | None = None
+    """The `name=` of the comparison."""
+    in_turns: bool = True
+    """Whether trials alternated. They cannot when the models do not fit in memory together."""
+
+
+class Source(Record, frozen=True):
+    """What it takes, beside the list of packages, to run a measurement's code again."""
+
+    files: dict[str, str] = {}
+    """A digest of each file of the project that the test loaded, by its path from pytest's rootdir."""
+    origins: dict[str, str] = {}
+    """Where each package came from, if not from an index. An address has no credentials."""
+
+
+class Measurement(Record, frozen=True, kw_only=True):
+    """Timings from another harness have only an id and processes."""
+
+    id: str
+    name: str | None = None
+    kind: Kind | None = None
+    """Never `None` once it is made: where a file names no kind, its trials tell."""
+    declared: dict[str, Any] = {}
+    """The model and the workload as the user wrote them, with digests in place of text."""
+    entrant: Entrant | None = None
+    machine: Machine | None = None
+    environment: Annotated[str, Meta(pattern=rf"^{DIGEST}\Z")] | None = None
+    """The digest of the package list, which is stored apart."""
+    source: Source | None = None
+    driver: str | None = None
+    setup: Setup | None = None
+    work: Work | None = None
+    trace: str | None = None
+    """The file that shows the counted pass, relative to pytest's rootdir."""
+    problem: Problem | None = None
+    notes: tuple[str, ...] = ()
+    processes: Processes = ()
+
+    def __post_init__(self) -> None:
+        if self.kind is None:
+            has_depths = bool(self.processes) and self.processes[0].trials[0].depth is not None
+            force_setattr(self, "kind", "sweep" if has_depths else "stream")
+
+    @property
+    def unit(self) -> Unit:
+        return self.processes[0].unit if self.processes else "tokens"
+
+    @property
+    def key(self) -> Key:
+        return self.id, self.name
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.kind == "sweep"
+
+
+def label(key: Key) -> str:
+    """A measurement's name for people."""
+    test_id, name = key
+    return test_id if name is None else f"{test_id} ({name})"

@@ -1,0 +1,135 @@
+"""What one process observed. Raw values only: every metric is derived from them."""
+
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from pytest_llmperf.records.limits import (
+    MAX_BATCH_SIZE,
+    MAX_NEW_TOKENS,
+    MAX_PROMPT_TOKENS,
+    MAX_STAGES,
+    MAX_TRIALS,
+    MAX_WAIT_US,
+)
+
+Microseconds = Annotated[int, Meta(ge=0, le=MAX_WAIT_US)]
+Seconds = Annotated[float, Meta(ge=0, le=2**31)]
+PromptTokens = Annotated[int, Meta(ge=0, le=MAX_PROMPT_TOKENS)]
+Amount = Annotated[float, Meta(ge=0, le=2**31)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Unit = Literal["tokens", "items", "chunks"]
+VARIED_OUTPUT = "varies"
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """Frozen, checked when it is read from a file, and written without its defaults."""
+
+
+class Trial(Record, frozen=True, kw_only=True):
+    """One warm generation."""
+
+    start_us: Count | None = None
+    """When it began, counted from the start of the measurement's first call in its process."""
+    turn: Count | None = None
+    """In a paired run, the trials of one turn ran next to each other."""
+    prompt: Count | None = None
+    """Which of several prompts it answered, counted from 0."""
+    error: str | None = None
+    """Why it ended early, for a request that may fail without ending the measurement."""
+    depth: PromptTokens | None = None
+    """In a sweep, the tokens of context that it started from. Its first wait then includes filling the cache."""
+    met_before: Count = 0
+    """In a sweep, how many of its sequence lengths the process had met already."""
+    probe_us: Microseconds | None = None
+    """The host probe, timed beside this trial."""
+    cpu_us: Count | None = None
+    """CPU time used by all threads of the process. For a server on this machine, by all programs, up to one core."""
+    queued_us: Count | None = None
+    """Time that those threads were ready to run and waited for a core."""
+    stages_us: Annotated[dict[str, Count], Meta(max_length=MAX_STAGES)] = {}
+    """The time in each part that a pipeline marked."""
+    waits_us: Annotated[tuple[Microseconds, ...], Meta(min_length=1, max_length=MAX_NEW_TOKENS)]
+    """The wait for each token (each step, in a batch), starting with the first."""
+
+    @property
+    def token_times_s(self) -> tuple[float, ...]:
+        return tuple(time_us / 1e6 for time_us in accumulate(self.waits_us))
+
+
+Trials = Annotated[tuple[Trial, ...], Meta(max_length=MAX_TRIALS)]
+
+
+def to_waits_us(token_times_s: Iterable[float]) -> tuple[int, ...]:
+    """Times are rounded before they are subtracted, so that rounding does not add up over a long output."""
+    times_us = [0, *(round(time_s * 1e6) for time_s in token_times_s)]
+    return tuple(later - earlier for earlier, later in pairwise(times_us))
+
+
+class Memory(Record, frozen=True):
+    """The model's weights plus the most that a generation adds."""
+
+    peak_bytes: Count
+    source: str
+    """How it was counted, and on what kind of device. Unlike sources are never compared."""
+
+
+class Health(Record, frozen=True):
+    """The state of the machine while a process measured. `None` is unknown."""
+
+    cores: Count | None = None
+    """Usable ones, by affinity and quota."""
+    threads: Count | None = None
+    """That the engine computes with."""
+    other_cores: Amount | None = None
+    """Of the cores that we may run on, how many other programs kept busy."""
+    stolen_cores: Amount | None = None
+    """Likewise, how many the hypervisor gave to other guests."""
+    cpu_pressure: Amount | None = None
+    """The share of the time in which some task waited for a core."""
+    quota_stall: Amount | None = None
+    """The share of scheduler periods in which the CPU quota ran out."""
+    swapping: bool | None = None
+    tracer: str | None = None
+    """A debugger, profiler or coverage tool that was active."""
+    gpu_users: Count | None = None
+    """Other programs on the GPUs in use."""
+    gpu_throttle: tuple[str, ...] | None = None
+    """Why the GPU lowered its clock."""
+    power_limit_w: Count | None = None
+
+
+class Process(Record, frozen=True, kw_only=True):
+    """The trials of one measurement in one process. They share its luck, so this is the unit of sampling."""
+
+    prompt_tokens: Count | None = None
+    """As the engine saw them, summed over a batch, without padding."""
+    cached_tokens: Count | None = None
+    """Of those, how many the engine took from its cache. `None` if none was asked for or taken."""
+    batch_size: Annotated[int, Meta(ge=1, le=MAX_BATCH_SIZE)] = 1
+    unit: Unit = "tokens"
+    load_s: Seconds | None = None
+    first_call_s: Seconds | None = None
+    warmups: Count = 0
+    dropped: Count = 0
+    """How many trials fell in a slow spell of the machine, and are not in `trials`."""
+    out_of_memory_at: PromptTokens | None = None
+    """The depth at which a sweep had to stop."""
+    memory: Memory | None = None
+    """It hardly varies, so only the first process of a run counts it."""
+    health: Health | None = None
+    output: str | None = None
+    """A digest of the greedy token ids, or `VARIED_OUTPUT`."""
+    unseen: Trials = ()
+    """Short trials at sequence lengths that the process had not met."""
+    seen_again: Trials = ()
+    """The repeat that followed each of those."""
+    trials: Annotated[Trials, Meta(min_length=1)]
+    dropped_trials: Trials = ()
+    """Those themselves. No figure uses them, and a file may give only their number."""
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.trials[0].depth is not None

@@ -1,0 +1,164 @@
+"""The answer of `llmperf bisect`: who did it and what to pin, or else where to look."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pytest_llmperf.bisect.answers import Answer, Finding
+from pytest_llmperf.bisect.search import Edge
+from pytest_llmperf.explain.phases import changed_counts
+from pytest_llmperf.records.measurement import Measurement, label
+from pytest_llmperf.records.units import percent
+from pytest_llmperf.records.verdicts import Outcome, PackageChange
+from pytest_llmperf.records.work import PHASES
+from pytest_llmperf.report.explanation import block, headline
+
+Rows = Iterator[tuple[str, str]]
+_NAMED = 8
+_OWN_CODE = (
+    "your own code or the model's files. To find the commit: "
+    "git bisect start HEAD GOOD_COMMIT && git bisect run llmperf bisect --git-step"
+)
+
+
+def describe(answer: Answer) -> str:
+    blocks = [block(f"Culprit: {title(finding)}", _finding(finding, answer)) for finding in answer.findings]
+    if answer.suspects:
+        rows = [*_measured(answer.ends), ("led to", f"{moves(answer.suspects)}, which could not be confirmed")]
+        rows += [("next", "Run it again once the machine is quiet, or with more --processes.")]
+        blocks.append(block("No culprit for this slowdown: it is real, but could not be traced.", rows))
+    if not blocks:
+        blocks.append(block(_acquittal(answer), _elsewhere(answer)))
+    return "\n\n".join(blocks)
+
+
+def entries(answer: Answer) -> list[dict[str, Any]]:
+    found = []
+    for finding in answer.findings:
+        for edge in finding.edges:
+            first, *others = (
+                {"package": each.package, "last_good": each.old, "first_bad": each.new} for each in edge.changes
+            )
+            doubts = {name: getattr(edge, name) for name in ("between", "also_slow", "untried")}
+            doubts["unlisted"] = edge.package in finding.unlisted
+            found += [first | {name: doubt for name, doubt in doubts.items() if doubt}, *others]
+    return found
+
+
+def title(finding: Finding) -> str:
+    return "; only together with ".join(_edge(edge, edge.package in finding.unlisted) for edge in finding.edges)
+
+
+def _edge(edge: Edge, unlisted: bool) -> str:
+    first, *others = edge.changes
+    if first.old is None or first.new is None:
+        text = f"{first.package} {first.new or first.old}, by being {'added' if first.new else 'removed'}"
+    elif edge.between or unlisted:
+        text = (
+            f"{first.package}, somewhere in the range after {first.old} (last good) up to {first.new} (first known bad)"
+        )
+    else:
+        text = f"{first.package}, last good {first.old}, first bad {first.new}"
+    return text + (f", or what moves with it: {moves(others)}" if others else "")
+
+
+def _finding(finding: Finding, answer: Answer) -> Rows:
+    yield from _measured(finding.outcomes)
+    for cause in finding.outcomes[0].causes:
+        yield "cause", cause
+    for edge in finding.edges:
+        name = edge.package
+        for version in edge.skipped:
+            yield "skipped", f"{name} {version}: {finding.reasons.get((name, version), 'no answer')}"
+        if crept := [version for version in edge.between if version not in edge.skipped]:
+            yield "range", f"No one release stands out among {name} {_some(crept)}: it crept in, or noise hides it."
+        if name in finding.unlisted:
+            yield "range", f"Not every release of {name} could be listed: {finding.unlisted[name]}"
+        if slow := _some(edge.also_slow):
+            yield "history", f"It came, went and came again: {name} {slow} measured slow too. This is its last coming."
+        if untried := _some(edge.untried):
+            yield "untried", f"{name} {untried}. They are taken to be slow, as the releases around them are."
+    for index, edge in enumerate(finding.edges):
+        yield "or" if index else "pin", _pin(edge)
+    yield from _left(answer)
+
+
+def _pin(edge: Edge) -> str:
+    pins = [shlex.quote(f"{each.package}=={each.old}") for each in edge.changes if each.old]
+    gone = [each.package for each in edge.changes if not each.old]
+    return " && ".join(
+        f"pip {verb} {' '.join(words)}" for verb, words in (("install", pins), ("uninstall", gone)) if words
+    )
+
+
+def _acquittal(answer: Answer) -> str:
+    if not answer.changed:
+        return f"No culprit: no package{' that can be tried here' if answer.left else ''} changed, so none is guilty."
+    count = f"{len(answer.changed)} changed package{'s' * (len(answer.changed) > 1)}"
+    if all(outcome.verdict in ("pass", "improved") for outcome in answer.ends):
+        return f"No culprit: no package is guilty. It is no slower with the {count} than without."
+    return f"No culprit: no package was found guilty. No slowdown could be shown from the {count}."
+
+
+def _elsewhere(answer: Answer) -> Rows:
+    for outcome in answer.ends:
+        hidden = [
+            each.detectable
+            for name, each in outcome.metrics.items()
+            if each.verdict == "inconclusive" and each.detectable and name != "token_gap_s"
+        ]
+        if hidden:
+            yield (
+                "noise",
+                f"{label(outcome.key)}: a slowdown under {percent(max(hidden), signed=False)} could have gone unseen.",
+            )
+        elif outcome.verdict not in ("pass", "improved"):
+            yield "measured", f"{label(outcome.key)}: {headline(outcome)}"
+    yield from _left(answer)
+    doubtful = [(each, old) for each, old in answer.otherwise if each.verdict not in ("pass", "improved")]
+    for outcome, old in doubtful:
+        yield "measured", f"{label(outcome.key)}, against {answer.against}: {headline(outcome)}"
+        yield from (("cause", cause) for cause in outcome.causes)
+        yield from (("look at", place) for place in _places(outcome, old, answer))
+    if answer.otherwise and not doubtful:
+        yield "measured", f"Nothing is slower than {answer.against} now. If it was earlier, the machine was busy."
+    if not answer.otherwise:
+        yield "look at", f"the driver and the machine (llmperf doctor), or {_OWN_CODE}"
+
+
+def _places(outcome: Outcome, old: Measurement | None, answer: Answer) -> Iterator[str]:
+    new = outcome.measurement
+    if outcome.verdict == "stale":
+        yield "the test itself, which no longer declares the same work"
+        return
+    other_driver, other_machine = bool(old and old.driver != new.driver), bool(old and old.machine != new.machine)
+    more_work = bool(old and old.work and new.work and any(changed_counts(old.work, new.work, each) for each in PHASES))
+    if old and other_driver:
+        yield f"the GPU's driver, which went from {old.driver or 'none'} to {new.driver or 'none'}"
+    if other_machine:
+        yield f"the machine, which is not that of {answer.against}"
+    elif outcome.verdict == "inconclusive":
+        yield f"the machine: {outcome.machine_state or 'its state is unknown'}. `llmperf doctor` checks it"
+    if answer.left and outcome.verdict == "regressed":
+        yield f"what could not be tried: {moves(answer.left)}"
+    if more_work or (outcome.verdict == "regressed" and not (other_driver or other_machine)):
+        yield _OWN_CODE
+        if not more_work:
+            yield "the environment's variables, system libraries and the machine's settings (llmperf doctor)"
+
+
+def _measured(outcomes: Iterable[Outcome]) -> Rows:
+    return (("measured", f"{label(each.key)}: {headline(each)}") for each in outcomes if each.verdict == "regressed")
+
+
+def _left(answer: Answer) -> Rows:
+    return (("not tried", f"{moves([change])}: {why}") for change, why in answer.left.items())
+
+
+def moves(changes: Iterable[PackageChange]) -> str:
+    return _some([f"{each.package} {each.old or 'absent'} -> {each.new or 'absent'}" for each in changes])
+
+
+def _some(words: Iterable[str]) -> str:
+    words = list(words)
+    return ", ".join(words[:_NAMED]) + (f" and {len(words) - _NAMED} more" if len(words) > _NAMED else "")

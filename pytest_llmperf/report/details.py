@@ -1,0 +1,57 @@
+"""What the summary table has no room for: depth curves, stages, and the sides of a comparison."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.units import duration, figure, percent
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report import curve
+from pytest_llmperf.report.explanation import block, printable
+from pytest_llmperf.report.table import aligned
+from pytest_llmperf.runner.judging import races
+
+_RACE_COLUMNS = {"ttft_s": "first token", "tokens_per_second": "decode", "latency_s": "last token"}
+
+
+def lines(outcomes: Sequence[Outcome]) -> list[str]:
+    """Each part starts with an empty line."""
+    found = []
+    for outcome in outcomes:
+        name = label(outcome.key)
+        if outcome.curve:
+            found += ["", *block(f"speed over depth: {name}", curve.shape(outcome.curve)).splitlines()]
+            found += curve.plot(outcome.curve, outcome.measurement.unit)
+        if outcome.stages:
+            found += ["", printable(f"stages: {name}"), *_indented(list(_stages(outcome)))]
+    for sides in races(outcomes):
+        entrant = sides[0].measurement.entrant
+        assert entrant is not None
+        heading = f"side by side: {label((sides[0].id, entrant.race))}"
+        found += ["", printable(heading), *_indented([(*_RACE_COLUMNS.values(), "side"), *map(_side, sides)])]
+        found.append(printable(f"  In brackets: the speed against {entrant.label}, and its 95% interval."))
+    return found
+
+
+def _stages(outcome: Outcome) -> Iterator[tuple[str, ...]]:
+    for name, stage in outcome.stages.items():
+        change = f"({percent(stage.value / stage.baseline - 1)})" if stage.value and stage.baseline else ""
+        yield "gone" if stage.value is None else duration(stage.value * 1e6), change, printable(name)
+
+
+def _side(outcome: Outcome) -> tuple[str, ...]:
+    entrant = outcome.measurement.entrant
+    return *(_cell(outcome, name) for name in _RACE_COLUMNS), printable(entrant.label if entrant else "")
+
+
+def _cell(outcome: Outcome, name: str) -> str:
+    metric, ratio = outcome.metrics.get(name), outcome.ratios.get(name)
+    if metric is None or metric.value is None:
+        return "-"
+    text = figure(name, metric.value, outcome.measurement.unit)
+    if ratio is None:
+        return text
+    return f"{text} ({1 / ratio.value:.2f}x, {1 / ratio.interval[1]:.2f} to {1 / ratio.interval[0]:.2f})"
+
+
+def _indented(rows: Sequence[tuple[str, ...]]) -> list[str]:
+    return aligned([("", *row) for row in rows])

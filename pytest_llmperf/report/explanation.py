@@ -1,0 +1,112 @@
+"""One outcome in words: what got worse, how sure that is, why, and what to do."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pytest_llmperf.machine.text_files import shown
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.units import figure, percent
+from pytest_llmperf.records.verdicts import MetricVerdict, Outcome, PackageChange
+from pytest_llmperf.report import changes
+from pytest_llmperf.report.diagnosis import diagnosis
+from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.verdict.messages import shown_ratio
+
+_NAMED_PACKAGES = 3
+_SAME_CHANGE = 0.02
+
+
+def explain(outcome: Outcome, steps: Sequence[str] = ()) -> str:
+    rows = [*evidence(outcome), *(("next" if index == 0 else "", step) for index, step in enumerate(steps))]
+    return block(headline(outcome), rows)
+
+
+def block(heading: str, rows: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(map(printable, [heading, *(f"  {title:<10}{text}" for title, text in rows)]))
+
+
+def headline(outcome: Outcome) -> str:
+    prefix = "" if outcome.name is None else f"{outcome.name}: "
+    if outcome.reason != "out_of_memory" and (moved := changes.moved(outcome)):
+        return prefix + _change(moved[0], outcome)
+    return f"{prefix}{outcome.verdict} ({outcome.reason}): {outcome.message}"
+
+
+def next_steps(outcome: Outcome, settings: Settings) -> list[str]:
+    """The commands that settle this verdict in a pytest project."""
+    test, flag = shlex.quote(outcome.id), _flags(settings)
+    accept = f'llmperf accept {test} --reason "..."'
+    if outcome.verdict in ("new", "stale", "improved"):
+        return [f"pytest --llmperf-update{flag} {test}"]
+    if outcome.verdict == "inconclusive":
+        return [f"pytest --llmperf{flag} {test}   (again, once the machine is quiet)", f"{accept}   (if it stays so)"]
+    if outcome.verdict == "regressed":
+        return [f"llmperf bisect {test}{flag}", accept] if outcome.changed else [accept]
+    return [f"pytest --llmperf{flag} {test}   (once that is fixed)"] if outcome.verdict == "invalid" else []
+
+
+def explain_new(outcomes: Sequence[Outcome], settings: Settings) -> str:
+    """For several that are new for one reason, and have nothing else to say."""
+    heading = f"{len(outcomes):,} measurements are new ({outcomes[0].reason}): {outcomes[0].message}"
+    return block(heading, [("next", f"pytest --llmperf-update{_flags(settings)}")])
+
+
+def printable(text: str) -> str:
+    """A name from a test or a file cannot break the line or drive the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    for name in changes.moved(outcome)[outcome.reason != "out_of_memory" :]:
+        yield "also", _change(name, outcome)
+    if outcome.reason == "more_work":
+        yield "sure", outcome.message
+    for cause in outcome.causes:
+        yield "cause", cause
+    if outcome.changed is not None and (outcome.changed or outcome.verdict == "regressed"):
+        yield "changed", _packages(outcome.changed)
+    if outcome.machine_state and outcome.verdict not in ("new", "stale"):
+        yield "machine", outcome.machine_state
+    if outcome.verdict == "regressed":
+        yield from diagnosis(outcome, faults_only=True)
+    if outcome.measurement.trace and outcome.verdict in ("regressed", "inconclusive"):
+        yield "trace", f"{outcome.measurement.trace}  (opens in ui.perfetto.dev)"
+    for note in outcome.notes:
+        yield "note", note
+
+
+def _flags(settings: Settings) -> str:
+    """Those that say where the baselines are."""
+    flags = f" --llmperf-machine={settings.machine}" if settings.machine else ""
+    if (folder := Path(settings.baselines)) != Path(settings.root, "baselines"):
+        flags += f" --llmperf-baselines={shlex.quote(shown(folder))}"
+    return flags
+
+
+def _change(name: str, outcome: Outcome) -> str:
+    metric, unit = changes.on_show(outcome, name), outcome.measurement.unit
+    assert metric is not None
+    figures = f"{figure(name, metric.baseline, unit)} -> {figure(name, metric.value, unit)}"
+    figures = " ".join(filter(None, [figures, changes.place(outcome, name)]))
+    return f"{name} {metric.verdict}: {figures}  ({_certainty(name, metric)})"
+
+
+def _certainty(name: str, metric: MetricVerdict) -> str:
+    is_rate, change = METRICS[name].kind == "rate", metric.change or 0
+    seen = shown_ratio(name, metric) - 1
+    parts = [percent(seen) + (" time per token" if is_rate else "")]
+    # The rule allows for the machine and for what a baseline carries, and the interval is around its estimate.
+    if abs(seen - change) > _SAME_CHANGE * (1 + seen):
+        parts.append(f"judged as {percent(change)}")
+    if metric.interval and metric.interval[0] != metric.interval[1]:
+        parts.append(f"interval {percent(metric.interval[0])} to {percent(metric.interval[1])}")
+    return ", ".join([*parts, f"tolerance {percent(metric.tolerance or 0, signed=False)}"])
+
+
+def _packages(changed: Sequence[PackageChange]) -> str:
+    if not changed:
+        return "no package, so look at your own code, the model's files and the driver"
+    named = [f"{each.package} {each.old or 'absent'} -> {each.new or 'absent'}" for each in changed[:_NAMED_PACKAGES]]
+    more = len(changed) - len(named)
+    return ", ".join(named) + (f", and {more} more package{'s' if more > 1 else ''}" if more else "")

@@ -1,0 +1,58 @@
+"""Runs as one HTML page. It has no script, and asks for no other file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.units import percent
+from pytest_llmperf.report import changes, explanation, wording
+from pytest_llmperf.report.page import bars, depth, processes, timeline, trend
+from pytest_llmperf.store import shards
+from pytest_llmperf.store.run_file import Run
+
+
+def render(runs: Sequence[Run], baselines: Path | None) -> str:
+    """The oldest run comes first. The page is about the last outcome of each measurement, and the rest is its trend."""
+    try:
+        import jinja2
+    except ModuleNotFoundError:
+        raise InputError(
+            'The page needs jinja2. In the clone of pytest-llmperf, run: pip install ".[report]"'
+        ) from None
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_printed,
+    )
+    environment.globals.update(
+        bars=bars,
+        changes=changes,
+        depth=depth,
+        explanation=explanation,
+        label=label,
+        percent=percent,
+        processes=processes,
+        slot=shards.slot,
+        timeline=timeline,
+        wording=wording,
+    )
+    run = shards.latest(runs)
+    outcomes = wording.urgent_first(run.tests)
+    return environment.get_template("page.html").render(
+        run=run,
+        outcomes=outcomes,
+        trends=trend.of_all(runs, baselines),
+        finished={shards.slot(outcome.measurement): each.finished for each in runs for outcome in each.tests},
+        machines=wording.machines(outcomes),
+    )
+
+
+def _printed(value: object) -> object:
+    """Every float in a template is a place in a plot. Markup is a subclass of str, and stays as it is."""
+    if isinstance(value, float):
+        return round(value, 2)
+    return explanation.printable(value) if type(value) is str and not value.isprintable() else value

@@ -1,0 +1,73 @@
+"""Bars: a change before and after, the stages of a pipeline, and the sides of a `compare()`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.units import duration
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report import changes, wording
+from pytest_llmperf.store import shards
+
+_RACED = ("ttft_s", "tokens_per_second", "latency_s", "peak_memory_bytes")
+
+
+@dataclass(frozen=True)
+class Bar:
+    kind: str
+    label: str
+    size: float
+    text: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Race:
+    title: str
+    first: Outcome
+    in_turns: bool
+    charts: dict[str, list[Bar]]
+
+
+def before_and_after(outcome: Outcome, metric: str) -> list[Bar]:
+    figures = changes.on_show(outcome, metric)
+    assert figures is not None
+    sides = (("before", "baseline", figures.baseline), ("after", "now", figures.value))
+    return [Bar(kind, name, size or 0, wording.amount(outcome, metric, size)) for kind, name, size in sides]
+
+
+def stages(outcome: Outcome) -> Iterator[Bar]:
+    for name, stage in outcome.stages.items():
+        if stage.baseline is not None:
+            yield Bar("before", name, stage.baseline, duration(stage.baseline * 1e6))
+        text = "gone" if stage.value is None else duration(stage.value * 1e6)
+        note = wording.relative("latency_s", stage.value / stage.baseline) if stage.value and stage.baseline else ""
+        yield Bar("after", name if stage.baseline is None else "", stage.value or 0, text, note)
+
+
+def races(outcomes: Iterable[Outcome]) -> Iterator[Race]:
+    """Sides keep the order in which they were measured, since the others are against the first."""
+    groups: dict[shards.Slot, list[Outcome]] = {}
+    for outcome in outcomes:
+        if entrant := outcome.measurement.entrant:
+            _, machine = shards.slot(outcome.measurement)
+            groups.setdefault(((outcome.id, entrant.race), machine), []).append(outcome)
+    for (key, _), sides in groups.items():
+        charts = {metric: bars for metric in _RACED if (bars := list(_sides(sides, metric)))}
+        in_turns = all(side.measurement.entrant and side.measurement.entrant.in_turns for side in sides)
+        yield Race(label(key), sides[0], in_turns, charts)
+
+
+def _sides(sides: Sequence[Outcome], metric: str) -> Iterator[Bar]:
+    for side in sides:
+        figures, entrant, ratio = side.metrics.get(metric), side.measurement.entrant, side.ratios.get(metric)
+        if entrant is None or figures is None or figures.value is None:
+            continue
+        kind, note = "first" if side is sides[0] else "even", ""
+        if ratio:
+            low, high = ratio.interval
+            kind = "worse" if low > 1 else "better" if high < 1 else "even"
+            sure = kind != "even" or METRICS[metric].kind == "bytes"
+            note = wording.relative(metric, ratio.value) + ("" if sure else ", within noise")
+        yield Bar(kind, entrant.label, figures.value, wording.amount(side, metric, figures.value), note)

@@ -1,0 +1,47 @@
+"""What was written to a baseline, in words."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_llmperf.machine.text_files import shown
+from pytest_llmperf.records.units import figure, percent
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report.diagnosis import diagnosis
+from pytest_llmperf.report.explanation import block
+from pytest_llmperf.verdict.drift import can_drift
+from pytest_llmperf.verdict.rule import detectable_slowdown
+from pytest_llmperf.verdict.windows import flattened
+
+_TIMINGS = ("ttft_s", "tokens_per_second")
+# Up to this many times the tolerance is what a calm machine gives, and is not worth a warning.
+_NOISY = 2.5
+
+
+def describe(outcome: Outcome, path: Path) -> str:
+    """Old and new figures, what wastes time, and on a noisy machine the size of slowdown that can be shown."""
+    notes = [*_coarseness(outcome), *outcome.notes]
+    rows = [*_replaced(outcome), *diagnosis(outcome), *(("note", note) for note in notes)]
+    return block(f"recorded {shown(path)}", rows)
+
+
+def _replaced(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    if outcome.verdict == "stale":
+        yield "replaced", outcome.message
+    unit = outcome.measurement.unit
+    for name in outcome.tolerances:
+        metric = outcome.metrics.get(name)
+        if metric and metric.baseline is not None and metric.value is not None:
+            yield "old, new", f"{name} {figure(name, metric.baseline, unit)} -> {figure(name, metric.value, unit)}"
+
+
+def _coarseness(outcome: Outcome) -> Iterator[str]:
+    processes = outcome.measurement.processes
+    judged = flattened(processes) if outcome.curve else processes
+    reach = detectable_slowdown(judged, outcome.tolerances, drifts=can_drift(outcome.measurement))
+    coarse = [
+        f"{percent(reach[name], signed=False)} in {name}"
+        for name in _TIMINGS
+        if name in outcome.metrics and reach.get(name, 0) > _NOISY * outcome.tolerances[name]
+    ]
+    if coarse:
+        yield f"This baseline can show only slowdowns of at least {' and '.join(coarse)}."

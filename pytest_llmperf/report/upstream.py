@@ -1,0 +1,78 @@
+"""A culprit as a short report in Markdown, for the package's maintainers."""
+
+import ast
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_llmperf.bisect.answers import Finding
+from pytest_llmperf.environments.indexes import redacted
+from pytest_llmperf.machine.text_files import open_text
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report import culprits
+from pytest_llmperf.report.explanation import headline, printable
+
+_CONTEXT = ("torch", "transformers", "accelerate", "numpy")
+
+
+def markdown(finding: Finding) -> str:
+    outcome, edge = finding.outcomes[0], finding.edges[-1]
+    file, _, name = outcome.id.partition("::")
+    guilty = {change.package for each in finding.edges for change in each.changes}
+    versions = [f"{each} {edge.slow[each]}" for each in _CONTEXT if each in edge.slow and each not in guilty]
+    setting = [f"Python {finding.python}", *versions, *_hardware(outcome)]
+    sides = (
+        f"--{flag} {shlex.quote(f'{package}=={packages[package]}')}"
+        for flag, packages in (("old", edge.fast), ("new", edge.slow))
+        for package in sorted(guilty & packages.keys())
+    )
+    test = shlex.quote(f"{Path(file).name}::{name}")
+    command = f"llmperf ab {' '.join(sides)} {test}"
+    if not guilty <= edge.fast.keys() & edge.slow.keys():
+        command = f"pytest --llmperf-update {test}  # Before the change.\npytest --llmperf {test}  # After it."
+    source = _test_source(Path(finding.root, file), re.split(r"::|\[", name)[0])
+    parts = [
+        f"### Slowdown in {_code(culprits.title(finding))}",
+        _fenced("text", "\n".join(map(printable, [headline(outcome), *(f"cause: {each}" for each in outcome.causes)]))),
+        f"Measured with pytest-llmperf in {len(outcome.measurement.processes)} alternating fresh processes a side, "
+        f"with all other packages the same: {_code(', '.join(setting))}.",
+        *([f"To reproduce it, save this as {_code(Path(file).name)}:", _fenced("python", source)] if source else []),
+        _fenced("sh", command),
+    ]
+    return redacted("\n\n".join(parts))
+
+
+def _hardware(outcome: Outcome) -> Iterator[str]:
+    machine, driver = outcome.measurement.machine, outcome.measurement.driver
+    if machine:
+        yield f"{machine.cpu} with {machine.cores} cores"
+        yield from [f"{machine.gpu}, driver {driver or 'unknown'}"] if machine.gpu else ()
+
+
+def _test_source(path: Path, name: str) -> str | None:
+    """The test's file without its other tests."""
+    try:
+        with open_text(path) as file:
+            lines = file.readlines()
+        body = ast.parse("".join(lines)).body
+    except (InputError, SyntaxError, ValueError):
+        return None
+    for node in reversed(body):
+        if (
+            isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+            and node.name != name
+            and node.name.lower().startswith("test")
+        ):
+            del lines[min(each.lineno for each in (node, *node.decorator_list)) - 1 : node.end_lineno]
+    return re.sub(r"\n{4,}", "\n\n\n", "".join(lines)).strip()
+
+
+def _code(text: str) -> str:
+    return "`" + printable(text).replace("`", "'") + "`"
+
+
+def _fenced(language: str, text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"

@@ -1,0 +1,170 @@
+"""A measurement against its baseline. The plugin and `llmperf compare` both judge here."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
+
+import numpy as np
+from msgspec.structs import replace
+
+from pytest_llmperf.explain import findings, speed_limit, stages, witness
+from pytest_llmperf.explain.causes import find_causes
+from pytest_llmperf.machine import packages
+from pytest_llmperf.measure import declaration
+from pytest_llmperf.records.measurement import Machine, Measurement, Packages
+from pytest_llmperf.records.metrics import Tolerances
+from pytest_llmperf.records.samples import VARIED_OUTPUT, Process
+from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Outcome, Reference, Verdict
+from pytest_llmperf.store.baseline_file import Baseline
+from pytest_llmperf.verdict import curve, curve_rule, drift, race, rule
+from pytest_llmperf.verdict.machine_state import describe_machine
+from pytest_llmperf.verdict.metrics import gap_position, summarize, value, waits_by_position
+
+
+def judge(
+    run: Measurement,
+    baseline: Measurement | None,
+    tolerances: Tolerances,
+    *,
+    old_packages: Packages | None = None,
+    new_packages: Packages | None = None,
+    other_machines: Sequence[Machine] = (),
+    in_turns: bool = False,
+) -> Outcome:
+    """Sides that ran `in_turns` met the same moments of the host."""
+    judgement, worse = _without_comparing(run, baseline, other_machines), None
+    compared = baseline if judgement is None else None
+    before, causes = compared.processes if compared else (), tuple[str, ...]()
+    marked = stages.figures(run.processes, before)
+    if judgement is None:
+        assert baseline is not None
+        judgement, worse = _by_the_rule(run, baseline, tolerances, drifts=not in_turns and drift.can_drift(baseline))
+        judgement, causes = _weigh_work(judgement, baseline, run)
+    if judgement.verdict == "regressed":
+        causes = (*stages.grown(marked), *causes)
+    limit = speed_limit.of(run)
+    return Outcome(
+        id=run.id,
+        name=run.name,
+        verdict=judgement.verdict,
+        reason=judgement.reason,
+        message=judgement.message,
+        causes=causes,
+        metrics=judgement.metrics,
+        stages=marked,
+        curve=curve.describe(run.processes, before, worse if judgement.verdict == "regressed" else None)
+        if run.is_sweep and run.processes
+        else None,
+        reference=_reference(before, tolerances) if before else None,
+        machine_state=judgement.machine_state,
+        changed=packages.changes(old_packages, new_packages) if old_packages and new_packages else None,
+        findings=findings.of(run, limit),
+        speed_limit=limit,
+        notes=(*_own_notes(run), *(_unlike_work(compared, run) if compared else ())),
+        suspect=judgement.suspect,
+        tolerances=dict(tolerances),
+        measurement=run,
+    )
+
+
+def races(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
+    """The sides of each `compare()` that has two or more with times."""
+    groups: dict[tuple[object, ...], list[Outcome]] = {}
+    for outcome in outcomes:
+        if (entrant := outcome.measurement.entrant) and outcome.measurement.processes:
+            groups.setdefault((outcome.id, entrant.race, outcome.measurement.machine), []).append(outcome)
+    return [sides for sides in groups.values() if len(sides) > 1]
+
+
+def with_ratios(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """With each side of a `compare()` set against its first."""
+    found = {
+        side.key: race.ratios(side.measurement, first.measurement) for first, *rest in races(outcomes) for side in rest
+    }
+    return [replace(each, ratios=found[each.key]) if each.key in found else each for each in outcomes]
+
+
+def _without_comparing(
+    run: Measurement, baseline: Measurement | None, other_machines: Sequence[Machine]
+) -> Judgement | None:
+    if run.problem or not run.processes:
+        reason, message = (run.problem.reason, run.problem.message) if run.problem else ("no_output", "No trial ran.")
+        return Judgement(verdict="invalid", reason=reason, message=message, metrics={})
+    if baseline is None or not baseline.processes:
+        if run.machine and other_machines:
+            nearest = min((_hardware_differences(other, run.machine) for other in other_machines), key=len)
+            message = f"There is no baseline for this machine. The nearest differs in {'; '.join(nearest)}."
+            return _uncompared(run, "new", "other_hardware", message)
+        return _uncompared(run, "new", "no_baseline", "There is no baseline yet.")
+    # Timings from another harness declare nothing.
+    if baseline.declared and run.declared and (found := declaration.differences(baseline.declared, run.declared)):
+        return _uncompared(run, "stale", "declaration_changed", f"The baseline is for other work: {'; '.join(found)}.")
+    if baseline.is_sweep != run.is_sweep:
+        return _uncompared(run, "stale", "declaration_changed", "Only one of the two is a sweep.")
+    return None
+
+
+def _by_the_rule(
+    run: Measurement, baseline: Measurement, tolerances: Tolerances, *, drifts: bool
+) -> tuple[Judgement, curve_rule.Stretch | None]:
+    carried = baseline.carried if isinstance(baseline, Baseline) else {}
+    if run.is_sweep:
+        return curve_rule.judge(baseline.processes, run.processes, tolerances, carried, drifts=drifts)
+    return rule.judge(baseline.processes, run.processes, tolerances, carried, drifts=drifts), None
+
+
+def _weigh_work(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[Judgement, tuple[str, ...]]:
+    judgement = witness.confirm(judgement, baseline, run)
+    worse = witness.looks_worse(judgement)
+    causes = find_causes(baseline, run, worse, sure=judgement.verdict == "regressed") if worse else ()
+    return witness.clear(judgement, baseline, run, has_cause=bool(causes)), causes
+
+
+def _reference(processes: Sequence[Process], tolerances: Tolerances) -> Reference:
+    figures = {name: [value(name, [process]) for process in processes] for name in tolerances}
+    known = {name: tuple(each for each in values if each is not None) for name, values in figures.items()}
+    trials = [trial for process in processes for trial in process.trials]
+    waits = () if processes[0].is_sweep else np.median(waits_by_position(trials), axis=0)
+    return Reference(processes={name: each for name, each in known.items() if each}, waits_us=tuple(map(int, waits)))
+
+
+def _own_notes(run: Measurement) -> Iterator[str]:
+    yield from run.notes
+    yield from run.work.notes if run.work else ()
+    if any(process.output == VARIED_OUTPUT for process in run.processes):
+        yield "Greedy output differs between trials of one input: a kernel is not deterministic, or state is left over."
+
+
+def _uncompared(run: Measurement, verdict: Verdict, reason: str, message: str) -> Judgement:
+    metrics = {
+        name: MetricVerdict(value=value, position=gap_position(run.processes) if name == "token_gap_s" else None)
+        for name, value in summarize(run.processes).items()
+        if value is not None or not run.is_sweep
+    }
+    state = describe_machine((), run.processes)
+    return Judgement(verdict=verdict, reason=reason, message=message, metrics=metrics, machine_state=state)
+
+
+def _hardware_differences(there: Machine, here: Machine) -> list[str]:
+    words = {"gpu": "GPU", "gpu_memory_gib": "GPU memory in GiB", "gpu_count": "GPU count", "cpu": "CPU"}
+    fields = ["name", "gpu", "cpu", "cores"] + (["gpu_memory_gib", "gpu_count"] if there.gpu and here.gpu else [])
+    pairs = {field: (getattr(there, field), getattr(here, field)) for field in fields}
+    return [
+        f"{words.get(field, field)} ({old or 'none'} there, {new or 'none'} here)"
+        for field, (old, new) in pairs.items()
+        if old != new
+    ]
+
+
+def _unlike_work(baseline: Measurement, run: Measurement) -> Iterator[str]:
+    """What moved although the declaration did not. It is evidence, and never excuses a slowdown."""
+    old, new = baseline.processes[0], run.processes[0]
+    if not run.is_sweep and old.prompt_tokens and new.prompt_tokens and old.prompt_tokens != new.prompt_tokens:
+        yield f"The prompt is now {new.prompt_tokens:,} tokens, and was {old.prompt_tokens:,}."
+    was, now = (median(len(trial.waits_us) for trial in process.trials) for process in (old, new))
+    if abs(now - was) > 0.1 * was:
+        yield f"The output is now {now:,.0f} {new.unit}, and was {was:,.0f}."
+    outputs = [{process.output for process in side.processes} for side in (baseline, run)]
+    if not (outputs[0] & outputs[1] or {None, VARIED_OUTPUT} & (outputs[0] | outputs[1])):
+        yield "The output changed too. Check which side is right: the faster one may be the wrong one."
+    if baseline.machine and run.machine and (found := _hardware_differences(baseline.machine, run.machine)):
+        yield f"The baseline's machine differs in {'; '.join(found)}."

@@ -1,0 +1,44 @@
+"""A baseline file: the summary first, then what was measured and where, then the raw waits."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from pytest_llmperf.records.measurement import Measurement, Processes
+from pytest_llmperf.store import documents
+from pytest_llmperf.verdict.metrics import summarize
+
+ADVICE = "Restore it from git, or delete it and record it again with `pytest --llmperf-update`."
+
+
+class Baseline(Measurement, frozen=True, kw_only=True):
+    processes: Annotated[Processes, msgspec.Meta(min_length=1)]
+    accepted: str | None = None
+    """The reason given to `llmperf accept`."""
+    carried: dict[str, Annotated[float, msgspec.Meta(ge=1, le=1e6)]] = {}
+    """By metric, how many times dearer this is than the last baseline that a person chose."""
+
+    @classmethod
+    def of(cls, measurement: Measurement, **more: Any) -> "Baseline":
+        """Without what only explains that run."""
+        work = measurement.work and replace(measurement.work, details={})
+        return cls(**asdict(replace(measurement, work=work, trace=None)), **more)
+
+
+def read(path: Path) -> Baseline:
+    return documents.read(path, Baseline, ADVICE)
+
+
+def render(baseline: Baseline) -> str:
+    """The summary is for the reviewer. It is never read back: every figure is derived from the waits."""
+    fields = msgspec.to_builtins(baseline, order="deterministic")
+    summary = {
+        metric: value if metric == "peak_memory_bytes" else float(f"{value:.4g}")
+        for metric, value in summarize(baseline.processes).items()
+        if value is not None
+    }
+    head = {name: fields.pop(name) for name in ("id", "name", "accepted") if name in fields}
+    processes = fields.pop("processes")
+    return documents.render({**head, "summary": summary, **dict(sorted(fields.items())), "processes": processes})

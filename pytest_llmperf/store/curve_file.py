@@ -1,0 +1,89 @@
+"""A sweep as CSV: what `to_csv()` writes, and what a spreadsheet makes of that."""
+
+import csv
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_llmperf.machine.text_files import BadFileError, write_atomically
+from pytest_llmperf.records.limits import MAX_DEPTHS, MAX_NEW_TOKENS, MAX_PROMPT_TOKENS
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.samples import Process, Trial, to_waits_us
+from pytest_llmperf.verdict.curve import speeds
+
+_COLUMNS = ("depth", "new_tokens", "tokens_per_second")
+_ID = "curve"
+_USUAL_WINDOW = 128
+_BOUNDS = {
+    "depth": (0, MAX_PROMPT_TOKENS),
+    "new_tokens": (2, MAX_NEW_TOKENS),
+    "tokens_per_second": (1e-3, 1e5),
+}
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.\s']\d{3})+")
+_GROUPED_WITH_DECIMALS = re.compile(r"(?P<thousands>[1-9]\d{0,2})([,.\s'])(?P<rest>\d{3}(?!\2)[,.]\d+)")
+
+
+def write(path: Path, measurement: Measurement) -> None:
+    tokens = {trial.depth: len(trial.waits_us) for process in measurement.processes for trial in process.trials}
+    rows = (f"{depth},{tokens[depth]},{speed:.4f}" for depth, speed in speeds(measurement.processes).items())
+    write_atomically(path, "\n".join([",".join(_COLUMNS), *rows]) + "\n")
+
+
+def is_heading(line: str) -> bool:
+    return {"depth", "tokens_per_second"} <= set(_heading(line)[1])
+
+
+def parse(path: Path, lines: Iterable[str]) -> Measurement:
+    """One process, whose every window ran at an even pace. Whatever stands above the heading is skipped."""
+    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    delimiter, names = next(_heading(line) for _, line in numbered if is_heading(line))
+    trials: dict[int, Trial] = {}
+    tokens = 0
+    for number, line in numbered:
+        cells = _cells(line, delimiter)
+        if not any(cells) or cells[0].startswith(("#", "```")) or is_heading(line):
+            continue
+        try:
+            if any(cells[len(names) :]):
+                raise ValueError(f"the row has {len(cells)} cells, and the heading {len(names)}")
+            row = {"new_tokens": str(_USUAL_WINDOW), **dict(zip(names, cells, strict=False))}
+            depth, count, speed = (_number(name, row.get(name, "")) for name in _COLUMNS)
+            if depth in trials:
+                raise ValueError(f"depth {depth:.0f} comes twice")
+            if (tokens := tokens + int(count)) > MAX_NEW_TOKENS or len(trials) == MAX_DEPTHS:
+                raise ValueError(f"a curve holds at most {MAX_DEPTHS:,} depths and {MAX_NEW_TOKENS:,} new tokens")
+        except ValueError as error:
+            raise BadFileError(path, number, f"{error}. Correct or remove the row.") from None
+        trials[int(depth)] = Trial(depth=int(depth), waits_us=to_waits_us(step / speed for step in range(int(count))))
+    if not trials:
+        raise BadFileError(path, None, "has no row under its heading. Write it again with to_csv().")
+    return Measurement(id=_ID, processes=(Process(trials=tuple(trials[depth] for depth in sorted(trials))),))
+
+
+def _heading(line: str) -> tuple[str, list[str]]:
+    delimiter = max(",;\t|", key=line.count)
+    return delimiter, [re.sub(r"\W+", "_", cell.lower()).strip("_") for cell in _cells(line[:10_000], delimiter)]
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    except csv.Error:
+        return [line]
+
+
+def _number(name: str, text: str) -> float:
+    """Counts are whole, so a separator in one groups thousands. In a speed, a lone comma is the decimal mark."""
+    whole = name != "tokens_per_second"
+    if whole and _GROUPED.fullmatch(text):
+        text = re.sub(r"\D", "", text)
+    elif both := _GROUPED_WITH_DECIMALS.fullmatch(text):
+        text = f"{both['thousands']}{both['rest']}"
+    least, most = _BOUNDS[name]
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        number = -1
+    if not least <= number <= most or (whole and not number.is_integer()):
+        raise ValueError(f"{name} is {text!r:.40}, not a {'whole ' * whole}number from {least:,g} to {most:,.0f}")
+    return number

@@ -1,0 +1,63 @@
+"""One side of `llmperf compare`, from whichever kind of file holds it."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice, repeat
+from pathlib import Path
+
+from pytest_llmperf.machine.text_files import BadFileError, open_text
+from pytest_llmperf.records.measurement import Key, Measurement, Packages
+from pytest_llmperf.store import baseline_file, curve_file, documents, json_text, run_file, timings
+from pytest_llmperf.store.baseline_folder import Store
+
+_TITLE_LINES = 20
+_ADVICE = "Restore it or write it again. Timings take one JSON object a line."
+_NEITHER = "neither JSON nor a curve. A curve needs a heading with the columns depth and tokens_per_second."
+
+
+@dataclass(frozen=True)
+class InputFile:
+    measurements: list[Measurement]
+    environments: dict[str, Packages] = field(default_factory=dict)
+    tolerances: dict[Key, dict[str, float]] = field(default_factory=dict)
+
+
+def read(path: Path) -> InputFile:
+    """A run file, a baseline file, JSON Lines or a curve, told apart by content."""
+    with open_text(path) as file:
+        blank_lines, first = next(((count, line) for count, line in enumerate(file) if line.strip()), (0, ""))
+        if _starts_a_document(first):
+            return _of_document(path, "\n" * blank_lines + first + file.read())
+        head = [first, *islice(file, _TITLE_LINES)]
+        lines = chain(repeat("\n", blank_lines), head, file)
+        if not first.lstrip().startswith("{") and any(map(curve_file.is_heading, head)):
+            return InputFile([curve_file.parse(path, lines)])
+        if first and not any(map(_is_json, head)):
+            raise BadFileError(path, blank_lines + 1, _NEITHER)
+        return InputFile(timings.parse(path, lines))
+
+
+def _is_json(line: str) -> bool:
+    return line.lstrip().startswith(("{", "["))
+
+
+def _starts_a_document(line: str) -> bool:
+    if not line.lstrip().startswith("{"):
+        return False
+    with suppress(ValueError):
+        if not json_text.line_too_deep(line):
+            first = json.loads(line)
+            return "format" in first and "test" not in first
+    return '"token_times_s"' not in line and '"test"' not in line
+
+
+def _of_document(path: Path, text: str) -> InputFile:
+    document = documents.load(path, text, _ADVICE)
+    if "tests" in document or "id" not in document:
+        run = run_file.convert(path, text, document, _ADVICE)
+        tolerances = {outcome.key: outcome.tolerances for outcome in run.tests}
+        return InputFile([outcome.measurement for outcome in run.tests], run.environments, tolerances)
+    baseline = documents.convert(path, text, document, baseline_file.Baseline, baseline_file.ADVICE)
+    packages = Store(path.resolve().parent.parent).packages(baseline.environment)
+    return InputFile([baseline], {str(baseline.environment): packages} if packages else {})
