@@ -1,6 +1,7 @@
 """Every distribution that an environment can be made of: those that the user has, and those that uv fetches."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +10,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
-from pytest_llmperf.environments.distributions import OURS, Distribution, Interpreter, installed_in
+from pytest_llmperf.environments.distributions import OURS, Interpreter
 from pytest_llmperf.environments.installer import Installer, InstallError
 from pytest_llmperf.environments.workspace import Workspace
+from pytest_llmperf.machine.distribution import Distribution, installed_in
 from pytest_llmperf.records.measurement import Packages
 
 
@@ -54,11 +56,9 @@ class Catalogue:
 
     def from_url(self, requirement: Requirement, name: str) -> str:
         """The version under which it is now known."""
-        installed = self.interpreter.distributions.get(name)
-        if installed and installed.url:
-            address = str(requirement.url).partition("#")[0]
-            if address in (installed.url, f"git+{installed.url}@{installed.commit}"):
-                return installed.version
+        installed, url = self.interpreter.distributions.get(name), str(requirement.url)
+        if installed and re.sub(r"[#&](egg|sha256)=[^&]*", "", url) == installed.origin.pinned(installed.origin.url):
+            return installed.version
         try:
             fetched = self._fetch(f"{name} @ {requirement.url}", f"{name} from its address")
         except InstallError as error:
@@ -74,7 +74,7 @@ class Catalogue:
         self._progress(f"fetching {title}")
         folder = self._workspace.new_folder("unpacked")
         self.installer.unpack(requirement, folder)
-        unpacked = next(installed_in([folder]), None)
+        unpacked = next(iter(installed_in([folder]).values()), None)
         if unpacked is None:
             raise InstallError("uv's settings leave it out.")
         kept = self._workspace.cache / "packages" / f"{unpacked.info.stem}-{_content_digest(folder)}"

@@ -9,7 +9,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from pytest_llmperf.environments.distributions import Distribution, Interpreter
+from pytest_llmperf.environments.distributions import Interpreter
+from pytest_llmperf.machine.distribution import Distribution
 
 _NATIVE = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$")
 _SCRIPTS = "Scripts" if os.name == "nt" else "bin"
@@ -100,7 +101,7 @@ def _native_folders(distribution: Distribution) -> set[str]:
 
     conda's look for their libraries above site-packages, and need just that.
     """
-    native = () if distribution.installer == "conda" else filter(_NATIVE.search, _files(distribution))
+    native = () if "conda" in distribution.read("INSTALLER") else filter(_NATIVE.search, _files(distribution))
     return {folder for path in native for folder in _parents(path)}
 
 

@@ -86,7 +86,7 @@ class Resolver:
                 preferred[name] = str(Version(version if "+" in version else version + HERE))
                 address = f"{name} @ {self._write_wheel(wheels, name, version, preferred[name]).as_uri()}"
                 # No index can replace a build of the user's own, and none need learn its name.
-                own = self._catalogue.is_own(name) or "+" in version or self._catalogue.get(name, version).url
+                own = self._catalogue.is_own(name) or "+" in version or self._catalogue.get(name, version).origin.url
                 if name in pins or (own and name not in asked):
                     (lines if name in roots else held).append(address)
                 elif name in roots:
@@ -101,7 +101,8 @@ class Resolver:
 
     def _write_wheel(self, folder: Path, name: str, version: str, shown_version: str) -> Path:
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {shown_version}"]
-        lines += [f"Provides-Extra: {extra}" for extra in self._catalogue.get(name, version).extras]
+        extras = self._catalogue.get(name, version).head.get_all("Provides-Extra", [])
+        lines += [f"Provides-Extra: {extra}" for extra in extras]
         lines += [f"Requires-Dist: {_by_name(requirement)}" for _, requirement in self._requirements(name, version)]
         stem = f"{name.replace('-', '_')}-{shown_version}"
         path = folder / f"{stem}-py3-none-any.whl"

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import platform
+import sys
 from functools import cache
-from importlib import metadata
+from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
+from pytest_llmperf.machine.distribution import Distribution, installed_in
 from pytest_llmperf.records.measurement import Packages
 from pytest_llmperf.records.verdicts import PackageChange
 
@@ -19,16 +19,15 @@ _LIKELIEST = (
 
 
 @cache
+def distributions() -> dict[str, Distribution]:
+    return installed_in(map(Path, sys.path))
+
+
+@cache
 def installed() -> Packages:
-    """Python itself is listed too. Of two copies of a package, the one that an import would find counts."""
-    packages = {"python": platform.python_version()}
-    for distribution in metadata.distributions():
-        # Only the head of the file: parsing every package's long description takes a third of a second.
-        head = (distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or "").partition("\n\n")[0]
-        fields = dict(line.partition(": ")[::2] for line in reversed(head.splitlines()))
-        if "Name" in fields and "Version" in fields:
-            packages.setdefault(canonicalize_name(fields["Name"].strip()), fields["Version"].strip())
-    return dict(sorted(packages.items()))
+    """Python itself is listed too."""
+    versions = {name: each.version for name, each in distributions().items()}
+    return dict(sorted((versions | {"python": platform.python_version()}).items()))
 
 
 def digest(packages: Packages) -> str:

@@ -1,0 +1,143 @@
+"""What a measuring process notes of the project. An audit hook cannot be removed, so each test has a process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from pytest_llmperf.machine import source
+
+SCRIPT = """
+import os, sys
+from pathlib import Path
+import msgspec
+from pytest_llmperf.machine import source
+root = Path.cwd()
+source.watch()
+source.watch()
+{code}
+print(msgspec.json.encode(source.of(root, without=[root / "baselines"])).decode())
+"""
+
+
+@pytest.fixture
+def root(tmp_path):
+    """pytest's rootdir, one folder down in a work tree."""
+    (tmp_path / "tree/.git").mkdir(parents=True)
+    (tmp_path / "tree/app").mkdir()
+    return tmp_path / "tree/app"
+
+
+def write(root, *names, text="\n"):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def noted(root, code="", key="files"):
+    script = SCRIPT.format(code=textwrap.dedent(code))
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=root, env=variables)).get(key, {})
+
+
+def test_what_was_imported_or_read_is_noted_with_or_without_bytecode(root):
+    write(root, "model.py", "by_path.py", "unused.py", "data/prompts.txt", "../shared/lib.py", "../../outside.txt")
+    code = """
+        import importlib.util
+        sys.path.append(str(root / "../shared"))
+        import model, lib
+        spec = importlib.util.spec_from_file_location("by_path", root / "by_path.py")
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        open("../../outside.txt").close()
+        os.chdir("data")
+        os.close(os.open(b"prompts.txt", os.O_RDONLY))
+    """
+
+    names = ["../shared/lib.py", "by_path.py", "data/prompts.txt", "model.py"]
+    assert noted(root, code) == noted(root, code) == {name: source.digest(root / name) for name in names}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_file_that_native_code_mapped_is_noted(root):
+    shutil.copy(np.random.mtrand.__file__, root / "my kernel.so")
+    assert list(noted(root, "import ctypes; kept = ctypes.CDLL('./my kernel.so')")) == ["my kernel.so"]
+
+
+def test_a_link_keeps_its_name_in_the_project(root, tmp_path):
+    write(tmp_path, "disk/config.json")
+    write(root, "prompts.txt")
+    (root / "models").symlink_to(tmp_path / "disk")
+    (tmp_path / "alias").symlink_to(root)
+    code = f"open('models/config.json'); open({str(tmp_path / 'alias/prompts.txt')!r})"
+    assert list(noted(root, code)) == ["models/config.json", "prompts.txt"]
+
+
+def test_what_is_no_input_of_the_project_is_left_out(root):
+    others = [".env", ".llmperf/run.json", "env/pyvenv.cfg", "env/bin/x", "lib/site-packages/x.py", "a.egg-info/x"]
+    others += ["baselines/x.json", "log.txt", "saved.txt"]
+    write(root, "kept.txt", *others)
+    code = f"""
+        for name in {["kept.txt", *others]}:
+            open(name).close()
+        open("log.txt", "a").close()
+        open("partial", "w").close()
+        os.replace("partial", "saved.txt")
+        os.mkfifo("pipe")
+        os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+        open(os.dup(0)).close()
+        os.open("env", os.O_RDONLY)
+    """
+    assert list(noted(root, code)) == ["kept.txt"]
+
+
+def test_past_the_limit_code_is_kept(root):
+    write(root, "a.txt", "b.txt", "z.py")
+    assert list(noted(root, "source.MAX_SOURCE_FILES = 2; open('a.txt'); open('b.txt'); import z")) == ["a.txt", "z.py"]
+
+
+def test_a_digest_follows_the_text_and_not_its_line_ends(tmp_path):
+    for name, content in {"unix": b"a\nb\n", "windows": b"a\r\nb\r\n", "edited": b"a\nc\n"}.items():
+        (tmp_path / name).write_bytes(content)
+    assert source.digest(tmp_path / "unix") == source.digest(tmp_path / "windows") != source.digest(tmp_path / "edited")
+    assert source.digest(tmp_path / "missing") is source.digest(tmp_path) is None
+
+
+def test_a_model_counts_by_its_size_and_samples(tmp_path):
+    digests = set()
+    for size, last in [(2**30, b"a"), (2**30, b"b"), (2**30 + 1, b"b")]:
+        with (tmp_path / "model").open("wb") as file:
+            file.seek(size - 1)
+            file.write(last)
+        digests.add(source.digest(tmp_path / "model"))
+    assert len(digests) == 3
+
+
+def test_origins_hold_no_credentials_and_no_path_of_this_machine(root, tmp_path):
+    git = {"vcs_info": {"vcs": "git", "commit_id": "c0ffee", "requested_revision": "main"}}
+    cases = [
+        ("https://me:s3cret@host.invalid/a.git", git, "git+https://host.invalid/a.git@c0ffee"),
+        ("https://git@s3cret@host.invalid/a", git, "git+https://host.invalid/a@c0ffee"),
+        ("ssh://git@h.invalid/a", git | {"subdirectory": "b"}, "git+ssh://git@h.invalid/a@c0ffee#subdirectory=b"),
+        ("https://s3cret@host.invalid/a.whl?signature=s3cret#s3cret", {}, "https://host.invalid/a.whl"),
+        (root.as_uri(), {"dir_info": {"editable": True}}, "."),
+        ((root / "my wheels/a.whl").as_uri(), {}, "./my wheels/a.whl"),
+        ((root.parent / "lib").as_uri(), {"dir_info": {}}, "../lib"),
+        ((tmp_path / "s3cret/a.whl").as_uri(), {}, "a.whl"),
+        ((tmp_path / "s3cret/fork").as_uri(), git, "git+fork@c0ffee"),
+        (7, {}, None),
+    ]
+    for number, (url, more, _) in enumerate(cases):
+        write(tmp_path, f"site/toy{number}-1.dist-info/METADATA", text=f"Name: toy{number}\nVersion: 1\n")
+        write(tmp_path, f"site/toy{number}-1.dist-info/direct_url.json", text=json.dumps({"url": url, **more}))
+    write(root, "src/developed.egg-info/PKG-INFO", text="Name: developed\nVersion: 1\n")
+
+    origins = noted(root, f"sys.path += ['src', {str(tmp_path / 'site')!r}]", key="origins")
+
+    assert [origins.get(f"toy{number}") for number in range(len(cases))] == [address for *_, address in cases]
+    assert origins["developed"] == "./src"
+    assert "pytest" not in origins
