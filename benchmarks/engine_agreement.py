@@ -21,8 +21,8 @@ from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.model_subject import ModelSubject, varied_prompts
 from pytest_llmperf.measure.trials import Plan, observe
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.workload import Workload
-from pytest_llmperf.verdict import metrics
 
 AGREEMENT = 0.05
 
@@ -30,7 +30,7 @@ AGREEMENT = 0.05
 def ours(engine: Engine, work: argparse.Namespace, warmup: int | None) -> float:
     workload = Workload.from_keywords({"prompt_tokens": work.prompt_tokens, "new_tokens": work.new_tokens})
     plan = Plan(Deadline(None), trials=work.trials, warmup=warmup, count_memory=False)
-    return metrics.value("tokens_per_second", [observe(ModelSubject(work.model, engine, workload), plan).process])
+    return METRICS["tokens_per_second"].value([observe(ModelSubject(work.model, engine, workload), plan).process])
 
 
 def prompt(engine: Engine, work: argparse.Namespace) -> list[int]:
@@ -89,7 +89,7 @@ def exllamav2_statistics(engine: Engine, work: argparse.Namespace) -> float:
     return results[-1]["new_tokens"] / results[-1]["time_generate"]
 
 
-def witnesses(engine: Engine, work: argparse.Namespace) -> dict[str, Callable[[], float]]:
+def other_timers(engine: Engine, work: argparse.Namespace) -> dict[str, Callable[[], float]]:
     def median_of_trials(measure: Callable[[Engine, argparse.Namespace], float]) -> Callable[[], float]:
         return lambda: median(measure(engine, work) for _ in range(work.trials))
 
@@ -125,7 +125,7 @@ def main() -> int:
     spec = ModelSpec(work.model, work.backend, work.device, options=options)
     engine = pool.engine(pool.load(spec, work.prompt_tokens + work.new_tokens))
     print(engine.describe().settings)
-    others = witnesses(engine, work)
+    others = other_timers(engine, work)
     ratios: dict[str, list[float]] = {name: [] for name in others}
     for number in range(work.rounds):
         our_speed = ours(engine, work, warmup=0 if number else None)

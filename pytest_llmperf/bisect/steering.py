@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pytest_llmperf.explain.phases import phases_of
 from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.phases import phases_of
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.records.work import Phase
 from pytest_llmperf.runner.judging import judge

@@ -5,8 +5,9 @@ from itertools import chain, zip_longest
 
 from pytest_llmperf.explain import differences, settings
 from pytest_llmperf.explain.differences import Growth
-from pytest_llmperf.explain.phases import IN_PHASE, changed_counts, host_ratio, phases_of, time_us
 from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.phases import IN_PHASE, changed_counts, host_ratio, phases_of, time_us
 from pytest_llmperf.records.units import duration, size
 from pytest_llmperf.records.work import PHASES, Phase, Work
 
@@ -23,7 +24,7 @@ def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *,
         for phase in phases_of(metrics):
             if sure or changed_counts(old.work, new.work, phase):
                 ranked += _in_time(old, new, old.work, new.work, phase, sure)
-        if "peak_memory_bytes" in metrics:
+        if any(METRICS[name].unit == "bytes" for name in metrics):
             ranked.insert(1, _in_memory(old.work, new.work))
     # Each kind of evidence gets a turn, so that one cannot crowd out the rest.
     turns = (line for row in zip_longest(*ranked) for line in row if line)
@@ -34,7 +35,7 @@ def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *,
 def _in_time(
     old: Measurement, new: Measurement, before: Work, after: Work, phase: Phase, sure: bool
 ) -> list[Iterable[str]]:
-    # A slower host excuses a dearer row. A faster one accuses none, since native code need not follow the probe.
+    # A slower host explains a dearer row. A faster one blames none, since native code need not follow the probe.
     least, host = _LEAST_SHARE * time_us(old, phase), max(host_ratio(old, new), 1.0)
 
     def rows(table: str, scale: float) -> list[Growth]:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from statistics import median
 
 from pytest_llmperf.records.measurement import Finding, Measurement, Setup
+from pytest_llmperf.records.metrics import unseen_penalties, value
 from pytest_llmperf.records.units import figure
 from pytest_llmperf.records.verdicts import SpeedLimit
 from pytest_llmperf.records.work import MATH_FALLBACK
-from pytest_llmperf.verdict.metrics import value
-from pytest_llmperf.verdict.unseen import penalties
 
 HOST_BOUND = "host_bound"
 # Planning costs two to four times a token's time. Noise on a crowded host stays under this.
@@ -77,9 +76,9 @@ def _work(measurement: Measurement, limit: SpeedLimit | None) -> Iterator[Findin
             "Attention runs on torch's math fallback, whose time and memory grow with the square of the prompt.",
             "Use bfloat16 or float16, which the fused kernels support, or install flash-attn.",
         )
-    ratios = penalties(measurement.processes)
+    ratios = unseen_penalties(measurement.processes)
     if ratios and sorted(ratios)[len(ratios) // 4] > _PLANNING:
-        speed = figure("unseen_tokens_per_second", value("unseen_tokens_per_second", measurement.processes))
+        speed = figure("unseen_tokens_per_second", value("unseen_tokens_per_second", measurement))
         yield Finding(
             "plans_each_length",
             f"A token takes {median(ratios):.1f} times as long at a sequence length that the process has not met "

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pytest_llmperf.explain.phases import IN_PHASE
 from pytest_llmperf.records.measurement import Measurement, Setup
+from pytest_llmperf.records.phases import IN_PHASE
 from pytest_llmperf.records.units import duration, size
 from pytest_llmperf.records.work import PHASES, Work
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from pytest_llmperf.explain.phases import time_us
 from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.phases import time_us
 from pytest_llmperf.records.verdicts import SpeedLimit
 
 # Good kernels reach half of the bandwidth or more, and a device that is idle this much is waiting for the host.
@@ -16,7 +16,7 @@ def of(measurement: Measurement) -> SpeedLimit | None:
     if not (setup and setup.step_bytes and work and work.bandwidth_bytes_per_s and measurement.processes):
         return None
     process, step_us = measurement.processes[0], time_us(measurement, "decode")
-    if not step_us or process.is_sweep:
+    if not step_us or measurement.is_sweep:
         return None
     depth = (process.prompt_tokens or 0) + process.batch_size * len(process.trials[0].waits_us) / 2
     read_bytes = setup.step_bytes + (setup.kv_bytes or 0) * depth

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.limits import MAX_NESTING, tamed
+from pytest_llmperf.records.limits import MAX_NESTING, clamp_number
 from pytest_llmperf.records.model_spec import LOAD_KEYWORDS, ModelSpec
 from pytest_llmperf.records.workload import Workload
 
@@ -74,7 +74,7 @@ def _plain(value: Any, root: Path, depth: int = 0) -> Any:
     if value is None or isinstance(value, bool | int):
         return value
     if isinstance(value, float):
-        return tamed(value)
+        return clamp_number(value)
     if isinstance(value, str | os.PathLike):
         return _text(str(value), root)
     if isinstance(value, Mapping):

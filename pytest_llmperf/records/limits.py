@@ -18,7 +18,7 @@ MAX_WAIT_US = 24 * 3600 * 10**6
 LARGEST_NUMBER = 1e100
 
 
-def tamed(number: float) -> float | str:
+def clamp_number(number: float) -> float | str:
     """NaN and what is too large become text, and what is too small zero, so that no ratio of two can overflow."""
     if not abs(number) <= LARGEST_NUMBER:
         return str(number)

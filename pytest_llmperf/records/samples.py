@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
+from statistics import median
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -102,7 +103,7 @@ class Health(Record, frozen=True):
 
 
 class Process(Record, frozen=True, kw_only=True):
-    """The trials of one measurement in one process. They share its luck, so this is the unit of sampling."""
+    """The trials of one measurement in one process. They share its noise, so this is the unit of sampling."""
 
     prompt_tokens: Count | None = None
     """As the engine saw them, summed over a batch, without padding."""
@@ -130,6 +131,8 @@ class Process(Record, frozen=True, kw_only=True):
     dropped_trials: Trials = ()
     """Those themselves. No figure uses them, and a file may give only their number."""
 
-    @property
-    def is_sweep(self) -> bool:
-        return self.trials[0].depth is not None
+
+def probe_ms(processes: Iterable[Process]) -> float | None:
+    """The median time of the host probe."""
+    probes = [trial.probe_us for process in processes for trial in process.trials if trial.probe_us]
+    return median(probes) / 1e3 if probes else None

@@ -7,10 +7,10 @@ def figure(metric: str, value: float | None, unit: str = "tokens") -> str:
     """Such as "230 ms", "41.7 tokens/s" or "4.90 GiB"."""
     if value is None:
         return "unknown"
-    kind = METRICS[metric].kind
-    if kind == "rate":
-        return f"{_digits(value)} {'tokens' if metric.startswith('prefill') else unit}/s"
-    if kind == "bytes":
+    row = METRICS[metric]
+    if row.unit == "rate":
+        return f"{_digits(value)} {row.counts or unit}/s"
+    if row.unit == "bytes":
         return size(value)
     return duration(value * 1e6)
 

@@ -78,7 +78,7 @@ class Figure(Struct, frozen=True):
     baseline: Size | None = None
 
 
-class Fit(Struct, frozen=True):
+class CurveFit(Struct, frozen=True):
     """The time of a token, as a straight line over depth."""
 
     base_s: float
@@ -92,13 +92,13 @@ class Cliff(Struct, frozen=True):
     factor: float
 
 
-class Curve(Record, frozen=True, kw_only=True):
+class CurveShape(Record, frozen=True, kw_only=True):
     """A sweep."""
 
     points: tuple[tuple[PromptTokens, Size | None, Size | None], ...]
     """A depth, the tokens a second there, and the baseline's."""
-    fit: Fit | None = None
-    baseline_fit: Fit | None = None
+    fit: CurveFit | None = None
+    baseline_fit: CurveFit | None = None
     cliff: Cliff | None = None
     worse: tuple[PromptTokens, PromptTokens] | None = None
     """The first and the last depth of the stretch that regressed."""
@@ -133,7 +133,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     metrics: dict[str, MetricVerdict]
     stages: dict[str, Figure] = {}
     """Seconds in each part that a pipeline marked."""
-    curve: Curve | None = None
+    curve: CurveShape | None = None
     ratios: dict[str, Ratio] = {}
     """In a `compare()`, by metric, against its first side."""
     reference: Reference | None = None

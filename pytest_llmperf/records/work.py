@@ -1,4 +1,4 @@
-"""The second witness. Time jitters, and the work behind it hardly does."""
+"""The count of a generation's work. Time jitters, and the work behind it hardly does."""
 
 from typing import Annotated, Literal
 

@@ -4,6 +4,7 @@ from statistics import geometric_mean
 
 from msgspec.structs import replace
 
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.verdict.curve_rule import Stretch, place_of
 
@@ -17,7 +18,7 @@ def moved(outcome: Outcome) -> list[str]:
     sizes = {name: abs(each.change or 0) for name, each in outcome.metrics.items() if each.verdict == outcome.verdict}
     if _SPEED in sizes and "token_gap_s" in sizes and sizes["token_gap_s"] < 2 * sizes[_SPEED]:
         del sizes["token_gap_s"]
-    return sorted(sizes, key=lambda name: (name == "peak_memory_bytes", -sizes[name]))
+    return sorted(sizes, key=lambda name: (METRICS[name].unit == "bytes", -sizes[name]))
 
 
 def on_show(outcome: Outcome, name: str) -> MetricVerdict | None:

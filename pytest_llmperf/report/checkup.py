@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import quantiles
 
 from pytest_llmperf.records.measurement import Machine
+from pytest_llmperf.records.metrics import metrics_in, value
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.units import duration, figure, size
 from pytest_llmperf.records.verdicts import Outcome
@@ -14,12 +15,6 @@ from pytest_llmperf.verdict.machine_state import describe_machine, troubles
 
 # On a calm host the probe stays within this.
 _STEADY = 0.10
-_FIGURES = {
-    "ttft_s": "first token",
-    "tokens_per_second": "decode",
-    "unseen_tokens_per_second": "at new lengths",
-    "peak_memory_bytes": "peak memory",
-}
 
 
 def of_machine(machine: Machine, driver: str | None, probed: Process) -> str:
@@ -53,13 +48,11 @@ def _answer(outcome: Outcome) -> str:
 
 
 def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
-    measurement, values = outcome.measurement, {name: metric.value for name, metric in outcome.metrics.items()}
-    yield (
-        "speed",
-        ", ".join(f"{title} {figure(name, values[name])}" for name, title in _FIGURES.items() if values[name]),
-    )
+    measurement = outcome.measurement
+    values = ((name, metric.title, value(name, measurement)) for name, metric in metrics_in("doctor").items())
+    yield "speed", ", ".join(f"{title} {figure(name, each)}" for name, title, each in values if each)
     if measurement.setup:
-        settings = (f"{name} {value}" for name, value in measurement.setup.settings.items() if name != "build")
+        settings = (f"{name} {each}" for name, each in measurement.setup.settings.items() if name != "build")
         yield "engine", f"{measurement.setup.backend}: {', '.join(settings)}"
         yield from (("warning", warning) for warning in measurement.setup.warnings)
     if measurement.work and (work := _work(measurement.work.decode)):

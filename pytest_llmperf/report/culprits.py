@@ -6,8 +6,8 @@ from typing import Any
 
 from pytest_llmperf.bisect.answers import Answer, Finding
 from pytest_llmperf.bisect.search import Edge
-from pytest_llmperf.explain.phases import changed_counts
 from pytest_llmperf.records.measurement import Measurement, label
+from pytest_llmperf.records.phases import changed_counts
 from pytest_llmperf.records.units import percent
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 from pytest_llmperf.records.work import PHASES

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from pytest_llmperf.records.units import duration, figure
-from pytest_llmperf.records.verdicts import Curve, Fit
+from pytest_llmperf.records.verdicts import CurveFit, CurveShape
 
 _WIDTH, _HEIGHT = 64, 10
 
 
-def shape(curve: Curve) -> Iterator[tuple[str, str]]:
+def shape(curve: CurveShape) -> Iterator[tuple[str, str]]:
     """Rows of title and text."""
     if curve.fit:
         yield "fit", _fit(curve.fit)
@@ -20,7 +20,7 @@ def shape(curve: Curve) -> Iterator[tuple[str, str]]:
         yield "stopped", f"memory ran out at depth {curve.out_of_memory_at:,}"
 
 
-def plot(curve: Curve, unit: str) -> list[str]:
+def plot(curve: CurveShape, unit: str) -> list[str]:
     """Speed over depth, from zero. ASCII, since it must survive any log."""
     speeds = [speed for _, *pair in curve.points for speed in pair if speed]
     if len(curve.points) < 2 or not speeds:
@@ -43,6 +43,6 @@ def plot(curve: Curve, unit: str) -> list[str]:
     ]
 
 
-def _fit(fit: Fit) -> str:
+def _fit(fit: CurveFit) -> str:
     slope = f"{'less' if fit.per_1000_s < 0 else 'plus'} {abs(fit.per_1000_s) * 1e3:.3g} ms"
     return f"{duration(fit.base_s * 1e6)} a token, {slope} for each 1,000 tokens of depth"

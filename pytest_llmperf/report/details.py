@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.metrics import metrics_in
 from pytest_llmperf.records.units import duration, figure, percent
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import curve
 from pytest_llmperf.report.explanation import block, printable
 from pytest_llmperf.report.table import aligned
 from pytest_llmperf.runner.judging import races
-
-_RACE_COLUMNS = {"ttft_s": "first token", "tokens_per_second": "decode", "latency_s": "last token"}
 
 
 def lines(outcomes: Sequence[Outcome]) -> list[str]:
@@ -27,7 +26,7 @@ def lines(outcomes: Sequence[Outcome]) -> list[str]:
         entrant = sides[0].measurement.entrant
         assert entrant is not None
         heading = f"side by side: {label((sides[0].id, entrant.race))}"
-        found += ["", printable(heading), *_indented([(*_RACE_COLUMNS.values(), "side"), *map(_side, sides)])]
+        found += ["", printable(heading), *_indented(list(_sides(sides)))]
         found.append(printable(f"  In brackets: the speed against {entrant.label}, and its 95% interval."))
     return found
 
@@ -38,9 +37,12 @@ def _stages(outcome: Outcome) -> Iterator[tuple[str, ...]]:
         yield "gone" if stage.value is None else duration(stage.value * 1e6), change, printable(name)
 
 
-def _side(outcome: Outcome) -> tuple[str, ...]:
-    entrant = outcome.measurement.entrant
-    return *(_cell(outcome, name) for name in _RACE_COLUMNS), printable(entrant.label if entrant else "")
+def _sides(sides: Sequence[Outcome]) -> Iterator[tuple[str, ...]]:
+    timings = {name: metric.title for name, metric in metrics_in("race").items() if metric.unit != "bytes"}
+    yield *timings.values(), "side"
+    for side in sides:
+        entrant = side.measurement.entrant
+        yield *(_cell(side, name) for name in timings), printable(entrant.label if entrant else "")
 
 
 def _cell(outcome: Outcome, name: str) -> str:

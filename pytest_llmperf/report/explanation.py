@@ -93,7 +93,7 @@ def _change(name: str, outcome: Outcome) -> str:
 
 
 def _certainty(name: str, metric: MetricVerdict) -> str:
-    is_rate, change = METRICS[name].kind == "rate", metric.change or 0
+    is_rate, change = METRICS[name].unit == "rate", metric.change or 0
     seen = shown_ratio(name, metric) - 1
     parts = [percent(seen) + (" time per token" if is_rate else "")]
     # The rule allows for the machine and for what a baseline carries, and the interval is around its estimate.

@@ -6,13 +6,13 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.metrics import metrics_in
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import wording
 from pytest_llmperf.report.explanation import printable
 from pytest_llmperf.store.run_file import Run
 
 _COLUMNS = "id name machine finished verdict reason metric depth value baseline change tolerance"
-_JUNIT_METRICS = ("ttft_s", "tokens_per_second", "token_gap_s", "peak_memory_bytes")
 
 
 def as_csv(runs: Iterable[Run]) -> str:
@@ -35,7 +35,7 @@ def junit_properties(outcome: Outcome) -> Iterator[tuple[str, object]]:
     prefix = "llmperf" if outcome.name is None else f"llmperf.{outcome.name}"
     yield f"{prefix}.verdict", outcome.verdict
     yield f"{prefix}.reason", outcome.reason
-    for metric in _JUNIT_METRICS:
+    for metric in metrics_in("junit"):
         if figures := outcome.metrics.get(metric):
             named = {f"{prefix}.{metric}": figures.value, f"{prefix}.{metric}.baseline": figures.baseline}
             yield from ((name, value) for name, value in named.items() if value is not None)
@@ -46,20 +46,12 @@ def for_benchmark_action(outcomes: Sequence[Outcome]) -> str:
     several_machines, entries = len(wording.machines(outcomes)) > 1, []
     for outcome in outcomes:
         where = f" on {wording.machine_name(outcome.measurement.machine)}" if several_machines else ""
-        first_s, speed, peak = (
-            figures.value if (figures := outcome.metrics.get(metric)) else None for metric in wording.MAIN_METRICS
-        )
-        costs = [
-            ("first token", first_s and first_s * 1e3, "ms"),
-            ("time per token", speed and 1e3 / speed, "ms"),
-            ("peak memory", peak and peak / 2**20, "MiB"),
-        ]
-        name = printable(label(outcome.key) + where)
-        entries += [
-            {"name": f"{name}: {title}", "unit": unit, "value": round(cost, 4), "extra": outcome.verdict}
-            for title, cost, unit in costs
-            if cost is not None
-        ]
+        for name, metric in metrics_in("summary").items():
+            if (figures := outcome.metrics.get(name)) and (cost := figures.value) is not None:
+                cost = 1 / cost if cost and metric.unit == "rate" else cost
+                unit, cost = ("MiB", cost / 2**20) if metric.unit == "bytes" else ("ms", cost * 1e3)
+                title = f"{printable(label(outcome.key) + where)}: {metric.series or metric.title}"
+                entries.append({"name": title, "unit": unit, "value": round(cost, 4), "extra": outcome.verdict})
     return json.dumps(entries, indent=2) + "\n"
 
 

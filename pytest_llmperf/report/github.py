@@ -21,7 +21,7 @@ _LEVELS = {"improved": "notice", "new": "warning", "inconclusive": "warning"}
 
 
 @dataclass(frozen=True)
-class Test:
+class PytestResult:
     """What pytest knows of a test, and its outcomes do not."""
 
     path: Path
@@ -34,7 +34,7 @@ class Test:
 def publish(
     outcomes: Sequence[Outcome],
     *,
-    tests: Mapping[str, Test] | None = None,
+    tests: Mapping[str, PytestResult] | None = None,
     describe: markdown.Describe = explain,
     recorded: Collection[Key] = (),
     write_line: Callable[[str], object] = print,
@@ -69,11 +69,11 @@ def publish(
 
 
 def _annotations(
-    outcomes: Sequence[Outcome], tests: Mapping[str, Test], describe: markdown.Describe
-) -> Iterator[tuple[str, str, str, Test | None]]:
+    outcomes: Sequence[Outcome], tests: Mapping[str, PytestResult], describe: markdown.Describe
+) -> Iterator[tuple[str, str, str, PytestResult | None]]:
     for outcome in outcomes:
         level, test = _LEVELS.get(outcome.verdict, "error"), tests.get(outcome.id)
-        # Flags make a failure of `new` or `inconclusive`, and xfail excuses a regression.
+        # Flags make a failure of `new` or `inconclusive`, and xfail lets a regression pass.
         if test and level != "notice" and not test.failure:
             level = "error" if test.failed else "warning"
         yield level, f"llmperf {outcome.verdict}: {label(outcome.key)}", describe(outcome), test
@@ -83,7 +83,7 @@ def _annotations(
             yield "error", f"llmperf failed: {test_id}", message, test
 
 
-def _place(test: Test | None) -> dict[str, object]:
+def _place(test: PytestResult | None) -> dict[str, object]:
     workspace = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
     if test is None or not (path := test.path.resolve()).is_relative_to(workspace):
         return {}

@@ -37,7 +37,7 @@ def render(
 def _parts(outcomes: Sequence[Outcome], describe: Describe, failures: Mapping[str, str]) -> Iterator[str]:
     """The text can end after any of them."""
     yield _heading(outcomes, failures)
-    machines = wording.machines(outcomes)
+    machines, columns = wording.machines(outcomes), wording.columns(outcomes)
 
     def name(outcome: Outcome) -> str:
         machine = wording.machine_name(outcome.measurement.machine) if len(machines) > 1 else ""
@@ -51,12 +51,12 @@ def _parts(outcomes: Sequence[Outcome], describe: Describe, failures: Mapping[st
     ]
     yield from blocks[:_ABOVE_TABLE]
     if outcomes:
-        titles = " | ".join(wording.TITLES[metric] for metric in wording.MAIN_METRICS)
-        yield f"| Verdict | Measurement | {titles} |\n|:--|:--|{'--:|' * len(wording.MAIN_METRICS)}\n"
+        titles = " | ".join(map(wording.title, columns))
+        yield f"| Verdict | Measurement | {titles} |\n|:--|:--|{'--:|' * len(columns)}\n"
     for outcome in outcomes:
         # A table is split into cells before code is recognised.
         cells = [f"{_sign(outcome)}&nbsp;{outcome.verdict}", name(outcome).replace("|", r"\|")]
-        yield f"| {' | '.join([*cells, *(_cell(outcome, metric) for metric in wording.MAIN_METRICS)])} |\n"
+        yield f"| {' | '.join([*cells, *(_cell(outcome, metric) for metric in columns)])} |\n"
     yield "\n"
     yield from blocks[_ABOVE_TABLE:]
 
@@ -65,7 +65,7 @@ def _heading(outcomes: Sequence[Outcome], failures: Mapping[str, str]) -> str:
     sign, title = _sign(outcomes[0]) if outcomes else _SIGNS["new"], wording.conclusion(outcomes)
     if failures and sign != _RED:
         sign, title = _RED, f"{wording.counted(len(failures), 'test')} failed"
-    facts = [f"{count:,} {verdict}" for verdict, count in wording.tally(outcomes).items()]
+    facts = [f"{count:,} {verdict}" for verdict, count in wording.count_verdicts(outcomes).items()]
     return f"## {sign} llmperf: {title}\n\n{' · '.join([*facts, *map(_code, wording.machines(outcomes))])}\n\n"
 
 

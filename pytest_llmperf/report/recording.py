@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_llmperf.machine.text_files import shown
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import figure, percent
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report.diagnosis import diagnosis
@@ -12,7 +13,6 @@ from pytest_llmperf.verdict.drift import can_drift
 from pytest_llmperf.verdict.rule import detectable_slowdown
 from pytest_llmperf.verdict.windows import flattened
 
-_TIMINGS = ("ttft_s", "tokens_per_second")
 # Up to this many times the tolerance is what a calm machine gives, and is not worth a warning.
 _NOISY = 2.5
 
@@ -40,8 +40,8 @@ def _coarseness(outcome: Outcome) -> Iterator[str]:
     reach = detectable_slowdown(judged, outcome.tolerances, drifts=can_drift(outcome.measurement))
     coarse = [
         f"{percent(reach[name], signed=False)} in {name}"
-        for name in _TIMINGS
-        if name in outcome.metrics and reach.get(name, 0) > _NOISY * outcome.tolerances[name]
+        for name in outcome.metrics
+        if METRICS[name].takes_bare_tolerance and name in reach and reach[name] > _NOISY * outcome.tolerances[name]
     ]
     if coarse:
         yield f"This baseline can show only slowdowns of at least {' and '.join(coarse)}."

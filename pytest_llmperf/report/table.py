@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import figure, percent
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.report import changes
+from pytest_llmperf.report import changes, wording
 from pytest_llmperf.report.explanation import printable
-
-_COLUMNS = {"ttft_s": "first token", "tokens_per_second": "decode", "peak_memory_bytes": "peak memory"}
 
 
 def lines(outcomes: Sequence[Outcome]) -> list[str]:
@@ -16,7 +15,9 @@ def lines(outcomes: Sequence[Outcome]) -> list[str]:
 
     The id comes last and is never cut or folded, so that it can be searched for and copied.
     """
-    return aligned([("verdict", *_COLUMNS.values(), "trials", "measurement"), *map(_row, outcomes)])
+    columns = wording.columns(outcomes)
+    heading = "verdict", *(METRICS[name].title for name in columns), "trials", "measurement"
+    return aligned([heading, *(_row(outcome, columns) for outcome in outcomes)])
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -25,8 +26,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:-1]), row[-1]]) for row in rows]
 
 
-def _row(outcome: Outcome) -> tuple[str, ...]:
-    figures = (_cell(outcome, metric) for metric in _COLUMNS)
+def _row(outcome: Outcome, columns: Sequence[str]) -> tuple[str, ...]:
+    figures = (_cell(outcome, metric) for metric in columns)
     return outcome.verdict, *figures, _trials(outcome), printable(label(outcome.key))
 
 

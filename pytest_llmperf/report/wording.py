@@ -4,25 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from pytest_llmperf.records.measurement import Machine
+from pytest_llmperf.records.metrics import METRICS, metrics_in
 from pytest_llmperf.records.units import figure, percent
 from pytest_llmperf.records.verdicts import Outcome, Verdict
 from pytest_llmperf.report import changes
 from pytest_llmperf.verdict.messages import shown_ratio
 
-TITLES = {
-    "ttft_s": "First token",
-    "tokens_per_second": "Decode",
-    "token_gap_s": "Longest gap",
-    "peak_memory_bytes": "Peak memory",
-    "unseen_tokens_per_second": "Decode at new lengths",
-    "end_to_end_tokens_per_second": "End to end",
-    "prefill_tokens_per_second": "Prefill",
-    "latency_s": "Latency",
-    "load_s": "Load",
-    "first_call_s": "First call",
-}
-MAIN_METRICS = ("ttft_s", "tokens_per_second", "peak_memory_bytes")
-_COMPARATIVES = {"token_gap_s": ("shorter", "longer"), "peak_memory_bytes": ("lower", "higher")}
 _BY_URGENCY: dict[Verdict, str] = {
     "regressed": "regressed",
     "invalid": "gave no valid figure",
@@ -32,6 +19,16 @@ _BY_URGENCY: dict[Verdict, str] = {
     "improved": "improved",
     "pass": "passed",
 }
+
+
+def title(metric: str) -> str:
+    return METRICS[metric].title[:1].upper() + METRICS[metric].title[1:]
+
+
+def columns(outcomes: Iterable[Outcome]) -> list[str]:
+    """The metrics of a summary table."""
+    kinds = {outcome.measurement.kind for outcome in outcomes}
+    return [name for name, metric in metrics_in("summary").items() if kinds.intersection(metric.kinds)]
 
 
 def urgent_first(outcomes: Iterable[Outcome]) -> list[Outcome]:
@@ -44,7 +41,7 @@ def urgent_first(outcomes: Iterable[Outcome]) -> list[Outcome]:
     return sorted(outcomes, key=urgency)
 
 
-def tally(outcomes: Iterable[Outcome]) -> dict[Verdict, int]:
+def count_verdicts(outcomes: Iterable[Outcome]) -> dict[Verdict, int]:
     counts = Counter(outcome.verdict for outcome in outcomes)
     return {verdict: counts[verdict] for verdict in _BY_URGENCY if counts[verdict]}
 
@@ -53,7 +50,7 @@ def conclusion(outcomes: Sequence[Outcome]) -> str:
     """Such as "2 of 14 measurements regressed"."""
     if not outcomes:
         return "Nothing was measured"
-    verdict, count = next(iter(tally(outcomes).items()))
+    verdict, count = next(iter(count_verdicts(outcomes).items()))
     share = "" if count == len(outcomes) else f"{count:,} of "
     return f"{share}{counted(len(outcomes), 'measurement')} {_BY_URGENCY[verdict]}"
 
@@ -75,7 +72,7 @@ def change(outcome: Outcome, metric: str) -> str:
 
 def relative(metric: str, cost_ratio: float) -> str:
     """Slower is by so much more time, and faster by so much more speed: half the time is twice as fast."""
-    better, worse = _COMPARATIVES.get(metric, ("faster", "slower"))
+    better, worse = METRICS[metric].comparatives
     times = 1 / cost_ratio if better == "faster" and 0 < cost_ratio < 1 else cost_ratio
     size = f"{times:,.1f}\N{MULTIPLICATION SIGN}" if times >= 1.995 else percent(abs(times - 1), signed=False)
     return "same" if size == "0%" else f"{size} {worse if cost_ratio > 1 else better}"

@@ -13,6 +13,6 @@ def command(name: str, data: str, **properties: object) -> str:
     return f"::{name} {','.join(pairs)}::{data.translate(_IN_DATA)}"
 
 
-def defuse(text: str) -> str:
+def escape_commands(text: str) -> str:
     r"""With the one character that would make a command of it written as an escape: `##\x5b`."""
     return _COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):02x}", text)

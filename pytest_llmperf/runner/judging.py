@@ -6,18 +6,17 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_llmperf.explain import findings, speed_limit, stages, witness
+from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
 from pytest_llmperf.machine import packages
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.measurement import Machine, Measurement, Packages
-from pytest_llmperf.records.metrics import Tolerances
-from pytest_llmperf.records.samples import VARIED_OUTPUT, Process
-from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Outcome, Reference, Verdict
+from pytest_llmperf.records.metrics import METRICS, Tolerances, waits_by_position
+from pytest_llmperf.records.samples import VARIED_OUTPUT
+from pytest_llmperf.records.verdicts import Judgement, Outcome, Reference, Verdict
 from pytest_llmperf.store.baseline_file import Baseline
-from pytest_llmperf.verdict import curve, curve_rule, drift, race, rule
+from pytest_llmperf.verdict import curve, curve_rule, drift, race, rule, work_rule
 from pytest_llmperf.verdict.machine_state import describe_machine
-from pytest_llmperf.verdict.metrics import gap_position, summarize, value, waits_by_position
 
 
 def judge(
@@ -54,7 +53,7 @@ def judge(
         curve=curve.describe(run.processes, before, worse if judgement.verdict == "regressed" else None)
         if run.is_sweep and run.processes
         else None,
-        reference=_reference(before, tolerances) if before else None,
+        reference=_reference(compared, tolerances) if compared else None,
         machine_state=judgement.machine_state,
         changed=packages.changes(old_packages, new_packages) if old_packages and new_packages else None,
         findings=findings.of(run, limit),
@@ -98,8 +97,8 @@ def _without_comparing(
     # Timings from another harness declare nothing.
     if baseline.declared and run.declared and (found := declaration.differences(baseline.declared, run.declared)):
         return _uncompared(run, "stale", "declaration_changed", f"The baseline is for other work: {'; '.join(found)}.")
-    if baseline.is_sweep != run.is_sweep:
-        return _uncompared(run, "stale", "declaration_changed", "Only one of the two is a sweep.")
+    if baseline.kind != run.kind:
+        return _uncompared(run, "stale", "declaration_changed", f"The baseline is a {baseline.kind}, not a {run.kind}.")
     return None
 
 
@@ -113,17 +112,18 @@ def _by_the_rule(
 
 
 def _weigh_work(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[Judgement, tuple[str, ...]]:
-    judgement = witness.confirm(judgement, baseline, run)
-    worse = witness.looks_worse(judgement)
+    judgement = work_rule.confirm(judgement, baseline, run)
+    worse = work_rule.looks_worse(judgement)
     causes = find_causes(baseline, run, worse, sure=judgement.verdict == "regressed") if worse else ()
-    return witness.clear(judgement, baseline, run, has_cause=bool(causes)), causes
+    return work_rule.clear(judgement, baseline, run, has_cause=bool(causes)), causes
 
 
-def _reference(processes: Sequence[Process], tolerances: Tolerances) -> Reference:
-    figures = {name: [value(name, [process]) for process in processes] for name in tolerances}
+def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
+    processes, names = baseline.processes, [name for name in tolerances if baseline.kind in METRICS[name].kinds]
+    figures = {name: [METRICS[name].value([process]) for process in processes] for name in names}
     known = {name: tuple(each for each in values if each is not None) for name, values in figures.items()}
     trials = [trial for process in processes for trial in process.trials]
-    waits = () if processes[0].is_sweep else np.median(waits_by_position(trials), axis=0)
+    waits = () if baseline.is_sweep else np.median(waits_by_position(trials), axis=0)
     return Reference(processes={name: each for name, each in known.items() if each}, waits_us=tuple(map(int, waits)))
 
 
@@ -135,12 +135,7 @@ def _own_notes(run: Measurement) -> Iterator[str]:
 
 
 def _uncompared(run: Measurement, verdict: Verdict, reason: str, message: str) -> Judgement:
-    metrics = {
-        name: MetricVerdict(value=value, position=gap_position(run.processes) if name == "token_gap_s" else None)
-        for name, value in summarize(run.processes).items()
-        if value is not None or not run.is_sweep
-    }
-    state = describe_machine((), run.processes)
+    metrics, state = rule.figures(run.kind, (), run.processes), describe_machine((), run.processes)
     return Judgement(verdict=verdict, reason=reason, message=message, metrics=metrics, machine_state=state)
 
 
@@ -156,7 +151,7 @@ def _hardware_differences(there: Machine, here: Machine) -> list[str]:
 
 
 def _unlike_work(baseline: Measurement, run: Measurement) -> Iterator[str]:
-    """What moved although the declaration did not. It is evidence, and never excuses a slowdown."""
+    """What moved although the declaration did not. It is evidence, and never clears a slowdown."""
     old, new = baseline.processes[0], run.processes[0]
     if not run.is_sweep and old.prompt_tokens and new.prompt_tokens and old.prompt_tokens != new.prompt_tokens:
         yield f"The prompt is now {new.prompt_tokens:,} tokens, and was {old.prompt_tokens:,}."

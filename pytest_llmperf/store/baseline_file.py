@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from pytest_llmperf.records.measurement import Measurement, Processes
+from pytest_llmperf.records.metrics import METRICS, summarize
 from pytest_llmperf.store import documents
-from pytest_llmperf.verdict.metrics import summarize
 
 ADVICE = "Restore it from git, or delete it and record it again with `pytest --llmperf-update`."
 
@@ -35,8 +35,8 @@ def render(baseline: Baseline) -> str:
     """The summary is for the reviewer. It is never read back: every figure is derived from the waits."""
     fields = msgspec.to_builtins(baseline, order="deterministic")
     summary = {
-        metric: value if metric == "peak_memory_bytes" else float(f"{value:.4g}")
-        for metric, value in summarize(baseline.processes).items()
+        metric: value if METRICS[metric].unit == "bytes" else float(f"{value:.4g}")
+        for metric, value in summarize(baseline).items()
         if value is not None
     }
     head = {name: fields.pop(name) for name in ("id", "name", "accepted") if name in fields}

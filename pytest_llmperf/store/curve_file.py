@@ -8,8 +8,8 @@ from pathlib import Path
 from pytest_llmperf.machine.text_files import BadFileError, write_atomically
 from pytest_llmperf.records.limits import MAX_DEPTHS, MAX_NEW_TOKENS, MAX_PROMPT_TOKENS
 from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import speeds_by_depth
 from pytest_llmperf.records.samples import Process, Trial, to_waits_us
-from pytest_llmperf.verdict.curve import speeds
 
 _COLUMNS = ("depth", "new_tokens", "tokens_per_second")
 _ID = "curve"
@@ -25,7 +25,7 @@ _GROUPED_WITH_DECIMALS = re.compile(r"(?P<thousands>[1-9]\d{0,2})([,.\s'])(?P<re
 
 def write(path: Path, measurement: Measurement) -> None:
     tokens = {trial.depth: len(trial.waits_us) for process in measurement.processes for trial in process.trials}
-    rows = (f"{depth},{tokens[depth]},{speed:.4f}" for depth, speed in speeds(measurement.processes).items())
+    rows = (f"{depth},{tokens[depth]},{speed:.4f}" for depth, speed in speeds_by_depth(measurement.processes).items())
     write_atomically(path, "\n".join([",".join(_COLUMNS), *rows]) + "\n")
 
 
@@ -57,7 +57,9 @@ def parse(path: Path, lines: Iterable[str]) -> Measurement:
         trials[int(depth)] = Trial(depth=int(depth), waits_us=to_waits_us(step / speed for step in range(int(count))))
     if not trials:
         raise BadFileError(path, None, "has no row under its heading. Write it again with to_csv().")
-    return Measurement(id=_ID, processes=(Process(trials=tuple(trials[depth] for depth in sorted(trials))),))
+    return Measurement(
+        id=_ID, kind="sweep", processes=(Process(trials=tuple(map(trials.__getitem__, sorted(trials)))),)
+    )
 
 
 def _heading(line: str) -> tuple[str, list[str]]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pytest_llmperf.machine.text_files import BadFileError, conflict_line, open_text
-from pytest_llmperf.records.limits import tamed
+from pytest_llmperf.records.limits import clamp_number
 from pytest_llmperf.store import json_text
 
 FORMAT = 1
@@ -82,7 +82,7 @@ def newer_format(path: Path, line: int, found: int) -> BadFileError:
 
 def _number(text: str) -> float | str:
     """As text, NaN is refused with its place wherever a number belongs, and is harmless elsewhere."""
-    return tamed(float(text))
+    return clamp_number(float(text))
 
 
 def _render(value: Any, indent: str) -> str:

@@ -18,41 +18,49 @@ class Change:
     measured: float
     """With the host's part left in."""
     error: float
-    freedom: float
+    degrees_of_freedom: float
     """The degrees of freedom behind `error`."""
     host: float = 0.0
     """What the probe's change would amount to if all CPU time followed it."""
-    excused: float = 0.0
+    machine_may_add: float = 0.0
     """How much of `size` may yet be the machine's doing."""
-    hidden: float = 0.0
+    machine_may_hide: float = 0.0
     """How much more the machine may be hiding."""
 
     def margin(self, confidence: float) -> float:
-        return student_quantile(confidence, self.freedom) * self.error
+        return student_quantile(confidence, self.degrees_of_freedom) * self.error
 
     def low(self, confidence: float) -> float:
-        return self.size - self.margin(confidence) - self.excused
+        return self.size - self.margin(confidence) - self.machine_may_add
 
     def high(self, confidence: float) -> float:
-        return self.size + self.margin(confidence) + self.hidden
+        return self.size + self.margin(confidence) + self.machine_may_hide
 
     @property
     def width(self) -> float:
-        return 2 * self.margin(SURE) + self.excused + self.hidden
+        return 2 * self.margin(SURE) + self.machine_may_add + self.machine_may_hide
 
     def times(self, factor: float) -> "Change":
         return replace(self, size=self.size + math.log(factor), measured=self.measured + math.log(factor))
 
-    def excusing(self, part: float) -> "Change":
-        return replace(self, excused=max(self.excused, part))
+    def allowing(self, part: float) -> "Change":
+        return replace(self, machine_may_add=max(self.machine_may_add, part))
 
     def reversed(self) -> "Change":
         """The baseline's cost against the run's."""
-        return Change(-self.size, -self.measured, self.error, self.freedom, -self.host, self.hidden, self.excused)
+        return Change(
+            -self.size,
+            -self.measured,
+            self.error,
+            self.degrees_of_freedom,
+            -self.host,
+            self.machine_may_hide,
+            self.machine_may_add,
+        )
 
 
 @lru_cache(maxsize=64)
-def student_quantile(confidence: float, freedom: float) -> float:
+def student_quantile(confidence: float, degrees_of_freedom: float) -> float:
     """Student's t by its Cornish-Fisher series, within 2% from three degrees of freedom on.
 
     Importing scipy for this one figure would hold up every measuring process.
@@ -65,7 +73,7 @@ def student_quantile(confidence: float, freedom: float) -> float:
         (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
         (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
     )
-    return sum(term / freedom**order for order, term in enumerate(terms))
+    return sum(term / degrees_of_freedom**order for order, term in enumerate(terms))
 
 
 def share(logarithm: float) -> float:

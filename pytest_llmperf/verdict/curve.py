@@ -1,15 +1,13 @@
 """The shape of a sweep: its points, the line through them, and a cliff."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Sequence
-from statistics import median
 
 import numpy as np
 
+from pytest_llmperf.records.metrics import speeds_by_depth
 from pytest_llmperf.records.samples import Process
-from pytest_llmperf.records.verdicts import Cliff, Curve, Fit
-from pytest_llmperf.verdict.metrics import PER_TRIAL
+from pytest_llmperf.records.verdicts import Cliff, CurveFit, CurveShape
 from pytest_llmperf.verdict.readings import Floats
 
 # A step of less than this is a bend, or the machine.
@@ -25,20 +23,12 @@ _MOST_JUMPS = 100
 _POINTS_AROUND_A_JUMP = 30
 
 
-def speeds(processes: Sequence[Process]) -> dict[int, float]:
-    """Tokens a second by rising depth: the median over the processes that reached it."""
-    found = defaultdict(list)
-    for process in processes:
-        for trial in process.trials:
-            if trial.depth is not None and (speed := PER_TRIAL["tokens_per_second"](process, trial)):
-                found[trial.depth].append(speed)
-    return {depth: median(found[depth]) for depth in sorted(found)}
-
-
-def describe(run: Sequence[Process], baseline: Sequence[Process] = (), worse: tuple[int, int] | None = None) -> Curve:
-    new, old = speeds(run), speeds(baseline)
+def describe(
+    run: Sequence[Process], baseline: Sequence[Process] = (), worse: tuple[int, int] | None = None
+) -> CurveShape:
+    new, old = speeds_by_depth(run), speeds_by_depth(baseline)
     fit, cliff = _shape(new)
-    return Curve(
+    return CurveShape(
         points=tuple((depth, new.get(depth), old.get(depth)) for depth in sorted(new.keys() | old.keys())),
         fit=fit,
         baseline_fit=_shape(old)[0],
@@ -54,7 +44,7 @@ def out_of_memory_at(processes: Sequence[Process]) -> int | None:
     return None if None in stops else max((stop or 0 for stop in stops), default=None)
 
 
-def _shape(speed_by_depth: dict[int, float]) -> tuple[Fit | None, Cliff | None]:
+def _shape(speed_by_depth: dict[int, float]) -> tuple[CurveFit | None, Cliff | None]:
     """The line is that of the points before the cliff."""
     if len(speed_by_depth) < 2:
         return None, None
@@ -80,22 +70,22 @@ def _jumps(costs: Floats, least_after: int) -> list[int]:
     return sorted(heapq.nlargest(_MOST_JUMPS, jumps, key=rise))
 
 
-def _fit(depths: Floats, costs: Floats) -> Fit:
+def _fit(depths: Floats, costs: Floats) -> CurveFit:
     """Least squares, without the points of a slow spell. Those lie far from a line drawn through medians."""
     apart = len(depths) // 2
     slope = np.median((costs[apart:] - costs[:-apart]) / (depths[apart:] - depths[:-apart]))
     misses = np.abs(costs - slope * depths - np.median(costs - slope * depths)) / costs
     kept = misses <= max(_OUTLIER, 3 * np.median(misses))
     slope, base = np.polyfit(depths[kept], costs[kept], 1)
-    return Fit(float(base), float(1000 * slope))
+    return CurveFit(float(base), float(1000 * slope))
 
 
-def _line(fit: Fit, depths: Floats) -> Floats:
+def _line(fit: CurveFit, depths: Floats) -> Floats:
     """Noise can tilt a flat line downwards, but depth never makes a token cheaper."""
     return fit.base_s + max(fit.per_1000_s, 0) / 1000 * depths
 
 
-def _most_expected(fit: Fit, depths: Floats, costs: Floats, beyond: Floats) -> Floats:
+def _most_expected(fit: CurveFit, depths: Floats, costs: Floats, beyond: Floats) -> Floats:
     """A line through a few close points says little about depths far beyond them."""
     scatter = max(_LEAST_SCATTER * float(np.median(costs)), float(np.median(np.abs(costs - _line(fit, depths)))))
     leverage = (beyond - depths.mean()) / np.sqrt(((depths - depths.mean()) ** 2).sum())

@@ -11,18 +11,16 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import Tolerances
+from pytest_llmperf.records.metrics import Tolerances, speeds_by_depth
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement
 from pytest_llmperf.verdict import curve, rule, windows
-from pytest_llmperf.verdict.metrics import value
 from pytest_llmperf.verdict.readings import Floats
 
 Stretch = tuple[int, int]
 """The first and the last depth."""
 
 _SPEED = "tokens_per_second"
-_WHOLE_CURVE_METRICS = (_SPEED, "peak_memory_bytes")
 # Stretches are sought this far beyond the tolerance, so that a long, mild one cannot hide a short, steep one.
 _LEVELS = (0.0, 0.1, 0.4)
 # A stretch that took this long has met many moments of the machine, as several short processes would have.
@@ -38,21 +36,25 @@ def judge(
     drifts: bool = False,
 ) -> tuple[Judgement, Stretch | None]:
     """The judgement, and the stretch that regressed."""
-    old, new = curve.speeds(baseline), curve.speeds(run)
+    old, new = speeds_by_depth(baseline), speeds_by_depth(run)
     depths = windows.comparable_depths(baseline, run)
     if not depths:
         nothing = "The two curves have no depth in common at which they can be compared."
         return Judgement(verdict="inconclusive", reason="nothing_to_compare", message=nothing, metrics={}), None
-    gated = {name: tolerances[name] for name in _WHOLE_CURVE_METRICS if name in tolerances}
     changes = np.log([carried.get(_SPEED, 1.0) * old[depth] / new[depth] for depth in depths])
-    stretches = [depths[part] for part in _suspect_stretches(changes, math.log1p(gated[_SPEED]))]
+    stretches = [depths[part] for part in _suspect_stretches(changes, math.log1p(tolerances[_SPEED]))]
     judge_stretch = partial(_judge_stretch, baseline, run, carried=carried, drifts=drifts)
-    whole = judge_stretch(depths, gated)
-    judged = [(whole if each == depths else judge_stretch(each, {_SPEED: gated[_SPEED]}), each) for each in stretches]
+    whole = judge_stretch(depths, tolerances)
+    speed_only = {_SPEED: tolerances[_SPEED]}
+    judged = [(whole if each == depths else judge_stretch(each, speed_only), each) for each in stretches]
     # Of equally bad verdicts the first counts: the widest stretch, which says where it starts.
     chosen, where = max([*judged, (whole, depths)], key=lambda each: _badness(each[0]))
-    metrics = {name: whole.metrics[name] for name in (*_WHOLE_CURVE_METRICS, "load_s")}
-    metrics[_SPEED] = replace(chosen.metrics[_SPEED], value=value(_SPEED, run), baseline=value(_SPEED, baseline))
+    # The windows were scaled to be judged, so the figures on show come from the sweeps themselves.
+    verdicts = whole.metrics | {_SPEED: chosen.metrics[_SPEED]}
+    metrics = {
+        name: replace(verdicts[name], value=shown.value, baseline=shown.baseline, position=shown.position)
+        for name, shown in rule.figures("sweep", baseline, run).items()
+    }
     place = f"{place_of((where[0], where[-1]), depths[-1]).capitalize()}: " if where != depths else ""
     judgement = replace(chosen, message=place + chosen.message, metrics=metrics, machine_state=whole.machine_state)
     worse = (where[0], where[-1]) if metrics[_SPEED].verdict == "regressed" else None
@@ -94,11 +96,12 @@ def _judge_stretch(
     carried: Mapping[str, float],
     drifts: bool,
 ) -> Judgement:
-    speeds = curve.speeds(baseline)
+    speeds = speeds_by_depth(baseline)
     new = windows.as_trials(run, depths, speeds)
     lasted_us = sum(sum(trial.waits_us) for process in new for trial in process.trials)
     old = windows.as_trials(baseline, depths, speeds)
-    return rule.judge(old, new, tolerances, carried, confirmed=lasted_us >= _OUTLASTS_SPELLS_US, drifts=drifts)
+    confirmed = lasted_us >= _OUTLASTS_SPELLS_US
+    return rule.judge(old, new, tolerances, carried, kind="sweep", confirmed=confirmed, drifts=drifts)
 
 
 def _badness(judgement: Judgement) -> int:
@@ -111,7 +114,7 @@ def _with_reach(judgement: Judgement, baseline: Sequence[Process], run: Sequence
     before, now = curve.out_of_memory_at(baseline), curve.out_of_memory_at(run)
     if now is None or (before is not None and before <= now):
         return judgement
-    message = f"Memory ran out at depth {now:,}, and the baseline reached {max(curve.speeds(baseline)):,}."
+    message = f"Memory ran out at depth {now:,}, and the baseline reached {max(speeds_by_depth(baseline)):,}."
     if not any(process.health and process.health.gpu_users for process in run):
         return replace(judgement, verdict="regressed", reason="out_of_memory", message=message, suspect=False)
     if judgement.verdict == "regressed":

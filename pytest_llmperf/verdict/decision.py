@@ -61,7 +61,7 @@ def decide(change: Change, gate: Gate, processes: int) -> tuple[Verdict, str]:
         return "pass", "within_tolerance"
     if abs(change.host) > max(NOTABLE_HOST, change.error):
         return "inconclusive", "machine_slower" if change.host > 0 else "machine_faster"
-    is_precise = change.margin(_CLEAR) + change.excused + change.hidden <= _SLACK[1]
+    is_precise = change.margin(_CLEAR) + change.machine_may_add + change.machine_may_hide <= _SLACK[1]
     return "inconclusive", "near_tolerance" if is_precise else "too_noisy"
 
 
@@ -71,12 +71,12 @@ def detectable(change: Change, gate: Gate) -> float:
 
 
 def _stands_out(change: Change, limit: float) -> bool:
-    """The probe can only excuse: no test fails for a time that did not itself change."""
+    """The probe can only clear: no test fails for a time that did not itself change."""
     return change.size > _least_shown(change, limit) and change.measured > max(limit, change.margin(_MEASURED))
 
 
 def _least_shown(change: Change, limit: float) -> float:
-    return max(change.margin(SURE), limit + change.margin(_LIKELY)) + change.excused
+    return max(change.margin(SURE), limit + change.margin(_LIKELY)) + change.machine_may_add
 
 
 def _confirmed(change: Change, limit: float, processes: int) -> bool:

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.verdict.readings import Sample, deviation
-from pytest_llmperf.verdict.witnesses import cpu_share
+from pytest_llmperf.verdict.interference import cpu_share
+from pytest_llmperf.verdict.readings import ProcessReading, deviation
 
 # The logarithm of the drift that is allowed for, on top of the error. With it, 18 minutes of unchanged code on a
 # shared Xeon raise an alarm in under 1% of checks, and in 12% without.
@@ -24,13 +24,13 @@ def can_drift(measurement: Measurement) -> bool:
     return measurement.machine is not None and not measurement.machine.gpu
 
 
-def allowance(*sides: Sequence[Sample]) -> float:
+def allowance(*sides: Sequence[ProcessReading]) -> float:
     """As a logarithm, for a baseline and its run. It is none where the trials vary no more than the probe does."""
-    most = _MOST * cpu_share([sample.process for sample in sides[0]])
-    return min(most, _FOR_EACH_UNIT_OF_VARIATION * max(map(_unwitnessed, sides)))
+    most = _MOST * cpu_share([each.process for each in sides[0]])
+    return min(most, _FOR_EACH_UNIT_OF_VARIATION * max(map(_beyond_the_probe, sides)))
 
 
-def _unwitnessed(side: Sequence[Sample]) -> float:
-    cost = deviation([sample.readings["typical"].trial_costs for sample in side])
-    probe = deviation([sample.trial_probes for sample in side])
+def _beyond_the_probe(side: Sequence[ProcessReading]) -> float:
+    cost = deviation([each.readings["typical"].trial_costs for each in side])
+    probe = deviation([each.trial_probes for each in side])
     return math.sqrt(max(0.0, cost**2 - probe**2))

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from statistics import median
 
-from pytest_llmperf.records.samples import Health, Process
+from pytest_llmperf.records.samples import Health, Process, probe_ms
 from pytest_llmperf.verdict.decision import NOTABLE_HOST
-from pytest_llmperf.verdict.witnesses import Obstacle, contention, obstacles
+from pytest_llmperf.verdict.interference import Interference, contention, new_interference
 
 # A delay, or a share of the time, below this is not worth a reader's attention.
 _NOTABLE = 0.05
@@ -23,7 +22,8 @@ def describe_machine(baseline: Sequence[Process], run: Sequence[Process]) -> str
     if old_ms and new_ms and abs(math.log(new_ms / old_ms)) > NOTABLE_HOST:
         found.insert(0, describe_host(old_ms, new_ms))
         new_ms = None
-    found += [f"at the time of the baseline: {obstacle.text}" for obstacle in _gone(run, baseline)]
+    then, now = worst_interference(baseline), worst_interference(run)
+    found += [f"at the time of the baseline: {each.text}" for reason, each in then.items() if reason not in now]
     probe = [f"host probe {new_ms / old_ms - 1:+.1%}" if old_ms else f"host probe {new_ms:.1f} ms"] if new_ms else []
     if found:
         return "; ".join(found + probe)
@@ -35,9 +35,10 @@ def describe_machine(baseline: Sequence[Process], run: Sequence[Process]) -> str
 
 def troubles(baseline: Sequence[Process], run: Sequence[Process]) -> list[str]:
     """What is wrong with the machine in this run."""
+    new, present = worst_interference(run, baseline), worst_interference(run)
     return [
-        *(obstacle.text for obstacle in hindrances(run, baseline)),
-        *(f"{obstacle.text}, as in the baseline" for obstacle in _shared(run, baseline)),
+        *(each.text for each in new.values()),
+        *(f"{each.text}, as in the baseline" for reason, each in present.items() if reason not in new),
         *_strains([process.health for process in run if process.health]),
     ]
 
@@ -49,33 +50,18 @@ def describe_host(old_ms: float, new_ms: float) -> str:
     )
 
 
-def probe_ms(processes: Sequence[Process]) -> float | None:
-    probes = [trial.probe_us for process in processes for trial in process.trials if trial.probe_us]
-    return median(probes) / 1e3 if probes else None
-
-
-def hindrances(run: Sequence[Process], baseline: Sequence[Process] = ()) -> list[Obstacle]:
-    """The worst case of each kind of obstacle in a run, worst first."""
-    found = [each for each in chain(map(contention, run), *obstacles(run, baseline)) if each]
-    worst: dict[str, Obstacle] = {}
-    for obstacle in sorted(found, key=lambda each: (-each.delay, each.text)):
-        if obstacle.delay >= _NOTABLE:
-            worst.setdefault(obstacle.reason, obstacle)
-    return list(worst.values())
-
-
-def _shared(run: Sequence[Process], baseline: Sequence[Process]) -> list[Obstacle]:
-    new = {obstacle.reason for obstacle in hindrances(run, baseline)}
-    return [obstacle for obstacle in hindrances(run) if obstacle.reason not in new]
-
-
-def _gone(run: Sequence[Process], baseline: Sequence[Process]) -> list[Obstacle]:
-    present = {obstacle.reason for obstacle in hindrances(run)}
-    return [obstacle for obstacle in hindrances(baseline) if obstacle.reason not in present]
+def worst_interference(run: Sequence[Process], baseline: Sequence[Process] = ()) -> dict[str, Interference]:
+    """The worst case of each kind of interference in a run, by reason, worst first."""
+    found = [each for each in chain(map(contention, run), *new_interference(run, baseline)) if each]
+    worst: dict[str, Interference] = {}
+    for each in sorted(found, key=lambda each: (-each.delay, each.text)):
+        if each.delay >= _NOTABLE:
+            worst.setdefault(each.reason, each)
+    return worst
 
 
 def _strains(healths: Sequence[Health]) -> Iterator[str]:
-    """What is worth knowing, though it excuses nothing by itself."""
+    """What is worth knowing, though it explains nothing by itself."""
     if (cores := max((health.other_cores or 0 for health in healths), default=0)) >= _NOTABLE_CORES:
         yield f"other programs kept {cores:.1f} cores busy"
     if (cores := max((health.stolen_cores or 0 for health in healths), default=0)) >= _NOTABLE_CORES:

@@ -1,4 +1,4 @@
-"""The verdict on `peak_memory_bytes`. It repeats exactly from process to process, so there is no noise to weigh."""
+"""The verdict on a count of bytes. It repeats exactly from process to process, so there is no noise to weigh."""
 
 import math
 from collections.abc import Sequence
@@ -11,16 +11,19 @@ from pytest_llmperf.records.verdicts import MetricVerdict, Verdict
 from pytest_llmperf.verdict.change import share
 from pytest_llmperf.verdict.decision import Gate
 
-METRIC = "peak_memory_bytes"
-
 
 def judge(
-    shown: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process], tolerance: float, carried: float
+    name: str,
+    shown: MetricVerdict,
+    baseline: Sequence[Process],
+    run: Sequence[Process],
+    tolerance: float,
+    carried: float,
 ) -> MetricVerdict:
     if len({process.memory.source for process in (*baseline, *run) if process.memory}) > 1:
         return replace(shown, reason="unlike_sources")
     old, new = max(shown.baseline or 0, 1), max(shown.value or 0, 1)
-    change, limits = math.log(new / old * carried), gate(old, tolerance)
+    change, limits = math.log(new / old * carried), gate(name, old, tolerance)
     verdict: Verdict = "regressed" if change > limits.worse else "improved" if change < -limits.better else "pass"
     return replace(
         shown,
@@ -32,5 +35,5 @@ def judge(
     )
 
 
-def gate(peak_bytes: float, tolerance: float) -> Gate:
-    return Gate.around(max(peak_bytes, 1), tolerance, METRICS[METRIC].floor)
+def gate(name: str, count: float, tolerance: float) -> Gate:
+    return Gate.around(max(count, 1), tolerance, METRICS[name].floor)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.samples import Process, probe_ms
 from pytest_llmperf.records.verdicts import MetricVerdict
-from pytest_llmperf.verdict.machine_state import describe_host, hindrances, probe_ms
+from pytest_llmperf.verdict.machine_state import describe_host, worst_interference
 
 _DOUBTS = {
     "unconfirmed": "it takes another process to confirm that",
@@ -23,7 +23,7 @@ def explain(
 ) -> str:
     """For the metric that decided a measurement's verdict."""
     change = metric.change or 0.0
-    subject = f"Time per token ({name})" if METRICS[name].kind == "rate" else name
+    subject = f"Time per token ({name})" if METRICS[name].unit == "rate" else name
     if metric.position:
         subject += f", the wait for token {metric.position},"
     finding = f"{subject} changed by {change:+.1%}"
@@ -45,8 +45,8 @@ def explain(
 def _doubt(reason: str, baseline: Sequence[Process], run: Sequence[Process]) -> str:
     if reason in _DOUBTS:
         return _DOUBTS[reason]
-    texts = {obstacle.reason: obstacle.text for obstacle in hindrances(run, baseline)}
-    return texts.get(reason) or describe_host(probe_ms(baseline) or 1.0, probe_ms(run) or 1.0)
+    found = worst_interference(run, baseline).get(reason)
+    return found.text if found else describe_host(probe_ms(baseline) or 1.0, probe_ms(run) or 1.0)
 
 
 def _reach(detectable: float, run: Sequence[Process]) -> str:
@@ -59,7 +59,7 @@ def shown_ratio(name: str, metric: MetricVerdict) -> float:
     """The cost of the value on show over the baseline's, before any allowance for the machine."""
     if not metric.value or not metric.baseline:
         return 1.0
-    return metric.baseline / metric.value if METRICS[name].kind == "rate" else metric.value / metric.baseline
+    return metric.baseline / metric.value if METRICS[name].unit == "rate" else metric.value / metric.baseline
 
 
 def _processes(run: Sequence[Process]) -> str:

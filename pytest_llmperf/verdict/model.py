@@ -1,6 +1,6 @@
-"""The statistical model, in logarithms: a process's cost = its side's level + share * probe + luck.
+"""The statistical model, in logarithms: a process's cost = its side's level + share * probe + process noise.
 
-Each process comes with a predicted variance of its luck, and the spread seen between processes corrects that.
+Each process comes with a predicted variance of its noise, and the spread seen between processes corrects that.
 """
 
 import math
@@ -13,10 +13,10 @@ from pytest_llmperf.verdict.change import Change
 _PRIOR_PROCESSES = 5
 # It loses that weight once the processes vary this many times more than predicted.
 _PRIOR_REFUTED = 2.0
-# A side's processes run back to back, so this part of their luck is common, and no number of them averages it out.
-_COMMON_LUCK = 0.15
+# A side's processes run back to back, so this part of their noise is shared, and no number of them averages it out.
+_SHARED_NOISE = 0.15
 # Without a probe, that includes every slow drift of the host.
-_COMMON_LUCK_UNPROBED = 0.4
+_SHARED_NOISE_UNPROBED = 0.4
 # The standard deviation of the expected share: this much of the CPU's share, plus this much of itself.
 _SHARE_DOUBT = (0.15, 0.35)
 # The probe's own noise flattens a regression, so the share may be this many times the expected one, whatever the fit.
@@ -28,22 +28,22 @@ _MOST_HOST_SHARE = 1.3
 
 
 @dataclass(frozen=True)
-class Point:
+class ProcessCost:
     """One process."""
 
     cost: float
     probe: float | None
     variance: float
     delay: float
-    """The most that obstacles may have added to the cost."""
-    unrest: float
+    """The most that interference may have added to the cost."""
+    noise_bias: float
     """What noise adds to the cost, going by the jitter."""
 
 
-class Side:
-    """Weighted means over the processes of the baseline or of the run. Calm, unhindered ones count most."""
+class WeightedMean:
+    """Weighted means over the processes of the baseline or of the run. Calm, undisturbed ones count most."""
 
-    def __init__(self, points: Sequence[Point]) -> None:
+    def __init__(self, points: Sequence[ProcessCost]) -> None:
         self.points = points
         # A delay that all processes share is no reason to prefer one of them.
         least_delay = min(point.delay for point in points)
@@ -52,10 +52,10 @@ class Side:
         self.cost = self._mean(point.cost for point in points)
         self.probe = self._mean(point.probe or 0.0 for point in points)
         self.probe_offsets = [(point.probe or 0.0) - self.probe for point in points]
-        self.common_luck = _COMMON_LUCK_UNPROBED if points[0].probe is None else _COMMON_LUCK
-        self.unrest = self._mean(point.unrest for point in points)
+        self.shared_noise = _SHARED_NOISE_UNPROBED if points[0].probe is None else _SHARED_NOISE
+        self.noise_bias = self._mean(point.noise_bias for point in points)
         self.delay = self._mean(point.delay for point in points)
-        # Where one process has nearly all the weight, the others' common luck does not enter the mean.
+        # Where one process has nearly all the weight, the others' shared noise does not enter the mean.
         self.effective_count = 1 / self._mean(weight * self.variance for weight in self.weights)
 
     def _mean(self, values: Iterable[float]) -> float:
@@ -63,24 +63,24 @@ class Side:
 
 
 @dataclass(frozen=True)
-class _Fit:
+class _ProbeFit:
     share: float
     """By how much the cost follows the probe."""
     share_variance: float
     scale: float
     """The variance between processes, over the predicted one."""
-    freedom: float
+    degrees_of_freedom: float
 
-    def variance(self, of_mean: float, count: float, common_luck: float) -> float:
-        """Of a side's level. Processes that agree well are no evidence against luck that they all share."""
-        return of_mean * (self.scale + max(1.0, self.scale) * common_luck * (count - 1))
+    def variance(self, of_mean: float, count: float, shared_noise: float) -> float:
+        """Of a side's level. Processes that agree well are no evidence against noise that they all share."""
+        return of_mean * (self.scale + max(1.0, self.scale) * shared_noise * (count - 1))
 
 
-def compare(old: Side, new: Side, share: float, most_share: float) -> Change:
+def compare(old: WeightedMean, new: WeightedMean, share: float, most_share: float) -> Change:
     """`share` is how much the cost is expected to follow the probe, and `most_share` the CPU's part of the time."""
     fit = _fit([old, new], share, most_share)
     measured, probe = new.cost - old.cost, new.probe - old.probe
-    variance = sum(fit.variance(side.variance, side.effective_count, side.common_luck) for side in (old, new))
+    variance = sum(fit.variance(side.variance, side.effective_count, side.shared_noise) for side in (old, new))
     # Beyond the host speeds that the baseline met, the share may be anything: even work that waits
     # on the GPU turns host-bound once the host is slow enough.
     probe_variance = math.fsum(offset**2 for offset in old.probe_offsets) / len(old.points)
@@ -88,37 +88,37 @@ def compare(old: Side, new: Side, share: float, most_share: float) -> Change:
     likely_most = max(fit.share, min(most_share, _SHARE_ALLOWANCE * share))
     if_more = (likely_most - fit.share) * abs(probe) + (_MOST_HOST_SHARE * most_share - likely_most) * unmet
     if_less = fit.share * unmet
-    excused, hidden = (if_more, if_less) if probe > 0 else (if_less, if_more)
-    # Jitter is a witness too, of noise that the probe has missed.
-    unrest = new.unrest - old.unrest
-    excused = max(excused, unrest - fit.share * max(0.0, probe))
-    hidden = max(hidden, -unrest - fit.share * max(0.0, -probe))
+    machine_may_add, machine_may_hide = (if_more, if_less) if probe > 0 else (if_less, if_more)
+    # Jitter also shows noise that the probe has missed.
+    noise_bias = new.noise_bias - old.noise_bias
+    machine_may_add = max(machine_may_add, noise_bias - fit.share * max(0.0, probe))
+    machine_may_hide = max(machine_may_hide, -noise_bias - fit.share * max(0.0, -probe))
     return Change(
         size=measured - fit.share * probe,
         measured=measured,
         error=math.sqrt(variance + fit.share_variance * probe**2),
-        freedom=fit.freedom,
+        degrees_of_freedom=fit.degrees_of_freedom,
         host=most_share * probe,
-        excused=excused + _excess_delay(new, old),
-        hidden=hidden + _excess_delay(old, new),
+        machine_may_add=machine_may_add + _excess_delay(new, old),
+        machine_may_hide=machine_may_hide + _excess_delay(old, new),
     )
 
 
-def forecast(old: Side, processes: int, share: float, most_share: float) -> Change:
+def forecast(old: WeightedMean, processes: int, share: float, most_share: float) -> Change:
     """The doubts of a comparison with so many more processes of the same kind."""
     fit = _fit([old], share, most_share)
-    variance = fit.variance(old.variance, old.effective_count, old.common_luck)
-    variance += fit.variance(old.variance * len(old.points) / processes, processes, old.common_luck)
+    variance = fit.variance(old.variance, old.effective_count, old.shared_noise)
+    variance += fit.variance(old.variance * len(old.points) / processes, processes, old.shared_noise)
     delay = _excess_delay(old, old)
-    return Change(0.0, 0.0, math.sqrt(variance), fit.freedom, excused=delay, hidden=delay)
+    return Change(0.0, 0.0, math.sqrt(variance), fit.degrees_of_freedom, machine_may_add=delay, machine_may_hide=delay)
 
 
-def _excess_delay(side: Side, other: Side) -> float:
+def _excess_delay(side: WeightedMean, other: WeightedMean) -> float:
     """Contention on the other side cancels at most half, since its effect is erratic."""
     return max(side.delay - other.delay, side.delay / 2)
 
 
-def _fit(sides: Sequence[Side], share: float, most_share: float) -> _Fit:
+def _fit(sides: Sequence[WeightedMean], share: float, most_share: float) -> _ProbeFit:
     """A weighted regression of cost on probe within each side, drawn towards the expected `share`."""
     rows = [
         (weight, offset, point.cost - side.cost)
@@ -134,4 +134,4 @@ def _fit(sides: Sequence[Side], share: float, most_share: float) -> _Fit:
     residual = math.fsum(weight * (cost - fitted * probe) ** 2 for weight, probe, cost in rows)
     prior = _PRIOR_PROCESSES / max(1.0, residual / seen / _PRIOR_REFUTED) if seen > 1 else _PRIOR_PROCESSES
     scale = (prior + residual) / (prior + seen)
-    return _Fit(fitted, doubt / (1 + evidence / scale), scale, prior + seen)
+    return _ProbeFit(fitted, doubt / (1 + evidence / scale), scale, prior + seen)

@@ -11,9 +11,7 @@ from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Ratio
 from pytest_llmperf.verdict.change import student_quantile
-from pytest_llmperf.verdict.metrics import PER_TRIAL, value
 
-RATIO_METRICS = (*PER_TRIAL, "peak_memory_bytes")
 # Two-sided, 95%.
 _CONFIDENCE = 0.975
 # How far a ratio lies from its true value for a whole process, as a logarithm: each side has luck of its own, such as
@@ -27,9 +25,13 @@ _SAME_COUNT = 0.03
 _WIDEST_MARGIN = 100.0
 
 
+def ratio_metrics() -> list[str]:
+    return [name for name, metric in METRICS.items() if metric.of_trial or metric.unit == "bytes"]
+
+
 def ratio(metric: str, side: Measurement, other: Measurement) -> Ratio | None:
     """`side`'s cost over `other`'s, with its 95% interval."""
-    if metric not in PER_TRIAL:
+    if not METRICS[metric].of_trial:
         return _exact_ratio(metric, side.processes, other.processes)
     in_turns = bool(side.entrant and side.entrant.in_turns)
     pairs = [_log_ratios(metric, *pair) for pair in zip(side.processes, other.processes, strict=False)]
@@ -44,7 +46,7 @@ def ratio(metric: str, side: Measurement, other: Measurement) -> Ratio | None:
 
 
 def ratios(side: Measurement, other: Measurement) -> dict[str, Ratio]:
-    found = {metric: ratio(metric, side, other) for metric in RATIO_METRICS}
+    found = {metric: ratio(metric, side, other) for metric in ratio_metrics()}
     return {metric: each for metric, each in found.items() if each}
 
 
@@ -69,14 +71,15 @@ def unequal_work(sides: Mapping[str, Process]) -> Iterator[str]:
 
 
 def _exact_ratio(metric: str, side: Sequence[Process], other: Sequence[Process]) -> Ratio | None:
-    ours, theirs = value(metric, side), value(metric, other)
+    ours, theirs = METRICS[metric].value(side), METRICS[metric].value(other)
     unlike = len({process.memory.source for process in (*side, *other) if process.memory}) > 1
     return Ratio(ours / theirs, (ours / theirs, ours / theirs)) if ours and theirs and not unlike else None
 
 
 def _log_ratios(metric: str, side: Process, other: Process) -> list[float]:
     """For each round. Its two trials met the same moment of the machine."""
-    sign, read = (-1 if METRICS[metric].kind == "rate" else 1), PER_TRIAL[metric]
+    sign, read = (-1 if METRICS[metric].unit == "rate" else 1), METRICS[metric].of_trial
+    assert read is not None
     pairs = ((read(side, ours), read(other, theirs)) for ours, theirs in zip(side.trials, other.trials, strict=False))
     return [sign * math.log(ours / theirs) for ours, theirs in pairs if ours and theirs]
 

@@ -17,9 +17,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.metrics import METRICS, waits_by_position
 from pytest_llmperf.records.samples import Process
-from pytest_llmperf.verdict.metrics import PER_PROCESS, PER_TRIAL, waits_by_position
 
 Floats = NDArray[np.float64]
 Way = Literal["floor", "fast", "typical"]
@@ -35,11 +34,6 @@ _TOKENS_FOR_FLOOR = 12
 # A floor under this share of the fast reading comes from tokens that arrive in bunches, and is no pace.
 _LOWEST_FLOOR = 0.5
 _ONE_MICROSECOND = 1e-6
-_POSITIONS = {
-    "tokens_per_second": slice(1, None),
-    "end_to_end_tokens_per_second": slice(None),
-    "latency_s": slice(None),
-}
 # The rows of what `Reader._ends` gives.
 _FAST, _MEDIAN, _BEST_OF_THREE, _MEAN = range(4)
 
@@ -56,7 +50,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Sample:
+class ProcessReading:
     """One metric in one process."""
 
     process: Process
@@ -82,12 +76,12 @@ class Reader:
         self._waits = {id(process): waits_by_position(process.trials) / 1e6 for process in processes}
         self._probes = {id(process): self._read_probes(process) for process in processes}
 
-    def samples(self, metric: str, processes: Sequence[Process]) -> list[Sample]:
+    def read(self, metric: str, processes: Sequence[Process]) -> list[ProcessReading]:
         """Of the processes that know the metric."""
-        samples = (self._sample(metric, process) for process in processes)
-        return [sample for sample in samples if sample]
+        found = (self._read_process(metric, process) for process in processes)
+        return [each for each in found if each]
 
-    def _sample(self, metric: str, process: Process) -> Sample | None:
+    def _read_process(self, metric: str, process: Process) -> ProcessReading | None:
         waits = self._waits[id(process)]
         if metric == "token_gap_s":
             if waits.shape[1] < 2:
@@ -100,8 +94,8 @@ class Reader:
             by_trial = self._ends(costs)
         probes = self._probes[id(process)]
         readings: dict[Way, Reading] = {"typical": _reading(by_trial, _MEDIAN, probes.typical, costs)}
-        if self._same_length and metric in _POSITIONS:
-            span = np.maximum(waits[:, _POSITIONS[metric]], _ONE_MICROSECOND)
+        if self._same_length and (added_up := METRICS[metric].waits):
+            span = np.maximum(waits[:, added_up], _ONE_MICROSECOND)
             to_cost = by_trial[_MEAN] * len(span) / span.sum()
             readings["fast"] = _reading(self._ends(span).sum(axis=1) * to_cost, _FAST, probes.fast, costs)
             if metric == "tokens_per_second" and span.shape[1] >= _TOKENS_FOR_FLOOR:
@@ -111,7 +105,7 @@ class Reader:
                     readings["floor"] = floor
         else:
             readings["fast"] = _reading(by_trial, _FAST, probes.fast, costs)
-        return Sample(process, readings, probes.each)
+        return ProcessReading(process, readings, probes.each)
 
     def _read_probes(self, process: Process) -> _Probes:
         probes = np.sort([trial.probe_us / 1e6 for trial in process.trials if trial.probe_us])
@@ -139,12 +133,10 @@ def deviation(groups: Sequence[Floats]) -> float:
 
 def _costs_s(metric: str, process: Process) -> Floats:
     """For each trial the time, which for a rate is the time per token."""
-    if metric in PER_PROCESS:
-        values = [PER_PROCESS[metric](process)]
-    else:
-        values = [PER_TRIAL[metric](process, trial) for trial in process.trials]
+    row = METRICS[metric]
+    values = [row.of_trial(process, trial) for trial in process.trials] if row.of_trial else [row.value([process])]
     known = np.array([value for value in values if value is not None], dtype=np.float64)
-    return 1 / known if METRICS[metric].kind == "rate" else known
+    return 1 / known if row.unit == "rate" else known
 
 
 def _reading(ends: Floats, row: int, probe: float | None, trial_costs: Floats) -> Reading:

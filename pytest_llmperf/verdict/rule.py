@@ -7,19 +7,18 @@ from types import MappingProxyType
 
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import METRICS, Tolerances
-from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.measurement import Kind
+from pytest_llmperf.records.metrics import METRICS, Tolerances, longest_gap
+from pytest_llmperf.records.samples import Process, probe_ms
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, worst
 from pytest_llmperf.verdict import drift, memory, unseen
 from pytest_llmperf.verdict.change import SURE, share
 from pytest_llmperf.verdict.decision import FULL_RUN, Gate, decide, detectable
 from pytest_llmperf.verdict.estimate import estimate_change, forecast_change
-from pytest_llmperf.verdict.machine_state import describe_machine, hindrances, probe_ms
+from pytest_llmperf.verdict.machine_state import describe_machine, worst_interference
 from pytest_llmperf.verdict.messages import explain
-from pytest_llmperf.verdict.metrics import gap_position, value
-from pytest_llmperf.verdict.readings import Reader, Sample
+from pytest_llmperf.verdict.readings import ProcessReading, Reader
 
-_OWN_RULES = {memory.METRIC: memory.judge, unseen.METRIC: unseen.judge}
 # Slow spells come and go at up to twice the probe's time. Beyond that it is another class of host.
 _OTHER_HOST = 2.0
 
@@ -30,35 +29,46 @@ def judge(
     tolerances: Tolerances,
     carried: Mapping[str, float] = MappingProxyType({}),
     *,
+    kind: Kind = "stream",
     confirmed: bool = False,
     drifts: bool = False,
 ) -> Judgement:
     """Whether a run passed, improved, regressed or is inconclusive. Each side needs a process.
 
     `carried` gives, by metric, the factor by which the baseline's cost is already above the last accepted one.
-    A `confirmed` run needs no further process to show that a slowdown is no passing luck.
+    A `confirmed` run needs no further process to show that a slowdown is no passing noise.
     `drifts` says that the work runs on the CPU, and that the sides did not take turns.
     """
-    reader = Reader([*baseline, *run])
-    metrics = {}
-    for name in METRICS:
-        shown = MetricVerdict(
-            value=value(name, run),
-            baseline=value(name, baseline),
-            position=gap_position(run) if name == "token_gap_s" else None,
-        )
-        if name in tolerances and shown.value is not None and shown.baseline is not None:
-            shown = replace(shown, tolerance=tolerances[name])
-            if name in _OWN_RULES:
-                shown = _OWN_RULES[name](shown, baseline, run, tolerances[name], carried.get(name, 1.0))
-            else:
-                old, new = reader.samples(name, baseline), reader.samples(name, run)
-                drifted = drift.allowance(old, new) if drifts else 0.0
-                shown = _judge_timing(name, shown, old, new, tolerances[name], carried.get(name, 1.0), drifted)
-                if confirmed and shown.reason == "unconfirmed":
-                    shown = replace(shown, verdict="regressed", reason="slower")
+    reader, metrics = Reader([*baseline, *run]), figures(kind, baseline, run)
+    for name, shown in metrics.items():
+        if name not in tolerances or kind in METRICS[name].ungated_in or shown.value is None or shown.baseline is None:
+            continue
+        tolerance, factor = tolerances[name], carried.get(name, 1.0)
+        shown = replace(shown, tolerance=tolerance)
+        if METRICS[name].unit == "bytes":
+            shown = memory.judge(name, shown, baseline, run, tolerance, factor)
+        elif name == unseen.METRIC:
+            shown = unseen.judge(shown, baseline, run, tolerance, factor)
+        else:
+            old, new = reader.read(name, baseline), reader.read(name, run)
+            shown = _judge_timing(name, shown, old, new, tolerance, factor, drift.allowance(old, new) if drifts else 0)
+            if confirmed and shown.reason == "unconfirmed":
+                shown = replace(shown, verdict="regressed", reason="slower")
         metrics[name] = shown
     return _conclude(metrics, baseline, run, carried)
+
+
+def figures(kind: Kind | None, baseline: Sequence[Process], run: Sequence[Process]) -> dict[str, MetricVerdict]:
+    """Each metric that this kind of measurement has, not yet judged. The baseline may be empty."""
+    return {
+        name: MetricVerdict(
+            value=metric.value(run),
+            baseline=metric.value(baseline),
+            position=longest_gap(run)[1] if name == "token_gap_s" else None,
+        )
+        for name, metric in METRICS.items()
+        if kind in metric.kinds
+    }
 
 
 def detectable_slowdown(
@@ -68,40 +78,40 @@ def detectable_slowdown(
     reader = Reader(baseline)
     smallest = {}
     for name, tolerance in tolerances.items():
-        if name == memory.METRIC:
-            if (peak := value(name, baseline)) is not None:
-                smallest[name] = share(memory.gate(peak, tolerance).worse)
-        elif name != unseen.METRIC and (samples := reader.samples(name, baseline)):
-            change = forecast_change(name, samples, FULL_RUN).excusing(drift.allowance(samples) if drifts else 0.0)
-            smallest[name] = detectable(change, _gate(name, samples, tolerance))
+        if METRICS[name].unit == "bytes":
+            if (count := METRICS[name].value(baseline)) is not None:
+                smallest[name] = share(memory.gate(name, count, tolerance).worse)
+        elif name != unseen.METRIC and (found := reader.read(name, baseline)):
+            change = forecast_change(name, found, FULL_RUN).allowing(drift.allowance(found) if drifts else 0.0)
+            smallest[name] = detectable(change, _gate(name, found, tolerance))
     return smallest
 
 
-def _gate(name: str, baseline: Sequence[Sample], tolerance: float) -> Gate:
+def _gate(name: str, baseline: Sequence[ProcessReading], tolerance: float) -> Gate:
     return Gate.around(
-        math.exp(median(sample.readings["typical"].cost for sample in baseline)), tolerance, METRICS[name].floor
+        math.exp(median(each.readings["typical"].cost for each in baseline)), tolerance, METRICS[name].floor
     )
 
 
 def _judge_timing(
     name: str,
     shown: MetricVerdict,
-    old: Sequence[Sample],
-    new: Sequence[Sample],
+    old: Sequence[ProcessReading],
+    new: Sequence[ProcessReading],
     tolerance: float,
     carried: float,
     drifted: float,
 ) -> MetricVerdict:
-    witnessed, gate = estimate_change(name, old, new).times(carried), _gate(name, old, tolerance)
-    change = witnessed.excusing(drifted)
+    without_drift, gate = estimate_change(name, old, new).times(carried), _gate(name, old, tolerance)
+    change = without_drift.allowing(drifted)
     verdict, reason = decide(change, gate, len(new))
     if verdict == "inconclusive" and reason != "unconfirmed":
-        baseline, run = [sample.process for sample in old], [sample.process for sample in new]
-        if decide(witnessed, gate, FULL_RUN)[0] == "regressed":
+        baseline, run = [each.process for each in old], [each.process for each in new]
+        if decide(without_drift, gate, FULL_RUN)[0] == "regressed":
             reason = "host_drifts"
-        elif witnessed.excused > change.error and (found := hindrances(run, baseline)):
-            reason = found[0].reason
-        elif change.hidden > change.error and any(each.reason == "cpu_contended" for each in hindrances(baseline)):
+        elif without_drift.machine_may_add > change.error and (found := worst_interference(run, baseline)):
+            reason = next(iter(found))
+        elif change.machine_may_hide > change.error and "cpu_contended" in worst_interference(baseline):
             reason = "baseline_contended"
     return replace(
         shown,
@@ -141,7 +151,7 @@ def _severity(metric: MetricVerdict) -> float:
 
 
 def _may_settle(metric: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process]) -> bool:
-    if any(obstacle.lasting and obstacle.reason == metric.reason for obstacle in hindrances(run, baseline)):
+    if (found := worst_interference(run, baseline).get(metric.reason or "")) and found.lasting:
         return False
     old_ms, new_ms = probe_ms(baseline), probe_ms(run)
     if metric.reason in ("machine_slower", "machine_faster") and old_ms and new_ms:

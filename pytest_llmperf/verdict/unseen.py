@@ -9,26 +9,19 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.metrics import METRICS, unseen_penalties
+from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import MetricVerdict, Verdict
-from pytest_llmperf.verdict.metrics import decode_waits_us
 
 METRIC = "unseen_tokens_per_second"
 # A slow spell that ends between twins has been seen to give a ratio of 2. One process counts only beyond that.
 _BEYOND_A_SPELL = 2.5
 
 
-def penalties(processes: Sequence[Process]) -> list[float]:
-    pairs = (zip(process.unseen, process.seen_again, strict=False) for process in processes)
-    times = [(_token_us(first), _token_us(again)) for each in pairs for first, again in each]
-    return [first / again for first, again in times if first and again]
-
-
 def judge(
     shown: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process], tolerance: float, carried: float
 ) -> MetricVerdict:
-    old, new = penalties(baseline), sorted(penalties(run))
+    old, new = unseen_penalties(baseline), sorted(unseen_penalties(run))
     if not (old and new and shown.value and shown.baseline):
         return shown
     # A real penalty shows in every pair, so the quartile that is least in its favour decides.
@@ -44,9 +37,3 @@ def judge(
         verdict, reason = "improved", "faster"
     change = carried * median(new) / median(old) - 1
     return replace(shown, verdict=verdict, reason=reason, change=change, detectable=gate - 1)
-
-
-def _token_us(trial: Trial) -> float | None:
-    """The lower quartile, since noise only adds time."""
-    waits = sorted(decode_waits_us(trial))
-    return waits[len(waits) // 4] if waits else None

@@ -7,9 +7,8 @@ from statistics import geometric_mean, median
 import numpy as np
 from msgspec.structs import replace
 
+from pytest_llmperf.records.metrics import decode_waits_us, speeds_by_depth, unseen_penalties
 from pytest_llmperf.records.samples import Process, Trial
-from pytest_llmperf.verdict import curve, unseen
-from pytest_llmperf.verdict.metrics import decode_waits_us
 
 # Fewer windows than this cannot show their jitter, so each is cut into pieces of at least so many tokens.
 _FEWEST_TRIALS, _SHORTEST_PIECE = 5, 12
@@ -21,7 +20,7 @@ _SAME_SHARE_MET = 0.1
 def flattened(processes: Sequence[Process]) -> list[Process]:
     """A sweep's processes as those of a plain measurement."""
     depths = comparable_depths(processes, processes)
-    return as_trials(processes, depths, curve.speeds(processes)) if depths else list(processes)
+    return as_trials(processes, depths, speeds_by_depth(processes)) if depths else list(processes)
 
 
 def as_trials(processes: Sequence[Process], depths: Sequence[int], speeds: Mapping[int, float]) -> list[Process]:
@@ -43,8 +42,8 @@ def as_trials(processes: Sequence[Process], depths: Sequence[int], speeds: Mappi
 
 
 def comparable_depths(baseline: Sequence[Process], run: Sequence[Process]) -> list[int]:
-    depths = set.intersection(*(set(curve.speeds([process])) for process in (*baseline, *run)))
-    penalties = unseen.penalties(baseline)
+    depths = set.intersection(*(set(speeds_by_depth([process])) for process in (*baseline, *run)))
+    penalties = unseen_penalties(baseline)
     if penalties and median(penalties) > _PLANNING:
         old, new = _shares_met(baseline), _shares_met(run)
         depths = {depth for depth in depths if abs(new[depth] - old[depth]) <= _SAME_SHARE_MET}

@@ -9,11 +9,10 @@ from record_samples import ON_THE_INJECTED_CLOCK, SLOWER
 
 from pytest_llmperf.cli import main
 from pytest_llmperf.machine.packages import digest
+from pytest_llmperf.records.metrics import speeds_by_depth, summarize
 from pytest_llmperf.store import baseline_file, input_file, run_file
 from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.documents import FORMAT
-from pytest_llmperf.verdict.curve import speeds
-from pytest_llmperf.verdict.metrics import summarize
 from support import paced_backend
 
 FOLDERS = [Path(__file__).parent / f"format-{number}" for number in range(1, FORMAT + 1)]
@@ -70,7 +69,7 @@ def test_a_baseline_is_found_opens_whole_and_gives_its_figures(path):
     baseline, document, store = baseline_file.read(path), load(path), Store(path.parents[1])
     assert store.path(baseline.key, baseline.machine) == path
     assert_holds_all_of(baseline, document)
-    figures = summarize(baseline.processes)
+    figures = summarize(baseline)
     assert {name: figures[name] for name in document["summary"]} == pytest.approx(document["summary"], rel=5e-4)
     assert digest(store.packages(baseline.environment)) == baseline.environment
 
@@ -123,6 +122,8 @@ def test_timings(tmp_path):
 def test_curves(tmp_path):
     rows = [line.split(",") for line in (FIRST / "old.csv").read_text().splitlines()[1:]]
     (measurement,) = input_file.read(FIRST / "old.csv").measurements
-    assert speeds(measurement.processes) == pytest.approx({int(row[0]): float(row[2]) for row in rows}, rel=1e-4)
+    assert speeds_by_depth(measurement.processes) == pytest.approx(
+        {int(row[0]): float(row[2]) for row in rows}, rel=1e-4
+    )
     code, entries = compare(FIRST / "old.csv", FIRST / "new.csv", tmp_path)
     assert (code, entries["curve", None]["curve"]["worse"]) == (1, [4000, 6000])

@@ -8,7 +8,7 @@ from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.measurement import Entrant, Problem
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
-from pytest_llmperf.records.verdicts import Cliff, Curve, Figure, MetricVerdict, Ratio
+from pytest_llmperf.records.verdicts import Cliff, CurveShape, Figure, MetricVerdict, Ratio
 from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.store.run_file import Run
 from support.records import PACKAGES, measurement
@@ -26,7 +26,7 @@ HOSTILE = [
 ]
 
 
-def processes(count=5, first_us=100_000, gap_us=20_000, tokens=48, stall=None, gib=2.0, luck=0.004, **fields):
+def processes(count=5, first_us=100_000, gap_us=20_000, tokens=48, stall=None, gib=2.0, spread=0.004, **fields):
     draw = random.Random(f"{count} {first_us} {gap_us}").gauss
 
     def trial(pace):
@@ -34,7 +34,7 @@ def processes(count=5, first_us=100_000, gap_us=20_000, tokens=48, stall=None, g
         return Trial(probe_us=5000, waits_us=tuple(round(wait * pace * draw(1, 0.02)) for wait in waits))
 
     memory = Memory(round(gib * 2**30), "cuda")
-    paces = [draw(1, luck) for _ in range(count)]
+    paces = [draw(1, spread) for _ in range(count)]
     return tuple(Process(trials=tuple(trial(pace) for _ in range(8)), memory=memory, **fields) for pace in paces)
 
 
@@ -58,7 +58,7 @@ def sweep():
         return 1 / (0.03 + depth * 4e-7) / (cliff if depth >= 65_536 else 1)
 
     depths = range(128, 98_304 + 1, 128)
-    curve = Curve(
+    curve = CurveShape(
         points=tuple((depth, speed(depth, 1.6), speed(depth)) for depth in depths),
         cliff=Cliff(65_536, 1.6),
         worse=(65_536, 98_304),
@@ -90,7 +90,7 @@ def of_every_kind():
         replace(outcome("tests/test_rag.py::test_pipeline", first_us=140_000, unit="chunks"), stages=stages),
         outcome("tests/test_chat.py::test_stream", stall=30),
         outcome("tests/test_chat.py::test_batch[8]", gap_us=15_000),
-        outcome("tests/test_chat.py::test_noisy", gap_us=21_500, luck=0.08),
+        outcome("tests/test_chat.py::test_noisy", gap_us=21_500, spread=0.08),
         outcome("tests/test_chat.py::test_one_token", tokens=1, baseline=False),
         invalid(),
         sweep(),

@@ -4,7 +4,7 @@ from sample_runs import HOSTILE, hostile, of_every_kind, outcome
 
 from pytest_llmperf.report import github
 from pytest_llmperf.report.explanation import explain, printable
-from pytest_llmperf.report.workflow_commands import defuse
+from pytest_llmperf.report.workflow_commands import escape_commands
 from support.runner_log import commands
 
 
@@ -44,7 +44,9 @@ def test_each_verdict_has_its_level(summary, capsys):
 @pytest.mark.parametrize("text", HOSTILE)
 def test_an_annotation_keeps_text_as_text(summary, capsys, text):
     regressed = hostile(text).tests[0]
-    github.publish([regressed], tests={regressed.id: github.Test(summary.parent / "a,b:c%0A.py", 7, failed=True)})
+    github.publish(
+        [regressed], tests={regressed.id: github.PytestResult(summary.parent / "a,b:c%0A.py", 7, failed=True)}
+    )
     log = capsys.readouterr().out
     title = printable(f"llmperf regressed: {text} ({text})")
     assert commands(log) == [("error", {"file": "a,b:c%0A.py", "line": "7", "title": title}, explain(regressed))]
@@ -56,15 +58,15 @@ def test_an_annotation_keeps_text_as_text(summary, capsys, text):
 )
 def test_a_defused_line_is_no_command(text):
     assert commands(text)
-    assert not commands(defuse(text))
+    assert not commands(escape_commands(text))
 
 
 def test_an_id_is_not_defused():
-    assert defuse("  next  pytest a.py::test_b[#1]") == "  next  pytest a.py::test_b[#1]"
+    assert escape_commands("  next  pytest a.py::test_b[#1]") == "  next  pytest a.py::test_b[#1]"
 
 
 def test_a_test_outside_the_workspace_is_given_no_file(summary, capsys, slow):
-    github.publish([slow], tests={slow.id: github.Test(summary.parents[1] / "test_app.py", 7, failed=True)})
+    github.publish([slow], tests={slow.id: github.PytestResult(summary.parents[1] / "test_app.py", 7, failed=True)})
     assert commands(capsys.readouterr().out)[0][1].keys() == {"title"}
 
 

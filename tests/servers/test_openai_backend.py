@@ -13,8 +13,9 @@ from pytest_llmperf.measure import trials
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.model_subject import ModelSubject
 from pytest_llmperf.measure.trials import Plan, observe
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import summarize
 from pytest_llmperf.records.workload import Workload
-from pytest_llmperf.verdict.metrics import summarize
 from support import injected
 from support.servers import CUT, DONE, HANG_UP, chunk, refusing, scripted, usage
 
@@ -61,7 +62,7 @@ def measure(url, timeout_s=30, options=None, **workload):
         process = observe(subject, Plan(Deadline(timeout_s), trials=2, warmup=0)).process
     finally:
         engine.close()
-    return process, summarize([process])
+    return process, summarize(Measurement(id="served", processes=(process,)))
 
 
 def tokens(count, wait=0.01, **delta):

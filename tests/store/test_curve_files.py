@@ -1,8 +1,8 @@
 import pytest
 
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.metrics import speeds_by_depth
 from pytest_llmperf.store import input_file
-from pytest_llmperf.verdict.curve import speeds
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,7 @@ from pytest_llmperf.verdict.curve import speeds
 )
 def test_a_curve_as_people_save_it(tmp_path, text):
     (tmp_path / "saved.csv").write_text(text, "utf-8")
-    assert speeds(input_file.read(tmp_path / "saved.csv").measurements[0].processes) == {4096: 1250}
+    assert speeds_by_depth(input_file.read(tmp_path / "saved.csv").measurements[0].processes) == {4096: 1250}
 
 
 def test_a_missing_column_is_named(tmp_path):

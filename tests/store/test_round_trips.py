@@ -11,13 +11,12 @@ from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.limits import MAX_PROMPT_TOKENS, MAX_WAIT_US
 from pytest_llmperf.records.measurement import Entrant, Setup
-from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
+from pytest_llmperf.records.metrics import METRICS, resolve_tolerances, speeds_by_depth
 from pytest_llmperf.records.samples import Health, Memory, Process, Trial
 from pytest_llmperf.runner import judging
 from pytest_llmperf.store import curve_file, input_file, run_file
 from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.run_file import Run
-from pytest_llmperf.verdict.curve import speeds
 from support.records import MACHINE, baseline, measurement
 
 quick = settings(max_examples=25)
@@ -106,4 +105,4 @@ def test_curve(folder, wait_by_depth, tokens):
     process = Process(trials=tuple(Trial(depth=at, waits_us=(wait,) * tokens) for at, wait in wait_by_depth.items()))
     curve_file.write(folder / "curve.csv", measurement(processes=(process,)))
     (read,) = input_file.read(folder / "curve.csv").measurements
-    assert speeds(read.processes) == pytest.approx(speeds([process]), rel=1e-3)
+    assert speeds_by_depth(read.processes) == pytest.approx(speeds_by_depth([process]), rel=1e-3)

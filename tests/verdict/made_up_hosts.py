@@ -20,7 +20,7 @@ class Host:
 
     seed: int = 0
     between: float = 0.01
-    """Luck that the probe does not see."""
+    """Process noise that the probe does not see."""
     wander: float = 0.01
     """Of the host's speed, which it does see."""
     share: float = 1.0
@@ -37,10 +37,10 @@ class Host:
     def _process(self, *, slowness=1.0, trials=10, tokens=32, cpu=None, queued=None, **fields) -> Process:
         """`slowness` is the host's. `cpu` and `queued` are shares of each trial's time."""
         normal = self._rng.normal
-        luck, level = normal(0, self.between), np.log(slowness) + normal(0, self.wander)
+        offset, level = normal(0, self.between), np.log(slowness) + normal(0, self.wander)
         made = []
         for speed in normal(level, self.wander / 2, trials):
-            waits = 20_000 * np.exp(luck + self.share * speed + self._rng.exponential(self.token_jitter, tokens))
+            waits = 20_000 * np.exp(offset + self.share * speed + self._rng.exponential(self.token_jitter, tokens))
             made.append(
                 Trial(
                     waits_us=tuple(map(round, waits)),

@@ -27,14 +27,14 @@ class Sweeps:
     def processes(self, side, count, slowdown=1.0, *, clock=1, depth_step=500):
         draw = random.Random(f"{self.seed} {side}").lognormvariate
 
-        def window(index, luck):
-            wait = (10_000 + 200 * index) * luck * draw(0, self.noise)
+        def window(index, offset):
+            wait = (10_000 + 200 * index) * offset * draw(0, self.noise)
             wait *= slowdown if index >= self.start % self.windows else 1
             waits = tuple(clock * round(wait * draw(0, self.noise)) for _ in range(26))
             return Trial(depth=index * depth_step, waits_us=waits)
 
-        lucks = [draw(0, self.noise) for _ in range(count)]
-        return [Process(trials=tuple(window(index, luck) for index in range(self.windows))) for luck in lucks]
+        offsets = [draw(0, self.noise) for _ in range(count)]
+        return [Process(trials=tuple(window(index, offset) for index in range(self.windows))) for offset in offsets]
 
 
 sweeps = st.builds(Sweeps, st.integers(0, 1000), st.integers(1, 16), st.floats(0, 0.1), st.integers(0, 15))

@@ -28,12 +28,12 @@ def copy(factor=lambda depth: 1, noise=0.0, seed=0):
 def short_sweep(factor=lambda depth: 1, seed=0, met=(), **fields):
     """A calm host: 2% between processes and between windows, and 3% between tokens."""
     draw = random.Random(seed)
-    luck = draw.gauss(1, 0.02)
+    offset = draw.gauss(1, 0.02)
 
     def window(depth):
-        wait = (10_000 + depth) * factor(depth) * luck * draw.gauss(1, 0.02)
+        wait = (10_000 + depth) * factor(depth) * offset * draw.gauss(1, 0.02)
         waits = tuple(round(wait * draw.gauss(1, 0.03)) for _ in range(64))
-        return Trial(depth=depth, met_before=64 * (depth in met), probe_us=round(5000 * luck), waits_us=waits)
+        return Trial(depth=depth, met_before=64 * (depth in met), probe_us=round(5000 * offset), waits_us=waits)
 
     return Process(trials=tuple(map(window, FEW)), **fields)
 

@@ -4,14 +4,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records import metrics
+from pytest_llmperf.records.metrics import METRICS, longest_gap
 from pytest_llmperf.records.samples import Memory, Process, Trial
-from pytest_llmperf.verdict.metrics import gap_position, summarize, value
+from support.records import measurement
 
 
 def process(*trials_ms, **fields):
     trials = (Trial(waits_us=tuple(round(wait * 1000) for wait in waits)) for waits in trials_ms)
     return Process(trials=tuple(trials), **fields)
+
+
+def summarize(processes, kind="stream"):
+    return metrics.summarize(measurement(processes=tuple(processes), kind=kind))
+
+
+def value(name, processes):
+    return METRICS[name].value(processes)
+
+
+def test_a_sweep_has_no_figure_that_counts_from_the_start():
+    figures = summarize([process([100, 20, 20], prompt_tokens=9)], "sweep")
+    assert {name for name, each in figures.items() if each is not None} == {"tokens_per_second", "token_gap_s"}
 
 
 def test_each_metric_by_its_definition():
@@ -54,12 +68,12 @@ def test_a_process_counts_once_however_many_trials_it_has():
 
 def test_the_gap_is_a_wait_that_recurs():
     processes = [process([500, 10, 10, 40], [500, 900, 10, 40], [500, 10, 10, 40])]
-    assert (value("token_gap_s", processes), gap_position(processes)) == (0.04, 4)
+    assert (value("token_gap_s", processes), longest_gap(processes)[1]) == (0.04, 4)
 
 
 def test_the_gap_ignores_positions_that_few_trials_reached():
     processes = [process([5, 10, 20], [5, 10, 20], [5, 10, 20, 900], [5, 10, 20], [5])]
-    assert (value("token_gap_s", processes), gap_position(processes)) == (0.02, 3)
+    assert (value("token_gap_s", processes), longest_gap(processes)[1]) == (0.02, 3)
 
 
 some_trials_ms = st.lists(st.lists(st.integers(1, 1000), min_size=2, max_size=9), min_size=1, max_size=5)

@@ -194,7 +194,7 @@ def test_few_false_alarms_on_hosts_unlike_the_recorded_ones(noise):
 
 
 @pytest.mark.parametrize(
-    ("confidence", "freedom", "tabulated"), [(0.995, 3, 5.841), (0.995, 9, 3.250), (0.95, 5, 2.015), (0.75, 30, 0.683)]
+    ("confidence", "degrees", "tabulated"), [(0.995, 3, 5.841), (0.995, 9, 3.250), (0.95, 5, 2.015), (0.75, 30, 0.683)]
 )
-def test_students_t_matches_the_tables(confidence, freedom, tabulated):
-    assert student_quantile(confidence, freedom) == pytest.approx(tabulated, rel=0.02 if freedom < 5 else 0.001)
+def test_students_t_matches_the_tables(confidence, degrees, tabulated):
+    assert student_quantile(confidence, degrees) == pytest.approx(tabulated, rel=0.02 if degrees < 5 else 0.001)

@@ -30,7 +30,7 @@ class _Pass:
     tracer: Tracer | None
     start_ns: int = 0
     token_times_ns: list[int] = field(default_factory=list)
-    events: list[torch_events.Event] = field(default_factory=list)
+    events: list[torch_events.ProfilerEvent] = field(default_factory=list)
 
     def run(self, rehearse: Rehearse, tokens: int) -> "_Pass":
         times, watching = self.token_times_ns, True

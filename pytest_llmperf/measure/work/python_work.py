@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from pytest_llmperf.measure.work.python_tracer import Function, Site, Tracer
-from pytest_llmperf.measure.work.tables import Tally
+from pytest_llmperf.measure.work.tables import TableBuilder
 from pytest_llmperf.records.work import Table
 
 # A share of a function's time that is worth pointing at.
@@ -12,11 +12,11 @@ _NOTABLE = 0.15
 
 
 def table(tracer: Tracer, decoded_tokens: int, name: Callable[[Function], str]) -> Table:
-    tally = Tally(decoded_tokens)
+    builder = TableBuilder(decoded_tokens)
     for owner, site in _owned(tracer):
         for phase in (0, 1):
-            tally.add(name(owner), phase, site.elapsed_ns[phase] / 1e3, site.calls[phase])
-    return tally.table()
+            builder.add(name(owner), phase, site.elapsed_ns[phase] / 1e3, site.calls[phase])
+    return builder.table()
 
 
 def details(tracer: Tracer) -> dict[str, str]:

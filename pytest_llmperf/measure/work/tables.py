@@ -10,7 +10,7 @@ _LONGEST_NAME = 90
 _ROW_BYTES = 36
 
 
-class Tally:
+class TableBuilder:
     def __init__(self, decoded_tokens: int) -> None:
         self._per_token = 1 / max(decoded_tokens, 1)
         self._rows: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * 4)

@@ -12,13 +12,13 @@ from typing import Any, Literal, NamedTuple
 _MARK_BYTES = 7_777
 _MARKS = 4
 
-Kind = Literal["operator", "inner operator", "allocation", "kernel", "copy", "sync"]
+EventKind = Literal["operator", "inner operator", "allocation", "kernel", "copy", "sync"]
 
 
-class Event(NamedTuple):
+class ProfilerEvent(NamedTuple):
     start_ns: int
     end_ns: int
-    kind: Kind
+    kind: EventKind
     name: str
     size: int = 0
 
@@ -28,14 +28,14 @@ class ProfilerError(Exception):
 
 
 @contextmanager
-def recording(*, on_gpu: bool) -> Iterator[list[Event]]:
+def recording(*, on_gpu: bool) -> Iterator[list[ProfilerEvent]]:
     """The list is filled on leaving, in order of time. torch must already be imported."""
     torch = sys.modules["torch"]
     if torch.autograd._profiler_enabled():
         raise ProfilerError("it is already in use")
     kinds = torch.profiler.ProfilerActivity
     profiler = torch.profiler.profile(activities=[kinds.CPU, *([kinds.CUDA] if on_gpu else [])], profile_memory=True)
-    events: list[Event] = []
+    events: list[ProfilerEvent] = []
     _attempt(profiler.start)
     try:
         marks = _marks(torch)
@@ -66,7 +66,7 @@ def _marks(torch: Any) -> list[int]:
     return times
 
 
-def _convert(raw: list[Any], marks: list[int], on_gpu: bool) -> list[Event]:
+def _convert(raw: list[Any], marks: list[int], on_gpu: bool) -> list[ProfilerEvent]:
     found, their_marks = [], []
     for event in raw:
         name, start, on_host = event.name(), event.start_ns(), event.device_type().name == "CPU"
@@ -74,9 +74,11 @@ def _convert(raw: list[Any], marks: list[int], on_gpu: bool) -> list[Event]:
             if event.nbytes() == _MARK_BYTES:
                 their_marks.append(start)
             elif event.nbytes() > 0 and on_host != on_gpu:
-                found.append(Event(start, start, "allocation", "", event.nbytes()))
+                found.append(ProfilerEvent(start, start, "allocation", "", event.nbytes()))
         elif kind := _kind(name, on_host):
-            found.append(Event(start, start + event.duration_ns(), kind, name if on_host else _kernel_name(name)))
+            found.append(
+                ProfilerEvent(start, start + event.duration_ns(), kind, name if on_host else _kernel_name(name))
+            )
     their_marks.sort()
     first, our_first = their_marks[_MARKS - 1], marks[_MARKS - 1]
     rate = (marks[-1] - our_first) / (their_marks[-1] - first)
@@ -86,11 +88,11 @@ def _convert(raw: list[Any], marks: list[int], on_gpu: bool) -> list[Event]:
         busy_until = end if kind == "operator" and not nested else busy_until
         start, end = (our_first + round((time - first) * rate) for time in (start, end))
         if start > our_first:
-            events.append(Event(start, end, "inner operator" if nested else kind, name, size))
+            events.append(ProfilerEvent(start, end, "inner operator" if nested else kind, name, size))
     return events
 
 
-def _kind(name: str, on_host: bool) -> Kind | None:
+def _kind(name: str, on_host: bool) -> EventKind | None:
     if on_host:
         return "operator" if "::" in name else "sync" if name.startswith("cu") and "Synchronize" in name else None
     return "copy" if name.startswith(("Memcpy HtoD", "Memcpy DtoH")) else "kernel"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_llmperf.measure.work.python_tracer import Function
-from pytest_llmperf.measure.work.tables import Tally
-from pytest_llmperf.measure.work.torch_events import Event
+from pytest_llmperf.measure.work.tables import TableBuilder
+from pytest_llmperf.measure.work.torch_events import ProfilerEvent
 from pytest_llmperf.records.work import MATH_FALLBACK, Table
 
 _ATTENTION = {
@@ -30,9 +30,11 @@ class TorchWork:
 
 
 def count(
-    events: Sequence[Event], token_times_ns: Sequence[int], timeline: Sequence[tuple[int, Function | None]]
+    events: Sequence[ProfilerEvent], token_times_ns: Sequence[int], timeline: Sequence[tuple[int, Function | None]]
 ) -> TorchWork:
-    tallies = {kind: Tally(len(token_times_ns) - 1) for kind in ("operator", "kernel", "copy", "sync", "allocation")}
+    builders = {
+        kind: TableBuilder(len(token_times_ns) - 1) for kind in ("operator", "kernel", "copy", "sync", "allocation")
+    }
     attention, operator = set(), None
     for event in events:
         if event.start_ns > token_times_ns[-1]:
@@ -43,16 +45,18 @@ def count(
         if event.name in _ATTENTION:
             attention.add(_ATTENTION[event.name])
         if event.kind == "allocation":
-            tallies["allocation"].add(_allocator(event, operator, timeline), phase, event.size)
+            builders["allocation"].add(_allocator(event, operator, timeline), phase, event.size)
         elif event.kind != "inner operator":
-            tallies[event.kind].add(event.name, phase, took_us)
+            builders[event.kind].add(event.name, phase, took_us)
         if event.kind == "copy":
-            tallies["kernel"].add(event.name, phase, took_us)
-    operators, kernels, copies, syncs, allocations = (tally.table() for tally in tallies.values())
+            builders["kernel"].add(event.name, phase, took_us)
+    operators, kernels, copies, syncs, allocations = (builder.table() for builder in builders.values())
     return TorchWork(operators, kernels, copies, syncs, allocations, " and ".join(sorted(attention)) or None)
 
 
-def _allocator(event: Event, operator: Event | None, timeline: Sequence[tuple[int, Function | None]]) -> str:
+def _allocator(
+    event: ProfilerEvent, operator: ProfilerEvent | None, timeline: Sequence[tuple[int, Function | None]]
+) -> str:
     within = operator if operator and event.start_ns <= operator.end_ns else event
     # The middle of the operator, since the two clocks agree only to some microseconds.
     at = bisect_right(timeline, (within.start_ns + within.end_ns) // 2, key=lambda change: change[0])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from pytest_llmperf.measure.work.python_tracer import Function
-from pytest_llmperf.measure.work.torch_events import Event
+from pytest_llmperf.measure.work.torch_events import ProfilerEvent
 
 _TRACKS = {"token": "Tokens", "python": "Python", "operator": "Operators", "sync": "Waits for the GPU", "kernel": "GPU"}
 _SAME_TRACK = {"inner operator": "operator", "copy": "kernel"}
@@ -15,7 +15,7 @@ def render(
     start_ns: int,
     token_times_ns: Sequence[int],
     timeline: Sequence[tuple[int, Function | None]],
-    events: Sequence[Event],
+    events: Sequence[ProfilerEvent],
 ) -> str:
     numbers = {track: number for number, track in enumerate(_TRACKS, 1)}
     entries: list[dict[str, object]] = [
@@ -33,7 +33,7 @@ def _spans(
     start_ns: int,
     token_times_ns: Sequence[int],
     timeline: Sequence[tuple[int, Function | None]],
-    events: Sequence[Event],
+    events: Sequence[ProfilerEvent],
 ) -> Iterator[tuple[str, str, int, int]]:
     for number, (start, end) in enumerate(pairwise([start_ns, *token_times_ns]), 1):
         yield "token", f"token {number}", start, end

@@ -13,9 +13,9 @@ from typing import Any
 
 import pytest
 
+from pytest_llmperf.records.metrics import decode_speed
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.ledger import Ledger
-from pytest_llmperf.verdict.metrics import PER_TRIAL
 
 _OPTIONS = ("json", "save", "autosave", "compare", "histogram")
 _PARAMETERS = "llmperf_parameters"
@@ -90,6 +90,6 @@ def _times_s(outcome: Outcome) -> dict[str, list[float]]:
             times.setdefault("first token", []).append(trial.waits_us[0] / 1e6)
         elif trial.depth not in (depths[0], depths[-1]):
             continue
-        if speed := PER_TRIAL["tokens_per_second"](process, trial):
+        if speed := decode_speed(process, trial):
             times.setdefault("time per token" + (f" at depth {trial.depth}" if depths else ""), []).append(1 / speed)
     return times

@@ -42,13 +42,13 @@ class OurReports:
         sections = [text for _, text in report.sections] if option("showcapture") == "all" else []
         return "\n".join([report.longreprtext, *sections])
 
-    def for_github(self, outcomes: Sequence[Outcome]) -> dict[str, github.Test]:
+    def for_github(self, outcomes: Sequence[Outcome]) -> dict[str, github.PytestResult]:
         failures = {test_id: _message(report) for test_id, report in self._failed.items()}
         for outcome in outcomes:
             if outcome.verdict == "invalid" or explain(outcome) in failures.get(outcome.id, ""):
                 failures.pop(outcome.id, None)
         return {
-            test_id: github.Test(path, line, test_id in self._failed, failures.get(test_id))
+            test_id: github.PytestResult(path, line, test_id in self._failed, failures.get(test_id))
             for test_id, (path, line) in self._places.items()
         }
 

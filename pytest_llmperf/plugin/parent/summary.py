@@ -17,7 +17,7 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import details, github, recording, table
 from pytest_llmperf.report.explanation import evidence, explain, explain_new, headline, next_steps, printable
 from pytest_llmperf.report.wording import counted
-from pytest_llmperf.report.workflow_commands import defuse
+from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.ledger import Ledger
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.store import run_file
@@ -44,7 +44,7 @@ class Summary:
             return
         # Only a test that runs in this process is being captured.
         with capture.global_and_fixture_disabled() if capture else nullcontext():
-            terminal.write_line(defuse(f"llmperf: {printable(text)}"), light=True)
+            terminal.write_line(escape_commands(f"llmperf: {printable(text)}"), light=True)
             terminal.flush()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -85,7 +85,7 @@ class Summary:
             return
 
         def line(text: str, **markup: bool) -> None:
-            terminalreporter.line(defuse(text), **markup)
+            terminalreporter.line(escape_commands(text), **markup)
 
         terminalreporter.section("llmperf")
         heading, *rows = table.lines(outcomes)

@@ -47,6 +47,7 @@ def render(runs: Sequence[Run], baselines: Path | None) -> str:
         outcomes=outcomes,
         trends=trend.of_all(runs, baselines),
         finished={shards.slot(outcome.measurement): each.finished for each in runs for outcome in each.tests},
+        columns=wording.columns(outcomes),
         machines=wording.machines(outcomes),
     )
 

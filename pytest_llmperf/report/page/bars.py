@@ -4,13 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_llmperf.records.measurement import label
-from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.metrics import METRICS, metrics_in
 from pytest_llmperf.records.units import duration
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.store import shards
-
-_RACED = ("ttft_s", "tokens_per_second", "latency_s", "peak_memory_bytes")
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Race:
+class RaceCharts:
     title: str
     first: Outcome
     in_turns: bool
@@ -46,7 +44,7 @@ def stages(outcome: Outcome) -> Iterator[Bar]:
         yield Bar("after", name if stage.baseline is None else "", stage.value or 0, text, note)
 
 
-def races(outcomes: Iterable[Outcome]) -> Iterator[Race]:
+def races(outcomes: Iterable[Outcome]) -> Iterator[RaceCharts]:
     """Sides keep the order in which they were measured, since the others are against the first."""
     groups: dict[shards.Slot, list[Outcome]] = {}
     for outcome in outcomes:
@@ -54,9 +52,9 @@ def races(outcomes: Iterable[Outcome]) -> Iterator[Race]:
             _, machine = shards.slot(outcome.measurement)
             groups.setdefault(((outcome.id, entrant.race), machine), []).append(outcome)
     for (key, _), sides in groups.items():
-        charts = {metric: bars for metric in _RACED if (bars := list(_sides(sides, metric)))}
+        charts = {metric: bars for metric in metrics_in("race") if (bars := list(_sides(sides, metric)))}
         in_turns = all(side.measurement.entrant and side.measurement.entrant.in_turns for side in sides)
-        yield Race(label(key), sides[0], in_turns, charts)
+        yield RaceCharts(label(key), sides[0], in_turns, charts)
 
 
 def _sides(sides: Sequence[Outcome], metric: str) -> Iterator[Bar]:
@@ -68,6 +66,6 @@ def _sides(sides: Sequence[Outcome], metric: str) -> Iterator[Bar]:
         if ratio:
             low, high = ratio.interval
             kind = "worse" if low > 1 else "better" if high < 1 else "even"
-            sure = kind != "even" or METRICS[metric].kind == "bytes"
+            sure = kind != "even" or METRICS[metric].unit == "bytes"
             note = wording.relative(metric, ratio.value) + ("" if sure else ", within noise")
         yield Bar(kind, entrant.label, figures.value, wording.amount(side, metric, figures.value), note)

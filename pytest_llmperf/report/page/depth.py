@@ -1,13 +1,13 @@
 """A sweep: decode speed over the depth of the context."""
 
-from pytest_llmperf.records.verdicts import Curve, Outcome
+from pytest_llmperf.records.verdicts import CurveShape, Outcome
 from pytest_llmperf.report import wording
 from pytest_llmperf.report.page.plot import Plot
 
 _MOST_DOTS = 24
 
 
-def of(outcome: Outcome, curve: Curve) -> Plot | None:
+def of(outcome: Outcome, curve: CurveShape) -> Plot | None:
     sides = {
         "before": [(depth, speed) for depth, _, speed in curve.points if speed],
         "after": [(depth, speed) for depth, speed, _ in curve.points if speed],

@@ -8,7 +8,6 @@ from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.verdict.decision import Gate
-from pytest_llmperf.verdict.metrics import value
 
 # Percent of a strip's width. The baseline is at one place on every strip, and each has a scale of its own.
 BASELINE_AT = 34
@@ -36,9 +35,9 @@ def strips(outcome: Outcome) -> Iterator[Strip]:
 
 
 def _strip(outcome: Outcome, metric: str, baseline: float, median: float, tolerance: float) -> Strip:
-    power = -1 if METRICS[metric].kind == "rate" else 1
+    power = -1 if METRICS[metric].unit == "rate" else 1
     old = outcome.reference.processes.get(metric, ()) if outcome.reference else ()
-    new = [value(metric, [process]) for process in outcome.measurement.processes]
+    new = [METRICS[metric].value([process]) for process in outcome.measurement.processes]
     before = [each for each in old if each > 0] or [baseline]
     after = [each for each in new if each] or [median]
     limit = Gate.around(baseline**power, tolerance, METRICS[metric].floor).worse

@@ -7,11 +7,10 @@ from statistics import fmean, median
 
 import numpy as np
 
-from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.metrics import METRICS, waits_by_position
 from pytest_llmperf.records.units import duration
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report.page.plot import Plot, Point
-from pytest_llmperf.verdict.metrics import waits_by_position
 
 # A stall is a wait of so many times the usual one.
 _STALL = 3
@@ -41,7 +40,7 @@ class Timeline:
 
 def of(outcome: Outcome) -> Timeline | None:
     trials = [trial for process in outcome.measurement.processes for trial in process.trials]
-    if not trials or outcome.verdict == "invalid" or trials[0].depth is not None:
+    if not trials or outcome.verdict == "invalid" or outcome.measurement.is_sweep:
         return None
     sides: dict[str, Sequence[float]] = {"after": np.median(waits_by_position(trials), axis=0).tolist()}
     if outcome.reference and outcome.reference.waits_us:

@@ -6,20 +6,20 @@ from pathlib import Path
 
 from pytest_llmperf.machine import packages
 from pytest_llmperf.records.measurement import Packages
+from pytest_llmperf.records.metrics import METRICS, metrics_in, value
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 from pytest_llmperf.report import wording
 from pytest_llmperf.report.page.plot import Plot
 from pytest_llmperf.store import history, shards
 from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.run_file import Run
-from pytest_llmperf.verdict.metrics import value
 
-# A unit for each axis, and how many of it make one of the metric's.
-_AXES = {"ttft_s": ("ms", 1e3), "tokens_per_second": ("{unit}/s", 1), "peak_memory_bytes": ("GiB", 2**-30)}
+# For each unit, that of the axis, and how many of it make one of the metric's.
+_AXES = {"seconds": ("ms", 1e3), "rate": ("{unit}/s", 1), "bytes": ("GiB", 2**-30)}
 
 
 @dataclass(frozen=True)
-class _Point:
+class _Entry:
     time: str | None
     source: str
     figures: dict[str, tuple[float | None, str]]
@@ -33,7 +33,7 @@ class _Point:
 
 
 @dataclass(frozen=True)
-class Event:
+class Milestone:
     point: int
     name: str
     changed: Sequence[PackageChange]
@@ -43,7 +43,7 @@ class Event:
 @dataclass(frozen=True)
 class Trend:
     plots: Sequence[Plot]
-    events: Sequence[Event]
+    events: Sequence[Milestone]
 
     @property
     def kinds(self) -> list[str]:
@@ -53,19 +53,19 @@ class Trend:
 def of_all(runs: Sequence[Run], baselines: Path | None) -> dict[shards.Slot, Trend]:
     """A measurement that has only one run and one baseline has no trend."""
     outcomes = {shards.slot(outcome.measurement): outcome for outcome in shards.latest(runs).tests}
-    recorded: dict[shards.Slot, list[_Point]] = {slot: [] for slot in outcomes}
-    measured: dict[shards.Slot, list[_Point]] = {slot: [] for slot in outcomes}
+    recorded: dict[shards.Slot, list[_Entry]] = {slot: [] for slot in outcomes}
+    measured: dict[shards.Slot, list[_Entry]] = {slot: [] for slot in outcomes}
     figures: dict[str, tuple[float | None, str]]
     for run in runs:
         for outcome in run.tests:
             points = measured[shards.slot(outcome.measurement)]
             figures = {name: (each.value, each.verdict or outcome.verdict) for name, each in outcome.metrics.items()}
             installed = run.environments.get(str(outcome.measurement.environment))
-            points.append(_Point(run.finished, f"run {len(points) + 1}", figures, installed))
+            points.append(_Entry(run.finished, f"run {len(points) + 1}", figures, installed))
     for slot, version in _versions(outcomes, baselines) if baselines else ():
-        figures = {metric: (value(metric, version.baseline.processes), "baseline") for metric in _AXES}
+        figures = {metric: (value(metric, version.baseline), "baseline") for metric in metrics_in("summary")}
         source, accepted = f"baseline in {version.commit}", version.baseline.accepted
-        recorded[slot].append(_Point(version.committed, source, figures, version.packages, accepted))
+        recorded[slot].append(_Entry(version.committed, source, figures, version.packages, accepted))
     return {
         slot: _trend(outcome, [*recorded[slot], *measured[slot]])
         for slot, outcome in outcomes.items()
@@ -81,31 +81,31 @@ def _versions(outcomes: dict[shards.Slot, Outcome], folder: Path) -> Iterator[tu
             yield slot, version
 
 
-def _trend(outcome: Outcome, points: list[_Point]) -> Trend:
+def _trend(outcome: Outcome, points: list[_Entry]) -> Trend:
     if all(point.time for point in points):
         points.sort(key=lambda point: str(point.time))
     events = list(_events(points))
-    return Trend([plot for metric in _AXES if (plot := _plot(outcome, metric, points, events))], events)
+    return Trend([plot for metric in metrics_in("summary") if (plot := _plot(outcome, metric, points, events))], events)
 
 
-def _events(points: Sequence[_Point]) -> Iterator[Event]:
+def _events(points: Sequence[_Entry]) -> Iterator[Milestone]:
     installed = None
     for index, point in enumerate(points):
         changed = packages.changes(installed, point.packages) if installed and point.packages else ()
         if changed or point.accepted:
-            yield Event(index, point.name, changed, point.accepted)
+            yield Milestone(index, point.name, changed, point.accepted)
         installed = point.packages or installed
 
 
-def _plot(outcome: Outcome, metric: str, points: Sequence[_Point], events: Sequence[Event]) -> Plot | None:
-    unit, factor = _AXES[metric]
+def _plot(outcome: Outcome, metric: str, points: Sequence[_Entry], events: Sequence[Milestone]) -> Plot | None:
+    unit, factor = _AXES[METRICS[metric].unit]
     figures = [point.figures.get(metric, (None, "")) for point in points]
     known = {index: each for index, (each, _) in enumerate(figures) if each is not None}
     if len(known) < 2:
         return None
     line, last = [(index, each * factor) for index, each in known.items()], len(points) - 1
-    counts_in = outcome.measurement.unit
-    plot = Plot.around(f"{wording.TITLES[metric]}, in {unit.format(unit=counts_in)}", [*line, (0, 0), (last, 0)])
+    counts_in = METRICS[metric].counts or outcome.measurement.unit
+    plot = Plot.around(f"{wording.title(metric)}, in {unit.format(unit=counts_in)}", [*line, (0, 0), (last, 0)])
     plot.x_ticks = [(plot.x(index), points[index].name.partition(",")[0]) for index in (0, last)]
     plot.line("before", line)
     for index, height in line:

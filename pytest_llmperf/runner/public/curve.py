@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.errors import LimitError
 from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import speeds_by_depth
 from pytest_llmperf.records.units import figure
 from pytest_llmperf.runner.public.result import Result, parse_limit
 from pytest_llmperf.store import curve_file
@@ -37,7 +38,7 @@ class Curve(Mapping[int, Result]):
         self._measurement = measurement
         self._result_of = result_of
         self._check_limits = check_limits
-        self._speeds = curve.speeds(measurement.processes)
+        self._speeds = speeds_by_depth(measurement.processes)
         self._depths = sorted({trial.depth or 0 for process in measurement.processes for trial in process.trials})
         shape = curve.describe(measurement.processes)
         self.base_s, self.per_1000_s = (shape.fit.base_s, shape.fit.per_1000_s) if shape.fit else (None, None)

@@ -40,8 +40,8 @@ class Race(Mapping[str, Result]):
         needed = 1 + parse_share(by, "by")
         for name in {side, than} - self._sides.keys():
             raise unknown_name("side", str(name), self._sides)
-        if metric not in race.RATIO_METRICS:
-            raise unknown_name("metric", str(metric), race.RATIO_METRICS)
+        if metric not in race.ratio_metrics():
+            raise unknown_name("metric", str(metric), race.ratio_metrics())
         if not self._check_limits:
             return
         (ours, result), (theirs, other_result) = self._sides[side], self._sides[than]

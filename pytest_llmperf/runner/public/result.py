@@ -6,10 +6,10 @@ from numbers import Real
 from pytest_llmperf.explain import stages
 from pytest_llmperf.records.errors import InputError, LimitError
 from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import longest_gap, summarize
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.units import figure
 from pytest_llmperf.verdict.machine_state import describe_machine
-from pytest_llmperf.verdict.metrics import gap_position, summarize
 
 __tracebackhide__ = True
 
@@ -46,7 +46,7 @@ class Result:
         self._measurement = measurement
         self._baseline = baseline
         self._check_limits = check_limits
-        vars(self).update(summarize(measurement.processes))
+        vars(self).update(summarize(measurement))
         trials = sorted(measurement.processes[-1].trials, key=lambda trial: sum(trial.waits_us))
         self.token_times_s = trials[len(trials) // 2].token_times_s
         self.stages_s = stages.seconds(measurement.processes)
@@ -64,7 +64,7 @@ class Result:
 
     def assert_token_gap(self, max_s: float) -> None:
         """The longest wait between two tokens."""
-        position = gap_position(self._measurement.processes)
+        _, position = longest_gap(self._measurement.processes)
         self._check("token_gap_s", parse_limit("max_s", max_s), where=f" before token {position}")
 
     def assert_latency(self, max_s: float) -> None:

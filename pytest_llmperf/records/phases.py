@@ -3,16 +3,13 @@
 from collections.abc import Collection
 
 from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import METRICS, value
+from pytest_llmperf.records.samples import probe_ms
 from pytest_llmperf.records.work import PHASES, Phase, Work
-from pytest_llmperf.verdict.machine_state import probe_ms
-from pytest_llmperf.verdict.metrics import value
 
 IN_PHASE: dict[Phase, str] = {"prefill": "in prefill", "decode": "a token"}
-_BOTH = ("latency_s", "end_to_end_tokens_per_second")
-_METRICS: dict[Phase, tuple[str, ...]] = {
-    "prefill": ("ttft_s", "prefill_tokens_per_second", *_BOTH),
-    "decode": ("tokens_per_second", "token_gap_s", *_BOTH),
-}
+PHASE_METRICS: dict[Phase, str] = {"prefill": "ttft_s", "decode": "tokens_per_second"}
+"""The metric whose cost is the phase's time."""
 _COUNTS = {
     "python_calls": "Python calls",
     "operators": "operators",
@@ -26,15 +23,15 @@ _SAME_COUNT = 0.03
 
 def phases_of(metrics: Collection[str]) -> list[Phase]:
     """Decoding first, since what slows each token slows the first one too."""
-    return [phase for phase in reversed(PHASES) if any(metric in metrics for metric in _METRICS[phase])]
+    return [phase for phase in reversed(PHASES) if any(phase in METRICS[name].phases for name in metrics)]
 
 
 def time_us(measurement: Measurement, phase: Phase) -> float:
     """From the timed trials. For decoding, that of one step of the batch."""
-    if phase == "prefill":
-        return 1e6 * (value("ttft_s", measurement.processes) or 0)
-    rate = value("tokens_per_second", measurement.processes)
-    return 1e6 * measurement.processes[0].batch_size / rate if rate else 0
+    figure = value(PHASE_METRICS[phase], measurement)
+    if not figure:
+        return 0
+    return 1e6 * figure if phase == "prefill" else 1e6 * measurement.processes[0].batch_size / figure
 
 
 def host_ratio(old: Measurement, new: Measurement) -> float:

@@ -4,18 +4,17 @@ import math
 
 from msgspec.structs import replace
 
-from pytest_llmperf.explain import added_time, settings
-from pytest_llmperf.explain.phases import IN_PHASE, changed_counts, host_ratio, phases_of, time_us
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.phases import IN_PHASE, PHASE_METRICS, changed_counts, host_ratio, phases_of, time_us
+from pytest_llmperf.records.samples import probe_ms
 from pytest_llmperf.records.units import duration, percent
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
-from pytest_llmperf.records.work import Phase
+from pytest_llmperf.verdict import added_time
 from pytest_llmperf.verdict.decision import NOTABLE_HOST
-from pytest_llmperf.verdict.machine_state import describe_host, probe_ms
+from pytest_llmperf.verdict.machine_state import describe_host
 from pytest_llmperf.verdict.messages import shown_ratio
 
-_TIMINGS: dict[str, Phase] = {"ttft_s": "prefill", "tokens_per_second": "decode"}
 # The time of host-bound work has been seen to follow the probe up to this power.
 _STEEPEST = 1.5
 
@@ -34,9 +33,11 @@ def confirm(judgement: Judgement, old: Measurement, new: Measurement) -> Judgeme
     """More time with more work is a regression, if that work would break the gate on any machine."""
     if judgement.verdict != "inconclusive":
         return judgement
-    metrics, sentences = dict(judgement.metrics), []
-    for name in _TIMINGS.keys() & looks_worse(judgement):
-        metric, phase = metrics[name], _TIMINGS[name]
+    metrics, sentences, worse = dict(judgement.metrics), [], looks_worse(judgement)
+    for phase, name in PHASE_METRICS.items():
+        if name not in worse:
+            continue
+        metric = metrics[name]
         before_us, extra_us = time_us(old, phase), added_time.least_us(old, new, phase)
         gate_us = max(before_us * (metric.tolerance or 0), METRICS[name].floor * 1e6)
         if min(extra_us, time_us(new, phase) - before_us) > gate_us and (metric.change or 0) > 0:
@@ -52,7 +53,7 @@ def confirm(judgement: Judgement, old: Measurement, new: Measurement) -> Judgeme
 
 
 def clear(judgement: Judgement, old: Measurement, new: Measurement, *, has_cause: bool) -> Judgement:
-    """More time with the same work and a slower probe is the machine's doing."""
+    """More time with the same work and a slower probe is the machine's doing. A changed setting is a cause."""
     worse, host = looks_worse(judgement), host_ratio(old, new)
     if has_cause or not worse or math.log(host) <= NOTABLE_HOST or not _same_work(old, new, worse):
         return judgement
@@ -74,6 +75,6 @@ def clear(judgement: Judgement, old: Measurement, new: Measurement, *, has_cause
 
 
 def _same_work(old: Measurement, new: Measurement, metrics: list[str]) -> bool:
-    if not (old.work and new.work and old.work.functions and new.work.functions) or any(settings.changes(old, new)):
+    if not (old.work and new.work and old.work.functions and new.work.functions):
         return False
     return not any(changed_counts(old.work, new.work, phase) for phase in phases_of(metrics))

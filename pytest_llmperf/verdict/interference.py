@@ -14,14 +14,14 @@ _BACKGROUND_CORES = 0.1
 _BACKGROUND_QUEUED = 0.04
 # Threads that wait for each other at a barrier can be queued for longer, in sum, than the trial lasts.
 _MOST_QUEUED = 0.99
-# Nothing measures what these obstacles cost, so they excuse up to a generous factor.
+# Nothing measures what this interference costs, so it may explain up to a generous factor.
 _UNMEASURED_FACTOR = 10.0
 # A GPU at full load runs into its power cap on a healthy machine.
 _HARMLESS_THROTTLES = {"power cap"}
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class Interference:
     """Something in a process's way."""
 
     reason: str
@@ -40,20 +40,20 @@ def cpu_share(processes: Sequence[Process]) -> float:
     return used_us / unqueued_us if used_us < unqueued_us else 1.0
 
 
-def contention(process: Process) -> Obstacle | None:
+def contention(process: Process) -> Interference | None:
     """Time lost in waiting for a core that someone else had."""
     health = process.health or Health()
     stolen = max(0.0, (health.stolen_cores or 0.0) - _BACKGROUND_CORES)
     share = min(_MOST_QUEUED, _queued_share(process, health) + (stolen * cpu_share([process]) if stolen else 0.0))
     if share < _BACKGROUND_QUEUED:
         return None
-    return Obstacle("cpu_contended", f"threads waited for a core for {share:.0%} of the time", -math.log1p(-share))
+    return Interference("cpu_contended", f"threads waited for a core for {share:.0%} of the time", -math.log1p(-share))
 
 
-def obstacles(run: Sequence[Process], baseline: Sequence[Process]) -> list[list[Obstacle]]:
-    """For each process of a run, what hindered it, apart from contention, and did not hinder most of the baseline."""
+def new_interference(run: Sequence[Process], baseline: Sequence[Process]) -> list[list[Interference]]:
+    """For each process of a run, what slowed it, apart from contention, and did not slow most of the baseline."""
     healths = [process.health for process in baseline if process.health]
-    usual = Counter(obstacle.reason for health in healths for obstacle in _faults(health, 0))
+    usual = Counter(each.reason for health in healths for each in _faults(health, 0))
     usual_limit_w = min((health.power_limit_w for health in healths if health.power_limit_w), default=0)
     return [
         [each for each in _faults(process.health or Health(), usual_limit_w) if 2 * usual[each.reason] <= len(healths)]
@@ -61,20 +61,20 @@ def obstacles(run: Sequence[Process], baseline: Sequence[Process]) -> list[list[
     ]
 
 
-def _faults(health: Health, usual_limit_w: int) -> Iterator[Obstacle]:
+def _faults(health: Health, usual_limit_w: int) -> Iterator[Interference]:
     delay = math.log(_UNMEASURED_FACTOR)
     if health.tracer:
-        yield Obstacle("tracer_active", f"a tracer is active ({health.tracer})", delay, lasting=True)
+        yield Interference("tracer_active", f"a tracer is active ({health.tracer})", delay, lasting=True)
     if health.gpu_users:
         users = "another program uses" if health.gpu_users == 1 else f"{health.gpu_users} other programs use"
-        yield Obstacle("gpu_shared", f"{users} the GPU", delay)
+        yield Interference("gpu_shared", f"{users} the GPU", delay)
     if throttles := sorted(set(health.gpu_throttle or ()) - _HARMLESS_THROTTLES):
-        yield Obstacle("gpu_throttled", f"the GPU is throttled ({', '.join(throttles)})", delay)
+        yield Interference("gpu_throttled", f"the GPU is throttled ({', '.join(throttles)})", delay)
     if health.power_limit_w and health.power_limit_w < usual_limit_w:
         text = f"the GPU's power limit is {health.power_limit_w} W, down from {usual_limit_w} W"
-        yield Obstacle("gpu_power_limited", text, math.log(usual_limit_w / health.power_limit_w), lasting=True)
+        yield Interference("gpu_power_limited", text, math.log(usual_limit_w / health.power_limit_w), lasting=True)
     if health.swapping:
-        yield Obstacle("swapping", "the machine is swapping", delay)
+        yield Interference("swapping", "the machine is swapping", delay)
 
 
 def _had_every_core(process: Process, health: Health) -> bool:

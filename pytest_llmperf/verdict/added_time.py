@@ -1,9 +1,10 @@
 """The least time that a run's added work must cost, however slow the machine happened to be."""
 
-from pytest_llmperf.explain.phases import changed_counts, time_us
 from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.phases import changed_counts, time_us
+from pytest_llmperf.records.samples import probe_ms
 from pytest_llmperf.records.work import UNLISTED, Phase, Totals, Work, cost
-from pytest_llmperf.verdict.machine_state import hindrances, probe_ms
+from pytest_llmperf.verdict.machine_state import worst_interference
 
 # Microseconds that one more of each costs at the very least, where the host probe takes this long.
 # Real code takes several times as long.
@@ -26,7 +27,7 @@ def least_us(old: Measurement, new: Measurement, phase: Phase) -> float:
     if before.gpu_us is None and old.setup is not None and not old.setup.gpu_share:
         on_host += _growth(before, after, "allocated_bytes") * _LEAST_US_PER_BYTE
     # A thread that loses its core stretches some functions and not others.
-    if changed_counts(old.work, new.work, phase) and not hindrances(new.processes):
+    if changed_counts(old.work, new.work, phase) and not worst_interference(new.processes):
         on_host = max(on_host, took_us * _added_share(old.work, new.work, phase) / _TRACER_BIAS)
     if before.gpu_us is None or after.gpu_us is None:
         return on_host

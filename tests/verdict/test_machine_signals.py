@@ -1,4 +1,4 @@
-"""What the machine can excuse, what it cannot, and how that is told."""
+"""What the machine can explain, what it cannot, and how that is told."""
 
 import pytest
 from made_up_hosts import DEFAULTS, Host, in_rounds
@@ -66,7 +66,7 @@ def test_gpu_bound_work_may_turn_host_bound_on_a_far_slower_host():
 
 
 @pytest.mark.parametrize(
-    ("factor", "witnesses"),
+    ("factor", "signals"),
     [
         pytest.param(30, {"cpu": 1, "queued": 1.0}, id="two threads at a barrier"),
         pytest.param(2.2, {"cpu": 0.5, "queued": 0.5}, id="one thread"),
@@ -74,10 +74,10 @@ def test_gpu_bound_work_may_turn_host_bound_on_a_far_slower_host():
         pytest.param(2, {"cpu": 1, "queued": 0, "health": Health(cores=2, stolen_cores=0.6)}, id="steal"),
     ],
 )
-def test_a_busy_cpu_that_the_probe_misses_is_not_red(factor, witnesses):
+def test_a_busy_cpu_that_the_probe_misses_is_not_red(factor, signals):
     host = Host()
     baseline = host.processes(5, cpu=1.9, queued=0.01, health=HEALTHY)
-    judgement = judge(baseline, times(factor, host.processes(3, **witnesses)), DEFAULTS)
+    judgement = judge(baseline, times(factor, host.processes(3, **signals)), DEFAULTS)
     assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "cpu_contended", True)
     assert "waited for a core" in judgement.machine_state
 
