@@ -23,16 +23,16 @@ _EXL2_FILE = re.compile(r"output(-\d+-of-\d+)?\.safetensors")
 _LONGEST_HEADER = 2**26
 
 
-class Choice(NamedTuple):
+class DetectedBackend(NamedTuple):
     backend: str
     why: str | None
 
 
-def choose(spec: ModelSpec) -> Choice:
+def choose(spec: ModelSpec) -> DetectedBackend:
     """This may ask the hub, so keep the answer."""
     file_format, why = _format(spec)
     names = _LOADERS.get(file_format or "", ("transformers",))
-    return Choice(next((name for name in names if not registry.by_name(name).missing), names[0]), why)
+    return DetectedBackend(next((name for name in names if not registry.by_name(name).missing), names[0]), why)
 
 
 def _format(spec: ModelSpec) -> tuple[str | None, str | None]:

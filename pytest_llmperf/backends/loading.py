@@ -21,7 +21,7 @@ class Loader:
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._choices: dict[tuple[object, ...], detection.Choice] = {}
+        self._choices: dict[tuple[object, ...], detection.DetectedBackend] = {}
 
     def resolve(self, spec: ModelSpec, needed_context: int = 0) -> ModelSpec:
         """The spec with its backend chosen, and with a context if that engine fixes one at load."""

@@ -7,10 +7,10 @@ from typing import Any
 
 import pynvml
 
-# Bits of nvmlClocksEventReasons, whose Python names differ between releases. Idle and clock settings are no fault.
+# Bits of nvmlClocksEventReasons. Idle and clock settings are no fault.
 _THROTTLE_BITS = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
-# Newer bindings have their own error for an old driver. Some WSL drivers return a name that is not UTF-8.
-_NO_ANSWER = (pynvml.NVMLError, getattr(pynvml, "NVMLLibraryMismatchError", pynvml.NVMLError), UnicodeDecodeError)
+# Some WSL drivers return a name that is not UTF-8.
+_NO_ANSWER = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def available() -> bool:
 
 
 def driver_version() -> str | None:
-    return _text(_ask("nvmlSystemGetDriverVersion"))
+    return _ask("nvmlSystemGetDriverVersion") or None
 
 
 def visible_gpus(setting: str | None = None) -> list[Gpu]:
@@ -58,10 +58,7 @@ def compute_pids(uuid: str) -> set[int] | None:
 
 def throttle_reasons(uuid: str) -> set[str] | None:
     """Why the clock is held down at this moment."""
-    board = _board(uuid)
-    bits = _ask("nvmlDeviceGetCurrentClocksEventReasons", board)
-    if bits is None:
-        bits = _ask("nvmlDeviceGetCurrentClocksThrottleReasons", board)  # Its name before driver 535.
+    bits = _ask("nvmlDeviceGetCurrentClocksEventReasons", _board(uuid))
     return None if bits is None else {reason for bit, reason in _THROTTLE_BITS.items() if bits & bit}
 
 
@@ -105,14 +102,14 @@ def _slices(board: Any) -> list[Any]:
 
 
 def _describe(handle: Any) -> Gpu | None:
-    uuid, name = _uuid(handle), _text(_ask("nvmlDeviceGetName", handle))
+    uuid, name = _uuid(handle), _ask("nvmlDeviceGetName", handle)
     memory = _ask("nvmlDeviceGetMemoryInfo", handle)
     # A GPU that shares the host's memory reports none of its own.
     return Gpu(uuid, name, 0 if memory is None else int(memory.total)) if uuid and name else None
 
 
 def _uuid(handle: Any) -> str | None:
-    return _text(_ask("nvmlDeviceGetUUID", handle))
+    return _ask("nvmlDeviceGetUUID", handle) or None
 
 
 def _handle(uuid: str) -> Any:
@@ -126,15 +123,10 @@ def _board(uuid: str) -> Any:
 
 
 def _ask(function: str, *arguments: Any) -> Any:
-    """NVML's answer, or `None` if the driver, the bindings, the device or our permissions do not allow one."""
-    if not available() or not hasattr(pynvml, function) or any(argument is None for argument in arguments):
+    """NVML's answer, or `None` if the driver, the device or our permissions do not allow one."""
+    if not available() or any(argument is None for argument in arguments):
         return None
     try:
         return getattr(pynvml, function)(*arguments)
     except _NO_ANSWER:
         return None
-
-
-def _text(value: str | bytes | None) -> str | None:
-    """Bindings before 11.525 return bytes."""
-    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -10,12 +10,12 @@ FOLDER = "_environments"
 _ADVICE = "Restore it from git."
 
 
-class Environment(Record, frozen=True):
+class PackageList(Record, frozen=True):
     packages: Packages
 
 
 def read(path: Path) -> Packages:
-    return documents.read(path, Environment, _ADVICE).packages
+    return documents.read(path, PackageList, _ADVICE).packages
 
 
 def render(packages: Packages) -> str:

@@ -18,7 +18,7 @@ from pytest_llmperf.records.limits import MAX_FILE_BYTES
 from pytest_llmperf.records.measurement import DIGEST, Packages
 from pytest_llmperf.store import documents
 from pytest_llmperf.store.baseline_file import Baseline
-from pytest_llmperf.store.environment_file import Environment
+from pytest_llmperf.store.environment_file import PackageList
 
 _MOST_VERSIONS = 30
 # A merge counts as one change to the branch that it went into. The rest overrides what a user's git may be set to.
@@ -51,7 +51,7 @@ def versions(folder: Path, paths: Collection[Path]) -> Iterator[Version]:
         @cache
         def packages(environment: str) -> Packages | None:
             with suppress(InputError):
-                return documents.parse(folder, text_of(lists.get(environment, "")), Environment, "").packages
+                return documents.parse(folder, text_of(lists.get(environment, "")), PackageList, "").packages
             return None
 
         for commit, committed, path, blob in reversed(wanted):

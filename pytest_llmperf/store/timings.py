@@ -16,11 +16,9 @@ from pytest_llmperf.store.documents import FORMAT, newer_format
 
 _EXAMPLE = '{"test": "chat", "process": "a1", "prompt_tokens": 512, "token_times_s": [0.021, 0.039]}'
 _LONGEST_S = MAX_WAIT_US / 1e6
-# Only in its later releases are the errors of msgspec a kind of ValueError.
-_BAD_JSON = (ValueError, msgspec.DecodeError)
 
 
-class _Line(msgspec.Struct):
+class _Timing(msgspec.Struct):
     test: str | int
     process: str | int
     token_times_s: Annotated[list[float], msgspec.Meta(min_length=1, max_length=MAX_NEW_TOKENS)]
@@ -55,10 +53,10 @@ def parse(path: Path, lines: Iterable[str]) -> list[Measurement]:
     ]
 
 
-def _parse_line(path: Path, number: int, text: str) -> _Line:
+def _parse_line(path: Path, number: int, text: str) -> _Timing:
     try:
         line = _decode(text)
-    except _BAD_JSON as error:
+    except ValueError as error:
         if conflict_line(text):
             raise BadFileError(path, number, "merge-conflict markers. Keep one side of the merge.") from None
         cause = str(error).replace("`$.", "`")[:120]
@@ -72,16 +70,16 @@ def _parse_line(path: Path, number: int, text: str) -> _Line:
     return line
 
 
-def _decode(text: str) -> _Line:
+def _decode(text: str) -> _Timing:
     if json_text.line_too_deep(text):
         raise ValueError(json_text.TOO_DEEP)
     try:
-        return msgspec.json.decode(text, type=_Line)
+        return msgspec.json.decode(text, type=_Timing)
     except msgspec.ValidationError:
         raise
-    except _BAD_JSON:
+    except ValueError:
         # Python writes NaN, which is not JSON. That is harmless in a key that we ignore, and named in one we use.
-        return msgspec.convert(json.loads(text), _Line)
+        return msgspec.convert(json.loads(text), _Timing)
 
 
 def _problem_with(times: list[float]) -> str | None:

@@ -45,9 +45,7 @@ def driver(monkeypatch):
         }
         for key in ("UUID", "Name", "MemoryInfo", "ComputeRunningProcesses", "EnforcedPowerLimit"):
             functions[key] = answer(key)
-        for key in ("CurrentClocksEventReasons", "CurrentClocksThrottleReasons"):
-            if hasattr(pynvml, f"nvmlDeviceGet{key}"):  # Old bindings have only the second.
-                functions[key] = answer(key)
+        functions["CurrentClocksEventReasons"] = answer("CurrentClocksEventReasons")
         for key, function in functions.items():
             monkeypatch.setattr(pynvml, f"nvmlDeviceGet{key}", function)
 
@@ -96,7 +94,7 @@ def test_a_mig_slice_stands_for_its_board(driver, monkeypatch):
 
 def test_readings(driver):
     processes = [SimpleNamespace(pid=41), SimpleNamespace(pid=42)]
-    driver(device("GPU-a", Name=b"H200", ComputeRunningProcesses=processes, CurrentClocksThrottleReasons=0x45))
+    driver(device("GPU-a", Name="H200", ComputeRunningProcesses=processes, CurrentClocksEventReasons=0x45))
     assert nvml.visible_gpus() == [nvml.Gpu("GPU-a", "H200", 80 * GIB)]
     assert nvml.compute_pids("GPU-a") == {41, 42}
     assert nvml.throttle_reasons("GPU-a") == {"heat", "power cap"}
@@ -104,7 +102,7 @@ def test_readings(driver):
 
 @pytest.mark.parametrize("uuid", ["GPU-a", "GPU-gone"])
 def test_what_the_driver_cannot_tell_is_unknown(driver, uuid):
-    error = getattr(pynvml, "NVMLLibraryMismatchError", pynvml.NVMLError)
+    error = pynvml.NVMLLibraryMismatchError
     driver(device("GPU-a", ComputeRunningProcesses=error(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)))
     assert (nvml.compute_pids(uuid), nvml.throttle_reasons(uuid), nvml.power_limit_w(uuid)) == (None, None, None)
 
