@@ -19,12 +19,7 @@ def of(measurement: Measurement, limit: SpeedLimit | None) -> tuple[Finding, ...
     setup = measurement.setup
     if setup is None or not measurement.processes:
         return ()
-    return (
-        *_placement(measurement, setup),
-        *setup.findings,
-        *_settings(measurement, setup),
-        *_work(measurement, limit),
-    )
+    return *_placement(measurement, setup), *setup.findings, *_settings(measurement, setup), *_work(measurement, limit)
 
 
 def _placement(measurement: Measurement, setup: Setup) -> Iterator[Finding]:

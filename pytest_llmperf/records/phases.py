@@ -10,7 +10,7 @@ from pytest_llmperf.records.work import PHASES, Phase, Work
 IN_PHASE: dict[Phase, str] = {"prefill": "in prefill", "decode": "a token"}
 PHASE_METRICS: dict[Phase, str] = {"prefill": "ttft_s", "decode": "tokens_per_second"}
 """The metric whose cost is the phase's time."""
-_COUNTS = {
+COUNT_TITLES = {
     "python_calls": "Python calls",
     "operators": "operators",
     "kernels": "GPU kernels",
@@ -45,7 +45,8 @@ def host_ratio(old: Measurement, new: Measurement) -> float:
 def changed_counts(old: Work, new: Work, phase: Phase) -> list[str]:
     """Such as "3,100 -> 27,400 Python calls"."""
     pairs = {
-        word: (getattr(old.totals(phase), name), getattr(new.totals(phase), name)) for name, word in _COUNTS.items()
+        word: (getattr(old.totals(phase), name), getattr(new.totals(phase), name))
+        for name, word in COUNT_TITLES.items()
     }
     return [
         f"{before:,.0f} -> {after:,.0f} {word}"

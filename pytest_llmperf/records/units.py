@@ -28,5 +28,9 @@ def percent(share: float, *, signed: bool = True) -> str:
     return text.replace("-0.0%", "+0.0%") if signed else text.replace(".0%", "%")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
 def _digits(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"

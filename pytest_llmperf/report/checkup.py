@@ -5,6 +5,7 @@ from statistics import quantiles
 
 from pytest_llmperf.records.measurement import Machine
 from pytest_llmperf.records.metrics import metrics_in, value
+from pytest_llmperf.records.phases import COUNT_TITLES
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.units import duration, figure, size
 from pytest_llmperf.records.verdicts import Outcome
@@ -64,12 +65,5 @@ def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
 
 
 def _work(totals: Totals) -> str:
-    counts = {
-        "Python calls": totals.python_calls,
-        "operators": totals.operators,
-        "GPU kernels": totals.kernels,
-        "syncs": totals.syncs,
-        "copies to or from the GPU": totals.copies,
-    }
-    parts = [f"{count:,.0f} {name}" for name, count in counts.items() if count]
+    parts = [f"{count:,.0f} {title}" for name, title in COUNT_TITLES.items() if (count := getattr(totals, name))]
     return ", ".join(parts + ([f"{size(totals.allocated_bytes)} allocated"] if totals.allocated_bytes else []))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.report.explanation import explain, printable
@@ -64,7 +65,7 @@ def _parts(outcomes: Sequence[Outcome], describe: Describe, failures: Mapping[st
 def _heading(outcomes: Sequence[Outcome], failures: Mapping[str, str]) -> str:
     sign, title = _sign(outcomes[0]) if outcomes else _SIGNS["new"], wording.conclusion(outcomes)
     if failures and sign != _RED:
-        sign, title = _RED, f"{wording.counted(len(failures), 'test')} failed"
+        sign, title = _RED, f"{counted(len(failures), 'test')} failed"
     facts = [f"{count:,} {verdict}" for verdict, count in wording.count_verdicts(outcomes).items()]
     return f"## {sign} llmperf: {title}\n\n{' · '.join([*facts, *map(_code, wording.machines(outcomes))])}\n\n"
 

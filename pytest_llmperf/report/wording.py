@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pytest_llmperf.records.measurement import Machine
 from pytest_llmperf.records.metrics import METRICS, metrics_in
-from pytest_llmperf.records.units import figure, percent
+from pytest_llmperf.records.units import counted, figure, percent
 from pytest_llmperf.records.verdicts import Outcome, Verdict
 from pytest_llmperf.report import changes
 from pytest_llmperf.verdict.messages import shown_ratio
@@ -53,10 +53,6 @@ def conclusion(outcomes: Sequence[Outcome]) -> str:
     verdict, count = next(iter(count_verdicts(outcomes).items()))
     share = "" if count == len(outcomes) else f"{count:,} of "
     return f"{share}{counted(len(outcomes), 'measurement')} {_BY_URGENCY[verdict]}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def amount(outcome: Outcome, metric: str, value: float | None) -> str:

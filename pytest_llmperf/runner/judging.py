@@ -36,7 +36,12 @@ def judge(
     marked = stages.figures(run.processes, before)
     if judgement is None:
         assert baseline is not None
-        judgement, worse = _by_the_rule(run, baseline, tolerances, drifts=not in_turns and drift.can_drift(baseline))
+        carried = baseline.carried if isinstance(baseline, Baseline) else {}
+        drifts = not in_turns and drift.can_drift(baseline)
+        if run.is_sweep:
+            judgement, worse = curve_rule.judge(before, run.processes, tolerances, carried, drifts=drifts)
+        else:
+            judgement = rule.judge(before, run.processes, tolerances, carried, kind=run.kind, drifts=drifts)
         judgement, causes = _weigh_work(judgement, baseline, run)
     if judgement.verdict == "regressed":
         causes = (*stages.grown(marked), *causes)
@@ -100,15 +105,6 @@ def _without_comparing(
     if baseline.kind != run.kind:
         return _uncompared(run, "stale", "declaration_changed", f"The baseline is a {baseline.kind}, not a {run.kind}.")
     return None
-
-
-def _by_the_rule(
-    run: Measurement, baseline: Measurement, tolerances: Tolerances, *, drifts: bool
-) -> tuple[Judgement, curve_rule.Stretch | None]:
-    carried = baseline.carried if isinstance(baseline, Baseline) else {}
-    if run.is_sweep:
-        return curve_rule.judge(baseline.processes, run.processes, tolerances, carried, drifts=drifts)
-    return rule.judge(baseline.processes, run.processes, tolerances, carried, drifts=drifts), None
 
 
 def _weigh_work(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[Judgement, tuple[str, ...]]:

@@ -19,7 +19,6 @@ class Change:
     """With the host's part left in."""
     error: float
     degrees_of_freedom: float
-    """The degrees of freedom behind `error`."""
     host: float = 0.0
     """What the probe's change would amount to if all CPU time followed it."""
     machine_may_add: float = 0.0
@@ -48,15 +47,8 @@ class Change:
 
     def reversed(self) -> "Change":
         """The baseline's cost against the run's."""
-        return Change(
-            -self.size,
-            -self.measured,
-            self.error,
-            self.degrees_of_freedom,
-            -self.host,
-            self.machine_may_hide,
-            self.machine_may_add,
-        )
+        swapped = replace(self, machine_may_add=self.machine_may_hide, machine_may_hide=self.machine_may_add)
+        return replace(swapped, size=-self.size, measured=-self.measured, host=-self.host)
 
 
 @lru_cache(maxsize=64)

@@ -20,7 +20,7 @@ def describe_machine(baseline: Sequence[Process], run: Sequence[Process]) -> str
     found = troubles(baseline, run)
     old_ms, new_ms = probe_ms(baseline), probe_ms(run)
     if old_ms and new_ms and abs(math.log(new_ms / old_ms)) > NOTABLE_HOST:
-        found.insert(0, describe_host(old_ms, new_ms))
+        found.insert(0, describe_host(baseline, run))
         new_ms = None
     then, now = worst_interference(baseline), worst_interference(run)
     found += [f"at the time of the baseline: {each.text}" for reason, each in then.items() if reason not in now]
@@ -43,11 +43,10 @@ def troubles(baseline: Sequence[Process], run: Sequence[Process]) -> list[str]:
     ]
 
 
-def describe_host(old_ms: float, new_ms: float) -> str:
-    pace = "slower" if new_ms > old_ms else "faster"
-    return (
-        f"the host is {pace} than for the baseline: probe {old_ms:.1f} -> {new_ms:.1f} ms ({new_ms / old_ms - 1:+.0%})"
-    )
+def describe_host(baseline: Sequence[Process], run: Sequence[Process]) -> str:
+    old, new = probe_ms(baseline) or 1.0, probe_ms(run) or 1.0
+    pace = "slower" if new > old else "faster"
+    return f"the host is {pace} than for the baseline: probe {old:.1f} -> {new:.1f} ms ({new / old - 1:+.0%})"
 
 
 def worst_interference(run: Sequence[Process], baseline: Sequence[Process] = ()) -> dict[str, Interference]:
@@ -68,10 +67,7 @@ def _strains(healths: Sequence[Health]) -> Iterator[str]:
         yield f"the hypervisor took {cores:.1f} cores away"
     if (stall := max((health.quota_stall or 0 for health in healths), default=0)) >= _NOTABLE:
         yield f"the CPU quota ran out in {stall:.0%} of its periods"
-    crowded = [
-        (each.threads, each.cores) for each in healths if each.threads and each.cores and each.threads > each.cores
-    ]
-    if crowded:
+    if crowded := [(each.threads, each.cores) for each in healths if 0 < (each.cores or 0) < (each.threads or 0)]:
         yield "{} threads share {} usable cores".format(*max(crowded))
 
 

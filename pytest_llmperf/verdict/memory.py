@@ -12,18 +12,12 @@ from pytest_llmperf.verdict.change import share
 from pytest_llmperf.verdict.decision import Gate
 
 
-def judge(
-    name: str,
-    shown: MetricVerdict,
-    baseline: Sequence[Process],
-    run: Sequence[Process],
-    tolerance: float,
-    carried: float,
-) -> MetricVerdict:
-    if len({process.memory.source for process in (*baseline, *run) if process.memory}) > 1:
+def judge(name: str, shown: MetricVerdict, processes: Sequence[Process], carried: float) -> MetricVerdict:
+    """`processes` are those of both sides."""
+    if len({process.memory.source for process in processes if process.memory}) > 1:
         return replace(shown, reason="unlike_sources")
     old, new = max(shown.baseline or 0, 1), max(shown.value or 0, 1)
-    change, limits = math.log(new / old * carried), gate(name, old, tolerance)
+    change, limits = math.log(new / old * carried), Gate.around(old, shown.tolerance or 0, METRICS[name].floor)
     verdict: Verdict = "regressed" if change > limits.worse else "improved" if change < -limits.better else "pass"
     return replace(
         shown,
@@ -33,7 +27,3 @@ def judge(
         interval=(share(change), share(change)),
         detectable=share(limits.worse),
     )
-
-
-def gate(name: str, count: float, tolerance: float) -> Gate:
-    return Gate.around(max(count, 1), tolerance, METRICS[name].floor)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.samples import Process, probe_ms
+from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import MetricVerdict
 from pytest_llmperf.verdict.machine_state import describe_host, worst_interference
 
@@ -35,7 +36,7 @@ def explain(
     if metric.verdict == "pass":
         return f"No metric is worse than its tolerance and floor allow. {finding}."
     if metric.verdict != "inconclusive":
-        return f"{finding}, beyond {tolerance}, in {_processes(run)} against {len(baseline)}."
+        return f"{finding}, beyond {tolerance}, in {counted(len(run), 'process')} against {len(baseline)}."
     doubt = _doubt(metric.reason or "", baseline, run)
     if metric.reason == "unconfirmed":
         return f"{finding}, beyond {tolerance}, but {doubt}."
@@ -46,13 +47,13 @@ def _doubt(reason: str, baseline: Sequence[Process], run: Sequence[Process]) -> 
     if reason in _DOUBTS:
         return _DOUBTS[reason]
     found = worst_interference(run, baseline).get(reason)
-    return found.text if found else describe_host(probe_ms(baseline) or 1.0, probe_ms(run) or 1.0)
+    return found.text if found else describe_host(baseline, run)
 
 
 def _reach(detectable: float, run: Sequence[Process]) -> str:
     if detectable >= 9:
         return "Not even a tenfold slowdown could have been shown."
-    return f"With {_processes(run)}, a slowdown of {detectable:.0%} or more could have been shown."
+    return f"With {counted(len(run), 'process')}, a slowdown of {detectable:.0%} or more could have been shown."
 
 
 def shown_ratio(name: str, metric: MetricVerdict) -> float:
@@ -60,7 +61,3 @@ def shown_ratio(name: str, metric: MetricVerdict) -> float:
     if not metric.value or not metric.baseline:
         return 1.0
     return metric.baseline / metric.value if METRICS[name].unit == "rate" else metric.value / metric.baseline
-
-
-def _processes(run: Sequence[Process]) -> str:
-    return "1 process" if len(run) == 1 else f"{len(run)} processes"

@@ -29,8 +29,6 @@ _MOST_HOST_SHARE = 1.3
 
 @dataclass(frozen=True)
 class ProcessCost:
-    """One process."""
-
     cost: float
     probe: float | None
     variance: float

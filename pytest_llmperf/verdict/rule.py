@@ -29,7 +29,7 @@ def judge(
     tolerances: Tolerances,
     carried: Mapping[str, float] = MappingProxyType({}),
     *,
-    kind: Kind = "stream",
+    kind: Kind | None = "stream",
     confirmed: bool = False,
     drifts: bool = False,
 ) -> Judgement:
@@ -43,15 +43,13 @@ def judge(
     for name, shown in metrics.items():
         if name not in tolerances or kind in METRICS[name].ungated_in or shown.value is None or shown.baseline is None:
             continue
-        tolerance, factor = tolerances[name], carried.get(name, 1.0)
-        shown = replace(shown, tolerance=tolerance)
+        shown, factor = replace(shown, tolerance=tolerances[name]), carried.get(name, 1.0)
         if METRICS[name].unit == "bytes":
-            shown = memory.judge(name, shown, baseline, run, tolerance, factor)
+            shown = memory.judge(name, shown, [*baseline, *run], factor)
         elif name == unseen.METRIC:
-            shown = unseen.judge(shown, baseline, run, tolerance, factor)
+            shown = unseen.judge(shown, baseline, run, factor)
         else:
-            old, new = reader.read(name, baseline), reader.read(name, run)
-            shown = _judge_timing(name, shown, old, new, tolerance, factor, drift.allowance(old, new) if drifts else 0)
+            shown = _judge_timing(name, shown, reader.read(name, baseline), reader.read(name, run), factor, drifts)
             if confirmed and shown.reason == "unconfirmed":
                 shown = replace(shown, verdict="regressed", reason="slower")
         metrics[name] = shown
@@ -74,23 +72,19 @@ def figures(kind: Kind | None, baseline: Sequence[Process], run: Sequence[Proces
 def detectable_slowdown(
     baseline: Sequence[Process], tolerances: Tolerances, *, drifts: bool = False
 ) -> dict[str, float]:
-    """For each gated metric that a baseline knows, the smallest slowdown (0.1 is 10%) that it can show."""
+    """For each gated timing that a baseline knows, the smallest slowdown (0.1 is 10%) that it can show."""
     reader = Reader(baseline)
     smallest = {}
     for name, tolerance in tolerances.items():
-        if METRICS[name].unit == "bytes":
-            if (count := METRICS[name].value(baseline)) is not None:
-                smallest[name] = share(memory.gate(name, count, tolerance).worse)
-        elif name != unseen.METRIC and (found := reader.read(name, baseline)):
+        if METRICS[name].unit != "bytes" and name != unseen.METRIC and (found := reader.read(name, baseline)):
             change = forecast_change(name, found, FULL_RUN).allowing(drift.allowance(found) if drifts else 0.0)
             smallest[name] = detectable(change, _gate(name, found, tolerance))
     return smallest
 
 
 def _gate(name: str, baseline: Sequence[ProcessReading], tolerance: float) -> Gate:
-    return Gate.around(
-        math.exp(median(each.readings["typical"].cost for each in baseline)), tolerance, METRICS[name].floor
-    )
+    cost = math.exp(median(each.readings["typical"].cost for each in baseline))
+    return Gate.around(cost, tolerance, METRICS[name].floor)
 
 
 def _judge_timing(
@@ -98,12 +92,11 @@ def _judge_timing(
     shown: MetricVerdict,
     old: Sequence[ProcessReading],
     new: Sequence[ProcessReading],
-    tolerance: float,
     carried: float,
-    drifted: float,
+    drifts: bool,
 ) -> MetricVerdict:
-    without_drift, gate = estimate_change(name, old, new).times(carried), _gate(name, old, tolerance)
-    change = without_drift.allowing(drifted)
+    without_drift, gate = estimate_change(name, old, new).times(carried), _gate(name, old, shown.tolerance or 0)
+    change = without_drift.allowing(drift.allowance(old, new) if drifts else 0.0)
     verdict, reason = decide(change, gate, len(new))
     if verdict == "inconclusive" and reason != "unconfirmed":
         baseline, run = [each.process for each in old], [each.process for each in new]

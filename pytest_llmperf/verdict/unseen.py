@@ -18,15 +18,13 @@ METRIC = "unseen_tokens_per_second"
 _BEYOND_A_SPELL = 2.5
 
 
-def judge(
-    shown: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process], tolerance: float, carried: float
-) -> MetricVerdict:
+def judge(shown: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process], carried: float) -> MetricVerdict:
     old, new = unseen_penalties(baseline), sorted(unseen_penalties(run))
     if not (old and new and shown.value and shown.baseline):
         return shown
     # A real penalty shows in every pair, so the quartile that is least in its favour decides.
     low, high = (carried * new[index] / median(old) for index in (len(new) // 4, -1 - len(new) // 4))
-    gate = 1 + max(tolerance, METRICS[METRIC].floor * shown.baseline / baseline[0].batch_size)
+    gate = 1 + max(shown.tolerance or 0, METRICS[METRIC].floor * shown.baseline / baseline[0].batch_size)
     seen = carried * shown.baseline / shown.value
     verdict: Verdict = "pass"
     reason = "within_tolerance"

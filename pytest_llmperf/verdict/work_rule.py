@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.phases import IN_PHASE, PHASE_METRICS, changed_counts, host_ratio, phases_of, time_us
-from pytest_llmperf.records.samples import probe_ms
 from pytest_llmperf.records.units import duration, percent
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
 from pytest_llmperf.verdict import added_time
@@ -62,7 +61,7 @@ def clear(judgement: Judgement, old: Measurement, new: Measurement, *, has_cause
     cleared: dict[str, MetricVerdict] = {
         name: replace(judgement.metrics[name], verdict="inconclusive", reason="machine_slower") for name in worse
     }
-    slower = describe_host(probe_ms(old.processes) or 1, probe_ms(new.processes) or 1)
+    slower = describe_host(old.processes, new.processes)
     return replace(
         judgement,
         verdict="inconclusive",

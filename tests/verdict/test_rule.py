@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from pytest_llmperf.verdict.change import student_quantile
-from pytest_llmperf.verdict.rule import detectable_slowdown, judge
+from pytest_llmperf.verdict.rule import judge
 
 GIB = 2**30
 
@@ -130,7 +130,7 @@ def test_every_metric_of_the_timed_trials_can_be_gated(metric):
     assert judge(baseline, side(3, 1), {metric: 0.1}).verdict == "pass"
     worse = judge(baseline, side(3, 2), {metric: 0.1})
     assert (worse.verdict, worse.metrics[metric].change) == ("regressed", pytest.approx(1, abs=0.1))
-    assert 0.1 <= detectable_slowdown(baseline, {metric: 0.1})[metric] + 1e-9 < 0.5
+    assert 0.1 <= judge(baseline, baseline, {metric: 0.1}).metrics[metric].detectable + 1e-9 < 0.5
 
 
 def test_no_common_metric_is_no_pass():

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from pytest_llmperf.measure.work import python_work, tables, torch_events, torch_work, trace_file
 from pytest_llmperf.measure.work.python_tracer import Tracer
-from pytest_llmperf.records.work import Table, Totals, Work
+from pytest_llmperf.records.work import Totals, Work
 
 __tracebackhide__ = True
 
-Rehearse = Callable[[Callable[[], None], Callable[[], None]], None]
+RunProfiled = Callable[[Callable[[], None], Callable[[], None]], None]
 """Makes one short generation. It calls its first argument as that starts, and its second at each token."""
 
 _MOST_PASSES = 3
@@ -32,7 +32,7 @@ class _Pass:
     token_times_ns: list[int] = field(default_factory=list)
     events: list[torch_events.ProfilerEvent] = field(default_factory=list)
 
-    def run(self, rehearse: Rehearse, tokens: int) -> "_Pass":
+    def run(self, run_profiled: RunProfiled, tokens: int) -> "_Pass":
         times, watching = self.token_times_ns, True
 
         def on_start() -> None:
@@ -51,14 +51,14 @@ class _Pass:
                     self.tracer.stop()
 
         try:
-            rehearse(on_start, on_token)
+            run_profiled(on_start, on_token)
         finally:
             if self.tracer:
                 self.tracer.stop()
         return self
 
 
-def count(rehearse: Rehearse, tokens: int, *, on_gpu: bool) -> tuple[Work, Callable[[], str]]:
+def count(run_profiled: RunProfiled, tokens: int, *, on_gpu: bool) -> tuple[Work, Callable[[], str]]:
     """The work, and a function that renders the last pass as a trace. `tokens` is how many a generation gives."""
     notes, passes = [], list[_Pass]()
     can_trace, has_torch = Tracer.is_free(), "torch" in sys.modules
@@ -66,13 +66,13 @@ def count(rehearse: Rehearse, tokens: int, *, on_gpu: bool) -> tuple[Work, Calla
         notes.append("Python calls were not counted: another profiler is in use.")
     started_ns = perf_counter_ns()
     while can_trace and len(passes) < _MOST_PASSES and perf_counter_ns() - started_ns < _REPEAT_WITHIN_NS:
-        passes.append(_Pass(Tracer(keep_timeline=not has_torch)).run(rehearse, tokens))
+        passes.append(_Pass(Tracer(keep_timeline=not has_torch)).run(run_profiled, tokens))
     work = _python_part(passes) if passes else Work()
     last = passes[-1] if passes else _Pass(None, token_times_ns=[0])
     if has_torch:
         try:
             with torch_events.recording(on_gpu=on_gpu) as events:
-                last = _Pass(Tracer(keep_timeline=True) if can_trace else None, events=events).run(rehearse, tokens)
+                last = _Pass(Tracer(keep_timeline=True) if can_trace else None, events=events).run(run_profiled, tokens)
         except torch_events.ProfilerError as error:
             notes.append(f"Operators and kernels were not counted by torch's profiler: {error}.")
         work = _with_torch_part(work, last)
@@ -100,33 +100,22 @@ def _python_part(passes: list[_Pass]) -> Work:
 
 
 def _with_torch_part(work: Work, profiled: _Pass) -> Work:
-    seen = torch_work.count(
-        profiled.events, profiled.token_times_ns, profiled.tracer.timeline if profiled.tracer else []
-    )
-    if not seen.operators and not seen.kernels:
+    timeline = profiled.tracer.timeline if profiled.tracer else []
+    seen, attention = torch_work.count(profiled.events, profiled.token_times_ns, timeline)
+    if not seen["operator"] and not seen["kernel"]:
         return work
 
     def totals(known: Totals, calls: int, amount: int) -> Totals:
-        def total(table: Table, column: int, *, seen_in: Table) -> float | None:
-            return tables.sums(table)[column] if seen_in else None
+        sums = {kind: tables.sums(table) for kind, table in seen.items()}
+        if seen["operator"]:
+            known = replace(known, operators=sums["operator"][calls], operator_us=sums["operator"][amount])
+            known = replace(known, allocated_bytes=sums["allocation"][amount])
+        if seen["kernel"]:
+            known = replace(known, kernels=sums["kernel"][calls], gpu_us=sums["kernel"][amount])
+            known = replace(known, syncs=sums["sync"][calls], copies=sums["copy"][calls])
+        return known
 
-        return replace(
-            known,
-            operators=total(seen.operators, calls, seen_in=seen.operators),
-            operator_us=total(seen.operators, amount, seen_in=seen.operators),
-            allocated_bytes=total(seen.allocations, amount, seen_in=seen.operators),
-            kernels=total(seen.kernels, calls, seen_in=seen.kernels),
-            gpu_us=total(seen.kernels, amount, seen_in=seen.kernels),
-            syncs=total(seen.syncs, calls, seen_in=seen.kernels),
-            copies=total(seen.copies, calls, seen_in=seen.kernels),
-        )
-
-    return replace(
-        work,
-        prefill=totals(work.prefill, 0, 1),
-        decode=totals(work.decode, 2, 3),
-        attention=seen.attention,
-        **{
-            name: tables.shortened(getattr(seen, name), _ROOM[name]) for name in ("operators", "kernels", "allocations")
-        },
-    )
+    listed = {"operators": seen["operator"], "kernels": seen["kernel"], "allocations": seen["allocation"]}
+    kept = {name: tables.shortened(table, _ROOM[name]) for name, table in listed.items()}
+    prefill, decode = totals(work.prefill, 0, 1), totals(work.decode, 2, 3)
+    return replace(work, prefill=prefill, decode=decode, attention=attention, **kept)

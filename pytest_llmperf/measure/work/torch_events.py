@@ -76,9 +76,8 @@ def _convert(raw: list[Any], marks: list[int], on_gpu: bool) -> list[ProfilerEve
             elif event.nbytes() > 0 and on_host != on_gpu:
                 found.append(ProfilerEvent(start, start, "allocation", "", event.nbytes()))
         elif kind := _kind(name, on_host):
-            found.append(
-                ProfilerEvent(start, start + event.duration_ns(), kind, name if on_host else _kernel_name(name))
-            )
+            name = name if on_host else _kernel_name(name)
+            found.append(ProfilerEvent(start, start + event.duration_ns(), kind, name))
     their_marks.sort()
     first, our_first = their_marks[_MARKS - 1], marks[_MARKS - 1]
     rate = (marks[-1] - our_first) / (their_marks[-1] - first)

@@ -2,11 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import get_args
 
 from pytest_llmperf.measure.work.python_tracer import Function
 from pytest_llmperf.measure.work.tables import TableBuilder
-from pytest_llmperf.measure.work.torch_events import ProfilerEvent
+from pytest_llmperf.measure.work.torch_events import EventKind, ProfilerEvent
 from pytest_llmperf.records.work import MATH_FALLBACK, Table
 
 _ATTENTION = {
@@ -18,23 +18,11 @@ _ATTENTION = {
 }
 
 
-@dataclass(frozen=True)
-class TorchWork:
-    operators: Table
-    kernels: Table
-    """With the copies, which keep the GPU busy too."""
-    copies: Table
-    syncs: Table
-    allocations: Table
-    attention: str | None
-
-
 def count(
     events: Sequence[ProfilerEvent], token_times_ns: Sequence[int], timeline: Sequence[tuple[int, Function | None]]
-) -> TorchWork:
-    builders = {
-        kind: TableBuilder(len(token_times_ns) - 1) for kind in ("operator", "kernel", "copy", "sync", "allocation")
-    }
+) -> tuple[dict[str, Table], str | None]:
+    """A table for each kind of event, and the kernel for attention. Copies keep the GPU busy, so are kernels too."""
+    builders = {kind: TableBuilder(len(token_times_ns) - 1) for kind in get_args(EventKind)}
     attention, operator = set(), None
     for event in events:
         if event.start_ns > token_times_ns[-1]:
@@ -46,12 +34,11 @@ def count(
             attention.add(_ATTENTION[event.name])
         if event.kind == "allocation":
             builders["allocation"].add(_allocator(event, operator, timeline), phase, event.size)
-        elif event.kind != "inner operator":
+        else:
             builders[event.kind].add(event.name, phase, took_us)
         if event.kind == "copy":
             builders["kernel"].add(event.name, phase, took_us)
-    operators, kernels, copies, syncs, allocations = (builder.table() for builder in builders.values())
-    return TorchWork(operators, kernels, copies, syncs, allocations, " and ".join(sorted(attention)) or None)
+    return {kind: builder.table() for kind, builder in builders.items()}, " and ".join(sorted(attention)) or None
 
 
 def _allocator(

@@ -13,10 +13,10 @@ from pytest_llmperf.plugin.parent import sharding
 from pytest_llmperf.plugin.parent.our_reports import OurReports
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, label
+from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import details, github, recording, table
 from pytest_llmperf.report.explanation import evidence, explain, explain_new, headline, next_steps, printable
-from pytest_llmperf.report.wording import counted
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.ledger import Ledger
 from pytest_llmperf.runner.settings import Settings

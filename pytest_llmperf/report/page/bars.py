@@ -8,7 +8,7 @@ from pytest_llmperf.records.metrics import METRICS, metrics_in
 from pytest_llmperf.records.units import duration
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
-from pytest_llmperf.store import shards
+from pytest_llmperf.runner import judging
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,11 @@ def stages(outcome: Outcome) -> Iterator[Bar]:
 
 def races(outcomes: Iterable[Outcome]) -> Iterator[RaceCharts]:
     """Sides keep the order in which they were measured, since the others are against the first."""
-    groups: dict[shards.Slot, list[Outcome]] = {}
-    for outcome in outcomes:
-        if entrant := outcome.measurement.entrant:
-            _, machine = shards.slot(outcome.measurement)
-            groups.setdefault(((outcome.id, entrant.race), machine), []).append(outcome)
-    for (key, _), sides in groups.items():
+    for sides in judging.races(outcomes):
+        entrants = [side.measurement.entrant for side in sides if side.measurement.entrant]
         charts = {metric: bars for metric in metrics_in("race") if (bars := list(_sides(sides, metric)))}
-        in_turns = all(side.measurement.entrant and side.measurement.entrant.in_turns for side in sides)
-        yield RaceCharts(label(key), sides[0], in_turns, charts)
+        in_turns = all(entrant.in_turns for entrant in entrants)
+        yield RaceCharts(label((sides[0].id, entrants[0].race)), sides[0], in_turns, charts)
 
 
 def _sides(sides: Sequence[Outcome], metric: str) -> Iterator[Bar]:
