@@ -56,4 +56,4 @@ def _cell(outcome: Outcome, name: str) -> str:
 
 
 def _indented(rows: Sequence[tuple[str, ...]]) -> list[str]:
-    return aligned([("", *row) for row in rows])
+    return [f"  {line}" for line in aligned(rows, words=0)]

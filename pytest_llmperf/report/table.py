@@ -20,10 +20,17 @@ def lines(outcomes: Sequence[Outcome]) -> list[str]:
     return aligned([heading, *(_row(outcome, columns) for outcome in outcomes)])
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A word, then figures, then free text."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:-1]), row[-1]]) for row in rows]
+def aligned(rows: Sequence[Sequence[str]], *, words: int = 1) -> list[str]:
+    """So many columns of words, then figures, then a user's text, which rich never sees."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (Column(justify="left" if index < words else "right") for index in range(len(rows[0]) - 1))
+    table = Table.grid(*columns, padding=(0, 2, 0, 0))
+    for row in rows:
+        table.add_row(*row[:-1])
+    drawn = Console(width=10_000, height=1, markup=False).render_lines(table, pad=False)
+    return [f"{''.join(part.text for part in line)}  {row[-1]}" for line, row in zip(drawn, rows, strict=True)]
 
 
 def _row(outcome: Outcome, columns: Sequence[str]) -> tuple[str, ...]:

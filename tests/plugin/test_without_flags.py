@@ -15,7 +15,7 @@ SUITE = """
     def test_asks_late(request):
         request.getfixturevalue("llmperf")
     def test_ordinary():
-        assert not {"torch", "numpy", "scipy", "msgspec", "psutil", "pynvml"} & sys.modules.keys()
+        assert not {"torch", "numpy", "scipy", "msgspec", "psutil", "pynvml", "rich"} & sys.modules.keys()
 """
 
 
