@@ -3,7 +3,9 @@
 import importlib.metadata
 import inspect
 import operator
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,11 +17,9 @@ from pytest_llmperf.backends import registry
 from pytest_llmperf.backends.random_models.shapes import SHAPES
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import BEST_TO_WORST
-from pytest_llmperf.runner.metering import keywords
-from pytest_llmperf.store.baseline_file import read
+from support import paced_backend
 
 ROOT = Path(__file__).parents[2]
-SAMPLES = Path(__file__).parent / "format-1/baselines/sample"
 
 TYPES = {
     **dict.fromkeys(["LLMPerf", "Models", "Model", "Result"], (object,)),
@@ -60,9 +60,16 @@ METHODS = {
 }
 METRIC_NAMES = """ttft_s tokens_per_second token_gap_s peak_memory_bytes unseen_tokens_per_second latency_s
     end_to_end_tokens_per_second prefill_tokens_per_second load_s first_call_s"""
-MEASURE_KEYWORDS = """name tolerance trials warmup setup
-    prompt messages prompt_tokens new_tokens batch_size cached_tokens generate"""
-LOAD_KEYWORDS = "model backend device revision file tokenizer context options"
+LOAD_KEYWORDS = {
+    "model": "steady",
+    "backend": "paced",
+    "device": "cpu",
+    "revision": "main",
+    "file": "weights",
+    "tokenizer": "steady",
+    "context": 4096,
+    "options": {"pace": 1},
+}
 SWITCHES = "strict fail-inconclusive in-process"
 SETTINGS = "baselines machine tolerance processes budget timeout shard json"
 _SEARCHING = "--tolerance= --processes= --find-links= --no-index --offline --json="
@@ -78,11 +85,6 @@ COMMANDS = {
     "report": "RUN* --html= --markdown= --csv= --github-action-benchmark= --json= --baselines=",
 }
 BACKENDS = "transformers autoawq auto-gptq gptqmodel llama-cpp exllamav2 openai"
-REASONS = """within_tolerance slower more_memory more_work out_of_memory faster less_memory unconfirmed near_tolerance
-    too_noisy machine_slower machine_faster cpu_contended baseline_contended gpu_shared gpu_throttled swapping
-    gpu_power_limited tracer_active nothing_to_compare unlike_sources no_baseline other_hardware declaration_changed
-    short_output no_output cache_hit cpu_fallback unstable_workload environment_changed prompt_truncated bad_stream
-    stream_cut rate_limited server_error server_timeout server_unreachable host_drifts"""
 
 
 def missing(promised, present):
@@ -115,18 +117,53 @@ def test_every_call_that_worked_still_does(method):
     assert [name for name in now.keys() - promised.keys() if now[name][1] is inspect.Parameter.empty] == []
 
 
-def test_attributes():
-    sweep = read(next(SAMPLES.glob("*sweep*")))
-    curve = pytest_llmperf.Curve(sweep, lambda measurement: pytest_llmperf.Result(measurement, ()))
-    assert missing("base_s per_1000_s cliff out_of_memory_at", dir(curve)) == []
-    assert missing(f"{METRIC_NAMES} token_times_s stages_s", dir(curve[0])) == []
-    assert missing("model tokenizer", dir(pytest_llmperf.Model)) == []
-    assert pytest_llmperf.InvalidMeasurementError("cache_hit", "").reason == "cache_hit"
+def test_attributes(project):
+    paced_backend.install(project)
+    project.write(f"""
+        import pytest_llmperf
+
+        def has(instance, kind, names):
+            assert isinstance(instance, getattr(pytest_llmperf, kind))
+            assert [name for name in names if not hasattr(instance, name)] == []
+
+        def test_it(llmperf, llmperf_models):
+            model = llmperf_models.load("steady", backend="paced")
+            has(model, "Model", ["model", "tokenizer"])
+            curve = llmperf.sweep(model, depths=[0, 1000], new_tokens=8, name="sweep")
+            has(curve, "Curve", ["base_s", "per_1000_s", "cliff", "out_of_memory_at"])
+            race = llmperf.compare(dict(one=stream, other=stream), name="race")
+            has(race, "Race", [])
+            for result in (llmperf.measure(stream), curve[0], race["one"]):
+                has(result, "Result", {[*METRIC_NAMES.split(), "token_times_s", "stages_s"]})
+            with pytest.raises(pytest_llmperf.InvalidMeasurementError) as raised:
+                llmperf.measure(lambda: iter(()), name="empty")
+            assert raised.value.reason == "no_output"
+            open("reached the end", "w").close()
+    """)
+    checked = project.check()
+    assert (project.path / "reached the end").exists(), checked.stdout.str()
 
 
-def test_keywords():
-    assert missing(MEASURE_KEYWORDS, keywords.MEASURE_KEYWORDS) == []
-    assert missing(f"{LOAD_KEYWORDS} {MEASURE_KEYWORDS}", keywords.MARKER_KEYWORDS) == []
+def test_keywords(project):
+    paced_backend.install(project)
+    project.write(f"""
+        USUAL = dict(name="n", tolerance="9%", trials=3, warmup=0, setup=lambda: None, new_tokens=4, batch_size=1)
+        EACH = [
+            dict(USUAL, prompt="Hello", generate=dict(temperature=0)),
+            dict(USUAL, messages=[dict(role="user", content="Hello")]),
+            dict(USUAL, prompt_tokens=200, cached_tokens=100),
+        ]
+        LOAD = {LOAD_KEYWORDS}
+
+        @pytest.mark.parametrize("keywords", EACH)
+        def test_calls(llmperf, llmperf_models, keywords):
+            llmperf.measure(llmperf_models.load(**LOAD), **keywords)
+
+        @pytest.mark.parametrize("_", [pytest.param(0, marks=pytest.mark.llmperf(**LOAD, **each)) for each in EACH])
+        def test_marker(llmperf, _):
+            llmperf.measure()
+    """)
+    project.check().assert_outcomes(passed=6)
 
 
 def test_flags_and_ini_keys(pytester, monkeypatch):
@@ -148,16 +185,18 @@ def test_marker_and_fixtures(project):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_commands(command):
-    (commands,) = (action for action in cli._parser()._actions if action.dest == "command")
-    actions, promised = commands.choices[command]._actions, COMMANDS[command].split()
-    places = [f"{action.metavar}{action.nargs or ''}" for action in actions if not action.option_strings]
-    flags = [
-        flag + "=" * (action.nargs != 0) + "!" * action.required for action in actions for flag in action.option_strings
-    ]
-    assert places == [word for word in promised if not word.startswith("-")]
-    assert missing(COMMANDS[command], [*places, *flags]) == []
-    assert [flag for flag in flags if flag.endswith("!") and flag not in promised] == []
+def test_commands(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")
+    monkeypatch.setenv("NO_COLOR", "1")
+    with suppress(SystemExit):
+        cli.main([command, "--help"])
+    usage, promised = capsys.readouterr().out.splitlines()[0].partition(command)[2], COMMANDS[command].split()
+    flag = r"(\[|\| )?(--?[a-z-]+)( [^-\s\[\]|]\S*?)?(?:\]|(?= |$))"
+    flags = [name + "=" * bool(takes) + "!" * (not optional) for optional, name, takes in re.findall(flag, usage)]
+    rest = re.sub(r"\[(\w+) \.\.\.\]", r"\1*", re.sub(flag, "", usage))
+    assert re.sub(r"\[(\w+)\]", r"\1?", rest).split() == [word for word in promised if not word.startswith("-")]
+    assert [word for word in promised if word.startswith("-") and word not in flags] == []
+    assert [word for word in flags if word.endswith("!") and word not in promised] == []
 
 
 def test_backends_models_metrics_and_verdicts():
@@ -165,12 +204,6 @@ def test_backends_models_metrics_and_verdicts():
     assert missing("llama-tiny moe-tiny llama-1b llama-7b", SHAPES) == []
     assert missing(METRIC_NAMES, METRICS) == []
     assert missing("pass improved new inconclusive stale regressed invalid", BEST_TO_WORST) == []
-
-
-def test_no_reason_code_is_renamed():
-    """The tests of each verdict say when it is given."""
-    source = "".join(path.read_text("utf-8") for path in Path(pytest_llmperf.__file__).parent.rglob("*.py"))
-    assert missing(REASONS, source.split('"')) == []
 
 
 def test_entry_points_and_extras():

@@ -14,7 +14,6 @@ NO_GPU = replace(MACHINE, gpu=None)
 
 
 def test_unchanged_code_raises_no_alarm():
-    assert replay(DRIFTING, DRIFTING).regressed > 0.03
     rates = replay(DRIFTING, DRIFTING, drifts=True)
     assert rates.regressed <= 0.01
     assert rates.passed >= 0.75

@@ -7,11 +7,16 @@ from replay_traces import SLOWDOWNS, TRACES, read, replay
 from pytest_llmperf.verdict.rule import detectable_slowdown, judge
 
 LEAST_PASSED = {"h100": 0.95, "h200": 0.60}
+PLAIN = dict.fromkeys(["decode +50%", "first token +100%", "stall"], 0.95)
 LEAST_CAUGHT = {
     "h100": dict.fromkeys(SLOWDOWNS, 0.95),
-    "h200": {"decode +25%": 0.85, "decode +50%": 0.95, "first token +100%": 0.95, "stall": 0.95},
-    "cpu-idle": {"decode +25%": 0.75, "decode +50%": 0.95, "first token +100%": 0.95, "stall": 0.95},
+    "h200-bursts": PLAIN | {"decode +10%": 0.7, "decode +25%": 0.85, "first token +10%": 0.2},
+    "h200-crowded": PLAIN | {"decode +10%": 0.15, "decode +25%": 0.85, "first token +10%": 0.05},
+    "cpu-idle": PLAIN | {"decode +10%": 0.1, "decode +25%": 0.75, "first token +10%": 0.05},
+    "cpu-busy": {"decode +25%": 0.05, "decode +50%": 0.4, "first token +100%": 0.6, "stall": 0.95},
 }
+# On a busy CPU these hardly ever stand out. What is asked there is that they seldom pass.
+LEFT_OPEN = {("cpu-busy", "decode +10%"), ("cpu-busy", "first token +10%")}
 
 
 def target(targets, trace, default):
@@ -32,8 +37,12 @@ def test_unchanged_code_raises_no_alarm(trace):
 @pytest.mark.parametrize("trace", TRACES)
 def test_slowdowns_are_caught_or_left_open(trace, slowdown):
     rates = replay(trace, trace, slowdown)
-    assert rates.regressed >= target(LEAST_CAUGHT, trace, {}).get(slowdown, 0)
-    assert rates.passed + rates.improved <= (0.5 if "+10%" in slowdown else 0.05)
+    green = rates.passed + rates.improved
+    if (trace, slowdown) in LEFT_OPEN:
+        assert green <= 0.3
+    else:
+        assert rates.regressed >= target(LEAST_CAUGHT, trace, {})[slowdown]
+        assert green <= (0.5 if "+10%" in slowdown else 0.05)
 
 
 @pytest.mark.parametrize(
