@@ -1,17 +1,17 @@
-"""Running another program, so that nothing of it outlives an interrupt."""
+"""Running a program such as uv or git, so that nothing of it outlives us."""
 
 import os
-import signal
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_llmperf.records.errors import InputError
 
-_TEARDOWN_S = 5
+# A shell waits beside the program for our end of a pipe to close, as it does however we end. Then it kills their group.
+_GUARD = ["/bin/sh", "-c", 'exec 3<&0 </dev/null; (read _ <&3; kill -KILL 0) & exec "$@" 3<&-', "sh"]
 
 
 @dataclass(frozen=True)
@@ -24,57 +24,27 @@ class Ended:
 def run(
     command: Sequence[str | Path], *, environment: Mapping[str, str] | None = None, directory: Path | None = None
 ) -> Ended:
-    # Files and not pipes: a server that a test left running would hold a pipe open.
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        with ExitStack() as running:
+    if not shutil.which(str(command[0]), path=(environment or os.environ).get("PATH")):
+        raise InputError(f"Cannot run {command[0]}. Check its name and permissions.")
+    guarded = [*_GUARD, *command] if os.name == "posix" else command
+    # Files and not pipes, which a helper that stays behind, such as ssh's, would hold open.
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as out,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as err,
+    ):
+        with subprocess.Popen(
+            guarded,
+            stdin=subprocess.PIPE,
+            stdout=out,
+            stderr=err,
+            cwd=directory,
+            env=environment,
+            start_new_session=True,
+        ) as process:
             try:
-                with _interrupts_held():
-                    process = subprocess.Popen(
-                        command,
-                        stdin=subprocess.DEVNULL,
-                        stdout=stdout,
-                        stderr=stderr,
-                        cwd=directory,
-                        env=environment,
-                        start_new_session=True,
-                    )
-                    running.callback(_stop, process)
-            except OSError as error:
-                raise InputError(
-                    f"Cannot run {command[0]} ({error.strerror}). Check its name and permissions."
-                ) from None
-            process.wait()
-        stdout.seek(0)
-        stderr.seek(0)
-        return Ended(process.returncode, *(file.read().decode(errors="replace") for file in (stdout, stderr)))
-
-
-@contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """One that came while a program starts would leave it running, with no handle to stop it by."""
-    interrupts = [each for each in signal.Signals if signal.getsignal(each) is signal.default_int_handler]
-    held = []
-    for each in interrupts:
-        signal.signal(each, lambda number, _: held.append(number))
-    try:
-        yield
-    finally:
-        for each in interrupts:
-            signal.signal(each, signal.default_int_handler)
-    if held:
-        raise KeyboardInterrupt
-
-
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """An interrupt first, which `docker run` passes on to its container."""
-    if not hasattr(os, "killpg"):
-        process.kill()
-        return
-    try:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGINT)
-            process.wait(_TEARDOWN_S)
-    finally:
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+                process.wait()
+            finally:
+                process.communicate()  # Closes the pipe and waits, so that nothing writes while we clean up.
+        out.seek(0)
+        err.seek(0)
+        return Ended(process.returncode, out.read(), err.read())
