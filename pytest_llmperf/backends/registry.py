@@ -92,7 +92,12 @@ _BUILT_IN = (
         fixes_context=True,
         cuda_only=True,
     ),
-    Entry("openai", "pytest_llmperf.backends.engines.openai", needs=("httpx",), install="pip install httpx"),
+    Entry(
+        "openai",
+        "pytest_llmperf.backends.engines.openai",
+        needs=("httpx", "httpx_sse"),
+        install="pip install httpx httpx-sse",
+    ),
 )
 
 

@@ -24,6 +24,8 @@ from pytest_llmperf.records.verdicts import PackageChange
 
 # `pip freeze` leaves these out.
 _NEVER_LISTED = ("pip", "setuptools", "wheel", "uv")
+# What the plugin measures with, whatever a side lists. No one but us may need the second.
+_MEASURING = (OURS, "httpx-sse")
 
 
 class Environments:
@@ -70,7 +72,7 @@ class Environments:
                     packages = with_pins(packages, {change.package: version})
                 except InstallError as error:
                     left[change] = str(error)
-        packages |= {name: self.catalogue.installed[name] for name in self._needed_by([OURS]) - packages.keys()}
+        packages |= {name: self.catalogue.installed[name] for name in self._needed_by(_MEASURING) - packages.keys()}
         return packages, left
 
     def python_with(self, packages: Packages) -> Path:
@@ -143,7 +145,10 @@ class Environments:
         kept = [
             name
             for name, version in packages.items()
-            if name not in unwanted or name in _NEVER_LISTED or "+" in version or self.catalogue.is_own(name)
+            if name not in unwanted
+            or name in _NEVER_LISTED + _MEASURING
+            or "+" in version
+            or self.catalogue.is_own(name)
         ]
         needed = self._needed_by(kept, packages)
         return {name: version for name, version in packages.items() if name in needed}
@@ -162,7 +167,7 @@ class Environments:
     def lend_to(self, other: Interpreter) -> tuple[Interpreter, list[Requirement]]:
         """Another interpreter, with this plugin and the user's project added. Also what uv must fetch for it."""
         ours = self.interpreter.distributions
-        names = self._needed_by([OURS]) - {"uv"} | {name for name in ours if self.catalogue.is_own(name)}
+        names = self._needed_by(_MEASURING) - {"uv"} | {name for name in ours if self.catalogue.is_own(name)}
         missing = [ours[name] for name in sorted(names) if name == OURS or name not in other.distributions]
         lent = {each.name: each for each in missing if other.abi == self.interpreter.abi or not linking.is_native(each)}
         fetched = [Requirement(each.name) for each in missing if each.name not in lent and not each.is_project]

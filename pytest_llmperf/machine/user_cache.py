@@ -1,8 +1,10 @@
 """Where we keep what outlasts a project: random models, and fetched releases."""
 
-import os
 from pathlib import Path
+
+from platformdirs.unix import Unix
 
 
 def folder(name: str) -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pytest-llmperf", name)
+    """Under ~/.cache on every system, as the models of Hugging Face are."""
+    return Unix("pytest-llmperf").user_cache_path / name

@@ -27,16 +27,17 @@ END = [chunk("length"), usage(64), DONE]
 def serve(monkeypatch):
     """Floats in a script are waits."""
     injected.install(monkeypatch)
-    taken, feed = threading.Condition(), Stream.feed
+    taken, read = threading.Condition(), Stream.read
     unread = []
 
-    def feed_and_tell(stream, received):
-        try:
-            feed(stream, received)
-        finally:
-            with taken:
-                unread[:] = unread[received.count(b"data:") :]
-                taken.notify_all()
+    def told(parts):
+        for part in parts:
+            try:
+                yield part
+            finally:
+                with taken:
+                    unread[:] = unread[part.count(b"data:") :]
+                    taken.notify_all()
 
     def paced(items):
         for item in items:
@@ -48,7 +49,7 @@ def serve(monkeypatch):
                 unread.extend([item] if isinstance(item, dict) else [])
                 yield item
 
-    monkeypatch.setattr(Stream, "feed", feed_and_tell)
+    monkeypatch.setattr(Stream, "read", lambda stream, parts: read(stream, told(parts)))
     with ExitStack() as stack:
         yield lambda script: stack.enter_context(
             scripted(lambda request: paced(script(request) if callable(script) else script))
@@ -151,6 +152,8 @@ def test_events_are_read_however_they_are_framed(serve):
         ([*tokens(3), {"error": {"message": "KV cache is full"}}, DONE], "server_error", "KV cache is full"),
         ([b'event: error\ndata: {"message": "overloaded"}\n\n'], "server_error", "overloaded"),
         ([b'error: {"code": 500, "message": "no slot"}\n\n'], "server_error", "no slot"),
+        ([*tokens(3), b"err", 0.0, b'or: {"message": "no slot"}'], "server_error", "no slot"),
+        ([*tokens(64), b"data: <html>\n\n", *END], "bad_stream", "no stream of OpenAI's chunks"),
         ([b'{"error": "bad model"}'], "server_error", "bad model"),
         ([*tokens(10), CUT], "stream_cut", "after 10 chunks"),
         ([HANG_UP], "stream_cut", "after 0 chunks"),

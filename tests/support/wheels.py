@@ -35,6 +35,7 @@ _PLUGIN_AND_ITS_NEEDS = {
     *("pytest-llmperf", "filelock", "msgspec", "numpy", "nvidia-ml-py", "packaging", "psutil", "uv", "pytest"),
     *("iniconfig", "pluggy", "pygments", "exceptiongroup", "tomli", "typing-extensions", "rich", "markdown-it-py"),
     "mdurl",
+    "platformdirs",
 }
 
 

@@ -57,18 +57,10 @@ class Connection:
     def _post(self, path: str, body: Mapping[str, Any], stream: Stream, tag: str) -> None:
         url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}")
         with closing(self._send(self._client.build_request("POST", url, content=json.dumps(body)))) as response:
-            received = b""
-            for part in response.iter_bytes():
-                if response.is_success:
-                    stream.feed(part)
-                elif len(received := received + part) > _LONGEST_REFUSAL:
-                    break
-        if not response.is_success:
-            text = received.decode(errors="replace")
-            raise RejectedError(
-                response.status_code, self._hidden(text), self._refusal(response.status_code, text, tag)
-            )
-        stream.end()
+            if response.is_success:
+                return stream.read(response.iter_bytes())
+            text = next(response.iter_text(_LONGEST_REFUSAL), "")
+        raise RejectedError(response.status_code, self._hidden(text), self._refusal(response.status_code, text, tag))
 
     def _send(self, request: httpx.Request) -> httpx.Response:
         """llama-server closes a connection after a stream without saying so, and a request can cross that close."""

@@ -1,14 +1,22 @@
 """Reading one streamed answer: server-sent events, each a chunk of a chat or of a completion."""
 
 import json
-from collections.abc import Callable
+import re
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
+
+import httpx
+from httpx_sse import EventSource
 
 from pytest_llmperf.backends.chat_chunks import is_empty_chunk
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS
 
 _LONGEST_EVENT = 16 * 2**20
+# llama-server's own field, and an answer in plain JSON. A reader of events passes over both.
+_UNFRAMED_ERROR = re.compile(rb'^error:(.+)|^\{.*"error".*', re.MULTILINE)
 
 
 class ErrorEvent(Exception):
@@ -25,25 +33,35 @@ class Stream:
         self._generated: int | None = None
         self._reasoned = 0
         self._finish_reason: object = None
-        self._done = self._reasoning_seen = self._in_error = False
-        self._unfinished = self._data = b""
+        self._done = self._reasoning_seen = self._garbled = False
+        self._event_bytes = 0
 
-    def feed(self, received: bytes) -> None:
+    def read(self, parts: Iterable[bytes]) -> None:
+        """Whatever content type the server declared, which not all get right."""
+        response = httpx.Response(200, headers={"Content-Type": "text/event-stream"}, content=self._stamped(parts))
+        for event in EventSource(response).iter_sse():
+            self._event_bytes = 0
+            if event.event == "error":
+                raise ErrorEvent(event.data)
+            if event.data.strip() == "[DONE]":
+                self._done = True
+            elif event.data.strip():
+                self._read_data(event.data)
+
+    def _stamped(self, parts: Iterable[bytes]) -> Iterator[bytes]:
         """Chunks that arrive together are reported together, so that the time to parse them is no decode speed."""
-        *lines, self._unfinished = (self._unfinished + received).replace(b"\r", b"\n").split(b"\n")
-        before = self.chunks
-        for line in lines:
-            self._read_line(line)
-        for _ in range(self.chunks - before):
-            self._on_chunk()
-        if len(self._unfinished) + len(self._data) > _LONGEST_EVENT or self.chunks > MAX_NEW_TOKENS:
-            raise InvalidMeasurementError("bad_stream", "The server's answer does not end. Check base_url.")
-
-    def end(self) -> None:
-        """A server that answers in plain JSON leaves it all unread until now."""
-        if self._unfinished.lstrip().startswith(b"{") and b'"error"' in self._unfinished:
-            raise ErrorEvent(self._unfinished.decode(errors="replace"))
-        self.feed(b"\n")
+        line = b""
+        for part in chain(parts, [b"\n\n"]):  # The last event may lack its blank line.
+            lines, _, line = (line + part).rpartition(b"\n")
+            if error := _UNFRAMED_ERROR.search(lines):
+                raise ErrorEvent((error[1] or error[0]).decode(errors="replace"))
+            before = self.chunks
+            self._event_bytes += len(part)
+            yield part.removeprefix(BOM_UTF8)
+            for _ in range(self.chunks - before):
+                self._on_chunk()
+            if self._event_bytes > _LONGEST_EVENT or self.chunks > MAX_NEW_TOKENS:
+                raise InvalidMeasurementError("bad_stream", "The server's answer does not end. Check base_url.")
 
     def complete(self, wanted: int) -> None:
         """Raises unless the answer held so many tokens."""
@@ -51,7 +69,7 @@ class Stream:
             self.chunks = 1  # The one token had no text, like the tag that opens a model's reasoning.
             self._on_chunk()
         ended = self._done or self._finish_reason is not None
-        if (ended and self._data) or not (ended or self.chunks):
+        if (ended and self._garbled) or not (ended or self.chunks):
             raise InvalidMeasurementError(
                 "bad_stream",
                 "The server's answer is no stream of OpenAI's chunks. Check base_url, and that streaming is on.",
@@ -73,24 +91,13 @@ class Stream:
             return max(self._generated - (0 if self._reasoning_seen else self._reasoned), 1)
         return self.chunks if self.chunks == wanted else None
 
-    def _read_line(self, line: bytes) -> None:
-        field, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
-        value = value.strip()
-        if field == b"event":
-            self._in_error = value == b"error"
-        elif field == b"error" or (field == b"data" and self._in_error):
-            raise ErrorEvent(value.decode(errors="replace"))
-        elif field == b"data" and value == b"[DONE]":
-            self._done = True
-        elif field == b"data" and value:
-            self._data += value
-            try:
-                chunk = json.loads(self._data.decode(errors="replace"))
-            except (ValueError, RecursionError):
-                return  # An event may go on in the next line.
-            self._data = b""
-            if isinstance(chunk, dict):
-                self._read_chunk(chunk)
+    def _read_data(self, data: str) -> None:
+        try:
+            chunk = json.loads(data)
+        except (ValueError, RecursionError):
+            self._garbled = True
+        else:
+            self._read_chunk(chunk if isinstance(chunk, dict) else {})
 
     def _read_chunk(self, chunk: dict[str, Any]) -> None:
         choices = chunk.get("choices")
