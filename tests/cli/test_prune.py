@@ -36,6 +36,13 @@ def test_no_live_entry_is_lost(recorded):
     assert recorded.files() == before
 
 
+def test_a_baseline_whose_file_cannot_be_looked_for_stays(recorded):
+    (path,) = (path for path, baseline in recorded.baselines().items() if baseline["id"].startswith("test_removed"))
+    path.write_text(path.read_text().replace("test_removed.py::", f"{'x' * 5000}.py::"))
+    recorded.llmperf("prune").stdout.fnmatch_lines(["Nothing to prune."])
+    assert path.exists()
+
+
 def test_only_this_machines_dead_entries_go(recorded):
     recorded.update("--llmperf-machine=other", "test_removed.py", processes=1)
     (recorded.path / "test_removed.py").unlink()

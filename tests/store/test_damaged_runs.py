@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from pytest_llmperf.cli import main
-from pytest_llmperf.runner import pruning
 from pytest_llmperf.store import run_file
 
 SAMPLE = Path(__file__).parents[1] / "promises/format-1/run.json"
@@ -100,7 +99,6 @@ def test_a_name_too_long_for_the_file_system(capsys):
     damage(("baselines",), "x" * 5000)
     assert (main(REPORT), main(ACCEPT)) == (0, 2)
     assert "File name too long" in capsys.readouterr().err
-    assert not pruning._is_gone("x" * 5000, set(), set(), Path())
 
 
 def test_a_key_that_comes_twice_is_still_placed(capsys):
