@@ -15,7 +15,7 @@ import msgspec
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from pytest_llmperf.machine.text_files import BadFileError, open_text
+from pytest_llmperf.machine.text_files import BadFileError, read_text
 
 # A token can be the user's name, the password, or a parameter of a signed link.
 _USER = re.compile(r"(?<=://)[^/\s]*@")
@@ -112,11 +112,10 @@ def _pip_settings() -> dict[str, str]:
     """A later file wins, a command's section wins over the global one, and variables win over all."""
     parser = configparser.RawConfigParser(strict=False)
     for path in filter(Path.is_file, _pip_files()):
-        with open_text(path) as file:
-            try:
-                parser.read_file(file)
-            except configparser.Error:  # Its message quotes the line, which may hold a password.
-                raise BadFileError(path, None, "not valid as pip's configuration. Try `pip config list`.") from None
+        try:
+            parser.read_string(read_text(path))
+        except configparser.Error:  # Its message quotes the line, which may hold a password.
+            raise BadFileError(path, None, "not valid as pip's configuration. Try `pip config list`.") from None
     pairs = [pair for section in ("global", "install") if section in parser for pair in parser.items(section)]
     in_files = {name.replace("_", "-").removeprefix("--"): value for name, value in pairs if value}
     return in_files | _variables("PIP_")

@@ -14,7 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
 
 from pytest_llmperf.environments.indexes import Indexes, redacted
-from pytest_llmperf.machine.text_files import BadFileError, open_text
+from pytest_llmperf.machine.text_files import BadFileError, read_text
 
 ARCHIVES = (".whl", ".tar.gz", ".zip")
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
@@ -46,8 +46,7 @@ def parse(text: str, folder: Path) -> Requirement:
 
 def read(path: Path, indexes: Indexes) -> Listed:
     """The file's own index options are added to `indexes`."""
-    with open_text(path) as file:
-        text = file.read()
+    text = read_text(path)
     if not (text.lstrip().startswith("{") or _TOML.search(text) or path.suffix == ".toml"):
         listed = Listed()
         _read_lines(path, indexes, listed, listed.requirements, ())
@@ -80,15 +79,14 @@ def _read_lines(path: Path, indexes: Indexes, listed: Listed, into: list[Require
 
 
 def _logical_lines(path: Path) -> Iterator[tuple[int, str]]:
-    with open_text(path) as file:
-        line = ""
-        for number, text in enumerate([*file, ""], 1):
-            line += re.sub(r"(^|\s)#.*", "", text).strip()
-            if line.endswith("\\"):
-                line = line[:-1]
-            elif line:
-                yield number, re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1], name[0]), line.strip())
-                line = ""
+    line = ""
+    for number, text in enumerate([*read_text(path).split("\n"), ""], 1):
+        line += re.sub(r"(^|\s)#.*", "", text).strip()
+        if line.endswith("\\"):
+            line = line[:-1]
+        elif line:
+            yield number, re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1], name[0]), line.strip())
+            line = ""
 
 
 def _take_option(name: str, value: str, folder: Path, indexes: Indexes) -> None:

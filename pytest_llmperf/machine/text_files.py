@@ -5,10 +5,9 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TextIO
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.limits import MAX_FILE_BYTES
@@ -43,45 +42,25 @@ def _unreadable(path: Path, error: OSError) -> BadFileError:
     return BadFileError(path, None, f"cannot be read ({error.strerror}). Check the path.")
 
 
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """UTF-8, or UTF-16 as PowerShell writes it, with or without a byte-order mark and with any line ends."""
+def read_text(path: Path) -> str:
+    """Of a file or a pipe."""
     try:
         with path.open("rb") as file:
-            check_size(path, os.fstat(file.fileno()).st_size)
-            with as_text(path, file) as text:
-                yield text
+            content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise _unreadable(path, error) from None
+    if len(content) > MAX_FILE_BYTES:
+        raise BadFileError(path, None, f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split it by test.")
+    return decode(path, content)
+
+
+def decode(path: Path, content: bytes) -> str:
+    """UTF-8, or UTF-16 as PowerShell writes it, with or without a byte-order mark and with any line ends."""
+    try:
+        # What matters in these files is ASCII, so a stray byte of another encoding in a name is let through.
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "surrogateescape").read()
     except UnicodeError:
         raise BadFileError(path, None, "not valid text. Save it as UTF-8.") from None
-
-
-def as_text(path: Path, content: io.BufferedIOBase) -> TextIO:
-    counted = io.BufferedReader(_Counted(path, content))
-    # What matters in these files is ASCII, so a stray byte of another encoding in a name is let through.
-    return io.TextIOWrapper(counted, json.detect_encoding(counted.peek(4)), errors="surrogateescape")
-
-
-def check_size(path: Path, size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise BadFileError(path, None, f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split it by test.")
-
-
-class _Counted(io.RawIOBase):
-    """A pipe does not say how much will come."""
-
-    def __init__(self, path: Path, content: io.BufferedIOBase) -> None:
-        self._path, self._content, self._size = path, content, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._content.readinto(buffer)
-        self._size += count
-        check_size(self._path, self._size)
-        return count
 
 
 def conflict_line(text: str) -> int | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_llmperf.bisect.answers import Finding
 from pytest_llmperf.environments.indexes import redacted
-from pytest_llmperf.machine.text_files import open_text
+from pytest_llmperf.machine.text_files import read_text
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import culprits
@@ -54,8 +54,7 @@ def _hardware(outcome: Outcome) -> Iterator[str]:
 def _test_source(path: Path, name: str) -> str | None:
     """The test's file without its other tests."""
     try:
-        with open_text(path) as file:
-            lines = file.readlines()
+        lines = [f"{line}\n" for line in read_text(path).removesuffix("\n").split("\n")]
         body = ast.parse("".join(lines)).body
     except (InputError, SyntaxError, ValueError):
         return None

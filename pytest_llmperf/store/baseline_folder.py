@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_llmperf.machine.packages import digest
-from pytest_llmperf.machine.text_files import BadFileError, exists, open_text, write_atomically
+from pytest_llmperf.machine.text_files import BadFileError, exists, read_text, write_atomically
 from pytest_llmperf.records.limits import MAX_FILE_BYTES
 from pytest_llmperf.records.measurement import DIGEST, Key, Machine, Packages, label
 from pytest_llmperf.store import baseline_file, environment_file, names
@@ -69,8 +69,7 @@ class Store:
         named: set[str] = set()
         for path in set(self.files()) - set(without):
             # By pattern, so that a file with a conflict or a newer format keeps its lists too.
-            with open_text(path) as file:
-                named.update(re.findall(f'"({DIGEST})"', file.read()))
+            named.update(re.findall(f'"({DIGEST})"', read_text(path)))
         return (
             path for path in sorted(self.folder.glob(f"{environment_file.FOLDER}/*.json")) if path.stem not in named
         )

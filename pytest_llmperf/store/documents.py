@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pytest_llmperf.machine.text_files import BadFileError, conflict_line, open_text
+from pytest_llmperf.machine.text_files import BadFileError, conflict_line, read_text
 from pytest_llmperf.records.limits import clamp_number
 from pytest_llmperf.store import json_text
 
@@ -31,8 +31,7 @@ def render_in_parts(key: str, items: Iterable[Any], rest: dict[str, Any]) -> Ite
 
 
 def read(path: Path, kind: type[_T], advice: str) -> _T:
-    with open_text(path) as file:
-        return parse(path, file.read(), kind, advice)
+    return parse(path, read_text(path), kind, advice)
 
 
 def parse(path: Path, text: str, kind: type[_T], advice: str) -> _T:

@@ -1,12 +1,14 @@
 """One side of `llmperf compare`, from whichever kind of file holds it."""
 
 import json
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, islice, repeat
+from itertools import islice
 from pathlib import Path
 
-from pytest_llmperf.machine.text_files import BadFileError, open_text
+from pytest_llmperf.machine.text_files import BadFileError, read_text
 from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.store import baseline_file, curve_file, documents, json_text, run_file, timings
 from pytest_llmperf.store.baseline_folder import Store
@@ -25,17 +27,20 @@ class InputFile:
 
 def read(path: Path) -> InputFile:
     """A run file, a baseline file, JSON Lines or a curve, told apart by content."""
-    with open_text(path) as file:
-        blank_lines, first = next(((count, line) for count, line in enumerate(file) if line.strip()), (0, ""))
-        if _starts_a_document(first):
-            return _of_document(path, "\n" * blank_lines + first + file.read())
-        head = [first, *islice(file, _TITLE_LINES)]
-        lines = chain(repeat("\n", blank_lines), head, file)
-        if not first.lstrip().startswith("{") and any(map(curve_file.is_heading, head)):
-            return InputFile([curve_file.parse(path, lines)])
-        if first and not any(map(_is_json, head)):
-            raise BadFileError(path, blank_lines + 1, _NEITHER)
-        return InputFile(timings.parse(path, lines))
+    text = read_text(path)
+    blank_lines = text.count("\n", 0, len(text) - len(text.lstrip()))
+    head = list(islice(_lines(text), blank_lines, blank_lines + _TITLE_LINES + 1)) or [""]
+    if _starts_a_document(head[0]):
+        return _of_document(path, text)
+    if not head[0].lstrip().startswith("{") and any(map(curve_file.is_heading, head)):
+        return InputFile([curve_file.parse(path, _lines(text))])
+    if head[0].strip() and not any(map(_is_json, head)):
+        raise BadFileError(path, blank_lines + 1, _NEITHER)
+    return InputFile(timings.parse(path, _lines(text)))
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r"(?m)^.*", text))
 
 
 def _is_json(line: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from pytest_llmperf.machine.text_files import BadFileError, open_text, write_atomically
+from pytest_llmperf.machine.text_files import BadFileError, read_text, write_atomically
 from pytest_llmperf.records.measurement import Packages
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
 from pytest_llmperf.records.samples import Record
@@ -30,8 +30,7 @@ class Run(Record, frozen=True):
 
 
 def read(path: Path, advice: str = _ADVICE) -> Run:
-    with open_text(path) as file:
-        text = file.read()
+    text = read_text(path)
     return convert(path, text, documents.load(path, text, advice), advice)
 
 
