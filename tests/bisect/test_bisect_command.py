@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.processes import is_running, wait_for
+
 slow = pytest.mark.slow
 
 
@@ -242,7 +244,7 @@ def test_an_interrupt_changes_nothing_and_the_search_resumes(shop, ending):
         process.send_signal(ending)
         assert process.stderr.read().endswith("llmperf: interrupted\n")
     assert process.returncode == 130
-    assert not any(child.is_running() for child in children)
+    wait_for(lambda: not any(is_running(child.pid) for child in children))
     assert (shop.freeze(), shop.git("status", "--short")) == (frozen, "")
     assert not list(Path(shop.environment["XDG_CACHE_HOME"]).glob("pytest-llmperf/bisect/running/*"))
 

@@ -28,6 +28,20 @@ def test_nothing_outlives_us(tmp_path, ending):
     wait_for(lambda: not any(map(is_running, pids)))
 
 
+def test_an_interrupt_while_the_program_starts_leaves_nothing(monkeypatch):
+    start, started = subprocess.Popen._execute_child, []
+
+    def start_and_interrupt(process, *arguments):
+        start(process, *arguments)
+        started.append(process)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(subprocess.Popen, "_execute_child", start_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        programs.run(["sleep", "100"])
+    assert started[0].wait(60) == -signal.SIGKILL
+
+
 def test_a_program_has_no_input_and_may_write_any_bytes():
     ended = programs.run(["sh", "-c", r"cat; printf 'a\377'; printf b >&2; exit 3"])
     assert ended == programs.Ended(3, "a\ufffd", "b")
