@@ -1,6 +1,8 @@
 """The environments of one interpreter: which packages a description means, and a Python that has them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,6 +52,9 @@ class Environments:
         from_files |= {name: each for name, each in locked.items() if name in installed or name in from_files}
         chosen = {name: each for name, each in from_files.items() if not self.catalogue.is_own(name)}
         pins, wanted = self._pinned((chosen | self._by_name(direct)).values())
+        addressed = {name: each for name, each in locked.items() if each.url and name not in installed}
+        while needed := {other for _, other in self.resolver.conflicts(pins)} & addressed.keys() - pins.keys():
+            pins |= self._pinned(addressed[name] for name in needed)[0]  # The solver would look for it by name.
         base = self._without(with_pins(installed, pins), set(absent) - pins.keys())
         fallback = {name: version for name, each in locked.items() if (version := _exact(each))}
         try:
@@ -90,18 +95,24 @@ class Environments:
         return self._pythons[key]
 
     def _by_name(self, requirements: Iterable[Requirement]) -> dict[str, Requirement]:
-        """Those for this platform. Of several for one package, ranges add up, and an installed version wins."""
-        found: dict[str, Requirement] = {}
-        for each in filter(self.interpreter.needs, requirements):
-            name, earlier = name_of(each), found.get(name_of(each))
-            if earlier and not (each.url or earlier.url or (_exact(each) and _exact(earlier))):
-                each = Requirement(
-                    f"{name}[{','.join(each.extras | earlier.extras)}]{each.specifier & earlier.specifier}"
-                )
-            elif earlier and fits(self.catalogue.installed.get(name), earlier.specifier):
-                continue
-            found[name] = each
-        return found
+        """Those for this platform."""
+        groups = defaultdict(list)
+        for each in map(self.catalogue.named, filter(self.interpreter.needs, requirements)):
+            groups[name_of(each)].append(each)
+        return {name: self._one_of(name, group) for name, group in groups.items()}
+
+    def _one_of(self, name: str, group: list[Requirement]) -> Requirement:
+        """Ranges add up. Of several versions, the installed one wins, or else the last of its kind of build."""
+        installed, fixed = self.catalogue.installed.get(name), [each for each in group if each.url or _exact(each)]
+        if len(fixed) < 2 and not any(each.url for each in group):
+            extras = ",".join(extra for each in group for extra in each.extras)
+            return Requirement(
+                f"{name}[{extras}]{','.join(str(clause) for each in group for clause in each.specifier)}"
+            )
+        alike = [each for each in fixed if each.url or _build(_exact(each)) == _build(installed)]
+        if installed and not alike and len({_build(_exact(each)) for each in fixed}) > 1:
+            raise InstallError(f"No listed build of {name} is like the installed {installed}. Install one that is.")
+        return max(reversed(alike or fixed), key=lambda each: fits(installed, each.specifier))
 
     def _pinned(self, requirements: Iterable[Requirement]) -> tuple[Packages, list[Requirement]]:
         """The versions that are given outright, and the requirements that need the solver."""
@@ -111,10 +122,25 @@ class Environments:
             if each.url:
                 pins[name] = self.catalogue.from_url(each, name)
             elif version := _exact(each):
-                pins[name] = self._version(name, version)
+                pins[name] = self._same_build(name, version)
             if name not in pins or each.extras:
                 wanted.append(Requirement(f"{name}[{','.join(each.extras)}]{'' if name in pins else each.specifier}"))
         return pins, wanted
+
+    def _same_build(self, name: str, version: str) -> str:
+        """Beside an installed 2.9.0+cu128, `torch==2.8.0` never means 2.8.0+cpu."""
+        installed = self.catalogue.installed.get(name)
+        if installed is None or _build(version) or fits(installed, SpecifierSet(f"=={version}")):
+            return self._version(name, version)
+        if _build(installed):
+            with suppress(InstallError):
+                return self._version(name, f"{version}+{_build(installed)}")
+        if _build(found := self._version(name, version)) not in ("", _build(installed)):
+            raise InstallError(
+                f"{name} {found} was found, which is another kind of build than the installed {installed}. "
+                f"Name the index that has your kind, or ask for {name}=={found}."
+            )
+        return found
 
     def _version(self, name: str, version: str) -> str:
         """`torch==2.9.0` is content with the 2.9.0+cu128 that is installed."""
@@ -176,6 +202,10 @@ class Environments:
 
 def name_of(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
+
+
+def _build(version: str | None) -> str:
+    return (version or "").partition("+")[2]
 
 
 def _exact(requirement: Requirement) -> str | None:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -12,6 +13,7 @@ from packaging.version import InvalidVersion
 
 from pytest_llmperf.environments.distributions import OURS, Interpreter
 from pytest_llmperf.environments.installer import Installer, InstallError
+from pytest_llmperf.environments.requirement_files import UNNAMED
 from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.machine.distribution import Distribution, installed_in
 from pytest_llmperf.records.measurement import Packages
@@ -29,6 +31,7 @@ class Catalogue:
         self._workspace = workspace
         self._progress = progress
         self._known = {(name, each.version): each for name, each in interpreter.distributions.items()}
+        self._by_url: dict[str, Distribution] = {}
         self._failed: dict[tuple[str, str], InstallError] = {}
 
     def is_own(self, name: str) -> bool:
@@ -54,15 +57,28 @@ class Catalogue:
             raise self._failed[key]
         return self._known[key]
 
-    def from_url(self, requirement: Requirement, name: str) -> str:
-        """The version under which it is now known."""
-        installed, url = self.interpreter.distributions.get(name), str(requirement.url)
-        if installed and re.sub(r"[#&](egg|sha256)=[^&]*", "", url) == installed.origin.pinned(installed.origin.url):
-            return installed.version
+    def at(self, url: str, name: str) -> Distribution:
+        """What is installed from that address, or else what lies there."""
+        for each in self.interpreter.distributions.values():
+            if re.sub(r"[#&](egg|sha256)=[^&]*", "", url) == each.origin.pinned(each.origin.url):
+                return each
         try:
-            fetched = self._fetch(f"{name} @ {requirement.url}", f"{name} from its address")
+            self._by_url[url] = self._by_url.get(url) or self._fetch(url, f"{name} from its address")
         except InstallError as error:
             raise InstallError(f"{name} cannot be installed: {error}") from None
+        return self._by_url[url]
+
+    def named(self, requirement: Requirement) -> Requirement:
+        if requirement.name == UNNAMED:
+            requirement = copy(requirement)
+            requirement.name = self.at(str(requirement.url), "a package").name
+        return requirement
+
+    def from_url(self, requirement: Requirement, name: str) -> str:
+        """The version under which it is now known."""
+        fetched = self.at(str(requirement.url), name)
+        if fetched.name != name:
+            raise InstallError(f"The address given for {name} holds {fetched.name}. Correct the name.")
         version = fetched.version
         if (name, version) in self._known and self._known[name, version].site != fetched.site:
             version += f"{'.' if '+' in version else '+'}{fetched.site.name[-6:]}"

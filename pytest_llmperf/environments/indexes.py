@@ -4,7 +4,7 @@ import configparser
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import platformdirs
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
+from platformdirs.unix import Unix
 
+from pytest_llmperf.machine.distribution import Origin
 from pytest_llmperf.machine.text_files import BadFileError, read_text
 
 # A token can be the user's name, the password, or a parameter of a signed link.
@@ -41,6 +44,8 @@ class Indexes:
     trusted_hosts: list[str] = field(default_factory=list)
     no_index: bool = False
     offline: bool = False
+    locked: dict[str, str] = field(default_factory=dict)
+    """By `name==version`, the index or the folder of wheels that a lock file took it from."""
 
 
 def redacted(text: str) -> str:
@@ -67,9 +72,9 @@ def by_package() -> dict[str, list[str]]:
     return found
 
 
-def for_uv(asked: Indexes) -> tuple[list[str], dict[str, str]]:
+def for_uv(asked: Indexes, first: Sequence[str] = ()) -> tuple[list[str], dict[str, str]]:
     """uv's flags and environment. Addresses go in the environment, which other users cannot list."""
-    environment = {name: value for name, value in os.environ.items() if name not in _DROPPED}
+    environment = {name: value for name, value in os.environ.items() if name not in _DROPPED} | {"UV_NO_WRAP": "1"}
     pip, own = _pip_settings(), _uv_settings()
 
     def extend(variable: str, separator: str, values: list[str]) -> None:
@@ -88,7 +93,11 @@ def for_uv(asked: Indexes) -> tuple[list[str], dict[str, str]]:
         environment["UV_INDEX_STRATEGY"] = "unsafe-best-match"
     # pip passes over a folder that is not there, and uv stops.
     links = [link for link in map(os.path.expanduser, pip.get("find-links", "").split()) if _is_there(link)]
-    extend("UV_FIND_LINKS", ",", [_address(link) for link in asked.find_links + links])
+    extend("UV_FIND_LINKS", ",", [_address(link) for link in [*filter(_is_flat, first), *asked.find_links, *links]])
+    if named := [url for url in first if not _is_flat(url)]:
+        environment["UV_INDEX"] = " ".join([*named, environment.get("UV_INDEX", "")]).strip()
+    if len(named) > 1:  # Each has its own build of the package, so the first must not hide the others.
+        environment["UV_INDEX_STRATEGY"] = "unsafe-first-match"
     extend("UV_INSECURE_HOST", " ", asked.trusted_hosts + pip.get("trusted-host", "").split())
     for key, variable in _TWINS.items():
         if key in pip:
@@ -96,7 +105,13 @@ def for_uv(asked: Indexes) -> tuple[list[str], dict[str, str]]:
     if pip.get("keyring-provider") in ("import", "subprocess") and "keyring-provider" not in own:
         environment["UV_KEYRING_PROVIDER"] = "subprocess"  # uv has no other way to ask it.
     no_index = asked.no_index or any(str(each.get("no-index")).lower() in _TRUE for each in (pip, own))
-    return [*["--no-index"] * no_index, *["--offline"] * asked.offline], environment
+    return ["--no-index"] * no_index, environment
+
+
+def _is_flat(url: str) -> bool:
+    """A folder that holds the archives themselves, and no page for each package."""
+    folder = Origin(url).path
+    return bool(folder and (any(folder.glob("*.whl")) or any(folder.glob("*.tar.gz"))))
 
 
 def _is_there(link: str) -> bool:
@@ -126,12 +141,12 @@ def _pip_files() -> Iterator[Path]:
     if chosen == os.devnull:
         return
     name = "pip.ini" if sys.platform == "win32" else "pip.conf"
-    yield from (folder / "pip" / name for folder in _system_folders())
+    yield from (folder / name for folder in _system_folders("pip"))
     yield Path("/etc", name)
     if not (chosen and Path(chosen).exists()):
         yield Path.home() / ".pip" / name
         yield Path.home() / "Library/Application Support/pip" / name
-        yield _user_folder() / "pip" / name
+        yield _user_folder("pip") / name
     yield Path(sys.prefix, name)
     if chosen:
         yield Path(chosen)
@@ -139,7 +154,7 @@ def _pip_files() -> Iterator[Path]:
 
 def _uv_settings() -> dict[str, Any]:
     """Only to learn what uv will not need from pip. A file that uv cannot read, it reports itself."""
-    files = [folder / "uv/uv.toml" for folder in (Path("/etc"), *_system_folders(), _user_folder())]
+    files = [folder / "uv.toml" for folder in (Path("/etc/uv"), *_system_folders("uv"), _user_folder("uv"))]
     nearby = (folder / name for folder in (Path.cwd(), *Path.cwd().parents) for name in ("uv.toml", "pyproject.toml"))
     files += islice(filter(_uv_table, nearby), 1)
     if chosen := os.environ.get("UV_CONFIG_FILE"):
@@ -153,7 +168,7 @@ def _uv_settings() -> dict[str, Any]:
 
 
 def _uv_table(path: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError, LookupError, msgspec.DecodeError):
+    with suppress(OSError, ValueError, LookupError):
         document = msgspec.toml.decode(path.read_bytes())
         return dict(document["tool"]["uv"] if path.name == "pyproject.toml" else document)
     return {}
@@ -167,13 +182,10 @@ def _variables(prefix: str) -> dict[str, str]:
     }
 
 
-def _system_folders() -> list[Path]:
-    if sys.platform == "win32":
-        return [Path(os.environ.get("PROGRAMDATA", "C:/ProgramData"))]
-    if sys.platform == "darwin":
-        return [Path("/Library/Application Support")]
-    return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
+def _system_folders(program: str) -> list[Path]:
+    return list(map(Path, platformdirs.site_config_dir(program, appauthor=False, multipath=True).split(os.pathsep)))
 
 
-def _user_folder() -> Path:
-    return Path(os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME") or Path.home() / ".config")
+def _user_folder(program: str) -> Path:
+    """Also on macOS, both programs look in ~/.config."""
+    return (platformdirs.PlatformDirs if os.name == "nt" else Unix)(program, False, roaming=True).user_config_path

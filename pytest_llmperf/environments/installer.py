@@ -3,11 +3,10 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -40,19 +39,20 @@ class Installer:
         self.releases = cache(self._releases)
         self._python = python
         self._scratch = scratch
-        self._flags, self._environment = indexes.for_uv(asked)
+        self._asked = asked  # A commit's lock file may still add to it.
         self._own_indexes = indexes.by_package()
 
     def unpack(self, requirement: str, folder: Path) -> None:
-        """Without its dependencies."""
+        """`name==version` or an address, without its dependencies."""
         # Without --reinstall, uv takes a local wheel from its cache although the file was built again.
         flags = ("--no-deps", "--reinstall", "--no-require-hashes", f"--target={folder}")
-        self._uv("install", *flags, "-r", self._file([requirement]), more=self._index_of(requirement))
+        self._uv("install", *flags, "-r", self._file([requirement]), first=self._indexes_of(requirement))
 
     def solve(self, requirements: Iterable[str], limits: Iterable[str], preferred: Packages, wheels: Path) -> Packages:
         """`limits` bind only packages that are required. `wheels` is looked in besides the user's own places."""
-        links = self._before("UV_FIND_LINKS", ",", [wheels.as_uri()])
-        return dict(self._compile(requirements, preferred, f"--constraint={self._file(limits)}", more=links))
+        return dict(
+            self._compile(requirements, preferred, f"--constraint={self._file(limits)}", first=[wheels.as_uri()])
+        )
 
     def _releases(self, name: str, low: str, high: str) -> list[str]:
         """The final releases between two versions, ascending. A build such as `+cpu` is kept to where it exists."""
@@ -74,42 +74,42 @@ class Installer:
         """
         flags = ("--no-deps", "--universal", "--prerelease=disallow")
         try:
-            pins = self._compile([requirement], {}, *flags, more=self._index_of(requirement))
+            pins = self._compile([requirement], {}, *flags, first=self._indexes_of(requirement))
         except UnsolvableError:
             return None
         return max((Version(version) for _, version in pins), default=None)
 
     def _compile(
-        self, requirements: Iterable[str], preferred: Packages, *flags: str, more: Mapping[str, str]
+        self, requirements: Iterable[str], preferred: Packages, *flags: str, first: Sequence[str]
     ) -> list[tuple[str, str]]:
         # uv keeps to the versions in an existing output file wherever it can.
         output = self._file(f"{name}=={version}" for name, version in preferred.items())
         flags += ("--resolution=highest", "--no-header", f"--output-file={output}")
-        self._uv("compile", self._file(requirements), *flags, more=more)
+        self._uv("compile", self._file(requirements), *flags, first=first)
         return [(canonicalize_name(name), version) for name, version in _PIN.findall(output.read_text("utf-8"))]
 
-    def _index_of(self, requirement: str) -> dict[str, str]:
-        return self._before("UV_INDEX", " ", self._own_indexes.get(Requirement(requirement).name, []))
-
-    def _before(self, variable: str, separator: str, values: list[str]) -> dict[str, str]:
-        return {variable: separator.join(filter(None, [*values, self._environment.get(variable)]))} if values else {}
+    def _indexes_of(self, requirement: str) -> list[str]:
+        if locked := self._asked.locked.get(requirement):
+            return [locked]
+        return self._own_indexes.get(re.split(r"[<=]", requirement)[0], [])
 
     def _file(self, lines: Iterable[str]) -> Path:
         with tempfile.NamedTemporaryFile("wb", suffix=".txt", dir=self._scratch, delete=False) as file:
             file.write("\n".join(lines).encode())
         return Path(file.name)
 
-    def _uv(self, *arguments: str | Path, more: Mapping[str, str]) -> None:
-        command = [_program(), "pip", *arguments, f"--python={self._python}", "--quiet", "--color=never"]
-        environment = {**self._environment, **more, "UV_NO_WRAP": "1"}
-        ended = first = programs.run([*command, *self._flags], environment=environment)
-        if ended.exit_code and _UNREACHABLE.search(ended.stderr) and "--offline" not in self._flags:
+    def _uv(self, *arguments: str | Path, first: Sequence[str]) -> None:
+        """`first` are the indexes, or folders of wheels, to look in before the user's."""
+        flags, environment = indexes.for_uv(self._asked, first)
+        command = [_program(), "pip", *arguments, f"--python={self._python}", "--quiet", "--color=never", *flags]
+        offline = self.unreachable or self._asked.offline
+        ended = online = programs.run([*command, *["--offline"] * offline], environment=environment)
+        if ended.exit_code and _UNREACHABLE.search(ended.stderr) and not offline:
             # As pip does, go on with what is on this machine.
-            ended = programs.run([*command, *self._flags, "--offline"], environment=environment)
+            ended = programs.run([*command, "--offline"], environment=environment)
             self.unreachable = not ended.exit_code
-            self._flags += ["--offline"] * self.unreachable
         if ended.exit_code:
-            raise _error(first.stderr)
+            raise _error(online.stderr)
 
 
 def _error(stderr: str) -> InstallError:

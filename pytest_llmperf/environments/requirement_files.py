@@ -1,26 +1,39 @@
-"""Requirements, as words of a command line, in pip's files, and in the lock files of other tools."""
+"""Requirements, as words of a command line and in pip's files.
+
+`uv pip compile` would turn a range into its newest release, and refuse an installed build that no index has.
+"""
 
 import json
 import os
 import re
 import shlex
+from argparse import ArgumentError, ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from urllib.parse import unquote
 
 import msgspec
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import InvalidSdistFilename, InvalidWheelFilename, parse_sdist_filename, parse_wheel_filename
+from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
 
+from pytest_llmperf.environments import lock_files
 from pytest_llmperf.environments.indexes import Indexes, redacted
 from pytest_llmperf.machine.text_files import BadFileError, read_text
 
 ARCHIVES = (".whl", ".tar.gz", ".zip")
-_OPTION = re.compile(r"(--[a-z-]+|-[a-z])[=\s]*(.*)")
+UNNAMED = "unnamed.address"
+"""Stands for the name of what lies at an address, until it is fetched."""
+_ADDRESS = re.compile(r"(?![\w.-]+\s*(?:\[[^]]*\])?\s*@)(.+?)(\[[\w,. -]*\])?(\s*;.*)?")
 _EGG = re.compile(r"[#&]egg=([\w.-]+)")
 _TOML = re.compile(r"^\s*\[\[packages?\]\]", re.MULTILINE)
 _KINDS = "Give a requirements file, uv.lock, poetry.lock, pdm.lock, pylock.toml or Pipfile.lock."
+# The other options, `-e` among them, change nothing: an editable package stays as it is installed.
+_OPTIONS = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+for _names in ("--requirement -r", "--constraint -c", "--index-url -i", "--extra-index-url", "--find-links -f"):
+    _OPTIONS.add_argument(*_names.split(), action="append", default=[])
+_OPTIONS.add_argument("--trusted-host", action="append", default=[])
+_OPTIONS.add_argument("--no-index", action="store_true")
 
 
 @dataclass
@@ -31,57 +44,75 @@ class Listed:
 
 
 def parse(text: str, folder: Path) -> Requirement:
-    """Also an archive's path, which starts at `folder`, or its address."""
-    if "://" in text and (egg := _EGG.search(text)) and not re.match(r"[\w.\[\],-]+\s*@", text):
-        return Requirement(f"{egg[1]} @ {text}")
-    if text.endswith(ARCHIVES) and not re.match(r"[\w.\[\],-]+\s*@", text):
-        file = text.rpartition("/")[2].replace("%2B", "+")
-        try:
-            name = (parse_wheel_filename if file.endswith(".whl") else parse_sdist_filename)(file)[0]
-        except (InvalidWheelFilename, InvalidSdistFilename):
-            raise InvalidRequirement(text) from None
-        return Requirement(f"{name} @ {text if '://' in text else (folder / text).resolve().as_uri()}")
-    return Requirement(text)
+    """Also an archive's path, which starts at `folder`, or the address of an archive or a repository."""
+    found = _ADDRESS.fullmatch(text)
+    if not (found and _is_fetchable(found[1])):
+        return Requirement(text)
+    place, extras, marker = found.groups("")
+    file, egg = unquote(re.sub(r"[?#].*", "", place)).rpartition("/")[2], _EGG.search(place)
+    name = egg[1] if egg else parse_wheel_filename(file)[0] if file.endswith(".whl") else UNNAMED
+    return Requirement(f"{name}{extras} @ {lock_files.address_of(place, folder)} {marker}".strip())
 
 
 def read(path: Path, indexes: Indexes) -> Listed:
-    """The file's own index options are added to `indexes`."""
+    """The file's own indexes are added to `indexes`."""
     text = read_text(path)
-    if not (text.lstrip().startswith("{") or _TOML.search(text) or path.suffix == ".toml"):
-        listed = Listed()
-        _read_lines(path, indexes, listed, listed.requirements, ())
-        return listed
     try:
-        return _from_json(json.loads(text)) if text.lstrip().startswith("{") else _from_toml(msgspec.toml.decode(text))
-    except (ValueError, msgspec.DecodeError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        if text.lstrip().startswith("{"):
+            return Listed(lock_files.from_json(json.loads(text), path.parent, indexes))
+        if _TOML.search(text) or path.suffix == ".toml":
+            # These locks cover every platform and group, so only what is installed, or needed by that, is taken.
+            return Listed(constraints=lock_files.from_toml(msgspec.toml.decode(text), path.parent, indexes))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else redacted(str(error)).partition("\n")[0]
         raise BadFileError(path, None, f"not a lock file that can be read ({cause:.200}). {_KINDS}") from None
+    listed = Listed()
+    _read_lines(path, indexes, listed, listed.requirements, ())
+    return listed
+
+
+def differing(path: Path, other: Path, indexes: Indexes) -> tuple[Listed, Listed] | None:
+    """What each file, with those that it includes, lists and the other does not. `indexes` gets those of `path`."""
+    own, theirs = read(path, Indexes()), read(other, Indexes())
+    return None if own == theirs else (_less(read(path, indexes), theirs), _less(theirs, own))
+
+
+def _less(listed: Listed, other: Listed) -> Listed:
+    return Listed(
+        [each for each in listed.requirements if each not in other.requirements],
+        [each for each in listed.constraints if each not in other.constraints],
+    )
+
+
+def _is_fetchable(place: str) -> bool:
+    is_repository = re.match(r"(git|hg|svn|bzr)(\+\w+)?://", place) or ("://" in place and _EGG.search(place))
+    return bool(is_repository) or re.sub(r"[?#].*", "", place).endswith(ARCHIVES)
 
 
 def _read_lines(path: Path, indexes: Indexes, listed: Listed, into: list[Requirement], above: tuple[Path, ...]) -> None:
     if path.resolve() in above:
         raise BadFileError(path, None, "includes itself. Remove that -r or -c line.")
     for number, line in _logical_lines(path):
+        text, *rest = re.split(r"(?:^|\s+)(?=--?[A-Za-z])", line, maxsplit=1)
         try:
-            if option := _OPTION.fullmatch(line):
-                name, value = option[1], "".join(shlex.split(option[2].replace("\\", "/"))[:1])
-                if name in ("-r", "--requirement", "-c", "--constraint"):
-                    target = listed.constraints if name in ("-c", "--constraint") else into
-                    _read_lines(path.parent / value, indexes, listed, target, (*above, path.resolve()))
-                else:
-                    _take_option(name, value, path.parent, indexes)
-            elif line.endswith(ARCHIVES) or not line.startswith((".", "/", "file:")):  # A folder is the user's project.
-                into.append(parse(re.split(r"\s+--", line)[0], path.parent))
-        except BadFileError:
-            raise
-        except ValueError:
+            options = _OPTIONS.parse_known_args(shlex.split("".join(rest).replace("\\", "/")))[0]
+            is_folder = text.startswith((".", "/", "file:")) and not _is_fetchable(re.split(r"\s*[;\[]", text)[0])
+            if text and not is_folder:  # A folder is the user's project.
+                into.append(parse(text, path.parent))
+        except (ValueError, ArgumentError):
             raise BadFileError(path, number, f"{redacted(line)!r:.80} is not a requirement. {_KINDS}") from None
+        _take_indexes(options, path.parent, indexes)
+        for names, target in ((options.requirement, into), (options.constraint, listed.constraints)):
+            for name in names:
+                if "://" in name:
+                    raise BadFileError(path, number, "includes a file by its address. Download it, and name the copy.")
+                _read_lines(path.parent / name, indexes, listed, target, (*above, path.resolve()))
 
 
 def _logical_lines(path: Path) -> Iterator[tuple[int, str]]:
     line = ""
     for number, text in enumerate([*read_text(path).split("\n"), ""], 1):
-        line += re.sub(r"(^|\s)#.*", "", text).strip()
+        line += re.sub(r"(^|\s)#.*", "", text).rstrip()
         if line.endswith("\\"):
             line = line[:-1]
         elif line:
@@ -89,46 +120,9 @@ def _logical_lines(path: Path) -> Iterator[tuple[int, str]]:
             line = ""
 
 
-def _take_option(name: str, value: str, folder: Path, indexes: Indexes) -> None:
-    """The rest, `-e` among them, change nothing: an editable package stays as it is installed."""
-    if name in ("-i", "--index-url"):
-        indexes.index_url = value
-    elif name == "--extra-index-url":
-        indexes.extra_index_urls.append(value)
-    elif name in ("-f", "--find-links"):
-        indexes.find_links.append(str(folder / value) if (folder / value).exists() else value)
-    elif name == "--trusted-host":
-        indexes.trusted_hosts.append(value)
-    elif name == "--no-index":
-        indexes.no_index = True
-
-
-def _from_json(document: dict[str, Any]) -> Listed:
-    """Pipfile.lock, or a package list from the folder of baselines."""
-    if "packages" in document:
-        versions = document["packages"].items()
-        return Listed([Requirement(f"{name}=={version}") for name, version in versions if name != "python"])
-    entries = (document["default"] | document.get("develop", {})).items()
-    return Listed([_locked(name, each["version"], each.get("markers")) for name, each in entries if "version" in each])
-
-
-def _from_toml(document: dict[str, Any]) -> Listed:
-    """These locks cover every platform and group, so only what is installed, or needed by that, is taken."""
-    locked = []
-    for entry in document.get("package") or document["packages"]:
-        source = entry.get("source", {})
-        if "directory" in entry or source.keys() & {"editable", "virtual", "directory"} or "version" not in entry:
-            continue
-        markers = entry.get("marker") or entry.get("markers")
-        either = entry.get("resolution-markers") or (markers.values() if isinstance(markers, dict) else [markers])
-        marker = " or ".join(f"({each})" for each in either if each)
-        if git := source.get("git"):
-            locked.append(_locked(entry["name"], " @ git+" + re.sub(r"(\?[^#]*)?#", "@", git), marker))
-        else:
-            locked.append(_locked(entry["name"], f"=={entry['version']}", marker))
-    return Listed(constraints=locked)
-
-
-def _locked(name: str, version: str, marker: str | None) -> Requirement:
-    on_platform = marker and not re.search(r"\b(extras?|dependency_groups)\b", marker)
-    return Requirement(f"{name}{version} ; {marker}" if on_platform else f"{name}{version}")
+def _take_indexes(options: Namespace, folder: Path, indexes: Indexes) -> None:
+    indexes.index_url = [indexes.index_url, *options.index_url][-1]
+    indexes.extra_index_urls += options.extra_index_url
+    indexes.find_links += [str(folder / link) if (folder / link).exists() else link for link in options.find_links]
+    indexes.trusted_hosts += options.trusted_host
+    indexes.no_index |= options.no_index

@@ -9,7 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 
 from pytest_llmperf.environments import requirement_files
 from pytest_llmperf.environments.indexes import Indexes, redacted
@@ -103,6 +103,6 @@ def _requirements(word: str) -> list[Requirement]:
         try:
             if parts:
                 return [requirement_files.parse(part, Path.cwd()) for part in parts]
-        except InvalidRequirement:
+        except ValueError:
             continue
     raise InputError(f"{redacted(word)!r:.200} is not a SPEC. {_KINDS}")

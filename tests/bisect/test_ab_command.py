@@ -89,6 +89,18 @@ def test_a_commit_of_an_editable_project_with_its_own_pins(shop):
 
 
 @slow
+def test_a_commit_brings_the_files_and_the_wheels_that_its_requirements_name(shop):
+    (shop.path / "old").mkdir()
+    (shop.wheels / "toy_engine-1-py3-none-any.whl").rename(shop.path / "old/toy_engine-1-py3-none-any.whl")
+    (shop.path / "requirements.txt").write_text("-r base.txt")
+    (shop.path / "base.txt").write_text("--find-links old\ntoy-engine==1")
+    shop.commit("Fast")
+    (shop.path / "base.txt").write_text("toy-engine==2")
+
+    assert verdicts(shop.llmperf("ab", "--old", "git:HEAD")) == (1, ["regressed"])
+
+
+@slow
 def test_a_command_that_passes_on_nothing_but_its_words(shop):
     """As `docker run` does."""
     wrapper = shop.folder / "a wrapper"

@@ -24,9 +24,10 @@ def build(shop, monkeypatch):
     monkeypatch.chdir(shop.path)
 
     def run(*words, code=VERSIONS):
-        spec = specs.parse(words, Indexes())
+        indexes = Indexes()
+        spec = specs.parse(words, indexes)
         with workspace.opened() as folders:
-            environments = Environments(Interpreter.at(str(shop.python)), folders, Indexes(), print)
+            environments = Environments(Interpreter.at(str(shop.python)), folders, indexes, print)
             packages = environments.asked_for(spec.requirements, spec.files[0] if spec.files else Listed(), ())
             ended = shop.run(environments.python_with(packages), "-c", code)
         return (ended.stdout + ended.stderr).strip()
@@ -101,3 +102,95 @@ def test_requirements_that_contradict_each_other_are_refused(shop, build):
 
     with pytest.raises(InstallError, match=r"cannot be met: Because .*toy-engine==1 depends on toy-hub<2"):
         build("toy-engine==1", "toy-hub==2")
+
+
+BACKEND = """
+import shutil
+def build_wheel(folder, *_, **__):
+    return shutil.copy("toy_engine-1-py3-none-any.whl", folder).rpartition("/")[2]
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[[package]]\nname = "toy-engine"\nversion = "1"\nsource = {{ git = "{url}?subdirectory=pkg#{commit}" }}',
+        "git+{url}@{commit}#subdirectory=pkg",
+    ],
+)
+def test_another_commit_of_the_installed_version_is_built(shop, build, text):
+    (package := shop.path / "pkg").mkdir()
+    (package / "backend.py").write_text(BACKEND)
+    (package / "pyproject.toml").write_text('[build-system]\nrequires=[]\nbuild-backend="backend"\nbackend-path=["."]')
+    shop.release("toy-engine", "1", 1).rename(package / "toy_engine-1-py3-none-any.whl")
+    (shop.path / "old.lock").write_text(text.format(url=shop.path.as_uri(), commit=shop.commit("Old")))
+    shop.release("toy-engine", "1", 2)
+    shop.install("toy-engine==1")
+
+    assert build("old.lock", code="import toy_engine; print(toy_engine.COST)") == "1"
+
+
+def test_a_locked_wheel_is_not_looked_for_by_name(shop, build):
+    shop.history("toy-engine", 0, 0)
+    shop.install("toy-engine==2")
+    shop.release("toy-engine", "1", needs=["toy-hub"])
+    wheel = shop.release("toy-hub", "1", 7).rename(shop.path / "toy_hub-1-py3-none-any.whl")
+    shop.release("toy-hub", "1")
+    lock(shop, ("toy-engine", "1", ""), ("toy-hub", "1", f'path = "{wheel.name}"'))
+
+    assert build("uv.lock", code="import toy_hub; print(toy_hub.COST)") == "7"
+    wheel.unlink()
+    with pytest.raises(InstallError, match="toy-hub cannot be installed"):
+        build("uv.lock")
+
+
+def lock(shop, *entries):
+    table = '[[package]]\nname = "{}"\nversion = "{}"\nsource = {{ {} }}\n'
+    (shop.path / "uv.lock").write_text("".join(table.format(*entry) for entry in entries))
+
+
+@pytest.fixture
+def builds(shop, build, monkeypatch):
+    """2+cu128 is installed, and each build of release 1 has an index of its own."""
+    shop.release("toy-torch", "2+cu128")
+    shop.install("toy-torch==2+cu128")
+    for label in ("cpu", "cu128", "rocm"):
+        (page := shop.folder / label / "toy-torch").mkdir(parents=True)
+        wheel = shop.release("toy-torch", f"1+{label}")
+        wheel.rename(page / wheel.name)
+        (page / "index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
+    (shop.folder / "empty").mkdir()
+    monkeypatch.setenv("PIP_INDEX_URL", (shop.folder / "empty").as_uri())
+    for name in ("PIP_NO_INDEX", "UV_NO_CONFIG"):
+        monkeypatch.delenv(name)
+    return {label: (shop.folder / label).as_uri() for label in ("cpu", "cu128", "rocm")}
+
+
+def test_a_lock_gives_the_installed_kind_of_build_from_its_own_index(shop, build, builds):
+    entries = {label: ("toy-torch", f"1+{label}", f'registry = "{url}"') for label, url in builds.items()}
+    lock(shop, *entries.values())
+    assert build("uv.lock") == "toy-torch==1+cu128"
+
+    lock(shop, entries["cpu"], entries["rocm"])
+    with pytest.raises(InstallError, match="No listed build of toy-torch is like the installed"):
+        build("uv.lock")
+
+
+def test_a_lock_brings_its_folder_of_wheels(shop, build, builds):
+    lock(shop, ("toy-torch", "1+cu128", 'registry = "../cu128/toy-torch"'))
+    assert build("uv.lock") == "toy-torch==1+cu128"
+
+
+def test_a_release_is_of_the_installed_kind_of_build(shop, build, builds):
+    def offer(*labels):
+        sources = ", ".join(f'{{ index = "{label}", extra = "{label}" }}' for label in labels)
+        indexes = ", ".join(f'{{ name = "{label}", url = "{builds[label]}", explicit = true }}' for label in labels)
+        (shop.path / "pyproject.toml").write_text(f"[tool.uv]\nsources.toy-torch = [{sources}]\nindex = [{indexes}]")
+
+    offer("cpu", "cu128", "rocm")
+    assert build("toy-torch==1") == "toy-torch==1+cu128"
+
+    offer("cpu")
+    with pytest.raises(InstallError, match=r"another kind of build.*ask for toy-torch==1\+cpu"):
+        build("toy-torch==1")
+    assert build("toy-torch==1+cpu") == "toy-torch==1+cpu"

@@ -5,6 +5,7 @@ import re
 import sys
 
 import pytest
+from packaging.requirements import Requirement
 
 from pytest_llmperf.environments import specs
 from pytest_llmperf.environments.indexes import Indexes
@@ -48,6 +49,45 @@ def test_files_as_tools_and_people_save_them(read, name, content):
     assert read(content, name) == FREEZE.split()
 
 
+GIT = "toy-a @ git+https://host.invalid/a@c0ffee#subdirectory=pkg"
+WHEEL = "toy_a-1-py3-none-any.whl"
+ENTRY = '[[package]]\nname = "toy-a"\nversion = "1"\n'
+PYLOCK = '[[packages]]\nname = "toy-a"\n'
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (ENTRY + 'source = { git = "URL/a?subdirectory=pkg&rev=v1#c0ffee" }', GIT),
+        (ENTRY + 'source = { type = "git", url = "URL/a", resolved_reference = "c0ffee", subdirectory = "pkg" }', GIT),
+        (ENTRY + 'git = "URL/a"\nref = "v1"\nrevision = "c0ffee"\nsubdirectory = "pkg"', GIT),
+        (PYLOCK + 'vcs = { type = "git", url = "URL/a", commit-id = "c0ffee", subdirectory = "pkg" }', GIT),
+        ('{"default": {"toy-a": {"git": "URL/a", "ref": "c0ffee", "subdirectory": "pkg"}}}', GIT),
+        (
+            ENTRY + 'source = { type = "git", url = "git@host.invalid:me/a", resolved_reference = "c0ffee" }',
+            "toy-a @ git+ssh://git@host.invalid/me/a@c0ffee",
+        ),
+        (ENTRY + f'source = {{ path = "{WHEEL}" }}', f"toy-a @ HERE/{WHEEL}"),
+        (ENTRY + f'source = {{ type = "file", url = "{WHEEL}" }}', f"toy-a @ HERE/{WHEEL}"),
+        (ENTRY + 'source = { directory = "lib" }', "toy-a @ HERE/lib"),
+        (ENTRY + 'source = { url = "URL/a.zip" }', "toy-a @ URL/a.zip"),
+        (PYLOCK + 'archive = { url = "URL/a.zip" }', "toy-a @ URL/a.zip"),
+        ('{"default": {"toy-a": {"file": "URL/a.zip"}}}', "toy-a @ URL/a.zip"),
+        (f"./{WHEEL}[x] ; os_name != 'none' --hash=sha256:00", f"toy-a[x] @ HERE/{WHEEL} ; os_name != 'none'"),
+        (f"HERE/{WHEEL}#sha256=00", f"toy-a @ HERE/{WHEEL}#sha256=00"),
+        (f"URL/{WHEEL} ; os_name != 'none'", f"toy-a @ URL/{WHEEL} ; os_name != 'none'"),
+        ("git+URL/a@v1#egg=toy-a", "toy-a @ git+URL/a@v1#egg=toy-a"),
+        ("toy-a==1 -C a=b\n.[test]\n./lib", "toy-a==1"),
+        ("toy-a==1\\\n  --hash=sha256:00", "toy-a==1"),
+    ],
+)
+def test_an_entry_keeps_its_source(read, tmp_path, content, expected):
+    def filled(text):
+        return text.replace("URL", "https://host.invalid").replace("HERE", tmp_path.as_uri())
+
+    assert read(filled(content), "old.lock") == [str(Requirement(filled(expected)))]
+
+
 def test_a_file_brings_the_files_and_indexes_that_it_names(read, tmp_path, monkeypatch):
     (tmp_path / "deps/wheels").mkdir(parents=True)
     (tmp_path / "deps/base.txt").write_text("toy-a==1.0\n--find-links wheels\n-c limits.txt")
@@ -55,7 +95,9 @@ def test_a_file_brings_the_files_and_indexes_that_it_names(read, tmp_path, monke
     monkeypatch.setenv("PLACE", "private")
     indexes = Indexes()
 
-    assert read("-r deps/base.txt\n--extra-index-url=file:///${PLACE}\n--no-index", indexes=indexes) == FREEZE.split()
+    assert (
+        read("-r deps/base.txt\n--pre --extra-index-url=file:///${PLACE} --no-index", indexes=indexes) == FREEZE.split()
+    )
     assert indexes == Indexes(extra_index_urls=["file:///private"], find_links=["deps/wheels"], no_index=True)
 
 
@@ -68,6 +110,10 @@ def test_a_file_brings_the_files_and_indexes_that_it_names(read, tmp_path, monke
         ("requirements.txt", "-r absent.txt", "absent.txt: cannot be read"),
         ("requirements.txt", "# Nothing\n", "names no package"),
         ("uv.lock", TABLES[:-5], "not a lock file that can be read (Unterminated string"),
+        ("uv.lock", PYLOCK, "it has no 'version'"),
+        ("Pipfile.lock", '{"default": {"toy-a": {"git": "https://host.invalid/a"}}}', "toy-a has no commit"),
+        ("requirements.txt", "-r https://host.invalid/base.txt", "line 1: includes a file by its address. Download"),
+        ("requirements.txt", "--index-url", "line 1: '--index-url' is not a requirement"),
         ("pyproject.toml", "[project]", "it has no 'packages'"),
     ],
 )

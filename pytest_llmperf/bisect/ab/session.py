@@ -88,15 +88,11 @@ class Session:
 
     def with_locks(self, spec: Spec, checkout: Checkout, other: Spec, against: Checkout) -> tuple[Spec, Spec]:
         """A commit brings the pins in which its lock file differs, or a bump would be compared with itself."""
-        paths = checkout.lock_file(), against.lock_file()
-        if not (paths[0] and paths[1]) or paths[0].read_bytes() == paths[1].read_bytes():
+        path, theirs = checkout.lock_file(), against.lock_file()
+        if not (path and theirs and (pins := requirement_files.differing(path, theirs, self._indexes))):
             return spec, other
-        own, theirs = (requirement_files.read(path, Indexes()) for path in (paths[0], paths[1]))
-        self.progress(f"{paths[0].name} differs between the commits, so the pins that differ are applied")
-        return (
-            Spec(spec.words, spec.requirements, [_less(own, theirs)], spec.python),
-            Spec(files=[_less(theirs, own)]),
-        )
+        self.progress(f"{path.name} differs between the commits, so the pins that differ are applied")
+        return Spec(spec.words, spec.requirements, [pins[0]], spec.python), Spec(files=[pins[1]])
 
     def sample(self, side: Side, request: Request) -> Sample:
         start_s = time.monotonic()
@@ -144,13 +140,6 @@ def _can_measure(interpreter: Interpreter) -> bool:
 def _joined(files: Sequence[Listed]) -> Listed:
     return Listed(
         [each for file in files for each in file.requirements], [each for file in files for each in file.constraints]
-    )
-
-
-def _less(listed: Listed, other: Listed) -> Listed:
-    return Listed(
-        [each for each in listed.requirements if each not in other.requirements],
-        [each for each in listed.constraints if each not in other.constraints],
     )
 
 
