@@ -19,8 +19,9 @@ from statistics import median
 from pytest_llmperf.backends import Engine, ModelSpec
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.measure.deadline import Deadline
+from pytest_llmperf.measure.kinds.stream import StreamKind
 from pytest_llmperf.measure.model_subject import ModelSubject, varied_prompts
-from pytest_llmperf.measure.trials import Plan, observe
+from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.workload import Workload
 
@@ -29,8 +30,9 @@ AGREEMENT = 0.05
 
 def ours(engine: Engine, work: argparse.Namespace, warmup: int | None) -> float:
     workload = Workload.from_keywords({"prompt_tokens": work.prompt_tokens, "new_tokens": work.new_tokens})
-    plan = Plan(Deadline(None), trials=work.trials, warmup=warmup, count_memory=False)
-    return METRICS["tokens_per_second"].value([observe(ModelSubject(work.model, engine, workload), plan).process])
+    kind = StreamKind(ModelSubject(work.model, engine, workload), TrialPlan(Deadline(None), warmup))
+    kind.warm_up()
+    return METRICS["tokens_per_second"].value([kind.process([kind.turn(None) for _ in range(work.trials)])])
 
 
 def prompt(engine: Engine, work: argparse.Namespace) -> list[int]:

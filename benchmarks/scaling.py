@@ -40,7 +40,7 @@ def note_peaks():
     Path("peaks").write_text(" ".join(map(str, peaks)))
 
 def pytest_configure(config):
-    if config.pluginmanager.has_plugin("llmperf-child"):
+    if config.pluginmanager.has_plugin("llmperf-worker"):
         config.pluginmanager.import_plugin("support.injected")
     else:
         atexit.register(note_peaks)

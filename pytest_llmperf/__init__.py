@@ -2,13 +2,17 @@
 
 The names in `__all__` are public, for type annotations and `except` clauses. The subpackages are not.
 
-PYTEST_DONT_REWRITE: a child process imports this package before it starts pytest.
+PYTEST_DONT_REWRITE: a worker imports this package before it starts pytest.
 """
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_llmperf.plugin.fixtures import LLMPerf, Models
+    from pytest_llmperf.plugin.results.curve import Curve
+    from pytest_llmperf.plugin.results.model import Model
+    from pytest_llmperf.plugin.results.race import Race
+    from pytest_llmperf.plugin.results.result import Result
     from pytest_llmperf.records.errors import (
         InputError,
         InvalidMeasurementError,
@@ -17,10 +21,6 @@ if TYPE_CHECKING:
         TrialTimeoutError,
         UnavailableError,
     )
-    from pytest_llmperf.runner.public.curve import Curve
-    from pytest_llmperf.runner.public.model import Model
-    from pytest_llmperf.runner.public.race import Race
-    from pytest_llmperf.runner.public.result import Result
 
 __all__ = [
     "Curve",
@@ -37,12 +37,12 @@ __all__ = [
     "UnavailableError",
 ]
 _MODULES = {
-    "Curve": "runner.public.curve",
+    "Curve": "plugin.results.curve",
     "LLMPerf": "plugin.fixtures",
-    "Model": "runner.public.model",
+    "Model": "plugin.results.model",
     "Models": "plugin.fixtures",
-    "Race": "runner.public.race",
-    "Result": "runner.public.result",
+    "Race": "plugin.results.race",
+    "Result": "plugin.results.result",
 }
 
 # Hidden from type checkers, which would take any misspelt name for one that it provides.

@@ -7,7 +7,7 @@ from pytest_llmperf.backends import loading, registry, spanning
 from pytest_llmperf.backends.out_of_memory import is_out_of_memory
 from pytest_llmperf.backends.protocol import Engine
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.machine import lanes
+from pytest_llmperf.machine import gpu_worker
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.model_spec import ModelSpec
 
@@ -33,10 +33,10 @@ class Pool:
     def load(self, spec: ModelSpec, needed_context: int = 0) -> Slot:
         """An engine that cannot honour the request is no error yet: it makes each measurement `invalid`."""
         spec = self._loader.resolve(spec, needed_context)
-        lanes.require(spanning.keeps_to_first_gpu(spec))
+        gpu_worker.require(spanning.keeps_to_first_gpu(spec))
         slot = next((slot for slot in self._slots if slot.spec == spec), None) or Slot(spec)
         self._use(slot)
-        lanes.require(slot.gpu_share == 1)
+        gpu_worker.require(slot.gpu_share == 1)
         return slot
 
     def wrap(self, model: Any, tokenizer: Any) -> Slot:

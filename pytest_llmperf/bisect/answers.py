@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, field
 
-from pytest_llmperf.bisect.search import Edge
+from pytest_llmperf.bisect.search import Boundary
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 
 
 @dataclass(frozen=True)
-class Finding:
-    """One slowdown. With several edges, it needs them all."""
+class Culprit:
+    """One slowdown. With several boundaries, it needs them all."""
 
-    edges: list[Edge]
+    boundaries: list[Boundary]
     outcomes: list[Outcome]
-    """What regressed across the last edge, by the plugin's rule. The first is what the search followed."""
+    """What regressed across the last boundary, by the plugin's rule. The first is what the search followed."""
     reasons: dict[tuple[str, str | None], str]
     """Why a release gave no answer."""
     unlisted: dict[str, str]
@@ -31,7 +31,7 @@ class Answer:
     """What differs too and could not be tried, and why."""
     ends: list[Outcome] = field(default_factory=list)
     """The bad end against the good one."""
-    findings: list[Finding] = field(default_factory=list)
+    culprits: list[Culprit] = field(default_factory=list)
     suspects: list[PackageChange] = field(default_factory=list)
     """Where a confirmed slowdown led, without being confirmed there."""
     otherwise: list[tuple[Outcome, Measurement | None]] = field(default_factory=list)

@@ -1,23 +1,26 @@
 """`llmperf bisect` from start to end: find the two ends, confirm that they differ, and trace the difference."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_llmperf.bisect import tracing
-from pytest_llmperf.bisect.ab.alternating import Comparison, Tally, against_baselines, baseline_of, ids_of
-from pytest_llmperf.bisect.ab.protocol import Request
-from pytest_llmperf.bisect.ab.session import Session
-from pytest_llmperf.bisect.ab.sides import Sample, Side
 from pytest_llmperf.bisect.answers import Answer
 from pytest_llmperf.bisect.journal import Journal
-from pytest_llmperf.bisect.laboratory import CONFIRMING_STEPS, Laboratory
+from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS, SearchRunner
+from pytest_llmperf.bisect.session import Session
 from pytest_llmperf.environments.distributions import Interpreter
 from pytest_llmperf.environments.specs import Spec
-from pytest_llmperf.machine.packages import changes
+from pytest_llmperf.machine.packages import changes, digest
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
+from pytest_llmperf.runner.comparison import Against, Comparison, ids_of
+from pytest_llmperf.runner.goals import Check
+from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_folder import Store
 
 # Before the releases are known: a usual search of them, and its last pair.
@@ -32,81 +35,95 @@ class _End:
     """The side as the user described it, where that is more than its packages."""
 
 
+class _UntilOneRegresses(Against):
+    _found = False
+
+    def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
+        self._found |= any(each.verdict == "regressed" and self.is_settled(each, number) for each in outcomes)
+        return not self._found and super().wants_more(outcomes, number)
+
+
 def investigate(session: Session, good_spec: Spec, bad_spec: Spec) -> Answer:
     bad = _end(session, bad_spec, good_spec, "bad")
     good = _end(session, good_spec, bad_spec, "good") if good_spec.words else None
-    question = session.pytest_args, session.rules, bad.packages, good and good.packages
-    sources = [Path.cwd(), *session.environments.interpreter.other_paths]
-    journal = Journal(session.workspace.cache / "searches", question, sources)
+    question = session.job.args, session.processes, session.tolerance, bad.packages, good and good.packages
+    sources = [Path.cwd(), *session.builder.environments.interpreter.other_paths]
+    journal = Journal(session.builder.workspace.cache / "searches", question, sources)
     if len(journal):
-        session.progress(f"resuming an interrupted search, with the {len(journal)} processes that it had measured")
-    answer = _investigate(Laboratory(session, journal), good, bad)
+        session.progress(f"resuming an interrupted search, with the {len(journal)} comparisons that it had made")
+    answer = _investigate(SearchRunner(session, journal), good, bad)
     journal.close()
     return answer
 
 
-def _investigate(laboratory: Laboratory, good: _End | None, bad: _End) -> Answer:
-    session = laboratory.session
-    first = laboratory.sampler(bad.packages, "measuring the bad side")(Request(count_work=True))
-    if not first.measurements or not first.suite:
-        raise InputError(f"Nothing was measured on the bad side: {first.why_not()}")
-    store, keys = None, list(first.measurements)
+def _investigate(runner: SearchRunner, good: _End | None, bad: _End) -> Answer:
+    session, environments, stored = runner.session, runner.session.builder.environments, good is None
+    tests = session.tests_of(runner.side(bad.packages))
+    if not tests:
+        raise InputError(f"Nothing was measured on the bad side: {runner.side(bad.packages).account.why_not()}")
+    store, keys = Store(Path(session.settings.baselines)), None
     if good is None:
-        store = Store(Path(first.suite.baselines))
-        recorded, keys = _recorded(session, store, first)
-        good = _End(*session.environments.rebuilt(recorded))
+        once = Check(replace(session.settings, processes=1), session.tolerance)
+        first = runner.run(lambda: once, bad.packages, tests, "measuring the bad side", "once")
+        recorded, keys = _recorded(store, first)
+        good, tests = _End(*environments.rebuilt(recorded)), ids_of(keys)
     for end in (good, bad):
-        session.environments.resolver.tolerate(end.packages)
+        environments.resolver.tolerate(end.packages)
     answer = Answer(changes(good.packages, bad.packages), good.left | bad.left)
     if answer.changed:
-        comparison = _confirm_ends(laboratory, good, bad, keys, first, answer)
+        comparison = _confirm_ends(runner, good, bad, tests, keys, answer)
         answer.ends = comparison.outcomes
         if comparison.regressed:
-            tracing.trace(laboratory, good.packages, bad.packages, comparison, answer)
+            tracing.trace(runner, good.packages, bad.packages, comparison, answer)
             return answer
+    session.steps_left = CONFIRMING_STEPS
     if good.given or bad.given:
-        old, new = (end.given or session.side_with(end.packages) for end in (good, bad))
-        comparison, answer.against = session.compare(old, new, names=("good", "bad")), "the good side"
+        comparison = session.compare(*(end.given or runner.side(end.packages) for end in (good, bad)))
         comparison.require_both("good", "bad")
-        answer.otherwise = [(outcome, comparison.old.get(outcome.key)) for outcome in comparison.outcomes]
-    elif store:
-        laboratory.steps_left = 2
-        sampler, samples = (
-            laboratory.sampler(bad.packages, "comparing with the baseline"),
-            laboratory.tally(bad.packages).samples,
-        )
-        outcomes = against_baselines(sampler, list(samples), store, session.rules).outcomes
-        answer.otherwise = [(outcome, baseline_of(outcome.measurement, store)) for outcome in outcomes]
+        answer.otherwise = [(outcome, comparison.old_of(outcome.key)) for outcome in comparison.outcomes]
+        answer.against = "the good side"
+    elif stored:
+        goal = Check(session.settings, session.tolerance)
+        outcomes = runner.run(lambda: goal, bad.packages, tests, "comparing with the baseline", "stored").outcomes
+        answer.otherwise = [(outcome, _baseline_of(outcome.measurement, store)) for outcome in outcomes]
     return answer
 
 
 def _end(session: Session, spec: Spec, other: Spec, name: str) -> _End:
+    builder = session.builder
     if not (spec.python or spec.ref or spec.prefix):
-        return _End(session.packages(spec, other))
-    side = session.side(spec, other)
-    survey = session.sample(side, Request(tests=()))
-    if survey.suite is None:
-        raise InputError(f"The {name} side cannot run: {survey.why_not()}")
-    if spec.python and (theirs := Interpreter.at(spec.python)).abi == session.environments.interpreter.abi:
-        session.environments.catalogue.offer(theirs.distributions.values())
-    return _End(*session.environments.rebuilt(survey.suite.packages), side)
+        return _End(builder.packages(spec, other))
+    side = Side(builder.build(spec, other))
+    if not session.survey(side, collect=False)[0]:
+        raise InputError(f"The {name} side cannot run: {side.account.why_not()}")
+    if spec.python and (theirs := Interpreter.at(spec.python)).abi == builder.environments.interpreter.abi:
+        builder.environments.catalogue.offer(theirs.distributions.values())
+    return _End(*builder.environments.rebuilt(side.account.packages), side)
 
 
-def _recorded(session: Session, store: Store, sample: Sample) -> tuple[Packages, list[Key]]:
-    """The packages of the baseline that the sample is furthest from, and the measurements in doubt."""
+def _recorded(store: Store, first: Comparison) -> tuple[Packages, list[Key]]:
+    """The packages of the baseline that the first process is furthest from, and the measurements in doubt."""
+    if not first.new.measured:
+        raise InputError(f"Nothing was measured on the bad side: {first.new.why_not()}")
     lists: dict[Key, Packages] = {}
-    for key, measurement in sample.measurements.items():
-        baseline = baseline_of(measurement, store)
-        if baseline and (packages := store.packages(baseline.environment)):
-            lists[key] = packages
+    for outcome in first.outcomes:
+        baseline = _baseline_of(outcome.measurement, store)
+        if baseline and outcome.measurement.processes and (packages := store.packages(baseline.environment)):
+            lists[outcome.key] = packages
     if not lists:
         raise InputError(
             f"There is no baseline of these tests in {store.folder} to take the good packages from. "
             "Say where it was fast, such as: --good transformers==4.52.4"
         )
-    outcomes = [session.rules.judge_stored(Tally([sample]), store, key) for key in lists]
+    outcomes = [outcome for outcome in first.outcomes if outcome.key in lists]
     doubtful = [outcome for outcome in outcomes if outcome.verdict not in ("pass", "improved")] or outcomes
     return lists[max(doubtful, key=_worst_change).key], [outcome.key for outcome in doubtful]
+
+
+def _baseline_of(measurement: Measurement, store: Store) -> Measurement | None:
+    """This machine's, or else another's."""
+    own = measurement.machine and store.find(measurement.key, measurement.machine)
+    return own or next(iter(store.on_any_machine(measurement.key)), None)
 
 
 def _worst_change(outcome: Outcome) -> float:
@@ -114,30 +131,31 @@ def _worst_change(outcome: Outcome) -> float:
 
 
 def _confirm_ends(
-    laboratory: Laboratory, good: _End, bad: _End, keys: list[Key], first: Sample, answer: Answer
+    runner: SearchRunner, good: _End, bad: _End, tests: Sequence[str], keys: list[Key] | None, answer: Answer
 ) -> Comparison:
+    session = runner.session
+
     def confirm() -> Comparison:
-        laboratory.steps_left = CONFIRMING_STEPS + math.ceil(math.log2(len(answer.changed))) + _USUAL_STEPS
-        return laboratory.confirm(
-            good.packages,
+        session.steps_left = CONFIRMING_STEPS + math.ceil(math.log2(len(answer.changed))) + _USUAL_STEPS
+        return runner.run(
+            lambda: _UntilOneRegresses(session.settings, runner.side(good.packages), session.tolerance, keys),
             bad.packages,
-            keys,
-            titles=("the good side", "the bad side"),
-            first_new=first,
-            enough=lambda settled: any(outcome.verdict == "regressed" for outcome in settled),
+            tests,
+            "confirming the bad side against the good side",
+            f"against {digest(good.packages)}",
         )
 
-    laboratory.session.progress(f"packages that differ: {len(answer.changed)}; tests to follow: {len(ids_of(keys))}")
+    session.progress(f"packages that differ: {len(answer.changed)}; tests to follow: {len(tests)}")
     comparison = confirm()
     added = [change for change in answer.changed if change.old is None]
-    if not comparison.outcomes and added:
+    if not comparison.before and added:
         # Today's code may import a package that the good side never had.
         answer.left |= dict.fromkeys(added, "the tests do not run with the added packages taken away")
         good.packages = bad.packages | good.packages
-        laboratory.session.environments.resolver.tolerate(good.packages)
+        session.builder.environments.resolver.tolerate(good.packages)
         answer.changed = changes(good.packages, bad.packages)
         if not answer.changed:
-            return comparison
+            return Comparison()
         comparison = confirm()
     comparison.require_both("good", "bad")
     return comparison

@@ -1,4 +1,4 @@
-"""Every process of a search, kept until it ends. An interrupted search takes the same steps again, from here."""
+"""Every comparison of a search, kept until it ends. An interrupted search takes the same steps again, from here."""
 
 import hashlib
 import json
@@ -6,17 +6,14 @@ import os
 import sys
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from pytest_llmperf.bisect.ab.protocol import Request
-from pytest_llmperf.bisect.ab.sides import Sample, Sampler
 from pytest_llmperf.machine.identity import identify
-from pytest_llmperf.machine.packages import digest
-from pytest_llmperf.records.measurement import Packages
+from pytest_llmperf.runner.comparison import Comparison
 
 _KEPT_S = 7 * 24 * 3600
 _SOURCES = (".py", ".toml", ".ini", ".cfg")
@@ -27,7 +24,7 @@ class Journal:
         """It belongs to one `question` on one machine, while the code under `sources` stays as it is."""
         identity = [question, sys.executable, str(Path.cwd()), identify(None), sorted(_stamps(sources))]
         self._path = folder / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]}.jsonl"
-        self._earlier: defaultdict[str, deque[Sample]] = defaultdict(deque)
+        self._earlier: defaultdict[str, deque[Comparison]] = defaultdict(deque)
         folder.mkdir(exist_ok=True)
         for path in folder.iterdir():
             with suppress(OSError):
@@ -35,23 +32,22 @@ class Journal:
                     path.unlink()
         for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
             with suppress(ValueError, msgspec.ValidationError):  # Cut off by the interrupt.
-                key, sample = msgspec.convert(json.loads(line), tuple[str, Sample])
-                self._earlier[key].append(sample)
+                key, comparison = msgspec.convert(json.loads(line), tuple[str, Comparison])
+                self._earlier[key].append(comparison)
 
     def __len__(self) -> int:
-        """The processes that are still to be replayed."""
+        """The comparisons that are still to be replayed."""
         return sum(map(len, self._earlier.values()))
 
-    def sample(self, packages: Packages, request: Request, run: Sampler) -> Sample:
-        key = f"{digest(packages)} {request}"
+    def comparison(self, key: str, run: Callable[[], Comparison]) -> Comparison:
         if self._earlier[key]:
             return self._earlier[key].popleft()
-        sample = run(request)
+        comparison = run()
         # A failure is tried again, since the user may have mended it.
-        if sample.measurements:
+        if any(outcome.measurement.processes for outcome in comparison.outcomes):
             with suppress(OSError), self._path.open("a", encoding="ascii") as file:
-                file.write(f"\n{json.dumps(msgspec.to_builtins([key, sample]))}")
-        return sample
+                file.write(f"\n{json.dumps(msgspec.to_builtins([key, comparison]))}")
+        return comparison
 
     def close(self) -> None:
         self._path.unlink(missing_ok=True)

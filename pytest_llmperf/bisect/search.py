@@ -1,4 +1,4 @@
-"""The search itself. It builds and measures nothing: a `World` answers its questions."""
+"""The search itself. It builds and measures nothing: a `SearchOracle` answers its questions."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +13,7 @@ from pytest_llmperf.records.measurement import Packages
 from pytest_llmperf.records.verdicts import PackageChange
 
 
-class World(Protocol):
+class SearchOracle(Protocol):
     def conflicts(self, packages: Packages) -> Iterable[tuple[str, str]]:
         """Each package with another whose version, or absence, it does not accept."""
 
@@ -34,7 +34,7 @@ class World(Protocol):
 
 
 @dataclass(frozen=True)
-class Edge:
+class Boundary:
     """Two sets of packages, as alike as the search could make them. The first is fast and the second slow."""
 
     fast: Packages
@@ -49,7 +49,7 @@ class Edge:
     """Its releases before `fast` that are slow too: the slowdown came, went and came again."""
     untried: tuple[str, ...] = ()
     """Its releases after `slow` that are only taken to be slow."""
-    wider: tuple["Edge", ...] = field(default=(), compare=False)
+    wider: tuple["Boundary", ...] = field(default=(), compare=False)
     """The pairs through which the search closed in, the narrowest first."""
 
     @property
@@ -57,27 +57,29 @@ class Edge:
         return sorted(changes(self.fast, self.slow), key=lambda change: change.package != self.package)
 
 
-def find_edges(world: World, good: Packages, bad: Packages, spare_steps: int) -> list[Edge]:
+def find_boundaries(oracle: SearchOracle, good: Packages, bad: Packages, spare_steps: int) -> list[Boundary]:
     """One for each package that the slowdown needs. Each gets `spare_steps` to look for a slowdown that went away."""
-    edges: list[Edge] = []
-    slow = _narrow(world, good, bad, spare_steps)
+    boundaries: list[Boundary] = []
+    slow = _narrow(oracle, good, bad, spare_steps)
     guilty = _names(good, slow)
     for name in guilty:
-        named = {change.package: change.new for edge in edges for change in edge.changes}
+        named = {change.package: change.new for boundary in boundaries for change in boundary.changes}
         if name in named or slow.get(name) == good.get(name):
             continue
-        world.expect(spare_steps + _steps_for(2 * spare_steps))
-        without = world.resolve(slow, {**named, name: good.get(name)}, good)
-        if without is None and edges:
+        oracle.expect(spare_steps + _steps_for(2 * spare_steps))
+        without = oracle.resolve(slow, {**named, name: good.get(name)}, good)
+        if without is None and boundaries:
             continue  # It only comes along with one that has been named.
-        verdict = None if without is None else world.is_slow(without)
+        verdict = None if without is None else oracle.is_slow(without)
         if without is not None and verdict:
             slow = without
-        elif verdict is not None or not edges:
+        elif verdict is not None or not boundaries:
             fast = good if without is None or verdict is None else without
-            edges.append(_untangled(world, _Line(world, name, fast, slow, named).edge(spare_steps), spare_steps))
-            slow = edges[-1].slow
-    return edges or [Edge(good, slow, _names(good, slow)[0])]
+            boundaries.append(
+                _untangled(oracle, _Releases(oracle, name, fast, slow, named).boundary(spare_steps), spare_steps)
+            )
+            slow = boundaries[-1].slow
+    return boundaries or [Boundary(good, slow, _names(good, slow)[0])]
 
 
 def _names(old: Packages, new: Packages) -> list[str]:
@@ -89,43 +91,43 @@ def _steps_for(count: int) -> int:
     return math.ceil(math.log2(max(count, 1)))
 
 
-def _narrow(world: World, good: Packages, bad: Packages, later_steps: int) -> Packages:
+def _narrow(oracle: SearchOracle, good: Packages, bad: Packages, later_steps: int) -> Packages:
     """`good` with the fewest of the changes that make it slow."""
     suspects = _names(good, bad)
 
     def applied(names: Iterable[str]) -> Packages:
-        return _closed(world, good, bad, names)
+        return _closed(oracle, good, bad, names)
 
     def probe(count: int) -> bool | None:
-        return world.is_slow(applied([*needed, *suspects[:count]]))
+        return oracle.is_slow(applied([*needed, *suspects[:count]]))
 
     needed: list[str] = []
-    while suspects and not (needed and world.is_slow(applied(needed))):
+    while suspects and not (needed and oracle.is_slow(applied(needed))):
         # The shortest slow run of suspects ends in a guilty one. Most often that is the first, so it is tried alone.
-        world.expect(_steps_for(len(suspects)) + later_steps + _steps_for(2 * later_steps))
+        oracle.expect(_steps_for(len(suspects)) + later_steps + _steps_for(2 * later_steps))
         first = len(suspects) == 1 or probe(1)
         low, high = (0, 1) if first else _close_in(probe, int(first is False), len(suspects))[-1]
         needed += suspects[low:high]
         suspects = suspects[:low]
-    return _trimmed(world, good, applied(needed))
+    return _trimmed(oracle, good, applied(needed))
 
 
-def _closed(world: World, good: Packages, bad: Packages, names: Iterable[str]) -> Packages:
+def _closed(oracle: SearchOracle, good: Packages, bad: Packages, names: Iterable[str]) -> Packages:
     """`good` with these changes, and with those that their requirements, or the requirements on them, force."""
     packages = with_pins(good, {name: bad.get(name) for name in names})
     while forced := {
-        n: bad.get(n) for pair in world.conflicts(packages) for n in pair if packages.get(n) != bad.get(n)
+        n: bad.get(n) for pair in oracle.conflicts(packages) for n in pair if packages.get(n) != bad.get(n)
     }:
         packages = with_pins(packages, forced)
     return packages
 
 
-def _trimmed(world: World, good: Packages, slow: Packages) -> Packages:
+def _trimmed(oracle: SearchOracle, good: Packages, slow: Packages) -> Packages:
     """A package that was forced along may be the guilty one, and one that could not run alone may be innocent."""
     for name in _names(good, slow):
-        fewer = _closed(world, slow, good, [name])
-        if fewer != good and world.is_slow(fewer):
-            return _trimmed(world, good, fewer)
+        fewer = _closed(oracle, slow, good, [name])
+        if fewer != good and oracle.is_slow(fewer):
+            return _trimmed(oracle, good, fewer)
     return slow
 
 
@@ -144,34 +146,36 @@ def _close_in(probe: Callable[[int], bool | None], low: int, high: int) -> list[
     return pairs
 
 
-class _Line:
+class _Releases:
     """One package's releases, from its version in a fast set to that in a slow one."""
 
-    def __init__(self, world: World, name: str, fast: Packages, slow: Packages, held: Pins) -> None:
-        self._world = world
+    def __init__(self, oracle: SearchOracle, name: str, fast: Packages, slow: Packages, held: Pins) -> None:
+        self._oracle = oracle
         self._name = name
         self._ends = fast, slow
         self._held = held
-        self._versions = [fast.get(name), *_between(world, name, fast.get(name), slow.get(name)), slow.get(name)]
+        self._versions = [fast.get(name), *_between(oracle, name, fast.get(name), slow.get(name)), slow.get(name)]
         self._last = len(self._versions) - 1
         self._tried: dict[int, tuple[Packages, bool | None]] = {0: (fast, False), self._last: (slow, True)}
 
-    def edge(self, spare_steps: int) -> Edge:
+    def boundary(self, spare_steps: int) -> Boundary:
         """The last release that brought the slowdown, since an earlier one that was fixed is not the user's trouble."""
-        self._world.expect(_steps_for(self._last) + min(spare_steps, self._last - 1 - _steps_for(self._last)))
+        self._oracle.expect(_steps_for(self._last) + min(spare_steps, self._last - 1 - _steps_for(self._last)))
         pairs = _close_in(self._probe, 0, self._last)
         for left in range(spare_steps, 0, -1):
             low, high = pairs[-1]
             index = self._least_known(high, self._last) or self._least_known(0, low)
             if index is None:
                 break
-            self._world.expect(min(left, len(self._versions) - len(self._tried)))
+            self._oracle.expect(min(left, len(self._versions) - len(self._tried)))
             if self._probe(index) is False and index > high:
                 pairs = _close_in(self._probe, index, min(each for each in self._with(True) if each > index))
-        return replace(self._edge_at(*pairs[-1]), wider=tuple(self._edge_at(*pair) for pair in reversed(pairs[:-1])))
+        return replace(
+            self._boundary_at(*pairs[-1]), wider=tuple(self._boundary_at(*pair) for pair in reversed(pairs[:-1]))
+        )
 
-    def _edge_at(self, low: int, high: int) -> Edge:
-        return Edge(
+    def _boundary_at(self, low: int, high: int) -> Boundary:
+        return Boundary(
             self._tried[low][0],
             self._tried[high][0],
             self._name,
@@ -186,8 +190,8 @@ class _Line:
         pins = {**self._held, self._name: self._versions[index]}
         for base, fallback in (self._ends[::-1], self._ends):
             if index not in self._tried or self._tried[index][1] is None:
-                packages = self._world.resolve(base, pins, fallback)
-                self._tried[index] = (base, None) if packages is None else (packages, self._world.is_slow(packages))
+                packages = self._oracle.resolve(base, pins, fallback)
+                self._tried[index] = (base, None) if packages is None else (packages, self._oracle.is_slow(packages))
         return self._tried[index][1]
 
     def _least_known(self, low: int, high: int) -> int | None:
@@ -202,31 +206,31 @@ class _Line:
         return tuple(str(self._versions[index]) for index in indexes)
 
 
-def _untangled(world: World, edge: Edge, spare_steps: int) -> Edge:
-    """Where other packages move at the edge, the guilty release may be one of theirs that the move jumps over."""
-    name = edge.package
-    for other in edge.changes[1:]:
-        versions = [other.old, *_between(world, other.package, other.old, other.new), other.new]
+def _untangled(oracle: SearchOracle, boundary: Boundary, spare_steps: int) -> Boundary:
+    """Where other packages move at the boundary, the guilty release may be one of theirs that the move jumps over."""
+    name = boundary.package
+    for other in boundary.changes[1:]:
+        versions = [other.old, *_between(oracle, other.package, other.old, other.new), other.new]
         # From either side, move it as far towards the other side as the first package lets it.
-        for is_slow, near, far in ((True, edge.slow, edge.fast), (False, edge.fast, edge.slow)):
+        for is_slow, near, far in ((True, boundary.slow, boundary.fast), (False, boundary.fast, boundary.slow)):
             held = {name: near.get(name)}
-            allowed = [each for each in versions if world.accepts(near, name, other.package, each)]
-            moved = allowed and world.resolve(near, {**held, other.package: allowed[0 if is_slow else -1]}, far)
-            if moved and world.is_slow(moved) is (not is_slow):
+            allowed = [each for each in versions if oracle.accepts(near, name, other.package, each)]
+            moved = allowed and oracle.resolve(near, {**held, other.package: allowed[0 if is_slow else -1]}, far)
+            if moved and oracle.is_slow(moved) is (not is_slow):
                 fast, slow = (moved, near) if is_slow else (near, moved)
-                return _Line(world, other.package, fast, slow, held).edge(spare_steps)
-    return edge
+                return _Releases(oracle, other.package, fast, slow, held).boundary(spare_steps)
+    return boundary
 
 
-def _between(world: World, name: str, start: str | None, end: str | None) -> Sequence[str]:
+def _between(oracle: SearchOracle, name: str, start: str | None, end: str | None) -> Sequence[str]:
     """In the order from `start` to `end`, which is descending for a downgrade."""
     try:
         if start is None or end is None:
             return ()
         return (
-            world.releases(name, start, end)
+            oracle.releases(name, start, end)
             if Version(start) < Version(end)
-            else world.releases(name, end, start)[::-1]
+            else oracle.releases(name, end, start)[::-1]
         )
     except InvalidVersion:
         return ()

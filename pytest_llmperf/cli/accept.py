@@ -7,15 +7,15 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report import recording
 from pytest_llmperf.report.explanation import printable
 from pytest_llmperf.runner import acceptance
-from pytest_llmperf.runner.children.messages import Lost
-from pytest_llmperf.runner.settings import BASELINE_PROCESSES, parse_processes
+from pytest_llmperf.runner.messages import Finished
+from pytest_llmperf.runner.settings import parse_processes
 
 
 def run(arguments: Namespace) -> int:
     reason = arguments.reason.strip()
     if not reason.strip("."):
         raise InputError("--reason must say why the new speed is right. It is stored for the next reader.")
-    processes = BASELINE_PROCESSES if arguments.processes is None else parse_processes(arguments.processes)
+    processes = None if arguments.processes is None else parse_processes(arguments.processes)
     root = acceptance.find_root(Path.cwd())
     choices = acceptance.choose(root, arguments.ids)
     if not choices:
@@ -23,9 +23,9 @@ def run(arguments: Namespace) -> int:
     failed = False
     for choice in choices:
         for result in acceptance.accept(choice, root, reason, processes, arguments.pytest_args, _progress):
-            if isinstance(result, Lost):
+            if isinstance(result, Finished):
                 failed = True
-                print(f"{printable(result.id)} was not accepted: it could not be measured again.\n{result.cause}")
+                print(f"{printable(result.id)} was not accepted: it could not be measured again.\n{result.why or ''}")
             else:
                 print(recording.describe(*result))
     return int(failed)

@@ -4,8 +4,7 @@ import sys
 import traceback
 from argparse import Namespace
 
-from pytest_llmperf.bisect import investigation
-from pytest_llmperf.bisect.ab import git_step
+from pytest_llmperf.bisect import git_step, investigation
 from pytest_llmperf.cli import ab, searching
 from pytest_llmperf.cli.search_arguments import ABORT
 from pytest_llmperf.machine.text_files import write_atomically
@@ -23,11 +22,11 @@ def run(arguments: Namespace) -> int:
     with searching.opened(arguments, arguments.good, arguments.bad) as (session, good, bad):
         answer = investigation.investigate(session, good, bad)
     print(culprits.describe(answer))
-    for finding in answer.findings:
-        print(f"\nTo post upstream, once you have read it for anything private:\n\n{upstream.markdown(finding)}")
+    for culprit in answer.culprits:
+        print(f"\nTo post upstream, once you have read it for anything private:\n\n{upstream.markdown(culprit)}")
     if arguments.json:
         write_atomically(arguments.json, documents.render({"culprits": culprits.entries(answer)}))
-    return int(bool(answer.suspects) and not answer.findings)
+    return int(bool(answer.suspects) and not answer.culprits)
 
 
 def _step_or_abort(arguments: Namespace) -> int:

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from pytest_llmperf.machine import nvml, packages
+from pytest_llmperf.machine import nvml
 from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report import checkup as report
@@ -27,12 +27,10 @@ def run(arguments: Namespace) -> int:
         return 0
     keywords = {name: getattr(arguments, name) for name in (*_PASSED_ON, *_WORKLOAD)}
     keywords |= {"options": _pairs("--option", arguments.option), "generate": _pairs("--generate", arguments.generate)}
-    if arguments.before:
-        _run_code(arguments.before)
-    outcome = checkup.of_model(keywords, _progress)
+    outcome, packages = checkup.of_model(keywords, arguments.before or "", _progress)
     print(report.of_model(outcome))
     if arguments.json:
-        run_file.write(arguments.json, Run((outcome,), {str(outcome.measurement.environment): packages.installed()}))
+        run_file.write(arguments.json, Run((outcome,), {str(outcome.measurement.environment): packages}))
     return 0
 
 
@@ -52,10 +50,3 @@ def _pairs(flag: str, texts: list[str]) -> dict[str, Any]:
         except (ValueError, SyntaxError):
             pairs[name] = _JSON_WORDS.get(value, value)
     return pairs
-
-
-def _run_code(code: str) -> None:
-    try:
-        exec(code, {})
-    except Exception as error:
-        raise InputError(f"--before failed with {type(error).__name__}: {error}. Correct the code.") from None

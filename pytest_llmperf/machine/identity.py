@@ -8,7 +8,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from pytest_llmperf.machine import lanes, nvml
+from pytest_llmperf.machine import gpu_worker, nvml
 from pytest_llmperf.machine.cores import usable_cores
 from pytest_llmperf.records.measurement import Machine
 
@@ -16,7 +16,7 @@ from pytest_llmperf.records.measurement import Machine
 @cache
 def identify(name: str | None) -> Machine:
     """GPUs come from NVML, so that a torch that has lost its CUDA support still meets the same baseline."""
-    gpus = [(gpu.name, gpu.memory_bytes) for gpu in lanes.job_gpus()] if nvml.available() else _gpus_by_torch()
+    gpus = [(gpu.name, gpu.memory_bytes) for gpu in gpu_worker.job_gpus()] if nvml.available() else _gpus_by_torch()
     return Machine(
         cpu=_cpu(),
         cores=usable_cores(),

@@ -1,4 +1,4 @@
-"""Two witnesses of the host's speed, read beside every trial: a fixed loop, and the scheduler's counters."""
+"""All that a trial reads: the clock, a fixed loop that shows the host's speed, and the scheduler's counters."""
 
 import os
 import threading
@@ -11,6 +11,8 @@ from pytest_llmperf.machine.kernel_files import cpu_pressure_us
 # About 5 ms on a current server core. Baselines store the result, so the loop must never change.
 _PROBE_STEPS = 100_000
 _TASKS = "/proc/self/task"
+
+now = time.perf_counter
 
 
 def host_probe_us() -> int:

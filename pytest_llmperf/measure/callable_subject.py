@@ -7,11 +7,11 @@ from functools import partial
 from itertools import islice
 from numbers import Integral
 from statistics import median
-from time import perf_counter
 from typing import Any
 
 from pytest_llmperf.backends.chat_chunks import is_empty_chunk
 from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.event_loop import EventLoop
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, TrialTimeoutError
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS
@@ -31,7 +31,7 @@ class CallableSubject:
 
     warmup_tokens = 0
     cached_tokens: int | None = None
-    rehearsed_tokens: int | None = None
+    profiled_tokens: int | None = None
 
     def __init__(self, function: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
         for name in keywords.keys() - DESCRIBING_KEYWORDS:
@@ -68,7 +68,7 @@ class CallableSubject:
     def at_unseen_lengths(self) -> None:
         """A callable chooses its own lengths."""
 
-    def rehearse(self, on_token: Callable[[], None]) -> None:
+    def run_profiled(self, on_token: Callable[[], None]) -> None:
         self._call(_ItemClock(self.name, on_token))
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
@@ -141,12 +141,12 @@ class _ItemClock:
         self._subject = subject
         self._on_token = on_token
         self._wait_for_device = devices.stream_waiter()
-        self._start = perf_counter()
+        self._start = probe.now()
 
     def tick(self, item: object) -> None:
         if self._wait_for_device:
             self._wait_for_device()
-        now = perf_counter()
+        now = probe.now()
         if isinstance(item, (str, int)) or not is_empty_chunk(item):
             self.last_item = item
             self.times.append(now - self._start)

@@ -4,9 +4,9 @@ import hashlib
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from time import perf_counter
 
 from pytest_llmperf.backends.protocol import SEED, Engine, Reply, Request
+from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.measurement import Setup
@@ -16,7 +16,7 @@ from pytest_llmperf.records.workload import Workload
 __tracebackhide__ = True
 
 _UNSEEN_TOKENS = 9
-_REHEARSED_TOKENS = 4
+_PROFILED_TOKENS = 4
 # A burst takes under this share of the wait for it, and under this long for each chunk.
 _BURST_SHARE, _BURST_WAIT_S = 0.05, 5e-4
 
@@ -29,7 +29,7 @@ class ModelSubject:
         self.batch_size = workload.batch_size
         self.cached_tokens: int | None = None
         self.warmup_tokens = engine.warmup_tokens
-        self.rehearsed_tokens: int | None = min(workload.new_tokens, _REHEARSED_TOKENS)
+        self.profiled_tokens: int | None = min(workload.new_tokens, _PROFILED_TOKENS)
         self._engine = engine
         self._workload = workload
         self._met = met or LengthsMet()
@@ -64,11 +64,11 @@ class ModelSubject:
         times: list[float] = []
 
         def on_step(ids: Sequence[int]) -> None:
-            times.append(perf_counter() - start)
+            times.append(probe.now() - start)
             steps.append(ids)
 
         steps.clear()
-        start = perf_counter()
+        start = probe.now()
         request = self._request(wanted)
         reply = self._engine.generate(request, on_step) or Reply()
         self._left_cache = request.cached_tokens is not None
@@ -101,8 +101,8 @@ class ModelSubject:
         )
         return ModelSubject(self.name, self._engine, workload, self._met)
 
-    def rehearse(self, on_token: Callable[[], None]) -> None:
-        self._engine.generate(self._request(self.rehearsed_tokens or 1), lambda _ids: on_token())
+    def run_profiled(self, on_token: Callable[[], None]) -> None:
+        self._engine.generate(self._request(self.profiled_tokens or 1), lambda _ids: on_token())
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         self._drop_cache()

@@ -4,9 +4,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter
 
 from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.machine import probe
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.limits import MAX_STAGES
 
@@ -25,7 +25,7 @@ class Stages:
 
     def end(self) -> dict[str, int]:
         """Microseconds by name. A streamer's thread may still be in its stage at the last token, and ends here."""
-        now = perf_counter()
+        now = probe.now()
         with self._lock:
             spans, self._spans = dict(self._spans or {}), None
         return {name: round(1e6 * sum([*span, now][1] - span[0] for span in each)) for name, each in spans.items()}
@@ -50,4 +50,4 @@ def _now() -> float:
     """Work that is queued on the GPU belongs to the stage that queued it."""
     if wait := devices.stream_waiter():
         wait()
-    return perf_counter()
+    return probe.now()

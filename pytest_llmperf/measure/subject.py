@@ -17,8 +17,8 @@ class Subject(Protocol):
     warmup_tokens: int
     unit: Unit
     """Known after the first generation, like the counts of tokens."""
-    rehearsed_tokens: int | None
-    """How many `rehearse()` gives, if it can be made shorter than a trial."""
+    profiled_tokens: int | None
+    """How many `run_profiled()` gives, if it can be made shorter than a trial."""
 
     def prepare(self) -> None:
         """Off the clock: return with every device in use idle."""
@@ -32,7 +32,7 @@ class Subject(Protocol):
     def at_unseen_lengths(self) -> "Subject | None":
         """Like work at sequence lengths that this process has not met, if that can be arranged."""
 
-    def rehearse(self, on_token: Callable[[], None]) -> None:
+    def run_profiled(self, on_token: Callable[[], None]) -> None:
         """One generation for the profilers."""
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None: ...

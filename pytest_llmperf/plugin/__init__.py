@@ -1,6 +1,6 @@
 """The entry point. Every pytest run in the environment loads it, so the rest is imported only with a flag.
 
-PYTEST_DONT_REWRITE: a child process imports this package before it starts pytest.
+PYTEST_DONT_REWRITE: a worker imports this package before it starts pytest.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     asked = vars(early_config.known_args_namespace)
     no_use = any(map(asked.get, ("llmperf_in_process", "numprocesses", "collectonly")))
-    if (asked["llmperf"] or asked["llmperf_update"]) and not no_use and not _is_child(early_config):
+    if (asked["llmperf"] or asked["llmperf_update"]) and not no_use and not _is_worker(early_config):
         from pytest_llmperf.plugin.parent import head_start
 
         head_start.prepare(early_config)
@@ -38,7 +38,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "llmperf(model=None, **keywords): measure LLM inference, with the keywords of load() and measure()"
     )
-    if options.asked_for(config) and not _is_child(config):
+    if options.asked_for(config) and not _is_worker(config):
         from pytest_llmperf.plugin import activation
 
         activation.activate(config)
@@ -62,11 +62,11 @@ def llmperf_models(request: pytest.FixtureRequest) -> Iterator[Models]:
 
 
 def _active(config: pytest.Config) -> bool:
-    return options.asked_for(config) or _is_child(config)
+    return options.asked_for(config) or _is_worker(config)
 
 
-def _is_child(config: pytest.Config) -> bool:
-    return config.pluginmanager.has_plugin(selection.CHILD)
+def _is_worker(config: pytest.Config) -> bool:
+    return config.pluginmanager.has_plugin(selection.WORKER)
 
 
 def _measuring(config: pytest.Config) -> Measuring:

@@ -2,14 +2,12 @@
 
 import pytest
 
-from pytest_llmperf.plugin import selection
 from pytest_llmperf.plugin.configuration import read_path, read_settings, read_shard
 from pytest_llmperf.plugin.parent import benchmark_rows, head_start
-from pytest_llmperf.plugin.parent.loop import Parent, Worker
+from pytest_llmperf.plugin.parent.hooks import HandingBack, Parent
 from pytest_llmperf.plugin.parent.sharding import Sharding
 from pytest_llmperf.plugin.parent.summary import Summary
-from pytest_llmperf.plugin.parent.waiting import InProcessTurn
-from pytest_llmperf.runner.ledger import Ledger
+from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.runner.settings import Settings
 
 
@@ -17,31 +15,26 @@ def activate(config: pytest.Config) -> None:
     settings = read_settings(config)
     register = config.pluginmanager.register
     if hasattr(config, "workerinput"):
-        register(Worker(), "llmperf-worker")
+        register(HandingBack(), "llmperf-handing-back")
     # These options run no test, and what they show comes from this process.
     elif not any(config.getoption(name, False) for name in ("collectonly", "setupplan")):
         _activate_run(config, settings)
     if shard := read_shard(config):
         register(Sharding(config, *shard), "llmperf-sharding")
-    if config.pluginmanager.has_plugin(selection.MEASURING):
-        head_start.cancel(config)
-        register(InProcessTurn(), "llmperf-turn")
 
 
 def _activate_run(config: pytest.Config, settings: Settings) -> None:
-    register, ledger = config.pluginmanager.register, Ledger(settings)
-    summary = Summary(config, settings, ledger, read_path(config, "json"))
+    register, results = config.pluginmanager.register, RunResults(settings)
+    summary = Summary(config, settings, results, read_path(config, "json"))
     if not settings.in_process:
-        register(Parent(config, settings, ledger, summary.progress), "llmperf-parent")
+        register(Parent(config, settings, results, summary.progress), "llmperf-parent")
     elif config.getoption("dist", "no") != "no":
         raise pytest.UsageError("--llmperf-in-process would time tests beside each other under xdist. Add -n 0.")
     else:
-        from pytest_llmperf.plugin.measuring import Measuring
+        from pytest_llmperf.plugin.parent.in_process import InProcess
 
-        measuring = Measuring(
-            settings, summary.progress, on_finished=lambda measured, ok: ledger.add(measured, passed=ok)
-        )
-        register(measuring, selection.MEASURING)
+        head_start.cancel(config)
+        register(InProcess(config, settings, results, summary.progress), "llmperf-in-process")
     register(summary, "llmperf-summary")
     if benchmark_rows.asked_for(config):
-        register(benchmark_rows.BenchmarkRows(ledger), "llmperf-benchmark-rows")
+        register(benchmark_rows.BenchmarkRows(results), "llmperf-benchmark-rows")

@@ -19,13 +19,13 @@ def read_settings(config: pytest.Config) -> Settings:
     debugging = _debugging(config)
     timeout_s = _first(config, "timeout", settings.parse_seconds)
     return Settings(
-        mode="update" if config.getoption("llmperf_update") else "check",
+        update=config.getoption("llmperf_update"),
         root=str(config.rootpath),
         baselines=str(read_path(config, "baselines") or config.rootpath / "baselines"),
         machine=_first(config, "machine", settings.parse_machine),
         tolerances=tuple(_layers(config, "tolerance", settings.parse_tolerance)),
         processes=_first(config, "processes", settings.parse_processes),
-        budget_s=_first(config, "budget", settings.parse_seconds),
+        budget_s=[*_layers(config, "budget", settings.parse_seconds), settings.DEFAULT_BUDGET_S][0],
         timeout_s=None if debugging or timeout_s == 0 else timeout_s or settings.DEFAULT_TIMEOUT_S,
         strict=_switch(config, "strict"),
         fail_inconclusive=_switch(config, "fail_inconclusive"),
@@ -70,7 +70,7 @@ def _ini(config: pytest.Config, name: str) -> object:
 
 
 def _debugging(config: pytest.Config) -> bool:
-    """A debugger cannot follow into a child process."""
+    """A debugger cannot follow into a worker."""
     asked = config.getoption("usepdb", False) or config.getoption("trace", False)
     stepping = "bdb" in getattr(sys.gettrace(), "__module__", "")
     attached = "pydevd" in sys.modules and sys.modules["pydevd"].get_global_debugger() is not None

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import pytest
 
 from pytest_llmperf.backends.pool import Pool
+from pytest_llmperf.plugin.recorder import TestRecorder
+from pytest_llmperf.plugin.results.curve import Curve
+from pytest_llmperf.plugin.results.model import Model, parts
+from pytest_llmperf.plugin.results.race import Race
+from pytest_llmperf.plugin.results.result import Result
 from pytest_llmperf.records.errors import InputError, LlmperfError, TrialTimeoutError, UnavailableError
 from pytest_llmperf.records.model_spec import ModelSpec
-from pytest_llmperf.runner.metering.meter import Meter
-from pytest_llmperf.runner.public.curve import Curve
-from pytest_llmperf.runner.public.model import Model, parts
-from pytest_llmperf.runner.public.race import Race
-from pytest_llmperf.runner.public.result import Result
 
 __tracebackhide__ = True
 
@@ -29,8 +29,8 @@ class LLMPerf:
         llmperf.assert_tokens_per_second(min=20)
     """
 
-    def __init__(self, meter: Meter, *, strict: bool) -> None:
-        self._meter = meter
+    def __init__(self, recorder: TestRecorder, *, strict: bool) -> None:
+        self._recorder = recorder
         self._strict = strict
 
     def __repr__(self) -> str:
@@ -54,7 +54,7 @@ class LLMPerf:
         baseline fails the test after its body has run.
         """
         given = {"name": name, "tolerance": tolerance, "trials": trials, "warmup": warmup, "setup": setup, **workload}
-        return _for_pytest(lambda: self._meter.measure(target, given), strict=self._strict)
+        return _for_pytest(lambda: self._recorder.measure(target, given), strict=self._strict)
 
     def sweep(
         self,
@@ -71,7 +71,7 @@ class LLMPerf:
         curve.assert_slowdown(max=2)
         """
         given = {"name": name, "tolerance": tolerance}
-        return _for_pytest(lambda: self._meter.sweep(target, depths, new_tokens, given), strict=self._strict)
+        return _for_pytest(lambda: self._recorder.sweep(target, depths, new_tokens, given), strict=self._strict)
 
     def compare(self, targets: Mapping[str, Model | Callable[[], Any] | None], **keywords: Any) -> Race:
         """Time the same work on several targets, in turns. The keywords are those of `measure()`.
@@ -79,7 +79,7 @@ class LLMPerf:
         race = llmperf.compare({"q8": q8, "f16": f16}, messages=chat, new_tokens=64)
         race.assert_faster("q8", than="f16", by="10%")
         """
-        return _for_pytest(lambda: self._meter.compare(targets, keywords), strict=self._strict)
+        return _for_pytest(lambda: self._recorder.compare(targets, keywords), strict=self._strict)
 
     def stage(self, name: str) -> AbstractContextManager[None]:
         """Time a part of a callable, so that a report can say which part grew.
@@ -87,7 +87,7 @@ class LLMPerf:
         with llmperf.stage("retrieve"):
             passages = index.search(question)
         """
-        return self._meter.stages.mark(name)
+        return self._recorder.stages.mark(name)
 
     def assert_tokens_per_second(self, min: float) -> None:
         self._result().assert_tokens_per_second(min)
@@ -108,7 +108,7 @@ class LLMPerf:
         self._result().assert_on_gpu()
 
     def _result(self) -> Result:
-        return _for_pytest(self._meter.only_result, strict=self._strict)
+        return _for_pytest(self._recorder.only_result, strict=self._strict)
 
 
 class Models:

@@ -6,25 +6,24 @@ from typing import Any, TypedDict
 import pytest
 
 from pytest_llmperf.backends import spanning
-from pytest_llmperf.plugin import selection
-from pytest_llmperf.runner.metering import keywords
+from pytest_llmperf.plugin import keywords, selection
 
 _MODELS = "llmperf_models"
 
 
-class Plan(TypedDict):
+class TestPlan(TypedDict):
     """Plain data, since an xdist worker sends it."""
 
-    tests: dict[str, str]
-    """Each test's file by node id, with tests of one model together, so that no model is evicted and loaded again."""
+    tests: list[str]
+    """With those of one model together, so that no model is evicted and loaded again."""
     on_one_gpu: list[list[str]]
     """By model, the tests that may fit on one GPU. Only loading a fixture's model shows whether it does."""
 
 
-def plan(items: Iterable[pytest.Item]) -> Plan:
+def plan(items: Iterable[pytest.Item]) -> TestPlan:
     groups = by_model(items)
-    return Plan(
-        tests={item.nodeid: str(item.path) for group in groups for item in group},
+    return TestPlan(
+        tests=[item.nodeid for group in groups for item in group],
         on_one_gpu=[[item.nodeid for item in group if _may_fit_on_one_gpu(item)] for group in groups],
     )
 

@@ -1,76 +1,67 @@
-"""The hooks of the process that measures: a child, or the user's own with `--llmperf-in-process`."""
+"""The hooks of the process that measures: a worker, or the user's own with `--llmperf-in-process`."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 
 import pytest
 
-from pytest_llmperf.backends.pool import Pool
-from pytest_llmperf.machine import packages
 from pytest_llmperf.plugin import selection
 from pytest_llmperf.plugin.fixtures import LLMPerf, Models
 from pytest_llmperf.plugin.parent import benchmark_rows
+from pytest_llmperf.plugin.recorder import TestRecorder
+from pytest_llmperf.plugin.timing import WorkerState
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.report import exports
-from pytest_llmperf.report.explanation import explain, next_steps
-from pytest_llmperf.runner import policy
-from pytest_llmperf.runner.children.messages import Measured
-from pytest_llmperf.runner.metering.bench import Bench
-from pytest_llmperf.runner.metering.meter import Meter
-from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.runner.messages import BodyEnded, Decision, Finished, Started
+
+_MEASURED_NOTHING = (
+    "This test has the llmperf marker but measured nothing. "
+    "Take the llmperf fixture, and call llmperf.measure() or one of its assertions."
+)
 
 
 class Measuring:
-    def __init__(
-        self,
-        settings: Settings,
-        progress: Callable[[str], None],
-        *,
-        on_finished: Callable[[Measured, bool], None],
-        earlier: Iterable[Measurement] = (),
-        last_round: bool = True,
-    ) -> None:
-        """`on_finished` gets what each test measured, and whether all of its phases passed."""
-        self._settings = settings
-        self._bench = Bench(settings, Pool(progress), {each.key: each for each in earlier})
-        self._on_finished = on_finished
-        self._last_round = last_round
-        self._meter: Meter | None = None
-        self._again = False
-        self._passed = True
-
-    def end_timing(self, measured: Iterable[Measured]) -> None:
-        """From now on a test only has its work counted, and is judged on these times."""
-        self._bench.timing_over = True
-        self._bench.earlier |= {outcome.key: outcome.measurement for each in measured for outcome in each.outcomes}
+    def __init__(self, state: WorkerState) -> None:
+        self._state = state
+        self._recorder: TestRecorder | None = None
+        self._decision, self._passed = Decision(), True
 
     def models_fixture(self) -> Iterator[Models]:
-        yield Models(self._bench.pool, strict=self._settings.strict)
+        yield Models(self._state.pool, strict=self._state.settings.strict)
         # If tests run again to be counted, their fixtures wrap new copies, and two may not fit.
-        self._bench.pool.release_wrapped()
+        self._state.pool.release_wrapped()
 
     def fixture_for(self, item: pytest.Item) -> LLMPerf:
-        return LLMPerf(self._meter_for(item), strict=self._settings.strict)
+        return LLMPerf(self._recorder_for(item), strict=self._state.settings.strict)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self) -> Generator[None]:
+    def finished(self, test_id: str) -> Finished:
+        """Once all phases of the test have run."""
+        finished = Finished(test_id, self._passed, count_later=self._passed and self._count_later)
+        self._recorder = None
+        return finished
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         # Here and not around the whole protocol, which a plugin may use to run a test several times.
-        self._meter, self._again, self._passed = None, False, True
+        self._recorder, self._decision, self._passed = None, Decision(), True
+        self._state.ask(Started(item.nodeid, item.location, self._state.timing_over))
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if not selection.is_ours(item):
             return (yield)
-        meter = self._meter_for(item)
+        recorder = self._recorder_for(item)
         try:
             yield
-        except BaseException:
-            self._passed = False
-            if compared := [explain(each) for each in meter.outcomes.values() if each.verdict != "invalid"]:
-                item.add_report_section("call", "llmperf", "\n".join(compared))
+        except KeyboardInterrupt:
             raise
-        if failure := self._conclude(item, meter):
+        except BaseException:
+            self._passed, self._decision = False, self._state.ask(BodyEnded(raised=True, count_later=False))
+            if self._decision.section:
+                item.add_report_section("call", "llmperf", self._decision.section)
+            raise
+        self._decision = self._state.ask(BodyEnded(raised=False, count_later=recorder.count_later))
+        is_idle = not recorder.names and selection.marked_by_user(item)
+        if failure := _MEASURED_NOTHING if is_idle else self._decision.failure:
             self._passed = False
             pytest.fail(failure, pytrace=False)
 
@@ -78,51 +69,28 @@ class Measuring:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         # On the report and not on the item, which may run again.
-        if self._meter is not None:
-            for outcome in self._meter.outcomes.values():
-                report.user_properties.extend(exports.junit_properties(outcome))
+        if self._recorder is not None:
+            report.user_properties.extend(self._decision.properties)
             benchmark_rows.attach_parameters(item, report)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        # A strict xfail fails a body that passed, which says nothing until the last process has judged.
-        self._passed &= report.passed or (report.when == "call" and (self._again or self._count_later))
-
-    def pytest_runtest_logfinish(self) -> None:
-        outcomes = tuple(self._meter.outcomes.values()) if self._meter else ()
-        measured = Measured(outcomes, packages.installed() if outcomes else {}, self._again, self._count_later)
-        self._on_finished(measured, self._passed)
-        self._meter = None
+        # A strict xfail fails a body that passed, which says nothing until the last process has been judged.
+        self._passed &= report.passed or (report.when == "call" and (self._decision.again or self._count_later))
 
     @property
     def _count_later(self) -> bool:
-        return self._meter is not None and self._meter.count_later
+        return self._recorder is not None and self._recorder.count_later
 
-    def _conclude(self, item: pytest.Item, meter: Meter) -> str | None:
-        """The failure, if this is the test's last process and there is one."""
-        outcomes = list(meter.outcomes.values())
-        if not outcomes and selection.marked_by_user(item):
-            return (
-                "This test has the llmperf marker but measured nothing. "
-                "Take the llmperf fixture, and call llmperf.measure() or one of its assertions."
-            )
-        self._again = not self._last_round and policy.wants_another_process(outcomes, self._settings)
-        failing = (
-            []
-            if self._again or meter.count_later
-            else [each for each in outcomes if policy.fails(each, self._settings)]
-        )
-        return "\n\n".join(explain(each, next_steps(each, self._settings)) for each in failing) or None
-
-    def _meter_for(self, item: pytest.Item) -> Meter:
-        if self._meter is not None:
-            return self._meter
+    def _recorder_for(self, item: pytest.Item) -> TestRecorder:
+        if self._recorder is not None:
+            return self._recorder
         marks = list(item.iter_markers(selection.MARKER))
         problem = "The llmperf marker takes only keywords. Write model=... for the model."
         if not any(mark.args for mark in marks):
             try:
-                self._meter = Meter(self._bench, item.nodeid, [mark.kwargs for mark in marks])
-                return self._meter
+                self._recorder = TestRecorder(self._state, item.nodeid, [mark.kwargs for mark in marks])
+                return self._recorder
             except InputError as error:
                 problem = str(error)
         pytest.fail(problem, pytrace=False)

@@ -3,7 +3,7 @@
 import pytest
 
 MARKER = "llmperf"
-CHILD = "llmperf-child"
+WORKER = "llmperf-worker"
 MEASURING = "llmperf-measuring"
 _FIXTURES = ("llmperf", "llmperf_models")
 _MARKED_BY_US = pytest.StashKey[bool]()

@@ -140,6 +140,11 @@ class Measurement(Record, frozen=True, kw_only=True):
         return self.id, self.name
 
     @property
+    def is_countable(self) -> bool:
+        """Whether its work is still to be counted. Of a server, only our own client's could be."""
+        return bool(self.processes) and not self.work and not (self.setup and self.setup.server)
+
+    @property
     def is_sweep(self) -> bool:
         return self.kind == "sweep"
 

@@ -56,6 +56,10 @@ class Trial(Record, frozen=True, kw_only=True):
     """The wait for each token (each step, in a batch), starting with the first."""
 
     @property
+    def seconds(self) -> float:
+        return sum(self.waits_us) / 1e6
+
+    @property
     def token_times_s(self) -> tuple[float, ...]:
         return tuple(time_us / 1e6 for time_us in accumulate(self.waits_us))
 

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pytest_llmperf.bisect.answers import Answer, Finding
-from pytest_llmperf.bisect.search import Edge
+from pytest_llmperf.bisect.answers import Answer, Culprit
+from pytest_llmperf.bisect.search import Boundary
 from pytest_llmperf.records.measurement import Measurement, label
 from pytest_llmperf.records.phases import changed_counts
 from pytest_llmperf.records.units import percent
@@ -22,7 +22,7 @@ _OWN_CODE = (
 
 
 def describe(answer: Answer) -> str:
-    blocks = [block(f"Culprit: {title(finding)}", _finding(finding, answer)) for finding in answer.findings]
+    blocks = [block(f"Culprit: {title(culprit)}", _culprit(culprit, answer)) for culprit in answer.culprits]
     if answer.suspects:
         rows = [*_measured(answer.ends), ("led to", f"{moves(answer.suspects)}, which could not be confirmed")]
         rows += [("next", "Run it again once the machine is quiet, or with more --processes.")]
@@ -34,26 +34,28 @@ def describe(answer: Answer) -> str:
 
 def entries(answer: Answer) -> list[dict[str, Any]]:
     found = []
-    for finding in answer.findings:
-        for edge in finding.edges:
+    for culprit in answer.culprits:
+        for boundary in culprit.boundaries:
             first, *others = (
-                {"package": each.package, "last_good": each.old, "first_bad": each.new} for each in edge.changes
+                {"package": each.package, "last_good": each.old, "first_bad": each.new} for each in boundary.changes
             )
-            doubts = {name: getattr(edge, name) for name in ("between", "also_slow", "untried")}
-            doubts["unlisted"] = edge.package in finding.unlisted
+            doubts = {name: getattr(boundary, name) for name in ("between", "also_slow", "untried")}
+            doubts["unlisted"] = boundary.package in culprit.unlisted
             found += [first | {name: doubt for name, doubt in doubts.items() if doubt}, *others]
     return found
 
 
-def title(finding: Finding) -> str:
-    return "; only together with ".join(_edge(edge, edge.package in finding.unlisted) for edge in finding.edges)
+def title(culprit: Culprit) -> str:
+    return "; only together with ".join(
+        _boundary(boundary, boundary.package in culprit.unlisted) for boundary in culprit.boundaries
+    )
 
 
-def _edge(edge: Edge, unlisted: bool) -> str:
-    first, *others = edge.changes
+def _boundary(boundary: Boundary, unlisted: bool) -> str:
+    first, *others = boundary.changes
     if first.old is None or first.new is None:
         text = f"{first.package} {first.new or first.old}, by being {'added' if first.new else 'removed'}"
-    elif edge.between or unlisted:
+    elif boundary.between or unlisted:
         text = (
             f"{first.package}, somewhere in the range after {first.old} (last good) up to {first.new} (first known bad)"
         )
@@ -62,30 +64,30 @@ def _edge(edge: Edge, unlisted: bool) -> str:
     return text + (f", or what moves with it: {moves(others)}" if others else "")
 
 
-def _finding(finding: Finding, answer: Answer) -> Rows:
-    yield from _measured(finding.outcomes)
-    for cause in finding.outcomes[0].causes:
+def _culprit(culprit: Culprit, answer: Answer) -> Rows:
+    yield from _measured(culprit.outcomes)
+    for cause in culprit.outcomes[0].causes:
         yield "cause", cause
-    for edge in finding.edges:
-        name = edge.package
-        for version in edge.skipped:
-            yield "skipped", f"{name} {version}: {finding.reasons.get((name, version), 'no answer')}"
-        if crept := [version for version in edge.between if version not in edge.skipped]:
+    for boundary in culprit.boundaries:
+        name = boundary.package
+        for version in boundary.skipped:
+            yield "skipped", f"{name} {version}: {culprit.reasons.get((name, version), 'no answer')}"
+        if crept := [version for version in boundary.between if version not in boundary.skipped]:
             yield "range", f"No one release stands out among {name} {_some(crept)}: it crept in, or noise hides it."
-        if name in finding.unlisted:
-            yield "range", f"Not every release of {name} could be listed: {finding.unlisted[name]}"
-        if slow := _some(edge.also_slow):
+        if name in culprit.unlisted:
+            yield "range", f"Not every release of {name} could be listed: {culprit.unlisted[name]}"
+        if slow := _some(boundary.also_slow):
             yield "history", f"It came, went and came again: {name} {slow} measured slow too. This is its last coming."
-        if untried := _some(edge.untried):
+        if untried := _some(boundary.untried):
             yield "untried", f"{name} {untried}. They are taken to be slow, as the releases around them are."
-    for index, edge in enumerate(finding.edges):
-        yield "or" if index else "pin", _pin(edge)
+    for index, boundary in enumerate(culprit.boundaries):
+        yield "or" if index else "pin", _pin(boundary)
     yield from _left(answer)
 
 
-def _pin(edge: Edge) -> str:
-    pins = [shlex.quote(f"{each.package}=={each.old}") for each in edge.changes if each.old]
-    gone = [each.package for each in edge.changes if not each.old]
+def _pin(boundary: Boundary) -> str:
+    pins = [shlex.quote(f"{each.package}=={each.old}") for each in boundary.changes if each.old]
+    gone = [each.package for each in boundary.changes if not each.old]
     return " && ".join(
         f"pip {verb} {' '.join(words)}" for verb, words in (("install", pins), ("uninstall", gone)) if words
     )

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_llmperf.bisect.answers import Finding
+from pytest_llmperf.bisect.answers import Culprit
 from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.machine.text_files import read_text
 from pytest_llmperf.records.errors import InputError
@@ -17,24 +17,24 @@ from pytest_llmperf.report.explanation import headline, printable
 _CONTEXT = ("torch", "transformers", "accelerate", "numpy")
 
 
-def markdown(finding: Finding) -> str:
-    outcome, edge = finding.outcomes[0], finding.edges[-1]
+def markdown(culprit: Culprit) -> str:
+    outcome, boundary = culprit.outcomes[0], culprit.boundaries[-1]
     file, _, name = outcome.id.partition("::")
-    guilty = {change.package for each in finding.edges for change in each.changes}
-    versions = [f"{each} {edge.slow[each]}" for each in _CONTEXT if each in edge.slow and each not in guilty]
-    setting = [f"Python {finding.python}", *versions, *_hardware(outcome)]
+    guilty = {change.package for each in culprit.boundaries for change in each.changes}
+    versions = [f"{each} {boundary.slow[each]}" for each in _CONTEXT if each in boundary.slow and each not in guilty]
+    setting = [f"Python {culprit.python}", *versions, *_hardware(outcome)]
     sides = (
         f"--{flag} {shlex.quote(f'{package}=={packages[package]}')}"
-        for flag, packages in (("old", edge.fast), ("new", edge.slow))
+        for flag, packages in (("old", boundary.fast), ("new", boundary.slow))
         for package in sorted(guilty & packages.keys())
     )
     test = shlex.quote(f"{Path(file).name}::{name}")
     command = f"llmperf ab {' '.join(sides)} {test}"
-    if not guilty <= edge.fast.keys() & edge.slow.keys():
+    if not guilty <= boundary.fast.keys() & boundary.slow.keys():
         command = f"pytest --llmperf-update {test}  # Before the change.\npytest --llmperf {test}  # After it."
-    source = _test_source(Path(finding.root, file), re.split(r"::|\[", name)[0])
+    source = _test_source(Path(culprit.root, file), re.split(r"::|\[", name)[0])
     parts = [
-        f"### Slowdown in {_code(culprits.title(finding))}",
+        f"### Slowdown in {_code(culprits.title(culprit))}",
         _fenced("text", "\n".join(map(printable, [headline(outcome), *(f"cause: {each}" for each in outcome.causes)]))),
         f"Measured with pytest-llmperf in {len(outcome.measurement.processes)} alternating fresh processes a side, "
         f"with all other packages the same: {_code(', '.join(setting))}.",

@@ -1,18 +1,23 @@
 """Choosing measurements from the last runs, and topping them up to a whole baseline."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_llmperf.machine.turns import turn
+from msgspec.structs import replace
+
+from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.machine import device_lock
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Measurement, label
+from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.children.messages import Finished, Invocation, Lost, Progress
-from pytest_llmperf.runner.children.rounds import run_rounds
-from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
+from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.loop import Loop, survey
+from pytest_llmperf.runner.messages import Finished, Job
+from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store import last_runs
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.store.baseline_folder import Store
@@ -52,12 +57,16 @@ def choose(root: Path, ids: Sequence[str]) -> list[Choice]:
 
 
 def accept(
-    choice: Choice, root: Path, reason: str, processes: int, pytest_args: Sequence[str], progress: Callable[[str], None]
-) -> Iterator[tuple[Outcome, Path] | Lost]:
-    """For each outcome, the file that was written, or why its test could not be run again."""
-    store = Store(root / (choice.run.baselines or "baselines"))
+    choice: Choice,
+    root: Path,
+    reason: str,
+    processes: int | None,
+    pytest_args: Sequence[str],
+    progress: Callable[[str], None],
+) -> Iterator[tuple[Outcome, Path] | Finished]:
+    """For each outcome, the file that was written, or its test, if that could not be run again."""
+    store, side = Store(root / (choice.run.baselines or "baselines")), Side(Environment.current())
     chosen = {outcome.key: outcome for outcome in choice.outcomes}
-    short = {outcome.id for outcome in choice.outcomes if len(outcome.measurement.processes) < processes}
 
     def save(outcome: Outcome) -> tuple[Outcome, Path]:
         packages = choice.run.environments.get(str(outcome.measurement.environment))
@@ -65,40 +74,24 @@ def accept(
             raise InputError(f"The run of {label(outcome.key)} lacks its machine or its packages. Run it again.")
         return outcome, store.save(Baseline.of(outcome.measurement, accepted=reason), packages)
 
-    yield from (save(outcome) for outcome in choice.outcomes if outcome.id not in short)
-    # A test is run whole, so its other measurements come along. They are not written.
-    earlier = [outcome.measurement for outcome in choice.run.tests if outcome.id in short]
-    for event in _top_up(earlier, root, store, processes, pytest_args, progress):
-        if isinstance(event, Lost):
-            yield event
-        else:
-            topped_up = [outcome for outcome in event.measured.outcomes if outcome.key in chosen]
-            yield from map(save, topped_up) if event.passed and topped_up else [Lost(event.id, event.failure)]
-
-
-def _top_up(
-    earlier: Sequence[Measurement],
-    root: Path,
-    store: Store,
-    processes: int,
-    pytest_args: Sequence[str],
-    progress: Callable[[str], None],
-) -> Iterator[Finished | Lost]:
-    if not earlier:
-        return
-    tests = {each.id: str(root / each.id.partition("::")[0]) for each in earlier}
-    machine = earlier[0].machine.name if earlier[0].machine else None
-    settings = Settings(
-        mode="accept", root=str(root), baselines=str(store.folder), machine=machine, processes=processes
-    )
-    args = (f"--rootdir={root}", "--tb=short", *pytest_args, *dict.fromkeys(tests.values()))
-    invocation = Invocation(args, str(Path.cwd()), tuple(sys.path))
-    with turn(progress), closing(run_rounds(invocation, settings, tests, earlier)) as events:
-        for event in events:
-            if isinstance(event, Progress):
-                progress(event.text)
-            elif isinstance(event, Finished | Lost):
-                yield event
+    machine = choice.outcomes[0].measurement.machine
+    files = dict.fromkeys(root / outcome.id.partition("::")[0] for outcome in choice.outcomes)
+    named = [f"--llmperf-machine={machine.name}"] if machine and machine.name else []
+    job = Job((f"--rootdir={root}", *named, *pytest_args, *(str(file) for file in files if file.exists())))
+    with ending_as_on_ctrl_c():
+        (suite,) = survey([side], job)
+        if suite is None:
+            raise InputError(f"Nothing was accepted: {side.account.why_not()}")
+        goal = Recording(replace(suite.settings, processes=processes or suite.settings.processes))
+        short = {each.id: None for each in choice.outcomes if len(each.measurement.processes) < goal.most_processes}
+        yield from (save(outcome) for outcome in choice.outcomes if outcome.id not in short)
+        # A test is run whole, so its other measurements come along. They are not written.
+        earlier = {each.key: Series(each.tolerances, each.measurement) for each in choice.run.tests if each.id in short}
+        loop = Loop(goal, side, job, only_progress(progress))
+        with device_lock.held(progress), closing(loop.run(list(short), earlier)) as tests:
+            for ended in tests:
+                topped_up = [outcome for outcome in ended.outcomes if outcome.key in chosen]
+                yield from map(save, topped_up) if ended.finished.passed and topped_up else [ended.finished]
 
 
 def _names(given: str, test_id: str) -> bool:

@@ -1,30 +1,55 @@
-"""Measuring with no test and no baseline, for `llmperf doctor`."""
+"""Measuring with no project and no baseline, for `llmperf doctor`."""
 
+import re
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from pytest_llmperf.backends.pool import Pool
-from pytest_llmperf.machine import nvml
+import msgspec
+
+from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.machine import device_lock, nvml
 from pytest_llmperf.machine.health import HealthWatch
 from pytest_llmperf.machine.probe import cpu_counters, host_probe_us
-from pytest_llmperf.machine.turns import turn
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Packages
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.metering.bench import Bench
-from pytest_llmperf.runner.metering.meter import Meter
+from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
+from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.loop import Loop
+from pytest_llmperf.runner.messages import Job
 from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.runner.sides import Side
 
 # Long enough to meet a neighbour that works in bursts.
 _WATCH_S = 2.0
 _PROBES_A_TRIAL = 10
 _BUDGET_S = 4.0
+_TEST = """\
+from math import inf
+import pytest
+
+@pytest.fixture(scope="session", autouse=True)
+def before():
+    try:
+        exec({before!a}, {{}})
+    except Exception as error:
+        pytest.fail(f"--before failed with {{type(error).__name__}}: {{error}}. Correct the code.", pytrace=False)
+
+@pytest.mark.llmperf(**{keywords!a})
+def test_model(llmperf):
+    llmperf.measure()
+"""
+_ONLY_OUR_PLUGIN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
 
 
 def of_machine(progress: Callable[[str], None]) -> Process:
     """The host probe as the work, under the same watch as a measurement."""
-    with turn(progress):
+    with device_lock.held(progress):
         return _probe()
 
 
@@ -43,11 +68,17 @@ def _probe() -> Process:
     return Process(health=watch.finish(), trials=tuple(trials))
 
 
-def of_model(keywords: Mapping[str, Any], progress: Callable[[str], None]) -> Outcome:
-    """`keywords` are a marker's. It is one process of an update, against an empty folder."""
-    with turn(progress), tempfile.TemporaryDirectory() as empty:
-        settings = Settings(mode="update", root=empty, baselines=empty, in_process=True, budget_s=_BUDGET_S)
-        # Nothing is timed after this one measurement, so its kernels may be traced.
-        meter = Meter(Bench(settings, Pool(progress), timing_over=True), keywords["model"], [keywords])
-        meter.only_result()
-    return meter.outcomes[None]
+def of_model(keywords: Mapping[str, Any], before: str, progress: Callable[[str], None]) -> tuple[Outcome, Packages]:
+    """One process of a test whose marker has these `keywords`. The code in `before` runs ahead of it."""
+    with ending_as_on_ctrl_c(), device_lock.held(progress), tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pytest.ini").touch()
+        Path(folder, "test_model.py").write_text(_TEST.format(before=before, keywords=dict(keywords)), "ascii")
+        goal = Recording(Settings(root=folder, baselines=folder, processes=1, budget_s=_BUDGET_S))
+        side = Side(replace(Environment.current(), variables=_ONLY_OUR_PLUGIN))
+        job = Job(("-p", "pytest_llmperf.plugin", folder))
+        (ended,) = Loop(goal, side, job, only_progress(progress)).run(["test_model.py::test_model"])
+    if not ended.finished.passed:
+        raise InputError(re.sub(r"^(pytest_llmperf\.\w+|Failed|Skipped): ", "", str(ended.finished.why)))
+    (outcome,), name = ended.outcomes, keywords["model"]
+    measurement = msgspec.structs.replace(outcome.measurement, id=name, source=None)
+    return msgspec.structs.replace(outcome, id=name, measurement=measurement), ended.packages

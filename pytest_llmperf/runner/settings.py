@@ -1,8 +1,7 @@
-"""The settings of a run, checked once and then passed to every process."""
+"""The settings of a run, as a pytest reads them from its flags and its ini file."""
 
 import math
 import re
-from typing import Literal
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.limits import MAX_PROCESSES, whole_number
@@ -10,8 +9,7 @@ from pytest_llmperf.records.measurement import MACHINE_NAME
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Record
 
-BASELINE_PROCESSES = 5
-_CHECK_PROCESSES = 3
+DEFAULT_BUDGET_S = 10.0
 DEFAULT_TIMEOUT_S = 600.0
 _LONGEST_S = 7 * 24 * 3600
 _MOST_SHARDS = 1000
@@ -20,27 +18,18 @@ Tolerance = str | dict[str, str]
 
 
 class Settings(Record, frozen=True, kw_only=True):
-    mode: Literal["check", "update", "accept"]
+    update: bool = False
     root: str
     baselines: str
     machine: str | None = None
     tolerances: tuple[Tolerance, ...] = ()
     """The flag's, then the ini file's."""
     processes: int | None = None
-    budget_s: float | None = None
+    budget_s: float = DEFAULT_BUDGET_S
     timeout_s: float | None = DEFAULT_TIMEOUT_S
     strict: bool = False
     fail_inconclusive: bool = False
     in_process: bool = False
-    check_limits: bool = True
-    """Off for a side of an A/B, where a broken limit would end its test and hide the measurements that follow."""
-
-    @property
-    def most_processes(self) -> int:
-        """As many as a recording takes, or the most that a check may take."""
-        if self.in_process:
-            return 1
-        return self.processes or (_CHECK_PROCESSES if self.mode == "check" else BASELINE_PROCESSES)
 
 
 def parse_tolerance(text: str) -> Tolerance:

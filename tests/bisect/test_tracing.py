@@ -1,6 +1,7 @@
 """From a slowdown to its culprits, by the real rule. Each process is one that a real host recorded, made slower."""
 
 import random
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,15 +10,15 @@ from made_up_world import World, each_at, named, numbers
 from msgspec.structs import replace
 
 from pytest_llmperf.bisect import tracing
-from pytest_llmperf.bisect.ab.alternating import Rules
-from pytest_llmperf.bisect.ab.protocol import Ran
-from pytest_llmperf.bisect.ab.session import Session
-from pytest_llmperf.bisect.ab.sides import Sample
 from pytest_llmperf.bisect.answers import Answer
 from pytest_llmperf.bisect.journal import Journal
-from pytest_llmperf.bisect.laboratory import Laboratory
+from pytest_llmperf.bisect.search_runner import SearchRunner
+from pytest_llmperf.bisect.session import Session
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report import culprits
+from pytest_llmperf.runner.comparison import Comparison
+from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.store import input_file
 
 TRACES = Path(__file__).parents[1] / "data" / "traces"
@@ -27,35 +28,43 @@ class Replayed(Session):
     """A side is only its packages, and `factor` takes their versions."""
 
     def __init__(self, factor, host, seed):
-        super().__init__(None, None, Rules(), [], print)
         world = World(slow=None)
-        self.environments = SimpleNamespace(
+        environments = SimpleNamespace(
             resolver=world,
             catalogue=SimpleNamespace(installer=SimpleNamespace(releases=world.releases, unreachable=False)),
             interpreter=SimpleNamespace(version="3"),
         )
+        super().__init__(SimpleNamespace(environments=environments, with_packages=numbers), [], None, None, print)
+        self.settings = Settings(root=".", baselines=".")
         (self.recorded,) = input_file.read(TRACES / f"{host}.jsonl").measurements
-        self._factor, self._luck = factor, random.Random(seed)
+        self._factor, self._random = factor, random.Random(seed)
 
-    def side_with(self, packages):
-        return packages
+    def run(self, goal, side, tests, title):
+        series = Series(resolve_tolerances())
+        for number in count(1):
+            series = series.plus(self._process(side), self._process(goal.old_side(tests[0])))
+            outcome = goal.judge(series, {})
+            if not goal.wants_more([outcome], number):
+                break
+        return Comparison([outcome], [series.old])
 
-    def sample(self, side, request):
-        process, factor = self._luck.choice(self.recorded.processes), self._factor(**numbers(side))
+    def _process(self, side):
+        process, factor = self._random.choice(self.recorded.processes), self._factor(**side.environment)
         trials = [replace(each, waits_us=[round(us * factor) for us in each.waits_us]) for each in process.trials]
-        measurement = replace(self.recorded, processes=(replace(process, trials=tuple(trials)),))
-        return Sample(None, (Ran(measurement.id, ((measurement, resolve_tolerances()),)),))
+        return replace(self.recorded, processes=(replace(process, trials=tuple(trials)),))
 
 
 @pytest.fixture
 def trace(tmp_path):
     def run(factor, host="h100-quiet", seed=0):
         session, good, bad, answer = Replayed(factor, host, seed), each_at(1), each_at(9), Answer()
-        laboratory = Laboratory(session, Journal(tmp_path, [host, seed], []))
-        ends = laboratory.confirm(good, bad, [session.recorded.key])
+        runner = SearchRunner(session, Journal(tmp_path, [host, seed], []))
+        ends = runner.confirm(good, bad, [session.recorded.key])
         if ends.regressed:
-            tracing.trace(laboratory, good, bad, ends, answer)
-        return [culprit for finding in answer.findings for culprit in named(finding.edges)], culprits.describe(answer)
+            tracing.trace(runner, good, bad, ends, answer)
+        return [culprit for culprit in answer.culprits for culprit in named(culprit.boundaries)], culprits.describe(
+            answer
+        )
 
     return run
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 import pytest
 
 from pytest_llmperf.backends import ModelSpec, spanning
-from pytest_llmperf.runner.children.dealing import deal
+from pytest_llmperf.runner.splitting import split_tests
 from support import gpus
 from support.processes import is_running, wait_for
 
@@ -172,7 +172,7 @@ def test_a_signal_stops_every_child(project, number):
     wait_for(lambda: len(gpus.schedule(project.path, "load")) == 2)
     parent.send_signal(number)
 
-    assert parent.wait(30) == (pytest.ExitCode.INTERRUPTED if number == signal.SIGINT else -number)
+    assert parent.wait(30) == (pytest.ExitCode.INTERRUPTED if number != signal.SIGKILL else -number)
     wait_for(lambda: not any(is_running(entry.pid) for entry in gpus.schedule(project.path)), within_s=30)
     assert not project.files()
 
@@ -189,7 +189,7 @@ def test_a_signal_stops_every_child(project, number):
 )
 def test_a_models_tests_are_split_only_to_use_idle_gpus(sizes, expected):
     groups = [[f"{model}{number}" for number in range(size)] for model, size in zip("abcde", sizes, strict=False)]
-    assert ["".join(test[0] for test in hand) for hand in deal(groups, 4)] == expected
+    assert ["".join(test[0] for test in hand) for hand in split_tests(groups, 4)] == expected
 
 
 @pytest.mark.parametrize(

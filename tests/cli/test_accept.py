@@ -58,3 +58,12 @@ def test_before_any_run(project):
     result = project.llmperf("accept", "--reason=why")
     assert result.ret == 2
     result.stderr.fnmatch_lines(["*no run to accept*"])
+
+
+def test_the_ini_settings_hold(project):
+    project.configure("llmperf_budget = 0", "llmperf_processes = 4")
+    project.write()
+    project.check()
+    assert project.llmperf("accept", "test_app.py", "--reason=why").ret == 0
+    (baseline,) = project.baselines().values()
+    assert [len(process["trials"]) for process in baseline["processes"]] == [3] * 4

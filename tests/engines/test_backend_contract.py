@@ -11,11 +11,12 @@ from engine_cases import PROMPT, TINY, generate, generate_batch, params
 from pytest_llmperf.backends import InputError, random_models, registry
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.measure.deadline import Deadline
+from pytest_llmperf.measure.kinds.sweep import SweepKind
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.model_subject import ModelSubject
-from pytest_llmperf.measure.sweep import observe_sweep
-from pytest_llmperf.measure.trials import Plan
+from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.records.workload import Workload
+from support.timing import take_turns
 
 CONTEXT = 300
 pytestmark = pytest.mark.parametrize("case", params(), indirect=True)
@@ -74,10 +75,9 @@ def test_sweep_grows_one_cache(case, engine, depths, monkeypatch):
         return replies[0]
 
     monkeypatch.setattr(engine, "generate", counted)
-    seen = observe_sweep(
-        "it", engine, depths, 8, Plan(Deadline(None), warmup=0), LengthsMet(), make_room=lambda _: False
-    )
-    assert [(trial.depth, len(trial.waits_us)) for trial in seen.process.trials] == [(depth, 8) for depth in depths]
+    sweep = SweepKind("it", engine, depths, 8, TrialPlan(Deadline(None), warmup=0), LengthsMet(), lambda _: False)
+    seen = take_turns(sweep, len(depths), count_memory=True)
+    assert [(trial.depth, len(trial.waits_us)) for trial in sweep.trials] == [(depth, 8) for depth in depths]
     # Each position once, and again where windows overlap. llama.cpp's counter never reads below one prompt token.
     assert sum(computed) == pytest.approx(depths[-1] + 7 + (6 if depths[0] else 1), abs=4)
     assert seen.notes == ()

@@ -140,8 +140,8 @@ class TestWithTorch:
     def test_the_summary_of_a_model_is_small_and_holds_no_path(self):
         from pytest_llmperf.runner import checkup
 
-        outcome = checkup.of_model(
-            {"model": "random:moe-tiny", "device": "cpu", "prompt": "Private", "trials": 1}, print
+        outcome, _ = checkup.of_model(
+            {"model": "random:moe-tiny", "device": "cpu", "prompt": "Private", "trials": 1}, "", print
         )
         text = documents.render(
             {"work": msgspec.to_builtins(msgspec.structs.replace(outcome.measurement.work, details={}))}

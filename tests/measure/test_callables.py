@@ -8,13 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_llmperf.measure.callable_subject import CallableSubject
-from pytest_llmperf.measure.deadline import Deadline
-from pytest_llmperf.measure.trials import Plan, observe
+from pytest_llmperf.plugin.results.result import Result
 from pytest_llmperf.records.errors import LimitError, TrialTimeoutError
-from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.runner.public.result import Result
 from support import injected
 from support.injected import sleep, stream
+from support.timing import timed
 
 
 @pytest.fixture
@@ -22,14 +20,12 @@ def clock(monkeypatch):
     injected.install(monkeypatch)
 
 
-def observed(function, timeout_s=60, **plan):
-    return observe(
-        CallableSubject(function, {}), Plan(Deadline(timeout_s), **{"trials": 3, "count_memory": False} | plan)
-    )
+def observed(function, **plan):
+    return timed(CallableSubject(function, {}), **plan)
 
 
 def measure(function, **plan):
-    return Result(Measurement(id="test", processes=(observed(function, **plan).process,)), ())
+    return Result(observed(function, **plan))
 
 
 def spaced(items, gap_s=0.1):
@@ -84,8 +80,8 @@ class TestInjected:
     def test_the_first_call_is_kept_apart_and_a_cache_is_suspected(self):
         waits = itertools.chain([2.0], itertools.repeat(0.1))
         seen = observed(lambda: stream(first_s=next(waits)), warmup=0)
-        assert seen.process.first_call_s == pytest.approx(2.3)
-        assert {trial.waits_us[0] for trial in seen.process.trials} == {100_000}
+        assert seen.processes[0].first_call_s == pytest.approx(2.3)
+        assert {trial.waits_us[0] for trial in seen.processes[0].trials} == {100_000}
         assert "clear it in setup=" in seen.notes[0]
         assert observed(stream).notes == ()
 
@@ -93,7 +89,7 @@ class TestInjected:
         ("items", "unit"), [([7, 8, 9], "tokens"), (["", "a", ""], "items"), ([{}, {}, {}], "items")]
     )
     def test_every_item_counts(self, items, unit):
-        process = observed(lambda: spaced(items)).process
+        process = observed(lambda: spaced(items)).processes[0]
         assert (process.unit, len(process.trials[0].waits_us)) == (unit, 3)
 
     @pytest.mark.parametrize(

@@ -10,9 +10,8 @@ import pytest
 
 from pytest_llmperf.measure import callable_subject, deadline, event_loop
 from pytest_llmperf.measure.callable_subject import CallableSubject
-from pytest_llmperf.measure.deadline import Deadline
-from pytest_llmperf.measure.trials import Plan, observe
 from pytest_llmperf.records.errors import TrialTimeoutError
+from support.timing import timed
 
 NEVER_S = 60
 ONLY_A_ROLE = {"choices": [{"delta": {"role": "assistant"}}]}
@@ -88,7 +87,7 @@ def measure(request, monkeypatch):
     def plain(function, timeout_s):
         started = time.monotonic()
         try:
-            observe(CallableSubject(function, {}), Plan(Deadline(timeout_s), count_memory=False))
+            timed(CallableSubject(function, {}), timeout_s=timeout_s)
         finally:
             assert time.monotonic() - started < NEVER_S, "it ended by itself"
             assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support import paced_backend
@@ -42,7 +44,7 @@ def test_trials_alternate_and_give_ratios(project):
     result.stdout.fnmatch_lines(["side by side: *test_race", "* tokens/s (0.50x, 0.4* to 0.5*) * slow"])
     result.stdout.fnmatch_lines(["2 measurements are new (no_baseline): *", "  next      pytest --llmperf-update"])
     assert result.stdout.str().count("no baseline yet") == 1
-    assert generations(project).startswith("fs" + "fssffssf")
+    assert {"".join(sorted(turn)) for turn in re.findall("..", generations(project)[:10])} == {"fs"}
     first, second = project.entries
     assert (first["name"], first["ratios"], first["notes"]) == ("fast", {}, [])
     low, high = second["ratios"]["tokens_per_second"]["interval"]

@@ -19,8 +19,8 @@ PIPELINE = """
         llmperf.measure(answer)
 """
 AS_ON_A_GPU = """
-    from pytest_llmperf.runner.metering import case
-    case.devices = type("Devices", (), {"cuda_in_use": staticmethod(lambda: [0])})
+    from pytest_llmperf.plugin import recorder
+    recorder.devices = type("Devices", (), {"cuda_in_use": staticmethod(lambda: [0])})
 """
 
 

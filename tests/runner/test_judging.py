@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report.explanation import explain
 from pytest_llmperf.runner.judging import judge
-from pytest_llmperf.runner.policy import updated_baseline
+from pytest_llmperf.runner.results import updated_baseline
 from support.records import MACHINE, baseline, measurement, process
 
 TOLERANCES = resolve_tolerances()

@@ -9,15 +9,14 @@ import pytest
 from pytest_llmperf.backends import InputError, InvalidMeasurementError, ModelSpec
 from pytest_llmperf.backends.engines import openai
 from pytest_llmperf.backends.engines.openai.stream import Stream
-from pytest_llmperf.measure import trials
-from pytest_llmperf.measure.deadline import Deadline
+from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.model_subject import ModelSubject
-from pytest_llmperf.measure.trials import Plan, observe
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import summarize
 from pytest_llmperf.records.workload import Workload
 from support import injected
 from support.servers import CUT, DONE, HANG_UP, chunk, refusing, scripted, usage
+from support.timing import timed
 
 KEY = "sk-very-secret-0123456789"
 END = [chunk("length"), usage(64), DONE]
@@ -60,7 +59,7 @@ def measure(url, timeout_s=30, options=None, **workload):
     engine = openai.load(ModelSpec("m", "openai", options={"base_url": url, **(options or {})}))
     subject = ModelSubject("m", engine, Workload.from_keywords(workload))
     try:
-        process = observe(subject, Plan(Deadline(timeout_s), trials=2, warmup=0)).process
+        (process,) = timed(subject, 2, timeout_s, warmup=0).processes
     finally:
         engine.close()
     return process, summarize(Measurement(id="served", processes=(process,)))
@@ -91,8 +90,8 @@ def test_a_server_on_this_machine_is_witnessed_by_its_counters(serve, monkeypatc
         return lambda: tuple(share and round(share * injected.now() * 1e6) for share in shares)
 
     monkeypatch.setattr(openai.connection, "_is_loopback", lambda _: is_local)
-    monkeypatch.setattr(trials, "cpu_counters", running(0.01, 0))
-    monkeypatch.setattr(trials, "machine_counters", running(busy, pressure))
+    monkeypatch.setattr(probe, "cpu_counters", running(0.01, 0))
+    monkeypatch.setattr(probe, "machine_counters", running(busy, pressure))
     trial = measure(serve([0.2, *tokens(63), *tokens(1, wait=0.0), *END]).url)[0].trials[0]
     shares = tuple(each and each / sum(trial.waits_us) for each in (trial.cpu_us, trial.queued_us))
     assert shares == pytest.approx(expected, abs=1e-4)

@@ -14,8 +14,7 @@ from types import SimpleNamespace
 import pynvml
 
 from pytest_llmperf.backends import Entry, Setup, registry
-from pytest_llmperf.machine import nvml
-from pytest_llmperf.measure import model_subject
+from pytest_llmperf.machine import nvml, probe
 from support import injected
 
 _LOG = "schedule.log"
@@ -96,7 +95,7 @@ def pytest_addoption():
     pynvml.nvmlDeviceGetName = lambda index: _names()[index]
     pynvml.nvmlDeviceGetMemoryInfo = lambda index: memory
     registry._BUILT_IN += (Entry("simulated", __name__, needs=("support",), install=""),)
-    model_subject.perf_counter = injected.now
+    probe.now = injected.now
 
 
 def _names():

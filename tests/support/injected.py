@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_llmperf.measure import callable_subject, model_subject, stages, trials
+from pytest_llmperf.machine import health, probe
 from pytest_llmperf.records.samples import Health
 
 _now = 0.0
@@ -33,13 +33,11 @@ def stream(first_s=0.1, gap_s=0.02, count=16):
 
 
 def install(monkeypatch):
-    monkeypatch.setattr(callable_subject, "perf_counter", now)
-    monkeypatch.setattr(model_subject, "perf_counter", now)
-    monkeypatch.setattr(stages, "perf_counter", now)
-    monkeypatch.setattr(trials, "host_probe_us", lambda: round(5000 * _factor("HOST")))
+    monkeypatch.setattr(probe, "now", now)
+    monkeypatch.setattr(probe, "host_probe_us", lambda: round(5000 * _factor("HOST")))
     for counters in ("cpu_counters", "machine_counters"):
-        monkeypatch.setattr(trials, counters, lambda: (round(_now * 1e6), 0))
-    monkeypatch.setattr(trials.HealthWatch, "finish", lambda _: Health())
+        monkeypatch.setattr(probe, counters, lambda: (round(_now * 1e6), 0))
+    monkeypatch.setattr(health.HealthWatch, "finish", lambda _: Health())
 
 
 def processes_so_far():
@@ -47,9 +45,15 @@ def processes_so_far():
     return len(log.read_text().split()) if log.exists() else 0
 
 
-def pytest_configure(config):
+def pytest_configure():
     install(pytest.MonkeyPatch())
-    if config.pluginmanager.has_plugin("llmperf-child"):
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_finish(session):
+    yield
+    worker = session.config.pluginmanager.get_plugin("llmperf-worker")
+    if worker and worker.job.tests:
         with Path("processes.log").open("a") as log:
             print(os.getpid(), file=log)
 

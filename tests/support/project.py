@@ -67,7 +67,7 @@ class Project:
 
     @property
     def children(self):
-        """How many the last command started."""
+        """How many workers the last command gave tests to."""
         log = self.path / "processes.log"
         return len(log.read_text().split()) if log.exists() else 0
 

@@ -1,1 +1,1 @@
-"""The user's own pytest, which starts the children, replays their reports and writes the files."""
+"""The user's own pytest, which starts the workers, replays their reports and writes the files."""

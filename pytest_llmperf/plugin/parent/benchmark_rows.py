@@ -15,7 +15,7 @@ import pytest
 
 from pytest_llmperf.records.metrics import decode_speed
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.ledger import Ledger
+from pytest_llmperf.runner.results import RunResults
 
 _OPTIONS = ("json", "save", "autosave", "compare", "histogram")
 _PARAMETERS = "llmperf_parameters"
@@ -34,8 +34,8 @@ def attach_parameters(item: pytest.Item, report: pytest.TestReport) -> None:
 
 
 class BenchmarkRows:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, results: RunResults) -> None:
+        self._results = results
         self._parameters: dict[str, dict[str, Any]] = {}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -46,7 +46,7 @@ class BenchmarkRows:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         config: Any = session.config
         try:
-            rows = [row for outcome in self._ledger.outcomes.values() for row in self._rows(outcome)]
+            rows = [row for outcome in self._results.outcomes.values() for row in self._rows(outcome)]
             config._benchmarksession.benchmarks.extend(rows)
         except Exception as error:
             text = f"The llmperf rows are missing from pytest-benchmark's output ({error!r}). They work with 5.3.1."

@@ -1,4 +1,4 @@
-"""Giving a child's reports and warnings to this pytest's hooks, as if the test had run here."""
+"""Giving a worker's reports and warnings to this pytest's hooks, as if the test had run here."""
 
 import sys
 import warnings
@@ -7,10 +7,13 @@ from typing import Any, Literal
 
 import pytest
 
-from pytest_llmperf.runner.children.messages import Finished, Location, Lost
+from pytest_llmperf.runner.messages import Finished, Location
 
 
 def finished(config: pytest.Config, event: Finished) -> None:
+    if event.lost or event.location is None:
+        _lost(config, event)
+        return
     _log(config, event.id, event.location, (_report(config, data) for data in event.reports))
     for data in event.warnings:
         config.hook.pytest_warning_recorded.call_historic(
@@ -18,7 +21,7 @@ def finished(config: pytest.Config, event: Finished) -> None:
         )
 
 
-def lost(config: pytest.Config, event: Lost) -> None:
+def _lost(config: pytest.Config, event: Finished) -> None:
     """A failure of the call, between the two other phases that JUnit and others expect."""
     path, _, name = event.id.partition("::")
     location = event.location or (path, None, name)
@@ -26,7 +29,7 @@ def lost(config: pytest.Config, event: Lost) -> None:
     def report(when: Literal["setup", "call", "teardown"], cause: str | None = None) -> pytest.TestReport:
         return pytest.TestReport(event.id, location, {}, "failed" if cause else "passed", cause, when)
 
-    _log(config, event.id, location, [report("setup"), report("call", event.cause), report("teardown")])
+    _log(config, event.id, location, [report("setup"), report("call", event.why), report("teardown")])
 
 
 def _log(config: pytest.Config, test_id: str, location: Location, reports: Iterable[pytest.TestReport]) -> None:

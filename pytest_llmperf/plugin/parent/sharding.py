@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from pytest_llmperf.plugin.grouping import by_model
-from pytest_llmperf.runner.children.dealing import deal
+from pytest_llmperf.runner.splitting import split_tests
 
 _SPARE = "llmperf_spare_shard"
 _IS_SPARE = pytest.StashKey[bool]()
@@ -26,9 +26,9 @@ class Sharding:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         # Before -k and -m, so that a test stays in its shard whatever else is selected.
-        hands = deal(([item.nodeid for item in group] for group in by_model(items)), self._count)
-        own = set(hands.pop(self._number - 1))
-        others = {test_id for hand in hands for test_id in hand}
+        parts = split_tests(([item.nodeid for item in group] for group in by_model(items)), self._count)
+        own = set(parts.pop(self._number - 1))
+        others = {test_id for part in parts for test_id in part}
         yield
         left_out = [item for item in items if item.nodeid in others]
         self._config.hook.pytest_deselected(items=left_out)

@@ -18,7 +18,7 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import details, github, recording, table
 from pytest_llmperf.report.explanation import evidence, explain, explain_new, headline, next_steps, printable
 from pytest_llmperf.report.workflow_commands import escape_commands
-from pytest_llmperf.runner.ledger import Ledger
+from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.baseline_folder import Store
@@ -27,10 +27,10 @@ _COLOURS = {"pass": "green", "improved": "green", "new": "yellow", "inconclusive
 
 
 class Summary:
-    def __init__(self, config: pytest.Config, settings: Settings, ledger: Ledger, json_path: Path | None) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings, results: RunResults, json_path: Path | None) -> None:
         self._config = config
         self._settings = settings
-        self._ledger = ledger
+        self._results = results
         self._json_path = json_path
         self._errors: list[str] = []
         self._complete = False
@@ -66,12 +66,12 @@ class Summary:
     def pytest_sessionfinish(self) -> None:
         if not self._complete:
             return
-        outcomes, lines = list(self._ledger.outcomes.values()), [""]
+        outcomes, lines = list(self._results.outcomes.values()), [""]
         github.publish(
             outcomes,
             tests=self._reports.for_github(outcomes),
             describe=self._describe,
-            recorded=self._ledger.written,
+            recorded=self._results.written,
             write_line=lines.append,
         )
         # A command has to start its line, and pytest's line of progress may be unfinished.
@@ -80,7 +80,7 @@ class Summary:
             (terminal.write_line if terminal else print)("\n".join(lines))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        outcomes = list(self._ledger.outcomes.values())
+        outcomes = list(self._results.outcomes.values())
         if not (outcomes or self._complete):
             return
 
@@ -98,7 +98,7 @@ class Summary:
         # pytest hides these unless it is asked, and a missing engine would look like a green run.
         for reason, count in self._reports.skip_reasons.items():
             line(f"\n{counted(count, 'test')} skipped: {printable(reason)}", yellow=True)
-        if self._ledger.written:
+        if self._results.written:
             line(f"\nCommit the changes under {shown(Path(self._settings.baselines))}.")
         for error in self._errors:
             line(error, red=True)
@@ -106,26 +106,26 @@ class Summary:
     def _finish(self, session: pytest.Session) -> None:
         self._complete = True
         steps: list[Callable[[], None]] = []
-        if self._settings.mode == "update":
-            steps.append(lambda: self._ledger.update_baselines(self.progress))
+        if self._settings.update:
+            steps.append(lambda: self._results.update_baselines(self.progress))
         if path := self._json_path:
-            steps.append(lambda: run_file.write(path, self._ledger.run()))
+            steps.append(lambda: run_file.write(path, self._results.run()))
         for step in steps:
             try:
                 step()
             except InputError as error:
                 self._errors.append(str(error))
-        if self._settings.strict and not (self._ledger.outcomes or sharding.is_spare(self._config)):
+        if self._settings.strict and not (self._results.outcomes or sharding.is_spare(self._config)):
             self._errors.append("--llmperf-strict fails a run that measured nothing. Check which tests are selected.")
         session.testsfailed += len(self._errors)
         try:
-            self._ledger.remember()
+            self._results.remember()
         except InputError as error:  # A read-only checkout can still be checked.
             self._errors.append(f"`llmperf accept` will not know this run. {error}")
 
     def _spell_out(self, line: Callable[..., None]) -> None:
         together = self._plainly_new()
-        for key, outcome in self._ledger.outcomes.items():
+        for key, outcome in self._results.outcomes.items():
             if key not in together and (remarks := self._remarks(outcome)):
                 line(f"\n{printable(label(key))}", bold=True)
                 line(remarks)
@@ -136,23 +136,23 @@ class Summary:
         """Those of a check that would each say the same, if there are several."""
         found = {
             key: outcome
-            for key, outcome in self._ledger.outcomes.items()
+            for key, outcome in self._results.outcomes.items()
             if outcome.reason == "no_baseline" and not any(evidence(outcome))
         }
-        return found if len(found) > 1 and self._settings.mode == "check" else {}
+        return found if len(found) > 1 and not self._settings.update else {}
 
     def _remarks(self, outcome: Outcome) -> str:
-        if outcome.verdict == "pass" and outcome.key not in self._ledger.written:
+        if outcome.verdict == "pass" and outcome.key not in self._results.written:
             return "\n".join(f"  note      {printable(note)}" for note in outcome.notes)
         text, account = self._describe(outcome), explain(outcome)
         on_screen = account in self._reports.failure_on_screen(outcome.id)
         return text.replace(account, printable(headline(outcome))) if on_screen else text
 
     def _describe(self, outcome: Outcome) -> str:
-        if path := self._ledger.written.get(outcome.key):
+        if path := self._results.written.get(outcome.key):
             return recording.describe(outcome, path)
         text = explain(outcome, next_steps(outcome, self._settings))
-        if self._settings.mode == "update" and outcome.verdict in ("new", "stale", "improved"):
-            why = "the test did not pass" if outcome.id in self._ledger.failed_tests else "the run did not finish"
+        if self._settings.update and outcome.verdict in ("new", "stale", "improved"):
+            why = "the test did not pass" if outcome.id in self._results.failed_tests else "the run did not finish"
             text += f"\n  note      Not recorded, because {why}."
         return text

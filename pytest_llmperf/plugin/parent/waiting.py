@@ -1,17 +1,15 @@
 """Waiting for this job's turn on the devices. It happens between tests, so no test's time-out counts it."""
 
-from collections.abc import Generator
 from contextlib import AbstractContextManager
 from typing import Any
 
 import pytest
 
-from pytest_llmperf.machine import turns
-from pytest_llmperf.plugin import selection
+from pytest_llmperf.machine import device_lock
 from pytest_llmperf.report.explanation import printable
 
 
-def turn(config: pytest.Config) -> AbstractContextManager[None]:
+def for_devices(config: pytest.Config) -> AbstractContextManager[None]:
     terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
 
     def say(text: str) -> None:
@@ -20,15 +18,4 @@ def turn(config: pytest.Config) -> AbstractContextManager[None]:
             terminal.write_line(f"llmperf: {printable(text)}", yellow=True)
             terminal.flush()
 
-    return turns.turn(say)
-
-
-class InProcessTurn:
-    """Models stay loaded from one test to the next, so the turn lasts for the whole run."""
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        if not any(map(selection.is_ours, session.items)):
-            return (yield)
-        with turn(session.config):
-            return (yield)
+    return device_lock.held(say)

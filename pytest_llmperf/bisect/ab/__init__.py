@@ -1,1 +1,0 @@
-"""Two sides, measured in turns in fresh processes."""

@@ -1,0 +1,93 @@
+"""Whether a step of the search is more like the fast end or the slow one.
+
+Only the last pair is held to the plugin's rule. A step has an easier question, since the size of the slowdown is known.
+"""
+
+import math
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.phases import phases_of
+from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
+from pytest_llmperf.records.work import Phase
+from pytest_llmperf.runner.judging import judge
+
+# Of the whole slowdown. It is under a half so that each of two equal causes counts as slow.
+_THRESHOLD = 0.4
+# A hasty step trusts this much of the rule's interval, and the last pair shows if that was wrong.
+_HASTY_MARGIN = 0.7
+# Once no more processes are to be had, an estimate this near the threshold is no answer.
+_TOO_NEAR = 0.1
+# Counts repeat, but harmless changes move them too. Only a large rise is taken for the slowdown's own.
+_TELLING_RISE = 1.25
+_FAST_WORK, _SLOW_WORK = 0.3, 0.6
+_COUNTS = ("python_calls", "operators", "allocated_bytes", "kernels", "gpu_us", "syncs", "copies")
+
+
+@dataclass(frozen=True)
+class Scale:
+    """From a fast measurement at 0 to a slow one at 1, by the metric that regressed most plainly."""
+
+    outcome: Outcome
+    fast: Measurement
+
+    @property
+    def metric(self) -> str:
+        return max(self.outcome.metrics, key=lambda name: plainness(self.outcome.metrics[name]))
+
+    def by_time(self, fast: Measurement, step: Measurement) -> tuple[float, float, float]:
+        """Where it lies, with the low and the high end of the rule's interval."""
+        metric = judge(replace(step, work=None), fast, self.outcome.tolerances, in_turns=True).metrics.get(self.metric)
+        if metric is None or metric.change is None:
+            return _THRESHOLD, -math.inf, math.inf
+        whole = _logarithm(self.outcome.metrics[self.metric].change or 0)
+        low, high = metric.interval or (metric.change, metric.change)
+        return _logarithm(metric.change) / whole, _logarithm(low) / whole, _logarithm(high) / whole
+
+    def by_work(self, step: Measurement) -> float | None:
+        """By the count that rose most, if one tells the ends apart."""
+        rises = {
+            (phase, name): math.log(new / old)
+            for phase in phases_of([self.metric])
+            for name in _COUNTS
+            if (old := _count(self.fast, phase, name)) and (new := _count(self.outcome.measurement, phase, name))
+        }
+        best = max(rises, key=rises.__getitem__, default=None)
+        if best is None or rises[best] < math.log(_TELLING_RISE):
+            return None
+        old, seen = _count(self.fast, *best), _count(step, *best)
+        return math.log(seen / old) / rises[best] if old and seen else None
+
+    def is_slow(self, fast: Measurement, step: Measurement, *, hasty: bool, final: bool) -> bool | None:
+        """`None` asks for another pair, unless this was the `final` one."""
+        place, low, high = self.by_time(fast, step)
+        work = self.by_work(step) if hasty else None
+        has_work = work is not None and not _FAST_WORK <= work <= _SLOW_WORK
+        # A neighbour can make one process as slow as it likes, but it cannot make it fast.
+        if work is not None and has_work and (work < _FAST_WORK or high >= _THRESHOLD):
+            return work > _SLOW_WORK
+        trust = _HASTY_MARGIN if hasty and not has_work else 1.0
+        if hasty or final or len(step.processes) > 1:
+            if place - trust * (place - low) > _THRESHOLD:
+                return True
+            if place + trust * (high - place) < _THRESHOLD:
+                return False
+        return place > _THRESHOLD if final and abs(place - _THRESHOLD) > _TOO_NEAR else None
+
+
+def plainness(metric: MetricVerdict) -> float:
+    """How far a regression stands out from what its noise could hide."""
+    if metric.verdict != "regressed":
+        return -math.inf
+    return _logarithm(metric.change or 0) / max(_logarithm(metric.detectable or metric.tolerance or 0), 0.01)
+
+
+def _logarithm(change: float) -> float:
+    return math.log(max(1 + change, 1e-9))
+
+
+def _count(measurement: Measurement, phase: Phase, name: str) -> float | None:
+    count: float | None = getattr(measurement.work.totals(phase), name) if measurement.work else None
+    return count

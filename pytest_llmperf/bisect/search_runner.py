@@ -1,0 +1,154 @@
+"""The real oracle of a search: it builds each set of packages, and runs the tests in it beside the good one."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pytest_llmperf.bisect.journal import Journal
+from pytest_llmperf.bisect.scale import Scale
+from pytest_llmperf.bisect.session import Session
+from pytest_llmperf.environments.installer import InstallError
+from pytest_llmperf.environments.pins import Pins
+from pytest_llmperf.machine.packages import changes, digest
+from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner.comparison import Against, Comparison, ids_of
+from pytest_llmperf.runner.goals import Check
+from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.sides import Side
+
+CONFIRMING_STEPS = 2
+_MOST_FOR_A_STEP = 4
+_NAMED_PACKAGES = 3
+
+
+class SearchRunner:
+    def __init__(self, session: Session, journal: Journal) -> None:
+        self.session = session
+        self.reasons: dict[tuple[str, str | None], str] = {}
+        """Why a release gave no answer."""
+        self.unlisted: dict[str, str] = {}
+        """Why a package may have releases that the search does not know."""
+        self.places: dict[str, float] = {}
+        """By digest, where each set of packages lies on the scale of the latest search."""
+        self._journal = journal
+        self._sides: dict[str, Side] = {}
+
+    def side(self, packages: Packages) -> Side:
+        if (key := digest(packages)) not in self._sides:
+            self._sides[key] = Side(self.session.builder.with_packages(packages))
+        return self._sides[key]
+
+    def run(self, goal: Callable[[], Check], new: Packages, tests: Sequence[str], title: str, about: str) -> Comparison:
+        """Nothing is built for what the journal knows. `about` tells apart the goals of one set of packages."""
+        key = f"{digest(new)} {about} {tests}"
+        return self._journal.comparison(key, lambda: self.session.run(goal(), self.side(new), tests, title))
+
+    def confirm(self, old: Packages, new: Packages, keys: Collection[Key]) -> Comparison:
+        """On fresh processes. Those that steered the search here would flatter its choice."""
+        session = self.session
+        return self.run(
+            lambda: Against(session.settings, self.side(old), session.tolerance, keys),
+            new,
+            ids_of(keys),
+            f"confirming {differences(new, old)} against {differences(old, new)}",
+            f"against {digest(old)}",
+        )
+
+
+class _StepGoal(Against):
+    """Pairs with the good side, until the scale has an answer."""
+
+    def __init__(self, steps: "Steps") -> None:
+        super().__init__(steps.runner.session.settings, steps.runner.side(steps.good))
+        self._steps = steps
+        self._series: Series | None = None
+
+    def judge(self, series: Series, packages: Packages) -> Outcome:
+        if series.latest.key == self._steps.scale.outcome.key:
+            self._series = series
+        return super().judge(series, packages)
+
+    def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
+        series, steps = self._series, self._steps
+        if not (series and series.old and series.new) or number >= steps.most_pairs:
+            return False
+        return steps.scale.is_slow(series.old, series.new, hasty=steps.hasty, final=False) is None
+
+
+@dataclass
+class Steps:
+    """The `SearchOracle` of one search, for one measurement."""
+
+    runner: SearchRunner
+    scale: Scale
+    good: Packages
+    bad: Packages
+    hasty: bool
+    _verdicts: dict[str, bool | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._session = self.runner.session
+        self._resolver = self._session.builder.environments.resolver
+        self._verdicts |= {digest(self.good): False, digest(self.bad): True}
+        self.runner.places = {digest(self.good): 0.0, digest(self.bad): 1.0}
+        self.most_pairs = min(_MOST_FOR_A_STEP * (2 - self.hasty), self._session.most_pairs)
+
+    def conflicts(self, packages: Packages) -> Iterable[tuple[str, str]]:
+        return self._resolver.conflicts(packages)
+
+    def accepts(self, packages: Packages, name: str, other: str, version: str | None) -> bool:
+        return self._resolver.accepts(packages, name, other, version)
+
+    def releases(self, name: str, low: str, high: str) -> Sequence[str]:
+        installer = self._session.builder.environments.catalogue.installer
+        try:
+            found = installer.releases(name, low, high)
+        except InstallError as error:
+            self.runner.unlisted[name] = str(error)
+            return ()
+        if installer.unreachable:
+            self.runner.unlisted[name] = "an index cannot be reached."
+        return found
+
+    def resolve(self, base: Packages, pins: Pins, fallback: Packages) -> Packages | None:
+        try:
+            return self._resolver.resolve(base, pins, fallback)
+        except InstallError as error:
+            for name, version in pins.items():
+                why = str(error).removeprefix(f"{name} {version} cannot be installed: ")
+                self.runner.reasons[name, version] = f"it cannot be installed: {why}"
+            return None
+
+    def expect(self, steps: int) -> None:
+        self._session.steps_left = steps + CONFIRMING_STEPS
+
+    def is_slow(self, packages: Packages) -> bool | None:
+        if (key := digest(packages)) not in self._verdicts:
+            title = differences(packages, self.good)
+            verdict = self._measure(packages, title)
+            if isinstance(verdict, str):
+                self.runner.reasons |= dict.fromkeys(packages.items(), verdict)
+            word = {True: "slow", False: "fast"}[verdict] if isinstance(verdict, bool) else f"skipped, since {verdict}"
+            self._session.progress(f"{title}: {word}")
+            self._verdicts[key] = verdict if isinstance(verdict, bool) else None
+        return self._verdicts[key]
+
+    def _measure(self, packages: Packages, title: str) -> bool | str:
+        """The verdict, or why there is none."""
+        key, about = self.scale.outcome.key, f"step from {digest(self.good)} {self.hasty}"
+        comparison = self.runner.run(lambda: _StepGoal(self), packages, ids_of([key]), f"trying {title}", about)
+        old, new = comparison.old_of(key), next((each for each in comparison.outcomes if each.key == key), None)
+        if old is None or new is None or not new.measurement.processes:
+            account = comparison.old if key in comparison.new.measured else comparison.new
+            return f"it cannot run: {account.why_not(key[0]).splitlines()[0]}"
+        self.runner.places[digest(packages)] = self.scale.by_time(old, new.measurement)[0]
+        final = len(old.processes) >= self.most_pairs
+        verdict = self.scale.is_slow(old, new.measurement, hasty=self.hasty, final=final)
+        return "it is too noisy to tell" if verdict is None else verdict
+
+
+def differences(packages: Packages, other: Packages) -> str:
+    """Such as "transformers 4.53.0, no orjson"."""
+    names = [f"{each.package} {each.new}" if each.new else f"no {each.package}" for each in changes(other, packages)]
+    more = len(names) - _NAMED_PACKAGES
+    return ", ".join(names[:_NAMED_PACKAGES]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,87 @@
+"""What one `llmperf ab` or `llmperf bisect` runs with, and how far along it is."""
+
+import time
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from msgspec.structs import replace
+
+from pytest_llmperf.environments.from_specs import SpecBuilder
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.runner.comparison import Against, Comparison
+from pytest_llmperf.runner.goals import Check
+from pytest_llmperf.runner.loop import Loop, survey
+from pytest_llmperf.runner.messages import Job, Suite
+from pytest_llmperf.runner.settings import Settings, Tolerance
+from pytest_llmperf.runner.sides import Side
+
+
+class Session:
+    settings: Settings
+    """Those of the first side in the latest survey, as its pytest has read them."""
+
+    def __init__(
+        self,
+        builder: SpecBuilder,
+        pytest_args: Sequence[str],
+        processes: int | None,
+        tolerance: Tolerance | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.builder, self.processes, self.tolerance, self.progress = builder, processes, tolerance, progress
+        # A broken limit would end its test, and hide the measurements that follow.
+        self.job = Job(tuple(pytest_args), check_limits=False)
+        self.steps_left = 0
+        """A step is one process, or one pair."""
+        self._times_s: list[float] = []
+
+    @property
+    def most_pairs(self) -> int:
+        return self.settings.processes or Against.usual_processes
+
+    @property
+    def step_s(self) -> float | None:
+        """How long the recent steps took."""
+        return median(self._times_s[-5:]) if self._times_s else None
+
+    def survey(self, *sides: Side, collect: bool = True) -> list[Suite | None]:
+        suites = survey(sides, replace(self.job, survey=collect))
+        if first := suites[0]:
+            self.settings = replace(first.settings, processes=self.processes or first.settings.processes)
+            self.job = replace(self.job, seed=first.seed)
+        return suites
+
+    def tests_of(self, side: Side) -> tuple[str, ...]:
+        (suite,) = self.survey(side)
+        return suite.tests if suite else ()
+
+    def compare(self, old: Side, new: Side) -> Comparison:
+        """Every test of the new side."""
+        ours, theirs = self.survey(new, old)
+        if not (ours and ours.tests):
+            return Comparison(old=old.account, new=new.account)
+        new.account.absent = set(theirs.tests if theirs else ()) - set(ours.collected)
+        if theirs is None:
+            raise InputError(f"Nothing was measured on the old side: {old.account.why_not()}")
+        self.steps_left = self.most_pairs
+        return self.run(Against(self.settings, old, self.tolerance), new, ours.tests)
+
+    def run(self, goal: Check, side: Side, tests: Sequence[str], title: str | None = None) -> Comparison:
+        starts_s: list[float] = []
+
+        def on_round(text: str) -> None:
+            starts_s.append(time.monotonic())
+            self._times_s += [starts_s[-1] - starts_s[-2]] if starts_s[1:] else []
+            self.progress((title or text) + self._left("about" if title else "at most"))
+            self.steps_left -= 1
+
+        comparison = Comparison.of(Loop(goal, side, self.job, lambda _: None, on_round=on_round), tests)
+        self._times_s += [time.monotonic() - starts_s[-1]] if comparison.outcomes else []
+        return comparison
+
+    def _left(self, word: str) -> str:
+        """Such as " (about 3 steps and 1 min 5 s left)"."""
+        steps = max(self.steps_left, 1)
+        minutes, seconds = divmod(max(1, round(steps * (self.step_s or 0))), 60)
+        took = f"{f'{minutes} min ' if minutes else ''}{seconds} s"
+        return f" ({word} {steps} step{'s' * (steps > 1)} and {took} left)" if self.step_s else ""

@@ -1,0 +1,30 @@
+"""Where a worker can be started."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_llmperf.environments.checkouts import Checkout
+
+
+@dataclass(frozen=True)
+class Environment:
+    command: Sequence[str]
+    """A Python interpreter, or a prefix that `pytest` is run through."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Over the user's. An empty one is taken away."""
+    folder: Path = field(default_factory=Path.cwd)
+    is_prefix: bool = False
+    sys_path: tuple[str, ...] | None = None
+    """Only for the environment of this very process."""
+    checkout: Checkout | None = None
+
+    @classmethod
+    def current(cls, folder: Path | None = None) -> "Environment":
+        return cls([sys.executable], folder=folder or Path.cwd(), sys_path=tuple(map(os.fspath, sys.path)))
+
+    def argument(self, word: str) -> str:
+        """An absolute path would lead back to the working tree."""
+        return word.replace(f"{self.checkout.root}/", f"{self.checkout.folder}/") if self.checkout else word

@@ -1,0 +1,91 @@
+"""From SPECs to environments that a worker can be started in."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from pytest_llmperf.environments import checkouts, requirement_files
+from pytest_llmperf.environments.builder import Environments, name_of
+from pytest_llmperf.environments.checkouts import Checkout
+from pytest_llmperf.environments.distributions import Interpreter
+from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.environments.indexes import Indexes
+from pytest_llmperf.environments.requirement_files import Listed
+from pytest_llmperf.environments.specs import Spec
+from pytest_llmperf.environments.workspace import Workspace
+from pytest_llmperf.records.measurement import Packages
+
+
+class SpecBuilder:
+    def __init__(self, workspace: Workspace, indexes: Indexes, progress: Callable[[str], None]) -> None:
+        self.workspace = workspace
+        self.progress = progress
+        self._indexes = indexes
+
+    @cached_property
+    def environments(self) -> Environments:
+        """Those of the interpreter that runs this command."""
+        return Environments(Interpreter.at(sys.executable), self.workspace, self._indexes, self.progress)
+
+    def build(self, spec: Spec, other: Spec) -> Environment:
+        if spec.prefix:
+            # The command finds our pytest, unless it brings its own.
+            return Environment(spec.prefix, self._variables(Path(sys.executable)), is_prefix=True)
+        checkout = checkouts.export(spec.ref, self.workspace) if spec.ref else None
+        if checkout and not spec.files:
+            spec, other = self.with_locks(spec, checkout, other, checkouts.working_tree())
+        environments, missing = self.environments, None
+        if spec.python:
+            interpreter, missing = self.environments.lend_to(Interpreter.at(spec.python))
+            environments = Environments(interpreter, self.workspace, self._indexes, self.progress)
+        if not (spec.requirements or spec.files or missing is not None):
+            return self.with_packages(None, checkout, environments)
+        wanted = Spec(requirements=[*(missing or ()), *spec.requirements], files=spec.files)
+        return self.with_packages(self.packages(wanted, other, environments), checkout, environments)
+
+    def with_packages(
+        self, packages: Packages | None, checkout: Checkout | None = None, environments: Environments | None = None
+    ) -> Environment:
+        """`None` is the interpreter's own packages, in its own environment."""
+        environments = environments or self.environments
+        interpreter = environments.interpreter
+        python = Path(interpreter.executable) if packages is None else environments.python_with(packages)
+        inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        paths = list(filter(None, inherited)) if packages is None else interpreter.python_path
+        python_path = os.pathsep.join([*(checkout.import_paths(interpreter) if checkout else ()), *paths])
+        folder = checkout.place_of(Path.cwd()) if checkout else Path.cwd()
+        variables = self._variables(python) | {"PYTHONPATH": python_path}
+        return Environment([str(python)], variables, folder, checkout=checkout)
+
+    def packages(self, spec: Spec, other: Spec, environments: Environments | None = None) -> Packages:
+        """Where both sides have files, a package that only the other's names is absent from this one."""
+        listed = _joined(spec.files)
+        absent = _names(_joined(other.files)) - _names(listed) if spec.files else set()
+        return (environments or self.environments).asked_for(spec.requirements, listed, absent)
+
+    def with_locks(self, spec: Spec, checkout: Checkout, other: Spec, against: Checkout) -> tuple[Spec, Spec]:
+        """A commit brings the pins in which its lock file differs, or a bump would be compared with itself."""
+        path, theirs = checkout.lock_file(), against.lock_file()
+        if not (path and theirs and (pins := requirement_files.differing(path, theirs, self._indexes))):
+            return spec, other
+        self.progress(f"{path.name} differs between the commits, so the pins that differ are applied")
+        return Spec(spec.words, spec.requirements, [pins[0]], spec.python), Spec(files=[pins[1]])
+
+    def _variables(self, python: Path) -> dict[str, str]:
+        return {
+            "PATH": os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)]),
+            "PYTHONPYCACHEPREFIX": str(self.workspace.bytecode),
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
+
+
+def _joined(files: Sequence[Listed]) -> Listed:
+    return Listed(
+        [each for file in files for each in file.requirements], [each for file in files for each in file.constraints]
+    )
+
+
+def _names(listed: Listed) -> set[str]:
+    return set(map(name_of, [*listed.requirements, *listed.constraints]))

@@ -1,0 +1,50 @@
+"""Whether this process, and those that it started, can wait for a partner's turn without being in its way."""
+
+import time
+from contextlib import suppress
+
+import psutil
+
+# OpenMP's threads spin for up to 0.2 s after their last work.
+_LONGEST_SPIN_S = 0.5
+_AT_REST = 0.25
+_GLANCE_S = 0.002
+# The kernel counts other processes' time in ticks of 10 ms.
+_LOOK_S = 0.1
+
+
+def come_to_rest() -> None:
+    """Returns once our own threads have stopped spinning, or have shown that they will not."""
+    for _ in range(round(_LONGEST_SPIN_S / _GLANCE_S)):
+        before_s = time.process_time()
+        time.sleep(_GLANCE_S)
+        if time.process_time() - before_s < _AT_REST * _GLANCE_S:
+            return
+
+
+def is_restless() -> bool:
+    tree = _tree()
+    for _ in range(round(_LONGEST_SPIN_S / _LOOK_S)):
+        before_s = sum(map(_cpu_s, tree))
+        time.sleep(_LOOK_S)
+        if sum(map(_cpu_s, tree)) - before_s < _AT_REST * _LOOK_S:
+            return False
+    return True
+
+
+def ports() -> tuple[int, ...]:
+    found = set()
+    for process in _tree():
+        with suppress(psutil.Error, OSError):
+            found |= {each.laddr.port for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN}
+    return tuple(sorted(found))
+
+
+def _tree() -> list[psutil.Process]:
+    return [psutil.Process(), *psutil.Process().children(recursive=True)]
+
+
+def _cpu_s(process: psutil.Process) -> float:
+    with suppress(psutil.Error):
+        return sum(process.cpu_times()[:2])
+    return 0.0

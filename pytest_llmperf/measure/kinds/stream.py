@@ -1,0 +1,81 @@
+"""One generation, repeated: first call, warm-up, a timed trial in each turn, then the untimed count of memory."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.machine import probe
+from pytest_llmperf.machine.health import HealthWatch
+from pytest_llmperf.measure.subject import Subject
+from pytest_llmperf.measure.trials import TrialPlan, run_trial, served_trial, unseen_pairs
+from pytest_llmperf.measure.warm_up import warm_up
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.samples import VARIED_OUTPUT, Process, Trial
+
+__tracebackhide__ = True
+
+
+class StreamKind:
+    """The other kinds build on it. The caller decides when turns are taken, and how many."""
+
+    def __init__(self, subject: Subject, plan: TrialPlan) -> None:
+        self.trials: list[Trial] = []
+        self._subject = subject
+        self._plan = plan
+        self._outputs: set[str | None] = set()
+
+    def warm_up(self, *, count_memory: bool = True) -> None:
+        subject, plan, self._count_memory = self._subject, self._plan, count_memory
+        self._began_s = probe.now()
+        self._first_call = run_trial(subject, plan)
+        self._warmups = warm_up(lambda: run_trial(subject, plan), count=plan.warmup, least_tokens=subject.warmup_tokens)
+        self.setup = setup = subject.describe()
+        on_gpu = bool(setup.gpu_share if setup else devices.cuda_in_use())
+        self._watch = HealthWatch(threads=setup.threads if setup else None, on_gpu=on_gpu)
+        self._run = served_trial if setup and setup.server == "local" else run_trial
+
+    def around(self, take_turns: Callable[[], None]) -> None:
+        take_turns()
+
+    def turn(self, number: int | None) -> Trial | None:
+        """`None` if there is no further trial to take."""
+        self.trials.append(self._timed(self._subject, number))
+        return self.trials[-1]
+
+    def process(self, trials: Sequence[Trial], *, with_health: bool = True) -> Process:
+        return Process(
+            prompt_tokens=self._subject.prompt_tokens,
+            cached_tokens=self._subject.cached_tokens,
+            batch_size=self._subject.batch_size,
+            unit=self._subject.unit,
+            first_call_s=self._first_call.seconds,
+            warmups=self._warmups,
+            health=self._watch.finish() if with_health else None,
+            output=next(iter(self._outputs)) if len(self._outputs) == 1 else VARIED_OUTPUT,
+            trials=tuple(trials),
+        )
+
+    def end_timing(self) -> None:
+        """Before any side's untimed work, which is no part of the machine's health."""
+        self._process = self.process(self.trials)
+
+    def finish(self, blank: Measurement) -> Measurement:
+        """`blank` with this process in it."""
+        subject, plan = self._subject, self._plan
+        notes = subject.notes(self._first_call, self.trials)
+        unseen, seen_again = unseen_pairs(subject, plan)
+        memory = subject.peak_memory(lambda: run_trial(subject, plan)) if self._count_memory else None
+        process = replace(self._process, unseen=unseen, seen_again=seen_again, memory=memory)
+        return replace(blank, setup=subject.describe(), notes=notes, processes=(process,))
+
+    def close(self) -> None:
+        self._subject.close()
+
+    def _timed(self, subject: Subject, turn: int | None) -> Trial:
+        """Of the subject that was warmed up, or of other work on its engine."""
+        start_us = round(1e6 * (probe.now() - self._began_s))
+        trial = self._run(subject, self._plan)
+        self._outputs.add(subject.output() if subject is self._subject else None)
+        self._watch.sample()
+        return replace(trial, start_us=start_us, turn=turn)

@@ -1,0 +1,34 @@
+"""Running trials until their times stop falling."""
+
+from collections.abc import Callable, Sequence
+
+from pytest_llmperf.records.samples import Trial
+
+_MOST_WARMUPS = 8
+_WARMUP_BUDGET_S = 2.0
+# A trial that beats the best one before it by more than this is still warming up.
+_SETTLED = 0.95
+
+
+def warm_up(run_trial: Callable[[], Trial], *, count: int | None, least_tokens: int = 0) -> int:
+    """Runs trials after the first call until their times stop falling, or exactly `count`. Returns how many.
+
+    `least_tokens` is how many an engine must generate to reach its steady state.
+    """
+    if count is not None:
+        for _ in range(count):
+            run_trial()
+        return count
+    times_s: list[float] = []
+    tokens = 0
+    while tokens < least_tokens or not _is_warm(times_s):
+        trial = run_trial()
+        times_s.append(trial.seconds)
+        tokens += len(trial.waits_us)
+    return len(times_s)
+
+
+def _is_warm(times_s: Sequence[float]) -> bool:
+    if len(times_s) >= _MOST_WARMUPS or sum(times_s) >= _WARMUP_BUDGET_S:
+        return True
+    return len(times_s) > 1 and times_s[-1] >= _SETTLED * min(times_s[:-1])

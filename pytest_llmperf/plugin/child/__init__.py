@@ -1,1 +1,0 @@
-"""A child pytest, which measures."""

@@ -1,0 +1,114 @@
+"""The user's own pytest: it runs the ordinary tests, then has workers run ours."""
+
+import sys
+from collections.abc import Callable, Generator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.plugin import grouping, selection
+from pytest_llmperf.plugin.parent import head_start, replay, waiting
+from pytest_llmperf.plugin.parent.decisions import goal_of, worded
+from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
+from pytest_llmperf.runner.gpus import run_spread
+from pytest_llmperf.runner.loop import Loop
+from pytest_llmperf.runner.messages import Job, Progress
+from pytest_llmperf.runner.results import RunResults
+from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.worker_process import Output
+from pytest_llmperf.store.baseline_folder import Store
+
+_HANDED_BACK = "llmperf_tests"
+# More than torch's own scratch space.
+_A_MODEL_BYTES = 2**20
+
+
+class Parent:
+    def __init__(self, config: pytest.Config, settings: Settings, results: RunResults, progress: Callable[[str], None]):
+        self._config = config
+        self._settings = settings
+        self._results = results
+        self._progress = progress
+        self._from_workers = grouping.plan([])
+        self._workers = 0
+        self._environment = Environment.current(config.invocation_params.dir)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, specs: list[object]) -> None:
+        self._workers = len(specs)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._from_workers = getattr(node, "workeroutput", {}).get(_HANDED_BACK, self._from_workers)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        everything = session.items
+        plan = grouping.plan(everything)
+        head_start.stop_watching(self._config)
+        if not plan["tests"]:
+            head_start.cancel(self._config)
+        session.items = [item for item in everything if not selection.is_ours(item)]
+        try:
+            result = yield
+        finally:
+            session.items = everything
+        if self._workers:
+            plan = self._from_workers
+            session.testscollected += len(plan["tests"])
+            Store(Path(self._settings.baselines)).verify(plan["tests"])
+        if plan["tests"]:
+            self._warn_of_models_here()
+            with ending_as_on_ctrl_c(), waiting.for_devices(self._config):
+                self._measure(session, plan)
+        return result
+
+    def _measure(self, session: pytest.Session, plan: grouping.TestPlan) -> None:
+        started, seed = self._config.invocation_params, self._config.getoption("randomly_seed", None)
+        added = [f"-p{plugin}" for plugin in started.plugins or () if isinstance(plugin, str)]
+        job = Job((*added, *map(str, started.args)), seed=seed if isinstance(seed, int) else None)
+        goal, early = goal_of(self._settings), head_start.take(self._config)
+        loop = Loop(goal, Side(self._environment), job, self._say, worded(self._settings), early)
+        with closing(run_spread(loop, plan["tests"], plan["on_one_gpu"], self._workers)) as tests:
+            for ended in tests:
+                self._results.add(ended)
+                replay.finished(self._config, ended.finished)
+                _stop_if_asked(session)
+
+    def _say(self, said: Progress | Output) -> None:
+        if isinstance(said, Progress):
+            self._progress(said.text)
+        elif self._config.getoption("capture", "fd") != "fd":
+            print(said.text, end="", flush=True)
+
+    def _warn_of_models_here(self) -> None:
+        torch = sys.modules.get("torch")
+        if torch is None or not torch.cuda.is_initialized():
+            return
+        held = sum(map(torch.cuda.memory_allocated, range(torch.cuda.device_count())))
+        if held > _A_MODEL_BYTES:
+            self._progress(
+                f"pytest's own process holds {held / 2**20:,.0f} MiB of GPU memory, which the measuring process "
+                "cannot use. If a test module loads a model when it is imported, load it in a fixture."
+            )
+
+
+class HandingBack:
+    """An xdist worker hands our tests back, so that they run once every worker has finished."""
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, config: Any, items: list[pytest.Item]) -> Generator[None]:
+        yield
+        config.workeroutput[_HANDED_BACK] = grouping.plan(items)
+        items[:] = [item for item in items if not selection.is_ours(item)]
+
+
+def _stop_if_asked(session: pytest.Session) -> None:
+    if session.shouldfail:
+        raise session.Failed(session.shouldfail)
+    if session.shouldstop:
+        raise session.Interrupted(session.shouldstop)

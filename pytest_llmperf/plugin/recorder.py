@@ -1,0 +1,163 @@
+"""The measurements of one test in one process: from its arguments to the results that it gets back."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.machine import nvml, packages, source
+from pytest_llmperf.machine.identity import identify
+from pytest_llmperf.measure.deadline import Deadline
+from pytest_llmperf.measure.stages import Stages
+from pytest_llmperf.measure.trials import TrialPlan
+from pytest_llmperf.measure.work.profiled_run import count_work
+from pytest_llmperf.plugin import keywords
+from pytest_llmperf.plugin.results.curve import Curve
+from pytest_llmperf.plugin.results.race import Race
+from pytest_llmperf.plugin.results.result import Result
+from pytest_llmperf.plugin.targets import Target, Targets
+from pytest_llmperf.plugin.timing import Timing, WorkerState, refusal
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_TRIALS, whole_number
+from pytest_llmperf.records.measurement import Entrant, Measurement
+from pytest_llmperf.records.metrics import resolve_tolerances
+from pytest_llmperf.records.workload import parse_depths
+from pytest_llmperf.runner.messages import Counted, Measured, Pooled
+from pytest_llmperf.verdict.race import unequal_work
+
+__tracebackhide__ = True
+
+
+class TestRecorder:
+    def __init__(self, state: WorkerState, test_id: str, markers: Sequence[Mapping[str, Any]]) -> None:
+        """`markers` holds the keywords of each marker, the closest first."""
+        for marker in markers:
+            keywords.check(marker, keywords.MARKER_KEYWORDS, "marker keyword")
+        self.stages = Stages()
+        self.names: set[str | None] = set()
+        self.count_later = False
+        self._results: list[Result | Curve | Race] = []
+        self._state, self._settings, self._test_id = state, state.settings, test_id
+        self._marker = keywords.merge(*markers)
+        self._targets = Targets(self._marker, state.settings, state.pool, state.met)
+
+    def only_result(self) -> Result:
+        if len(self._results) > 1:
+            raise InputError("This test has several measurements. Assert on the result that measure() returned.")
+        result = self._results[0] if self._results else self.measure(None, {})
+        if not isinstance(result, Result):
+            raise InputError(f"This test has no single result. Assert on the {type(result).__name__} that you got.")
+        return result
+
+    def measure(self, target_given: object, given: Mapping[str, Any]) -> Result:
+        keywords.check(given, keywords.MEASURE_KEYWORDS, "keyword of measure()")
+        name, timing = self._unused(self._name(given)), self._timing(given)
+        target = self._targets.stream(target_given, given)
+        (pooled,) = self._take(timing, [(self._blank(name, target), target)])
+        self._results.append(result := self._result(pooled))
+        return result
+
+    def sweep(self, target_given: object, depths_given: object, new_tokens: object, given: Mapping[str, Any]) -> Curve:
+        name, timing = self._unused(self._name(given)), self._timing(given)
+        tokens = whole_number("new_tokens", new_tokens, least=2, most=MAX_NEW_TOKENS)
+        target = self._targets.sweep(target_given, parse_depths(depths_given, tokens), tokens)
+        (pooled,) = self._take(timing, [(self._blank(name, target), target)])
+        curve = Curve(
+            pooled.measurement,
+            lambda part: self._result(replace(pooled, measurement=part)),
+            check_limits=self._state.job.check_limits,
+        )
+        self._results.append(curve)
+        return curve
+
+    def compare(self, sides_given: object, given: Mapping[str, Any]) -> Race:
+        keywords.check(given, keywords.MEASURE_KEYWORDS, "keyword of compare()")
+        race, timing = self._name(given), self._timing(given)
+        targets = self._targets.sides(sides_given, given)
+        sides = [
+            (
+                self._blank(self._unused(label if race is None else f"{race}/{label}"), target, Entrant(label, race)),
+                target,
+            )
+            for label, target in targets.items()
+        ]
+        results = zip(targets, self._take(timing, sides), strict=True)
+        by_label = {label: (pooled.measurement, self._result(pooled)) for label, pooled in results}
+        self._results.append(finished := Race(by_label, check_limits=self._state.job.check_limits))
+        return finished
+
+    def _take(self, timing: Timing, sides: Sequence[tuple[Measurement, Target]]) -> list[Pooled]:
+        state, measurements = self._state, [blank for blank, _ in sides]
+        keys = {blank.key for blank in measurements}
+        if not (state.timing_over and keys <= state.timed):
+            timed = timing.of(sides)
+            loaded = source.of(Path(self._settings.root))
+            measurements = _noting_unequal_work([replace(each, source=loaded) for each in timed])
+        state.timed |= keys
+        self.names |= {name for _, name in keys}
+        return [self._hand_in(timing, each, target) for each, (_, target) in zip(measurements, sides, strict=True)]
+
+    def _hand_in(self, timing: Timing, measurement: Measurement, target: Target) -> Pooled:
+        state = self._state
+        pooled: Pooled = state.ask(Measured(measurement, timing.tolerances))
+        if pooled.measurement.problem:
+            raise refusal(pooled.measurement.problem)
+        on_gpu = bool(devices.cuda_in_use())
+        if pooled.count and on_gpu and not (state.timing_over or self._settings.in_process):
+            self.count_later = True
+        elif pooled.count:
+            with timing.refusing(replace(measurement, processes=())):
+                subject, may_trace = target.to_count(pooled.measurement), on_gpu and state.timing_over
+                counted = count_work(
+                    pooled.measurement, subject, timing.plan, on_gpu=may_trace, with_trace=pooled.with_trace
+                )
+            pooled = state.ask(Counted(measurement.key, *counted))
+        return pooled
+
+    def _result(self, pooled: Pooled) -> Result:
+        return Result(pooled.measurement, pooled.machine_state, check_limits=self._state.job.check_limits)
+
+    def _blank(self, name: str | None, target: Target, entrant: Entrant | None = None) -> Measurement:
+        return Measurement(
+            id=self._test_id,
+            name=name,
+            kind=target.kind,
+            declared=target.declared,
+            entrant=entrant,
+            machine=identify(self._settings.machine),
+            environment=packages.digest(packages.installed()),
+            driver=nvml.driver_version(),
+        )
+
+    def _name(self, given: Mapping[str, Any]) -> str | None:
+        name = keywords.merge(given, self._marker).get("name")
+        if not (name is None or (isinstance(name, str) and name)):
+            raise InputError(f"name must be a string with text in it, not {name!r:.60}.")
+        return name
+
+    def _unused(self, name: str | None) -> str | None:
+        if name in self.names:
+            which = "without a name" if name is None else f"named {name!r}"
+            raise InputError(f"This test already has a measurement {which}. Give each its own name=.")
+        return name
+
+    def _timing(self, given: Mapping[str, Any]) -> Timing:
+        merged, settings = keywords.merge(given, self._marker), self._settings
+        setup = merged.get("setup")
+        if setup is not None and not callable(setup):
+            raise InputError(f"setup must be a callable that takes no arguments, not {setup!r:.60}.")
+        trials = whole_number("trials", merged["trials"], most=MAX_TRIALS) if "trials" in merged else None
+        warmup = whole_number("warmup", merged["warmup"], least=0, most=MAX_TRIALS) if "warmup" in merged else None
+        plan = TrialPlan(Deadline(settings.timeout_s, not settings.in_process), warmup, setup, self.stages)
+        tolerances = resolve_tolerances(given.get("tolerance"), self._marker.get("tolerance"), *settings.tolerances)
+        return Timing(self._state, plan, tolerances, trials)
+
+
+def _noting_unequal_work(sides: list[Measurement]) -> list[Measurement]:
+    processes = {each.entrant.label: each.processes[0] for each in sides if each.entrant}
+    if not (found := list(unequal_work(processes)) if processes else []):
+        return sides
+    note = f"Warning: the sides did unequal work. They differ in {'; '.join(found)}."
+    return [replace(sides[0], notes=(*sides[0].notes, note)), *sides[1:]]

@@ -1,0 +1,109 @@
+"""What `measure()` returns: the figures, and the limits that a test can put on them."""
+
+from numbers import Real
+
+from pytest_llmperf.explain import stages
+from pytest_llmperf.records.errors import InputError, LimitError
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import longest_gap, summarize
+from pytest_llmperf.records.units import figure
+
+__tracebackhide__ = True
+
+_WHY_UNKNOWN = {
+    "tokens_per_second": "the output came as one token or one burst, so there is no decode speed",
+    "token_gap_s": "there was only one token",
+    "peak_memory_bytes": "it cannot be counted for this target on this device",
+}
+
+
+class Result:
+    """Medians over the trials so far. A figure that could not be measured is `None`.
+
+    >>> result = llmperf.measure(model, prompt_tokens=4096)  # doctest: +SKIP
+    >>> result.assert_ttft(max_s=0.5)  # doctest: +SKIP
+    """
+
+    ttft_s: float | None
+    tokens_per_second: float | None
+    token_gap_s: float | None
+    peak_memory_bytes: int | None
+    unseen_tokens_per_second: float | None
+    end_to_end_tokens_per_second: float | None
+    prefill_tokens_per_second: float | None
+    latency_s: float | None
+    load_s: float | None
+    first_call_s: float
+    token_times_s: tuple[float, ...]
+    """When each token came, in this process's trial of median length."""
+    stages_s: dict[str, float]
+    """The time in each part that the pipeline marked with `llmperf.stage()`."""
+
+    def __init__(
+        self, measurement: Measurement, machine_state: str | None = None, *, check_limits: bool = True
+    ) -> None:
+        self._measurement = measurement
+        self._machine_state = machine_state
+        self._check_limits = check_limits
+        vars(self).update(summarize(measurement))
+        trials = sorted(measurement.processes[-1].trials, key=lambda trial: sum(trial.waits_us))
+        self.token_times_s = trials[len(trials) // 2].token_times_s
+        self.stages_s = stages.seconds(measurement.processes)
+
+    def __repr__(self) -> str:
+        return f"<Result ttft_s={self.ttft_s!r} tokens_per_second={self.tokens_per_second!r}>"
+
+    def assert_tokens_per_second(self, min: float) -> None:
+        """Decode speed, without the first token."""
+        self._check("tokens_per_second", parse_limit("min", min), at_least=True)
+
+    def assert_ttft(self, max_s: float) -> None:
+        """Time to the first token."""
+        self._check("ttft_s", parse_limit("max_s", max_s))
+
+    def assert_token_gap(self, max_s: float) -> None:
+        """The longest wait between two tokens."""
+        _, position = longest_gap(self._measurement.processes)
+        self._check("token_gap_s", parse_limit("max_s", max_s), where=f" before token {position}")
+
+    def assert_latency(self, max_s: float) -> None:
+        """Time to the last token."""
+        self._check("latency_s", parse_limit("max_s", max_s))
+
+    def assert_peak_memory(self, max_gib: float) -> None:
+        """The weights plus the most that a generation adds."""
+        self._check("peak_memory_bytes", parse_limit("max_gib", max_gib) * 2**30)
+
+    def assert_on_gpu(self) -> None:
+        """All of the weights lie on a GPU."""
+        setup = self._measurement.setup
+        if setup is None or setup.gpu_share is None:
+            raise LimitError("Where the weights lie is unknown for this target. Measure a loaded or wrapped model.")
+        if setup.gpu_share < 1:
+            total = sum(setup.weight_bytes.values())
+            places = ", ".join(f"{size / total:.1%} on {place}" for place, size in setup.weight_bytes.items())
+            raise LimitError(
+                f"The weights are not all on the GPU: {places}. Check device=, the engine's offloading options, "
+                "and that it was built for this GPU."
+            )
+
+    def _check(self, metric: str, limit: float, *, at_least: bool = False, where: str = "") -> None:
+        if not self._check_limits:
+            return
+        value, processes = getattr(self, metric), self._measurement.processes
+        if value is None:
+            raise LimitError(f"{metric} is unknown: {_WHY_UNKNOWN.get(metric, 'a sweep times only the decoding')}.")
+        if value >= limit if at_least else value <= limit:
+            return
+        unit = processes[-1].unit
+        side = "under the minimum" if at_least else "over the limit"
+        lines = [f"{metric} is {figure(metric, value, unit)}{where}, {side} of {figure(metric, limit, unit)}"]
+        if metric != "peak_memory_bytes" and self._machine_state:
+            lines.append(f"  machine   {self._machine_state}")
+        raise LimitError("\n".join(lines))
+
+
+def parse_limit(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) >= 0:
+        raise InputError(f"{name} must be a number of 0 or more, not {value!r:.60}.")
+    return float(value)

@@ -1,0 +1,136 @@
+"""Timing as the parent orders it: load, warm up, say `Ready`, and take a turn for each `Go`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from pytest_llmperf.backends.out_of_memory import is_out_of_memory
+from pytest_llmperf.backends.pool import Pool
+from pytest_llmperf.machine import idling
+from pytest_llmperf.measure.kinds.stream import StreamKind
+from pytest_llmperf.measure.lengths import LengthsMet
+from pytest_llmperf.measure.trials import TrialPlan
+from pytest_llmperf.plugin.targets import Target
+from pytest_llmperf.records.errors import InvalidMeasurementError
+from pytest_llmperf.records.measurement import Key, Measurement, Problem
+from pytest_llmperf.runner.messages import Go, Job, Loaded, Measured, Question, Ready, Timed
+from pytest_llmperf.runner.settings import Settings
+
+__tracebackhide__ = True
+
+_APART = "The models do not fit in memory together, so they ran one after the other. The intervals allow for that."
+
+
+@dataclass
+class WorkerState:
+    """What the tests of one process share."""
+
+    settings: Settings
+    job: Job
+    ask: Callable[[Question], Any]
+    pool: Pool
+    met: LengthsMet = field(default_factory=LengthsMet)
+    timed: set[Key] = field(default_factory=set)
+    timing_over: bool = False
+    """Tests now run once more, only to have their work counted."""
+
+
+class _EvictedError(Exception):
+    """Loading one side has unloaded another."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Of one call of `measure()`, `sweep()` or `compare()`. A blank says what is measured, and has no times."""
+
+    state: WorkerState
+    plan: TrialPlan
+    tolerances: dict[str, float]
+    trials: int | None
+
+    def of(self, sides: Sequence[tuple[Measurement, Target]]) -> list[Measurement]:
+        if len(sides) == 1:
+            return [self._alone(*sides[0])]
+        try:
+            return self._in_turns(sides)
+        except Exception as error:
+            if not (isinstance(error, _EvictedError) or is_out_of_memory(error)):
+                raise
+        # Every other process goes backwards, so that a drift of the machine favours no side.
+        step = 1 if self.state.job.number % 2 else -1
+        first, *rest = [
+            self._alone(replace(blank, entrant=blank.entrant and replace(blank.entrant, in_turns=False)), target)
+            for blank, target in sides[::step]
+        ][::step]
+        return [replace(first, notes=(*first.notes, _APART)), *rest]
+
+    @contextmanager
+    def refusing(self, blank: Measurement) -> Iterator[None]:
+        """Around all that can find the numbers wrong, so that the verdict is `invalid`."""
+        try:
+            yield
+        except InvalidMeasurementError as error:
+            self.state.ask(Measured(replace(blank, problem=Problem(error.reason, str(error))), self.tolerances))
+            raise refusal(Problem(error.reason, str(error))) from None
+
+    def _alone(self, blank: Measurement, target: Target) -> Measurement:
+        """If memory is short, other models make room and it starts again."""
+        while True:
+            try:
+                return self._in_turns([(blank, target)])[0]
+            except Exception as error:
+                if not self.state.pool.make_room(error, keep=target.slot):
+                    raise
+
+    def _in_turns(self, sides: Sequence[tuple[Measurement, Target]]) -> list[Measurement]:
+        blanks, targets = [blank for blank, _ in sides], [target for _, target in sides]
+        with ExitStack() as stack:
+            kinds = []
+            for blank, target in sides:
+                with self.refusing(blank):
+                    kinds.append(stack.enter_context(closing(target.open(self.plan))))
+                _require_loaded(targets[: len(kinds)])
+            order = self.state.ask(Loaded(tuple(blank.key for blank in blanks)))
+            for blank, kind in zip(blanks, kinds, strict=True):
+                with self.refusing(blank):
+                    kind.warm_up(count_memory=order.count_memory)
+                _require_loaded(targets)  # A callable may have loaded a model of its own.
+            kinds[0].around(lambda: self._take_turns(blanks, kinds))
+            for kind in kinds:
+                kind.end_timing()
+            return [self._finish(*side, kind) for side, kind in zip(sides, kinds, strict=True)]
+
+    def _take_turns(self, blanks: Sequence[Measurement], kinds: Sequence[StreamKind]) -> None:
+        ask, has_partner = self.state.ask, self.state.job.has_partner
+        described = tuple(replace(blank, setup=kind.setup) for blank, kind in zip(blanks, kinds, strict=True))
+        ready = Ready(described, self.tolerances, self.trials)
+        order = ask(replace(ready, ports=idling.ports(), restless=idling.is_restless()) if has_partner else ready)
+        while isinstance(order, Go):
+            kind = kinds[order.place]
+            with self.refusing(blanks[order.place]):
+                trial = kind.turn(order.turn)
+            if has_partner:
+                idling.come_to_rest()
+            order = ask(Timed(kind.process([trial], with_health=order.with_health) if trial else None))
+        for blank, kind in zip(blanks, kinds, strict=True):
+            with self.refusing(blank):
+                if not kind.trials:  # Its partner failed before the first turn.
+                    kind.turn(None)
+
+    def _finish(self, blank: Measurement, target: Target, kind: StreamKind) -> Measurement:
+        with self.refusing(blank):
+            measurement = kind.finish(blank)
+        load_s = target.slot and target.slot.load_s and round(target.slot.load_s, 3)
+        return replace(measurement, processes=(replace(measurement.processes[0], load_s=load_s),))
+
+
+def refusal(problem: Problem) -> InvalidMeasurementError:
+    return InvalidMeasurementError(problem.reason, f"invalid ({problem.reason}): {problem.message}")
+
+
+def _require_loaded(targets: Sequence[Target]) -> None:
+    if len(targets) > 1 and any(target.slot and target.slot.engine is None for target in targets):
+        raise _EvictedError

@@ -1,0 +1,27 @@
+"""A worker: a pytest that measures as its parent tells it to. It judges nothing and writes nothing.
+
+PYTEST_DONT_REWRITE: a worker imports this package before it starts pytest.
+"""
+
+import sys
+from typing import NoReturn
+
+import pytest
+
+from pytest_llmperf.plugin import selection
+from pytest_llmperf.plugin.worker import link
+from pytest_llmperf.runner.messages import JOB_FLAG
+
+
+def main() -> NoReturn:
+    """In a Python interpreter. A worker that is started through a command loads this plugin with `-p`."""
+    sys.exit(pytest.main(["-p", __name__, *link.connect(None).job.args]))
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    from pytest_llmperf.plugin.worker.hooks import Worker
+    from pytest_llmperf.plugin.worker.options import Quieted
+
+    parser.addoption(JOB_FLAG)
+    pluginmanager.register(Quieted())
+    pluginmanager.register(Worker(), selection.WORKER)

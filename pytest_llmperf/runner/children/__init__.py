@@ -1,1 +1,0 @@
-"""Fresh processes, seen from their parent: rounds of them, what they say, and how they end."""

@@ -1,0 +1,149 @@
+"""The one loop: rounds of fresh processes, each for the tests that want another."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from dataclasses import replace as replace_field
+
+from msgspec.structs import replace
+
+from pytest_llmperf.records.measurement import Key
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner.assignments import Assignment, Say, Workers
+from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.messages import Job, Proceed, Progress, Suite
+from pytest_llmperf.runner.partner import Partner
+from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.steering import Steering, TestEnded, Word
+from pytest_llmperf.runner.worker_process import WorkerProcess
+
+
+@dataclass(frozen=True)
+class Share:
+    """Of a round's tests, for one of several workers that run at the same time."""
+
+    tests: tuple[str, ...]
+    variables: Mapping[str, str] = field(default_factory=dict)
+    prefix: str = ""
+
+
+Split = Callable[[tuple[str, ...], int], Sequence[Share]]
+"""From a round's tests and its number."""
+
+
+@dataclass
+class Loop:
+    goal: Recording
+    side: Side
+    job: Job
+    """What the jobs of all workers have in common."""
+    say: Say
+    word: Word | None = None
+    early: WorkerProcess | None = None
+    """Started already, for the first round."""
+    on_round: Callable[[str], None] | None = None
+    """It is told of each round, in place of `say`."""
+
+    def run(
+        self,
+        tests: Sequence[str],
+        earlier: Mapping[Key, Series] | None = None,
+        *,
+        split: Split | None = None,
+        stands: Callable[[TestEnded], bool] = lambda _: True,
+    ) -> Generator[TestEnded]:
+        """Yields each test that stands, as soon as that is final. Closing this stops every worker."""
+        series, apart = dict(earlier or {}), set[str]()
+        done = {test_id: len(each.latest.processes) for (test_id, _), each in series.items()}
+        waiting = {test_id: done.get(test_id, 0) + 1 for test_id in tests}
+        while waiting:
+            rounds = {each: (number, self.goal.old_side(each), each in apart) for each, number in waiting.items()}
+            number, old, is_apart = first = min(rounds.values(), key=lambda each: each[0])
+            chosen = tuple(each for each in rounds if rounds[each] == first)
+            self._announce(self.goal.progress(number, chosen))
+            shares = split(chosen, number) if split else [Share(chosen)]
+            for ended, clashed in self._round(shares, number, series, old, is_apart):
+                test_id = ended.finished.id
+                if clashed:
+                    self.say(Progress(f"{test_id}: the sides cannot run together, so whole processes alternate"))
+                    apart.add(test_id)
+                elif ended.again and stands(ended):
+                    series |= ended.series
+                    waiting[test_id] += 1
+                else:
+                    del waiting[test_id]
+                    yield from filter(stands, [ended])
+
+    def _announce(self, text: str | None) -> None:
+        if self.on_round:
+            self.on_round(text or "process 1")
+        elif text:
+            self.say(Progress(text))
+
+    def _round(
+        self, shares: Sequence[Share], number: int, series: Mapping[Key, Series], old: Side | None, is_apart: bool
+    ) -> Iterator[tuple[TestEnded, bool]]:
+        """Each test, and whether its sides clashed."""
+        is_apart = old is not None and (is_apart or not (old.listens and self.side.listens))
+        job = replace(self.job, number=number, has_partner=old is not None and not is_apart)
+        has_memory = {key for key, each in series.items() if (each.new if old else each.alone)}
+        with Workers(self.say) as workers:
+            partner = None
+            if old:
+                theirs = replace(job, tests=shares[0].tests, check_limits=False)
+                known = [each.tolerances for (test_id, _), each in series.items() if test_id in theirs.tests]
+                partner = Partner(
+                    Assignment(workers, old.environment, theirs, prefix="old side: "),
+                    Steering(_OldSide(self.goal.settings), old, {}, has_memory=has_memory),
+                    overlaps=job.has_partner and bool(known) and not any("load_s" in each for each in known),
+                )
+                if is_apart:
+                    partner.run_ahead()
+            steered = {
+                self._assign(workers, job, share): Steering(
+                    self.goal, self.side, series, number=number, word=self.word, partner=partner, has_memory=has_memory
+                )
+                for share in shares
+            }
+            while steered:
+                assignment = workers.wait(steered)
+                if assignment.question is None:
+                    del steered[assignment]
+                    continue
+                steering = steered[assignment]
+                assignment.answer(steering.answer(assignment.question))
+                while steering.ended:
+                    ended = steering.ended.pop()
+                    yield ended, bool(partner and partner.has_clashed(ended.finished.id, new_side_broke=ended.broke))
+            if partner:
+                partner.run_out()
+
+    def _assign(self, workers: Workers, job: Job, share: Share) -> Assignment:
+        own = self.side.environment
+        environment = replace_field(own, variables={**own.variables, **share.variables})
+        early, self.early = (None, self.early) if share.variables else (self.early, None)
+        return Assignment(workers, environment, replace(job, tests=share.tests), prefix=share.prefix, early=early)
+
+
+def survey(sides: Sequence[Side], job: Job) -> list[Suite | None]:
+    """What pytest finds on each side. Where it does not get that far, the side's account says why."""
+    suites: list[Suite | None] = [None] * len(sides)
+    with Workers(lambda _: None) as workers:
+        assignments = [Assignment(workers, side.environment, job) for side in sides]
+        for place, (side, assignment) in enumerate(zip(sides, assignments, strict=True)):
+            while said := assignment.next_question():
+                assignment.answer(Proceed())
+                if isinstance(said, Suite):
+                    side.account.note(said)
+                    suites[place], side.listens = said, said.listens
+            if assignment.failure:
+                side.account.failed[""] = assignment.failure
+    return suites
+
+
+class _OldSide(Recording):
+    def wants_count(self, outcome: Outcome) -> bool:
+        return True
+
+    def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
+        return False

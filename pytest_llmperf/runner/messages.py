@@ -1,0 +1,208 @@
+"""What a worker and its parent say to each other: one JSON object a line. The worker asks, and waits for the order."""
+
+import json
+import re
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Key, Measurement, Packages
+from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.work import Work
+from pytest_llmperf.runner.settings import Settings
+
+PLUGIN = "pytest_llmperf.plugin.worker"
+JOB_FLAG = "--llmperf-job"
+"""A copy of the job, for a worker that is started through a command which may pass on no stdin."""
+NEXT_TEST = "\x1e"
+"""Written to stderr as each test starts. Output and messages travel apart, so their order of arrival says nothing."""
+OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the same one on both."
+Location = tuple[str, int | None, str]
+
+# A worker in a container may be of another release. The number rises with each change to this file's types.
+_PROTOCOL = 2
+_LINE = re.compile(r"llmperf-(\d+):(.*)")
+# The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
+_shared_int = lru_cache(maxsize=2**15)(int)
+
+
+class _Line(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+    pass
+
+
+class Import(_Line, frozen=True):
+    """For a worker that started ahead of its job."""
+
+    module: str
+
+
+class Job(_Line, frozen=True):
+    args: tuple[str, ...]
+    tests: tuple[str, ...] = ()
+    """To be run in this order. Only their files are collected."""
+    survey: bool = False
+    """Collect everything."""
+    sys_path: tuple[str, ...] | None = None
+    variables: dict[str, str] | None = None
+    """A worker that started early leaves unless these are its own. Libraries read them as they are imported."""
+    seed: int | None = None
+    """pytest-randomly would draw another in each process."""
+    number: int = 1
+    """Of this process, among those that measure these tests."""
+    check_limits: bool = True
+    has_partner: bool = False
+
+
+class Progress(_Line, frozen=True):
+    """The one message that asks for nothing."""
+
+    text: str
+
+
+class Suite(_Line, frozen=True):
+    """Collection is over. A file of which a part was skipped, or failed, is not `complete`."""
+
+    settings: Settings
+    packages: Packages
+    tests: tuple[str, ...]
+    """Ours that pytest selects, with those of one model together."""
+    collected: tuple[str, ...]
+    """In a survey every test, deselected ones too."""
+    emptied: tuple[str, ...]
+    """The functions whose list of parameters is empty on this machine. They are collected once, as a skip."""
+    complete: tuple[str, ...]
+    errors: dict[str, str]
+    """By file, why it cannot be collected."""
+    skips: dict[str, str]
+    seed: int | None
+    listens: bool
+    """Whether orders reach it. If not, it measures as a recording does."""
+
+
+class Started(_Line, frozen=True):
+    id: str
+    location: Location
+    to_count: bool = False
+
+
+class Loaded(_Line, frozen=True):
+    """One measurement, or the sides of a `compare()`, can warm up."""
+
+    keys: tuple[Key, ...]
+
+
+class WarmUp(_Line, frozen=True):
+    count_memory: bool = True
+    """It hardly varies, so one process counts it."""
+
+
+class Ready(_Line, frozen=True):
+    """They are warm. It is answered with `Go` or `Stop`, as each `Timed` is."""
+
+    blanks: tuple[Measurement, ...]
+    tolerances: dict[str, float]
+    trials: int | None
+    """As many as the test asks for."""
+    ports: tuple[int, ...] = ()
+    """Those on which it and its children listen. This and `restless` are only told if it has a partner."""
+    restless: bool = False
+    """It goes on using the CPU while it waits."""
+
+
+class Go(_Line, frozen=True):
+    place: int = 0
+    """In `Ready.blanks`."""
+    turn: int | None = None
+    with_health: bool = False
+
+
+class Stop(_Line, frozen=True):
+    pass
+
+
+class Timed(_Line, frozen=True):
+    process: Process | None
+    """With that one trial in it. `None` once a sweep is over."""
+
+
+class Measured(_Line, frozen=True):
+    """With this process's trials, or a problem, or with neither if its test runs again to be counted."""
+
+    measurement: Measurement
+    tolerances: dict[str, float]
+
+
+class Counted(_Line, frozen=True):
+    key: Key
+    work: Work
+    trace: str | None
+
+
+class Pooled(_Line, frozen=True):
+    """The answer to those two: the measurement over all processes so far, which is what the test gets back."""
+
+    measurement: Measurement
+    machine_state: str | None = None
+    count: bool = False
+    with_trace: bool = False
+
+
+class BodyEnded(_Line, frozen=True):
+    raised: bool
+    count_later: bool
+
+
+class Decision(_Line, frozen=True):
+    """The worker raises the failure in the test's call phase, so that `xfail` and JUnit stay right."""
+
+    again: bool = False
+    failure: str | None = None
+    section: str | None = None
+    """For the report of a body that raised."""
+    properties: tuple[tuple[str, Any], ...] = ()
+
+
+class Finished(_Line, frozen=True):
+    id: str
+    passed: bool
+    location: Location | None = None
+    reports: tuple[dict[str, Any], ...] = ()
+    warnings: tuple[dict[str, Any], ...] = ()
+    why: str | None = None
+    """It did not pass."""
+    skipped: bool = False
+    """Or it failed as expected."""
+    lost: bool = False
+    """It gave no report."""
+    absent: bool = False
+    """It was not collected."""
+    count_later: bool = False
+    """It runs once more after all tests are timed, since tracing GPU kernels leaves every later launch slower."""
+
+
+class Proceed(_Line, frozen=True):
+    pass
+
+
+Question = Suite | Started | Loaded | Ready | Timed | Measured | Counted | BodyEnded | Finished
+Order = Import | Job | WarmUp | Go | Stop | Pooled | Decision | Proceed
+
+
+def encode(message: Order | Question | Progress) -> str:
+    """Reports can hold a user's objects and text that is not valid Unicode, so this takes the lenient encoder."""
+    return f"llmperf-{_PROTOCOL}:{json.dumps(msgspec.to_builtins(message, enc_hook=str, str_keys=True))}\n"
+
+
+def decode(line: str) -> Any:
+    """`None` for other output, and for a line that a crash cut off."""
+    if not (found := _LINE.search(line)):
+        return None
+    if int(found[1]) != _PROTOCOL:
+        raise InputError(OTHER_RELEASE)
+    try:
+        fields = json.loads(found[2], parse_int=_shared_int)
+    except ValueError:
+        return None
+    return msgspec.convert(fields, Order | Question | Progress)

@@ -1,1 +1,0 @@
-"""Inside the process that measures: from the arguments of a test to its verdicts."""

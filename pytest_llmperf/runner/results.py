@@ -1,0 +1,68 @@
+"""The outcomes of a run, and the files that it leaves. Only the user's own process writes."""
+
+import os
+from collections.abc import Callable, Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+
+from pytest_llmperf.machine.packages import digest
+from pytest_llmperf.records.measurement import Key, Packages, label
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.runner.steering import TestEnded
+from pytest_llmperf.store.baseline_file import Baseline
+from pytest_llmperf.store.baseline_folder import Store
+from pytest_llmperf.store.last_runs import LastRuns
+from pytest_llmperf.store.run_file import Run
+
+
+class RunResults:
+    def __init__(self, settings: Settings) -> None:
+        self.outcomes: dict[Key, Outcome] = {}
+        self.written: dict[Key, Path] = {}
+        self.failed_tests: set[str] = set()
+        self._settings = settings
+        self._environments: dict[str, Packages] = {}
+
+    def add(self, ended: TestEnded) -> None:
+        for outcome in ended.outcomes:
+            self.outcomes[outcome.key] = outcome
+            # The last word counts, since a plugin may run a failed test again.
+            (self.failed_tests.discard if ended.finished.passed else self.failed_tests.add)(outcome.id)
+        if ended.outcomes:
+            self._environments.setdefault(digest(ended.packages), ended.packages)
+
+    def run(self) -> Run:
+        try:
+            baselines = os.path.relpath(self._settings.baselines, self._settings.root)
+        except ValueError:  # On another drive.
+            baselines = self._settings.baselines
+        finished = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        return Run(tuple(self.outcomes.values()), self._environments, baselines, finished)
+
+    def remember(self) -> None:
+        if self.outcomes:
+            LastRuns(Path(self._settings.root)).add(self.run())
+
+    def update_baselines(self, warn: Callable[[str], None]) -> None:
+        store = Store(Path(self._settings.baselines))
+        for outcome in self._of_passed_tests():
+            if baseline := updated_baseline(outcome):
+                if outcome.findings:
+                    codes = ", ".join(finding.code for finding in outcome.findings)
+                    warn(f"warning: {label(outcome.key)} is being recorded with a setup that wastes time ({codes})")
+                self.written[outcome.key] = store.save(baseline, self._environments[str(baseline.environment)])
+
+    def _of_passed_tests(self) -> Iterator[Outcome]:
+        return (outcome for outcome in self.outcomes.values() if outcome.id not in self.failed_tests)
+
+
+def updated_baseline(outcome: Outcome) -> Baseline | None:
+    """What an update writes, if anything."""
+    if outcome.verdict in ("new", "stale"):
+        return Baseline.of(outcome.measurement)
+    if outcome.verdict != "improved":
+        return None
+    # One metric's gain must not reset another's loss, or small steps that each pass would add up unseen.
+    losses = {name: metric.change for name, metric in outcome.metrics.items() if metric.change and metric.change > 0}
+    return Baseline.of(outcome.measurement, carried={name: round(1 + loss, 4) for name, loss in losses.items()})

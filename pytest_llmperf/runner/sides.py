@@ -1,0 +1,57 @@
+"""An environment, and what its workers have said of it."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.environments.indexes import redacted
+from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.work import Work
+from pytest_llmperf.runner.messages import Finished, Suite
+
+
+class Account(msgspec.Struct):
+    """A side's packages, and why tests gave no measurement there.
+
+    That is by the id of a test or of a file. The empty id is pytest as a whole.
+    """
+
+    packages: Packages = {}
+    failed: dict[str, str] = {}
+    skipped: dict[str, str] = {}
+    measured: set[Key] = set()
+    """With times."""
+    absent: set[str] = set()
+    """The tests that only the other side has."""
+
+    def note(self, said: Suite | Finished) -> None:
+        if isinstance(said, Suite):
+            self.packages = said.packages
+            self.failed |= said.errors
+            self.skipped |= said.skips
+        elif said.passed:
+            self.failed.pop(said.id, None)
+        elif not said.absent:
+            (self.skipped if said.skipped else self.failed)[said.id] = redacted(str(said.why))
+
+    def failures(self, besides: "Account") -> dict[str, str]:
+        """Why a test failed here, or why only the other side has it or measured it."""
+        missing = self.absent | {test_id for test_id, _ in besides.measured - self.measured}
+        return {test_id: self.why_not(test_id) for test_id in sorted(missing)} | self.failed
+
+    def why_not(self, test_id: str | None = None) -> str:
+        """Why that test, or any, has no measurement."""
+        names = test_id and (test_id, test_id.partition("::")[0], "")
+        reasons = [why for name, why in (self.failed | self.skipped).items() if not names or name in names]
+        default = "the test is not there, or measures nothing" if test_id else "pytest selects no test that measures"
+        return redacted(next(iter(reasons), default))
+
+
+@dataclass(eq=False)
+class Side:
+    environment: Environment
+    account: Account = field(default_factory=Account)
+    listens: bool = True
+    work: dict[Key, tuple[Work, str | None]] = field(default_factory=dict)
+    """With the path of its trace. Work repeats, so it is counted once."""

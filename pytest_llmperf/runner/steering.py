@@ -1,0 +1,249 @@
+"""Answering one worker: how many trials it takes, when it counts its work, and what becomes of each test."""
+
+import random
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner import judging, pacing
+from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.messages import (
+    BodyEnded,
+    Counted,
+    Decision,
+    Finished,
+    Go,
+    Loaded,
+    Measured,
+    Order,
+    Pooled,
+    Proceed,
+    Question,
+    Ready,
+    Started,
+    Stop,
+    Suite,
+    Timed,
+    WarmUp,
+)
+from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.store.last_runs import LastRuns
+
+if TYPE_CHECKING:
+    from pytest_llmperf.runner.partner import Partner
+
+Word = Callable[[Sequence[Outcome], Sequence[Outcome]], Decision]
+"""From a test's outcomes, and those of them that fail it, to the text of its reports."""
+_Turns = Generator[Go, Process | None]
+
+
+@dataclass(frozen=True)
+class TestEnded:
+    """A test in one process."""
+
+    finished: Finished
+    series: Mapping[Key, Series]
+    outcomes: Sequence[Outcome]
+    packages: Packages
+    again: bool
+    broke: bool
+    """It failed, and not for a verdict."""
+
+
+class Steering:
+    def __init__(
+        self,
+        goal: Recording,
+        side: Side,
+        earlier: Mapping[Key, Series],
+        *,
+        number: int = 1,
+        word: Word | None = None,
+        partner: "Partner | None" = None,
+        has_memory: Collection[Key] = (),
+    ) -> None:
+        """`earlier` is from the processes before this one, which is the tests' `number`th.
+
+        For the measurements in `has_memory`, one of those has counted the peak memory.
+        """
+        self.ended: list[TestEnded] = []
+        self.series: dict[Key, Series] = {}
+        self._goal, self._side, self._earlier = goal, side, earlier
+        self._number, self._word, self._partner, self._has_memory = number, word, partner, has_memory
+        self._outcomes: dict[str, dict[Key, Outcome]] = {}
+        self._dropped: dict[Key, Collection[int]] = {}
+        self._test, self._again, self._failing = "", False, False
+
+    def answer(self, question: Question) -> Order:
+        match question:
+            case Suite():
+                self._side.account.note(question)
+            case Started():
+                self._start(question)
+            case Loaded():
+                return self._warm_up(question.keys)
+            case Ready():
+                self._turns = self._take_turns(question)
+                return self._next_turn(None)
+            case Timed():
+                return self._next_turn(question.process)
+            case Measured():
+                return self._pool(question)
+            case Counted():
+                return self._add_work(question)
+            case BodyEnded():
+                return self._decide(question)
+            case Finished():
+                self._end(question)
+        return Proceed()
+
+    def _start(self, started: Started) -> None:
+        self._test, self._again, self._failing = started.id, False, False
+        if self._partner:
+            self._partner.start(started)
+
+    def _warm_up(self, keys: tuple[Key, ...]) -> WarmUp:
+        if self._partner:
+            self._partner.warm_up(keys)
+        return WarmUp(count_memory=any(key not in self._has_memory for key in keys))
+
+    def _next_turn(self, timed: Process | None) -> Go | Stop:
+        try:
+            return self._turns.send(timed)
+        except StopIteration:
+            return Stop()
+
+    def _take_turns(self, ready: Ready) -> _Turns:
+        partner = self._partner if self._partner and self._partner.meets(ready) else None
+        if partner or len(ready.blanks) > 1 or ready.blanks[0].is_sweep:
+            return self._in_turns(ready, partner)
+        return self._alone(ready)
+
+    def _alone(self, ready: Ready) -> _Turns:
+        (blank,), goal = ready.blanks, self._goal
+        last: Process | None = None
+
+        def is_clear(trials: Sequence[Trial]) -> bool:
+            assert last is not None
+            so_far = replace(blank, processes=(replace(last, trials=tuple(trials)),))
+            series = self._earlier.get(blank.key, Series(ready.tolerances)).plus(so_far)
+            return not goal.judge(series, self._side.account.packages).suspect
+
+        looks = is_clear if goal.looks and not self._partner else None
+        schedule = pacing.alone(count=ready.trials, budget_s=goal.settings.budget_s, is_clear=looks)
+        try:
+            look = next(schedule)
+            while last := (yield Go(with_health=look)):
+                look = schedule.send(last.trials[0])
+        except StopIteration as end:
+            self._dropped[blank.key] = end.value
+
+    def _in_turns(self, ready: Ready, partner: "Partner | None") -> _Turns:
+        """In random order within each turn, so that neither a drift nor what ran just before favours a side."""
+        sides: dict[tuple[Partner | None, int], list[Trial]] = {
+            (whose, place): [] for whose in {None, partner} for place in range(len(ready.blanks))
+        }
+        going = list(sides)
+        for turn in count():
+            if partner and partner.has_clashed(self._test):
+                return
+            for whose, place in random.sample(going, len(going)):
+                go = Go(place, turn if len(sides) > 1 else None)
+                if timed := whose.turn(go) if whose else (yield go):
+                    sides[whose, place] += timed.trials
+                else:
+                    going.remove((whose, place))
+            budget_s = self._goal.settings.budget_s
+            is_sweep = ready.blanks[0].is_sweep
+            if not (
+                going
+                if is_sweep
+                else pacing.wants_another_turn([*sides.values()], count=ready.trials, budget_s=budget_s)
+            ):
+                return
+
+    def _pool(self, measured: Measured) -> Pooled:
+        new, key = measured.measurement, measured.measurement.key
+        old = self._partner.measurement(key) if self._partner else None
+        if new.processes or new.problem:
+            dropped, side_by_side = self._dropped.pop(key, ()), bool(self._partner and self._partner.overlaps)
+            new = replace(new, processes=tuple(_as_kept(each, dropped, side_by_side) for each in new.processes))
+            series = self._earlier.get(key, Series(measured.tolerances)).plus(new, old)
+        else:
+            series = self.series[key]
+        if key in self._side.work:
+            work, trace = self._side.work[key]
+            series = series.with_latest(replace(series.latest, work=work, trace=trace))
+        if series.old and old:
+            series = replace(series, old=replace(series.old, work=old.work))
+        outcome = self._judge(series)
+        latest = series.latest
+        return Pooled(
+            latest,
+            outcome.machine_state,
+            count=latest.is_countable and self._goal.wants_count(outcome),
+            with_trace=self._goal.looks and outcome.verdict in ("regressed", "inconclusive"),
+        )
+
+    def _add_work(self, counted: Counted) -> Pooled:
+        series, work, trace = self.series[counted.key], counted.work, None
+        try:
+            trace = counted.trace and LastRuns(Path(self._goal.settings.root)).save_trace(counted.key, counted.trace)
+        except InputError:
+            work = replace(work, notes=(*work.notes, "No trace was saved: the project's folder cannot be written."))
+        self._side.work[counted.key] = work, trace
+        outcome = self._judge(series.with_latest(replace(series.latest, work=work, trace=trace)))
+        return Pooled(self.series[counted.key].latest, outcome.machine_state)
+
+    def _judge(self, series: Series) -> Outcome:
+        key = series.latest.key
+        self.series[key] = series
+        self._side.account.measured |= {key} if series.latest.processes else set()
+        outcome = self._outcomes.setdefault(self._test, {})[key] = self._goal.judge(series, self._side.account.packages)
+        return outcome
+
+    def _decide(self, body: BodyEnded) -> Decision:
+        outcomes = judging.with_ratios(list(self._outcomes.get(self._test, {}).values()))
+        clashed = self._partner is not None and self._partner.finish(self._test)
+        failing: list[Outcome] = []
+        if not (body.raised or body.count_later):
+            valid = outcomes and all(outcome.verdict != "invalid" for outcome in outcomes)
+            self._again = clashed or bool(valid and self._goal.wants_more(outcomes, self._number))
+            failing = [] if self._again else list(filter(self._goal.fails, outcomes))
+        self._failing = bool(failing)
+        return replace(self._word(outcomes, failing) if self._word else Decision(), again=self._again)
+
+    def _end(self, finished: Finished) -> None:
+        if finished.count_later:
+            return
+        self._side.account.note(finished)
+        outcomes = self._outcomes.pop(finished.id, {})
+        self.ended.append(
+            TestEnded(
+                finished,
+                series={key: self.series[key] for key in outcomes},
+                outcomes=[] if finished.lost else judging.with_ratios(list(outcomes.values())),
+                packages=self._side.account.packages,
+                again=finished.passed and self._again,
+                broke=not (finished.passed or finished.skipped or finished.absent or self._failing),
+            )
+        )
+
+
+def _as_kept(process: Process, dropped: Collection[int], loaded_side_by_side: bool) -> Process:
+    return replace(
+        process,
+        load_s=None if loaded_side_by_side else process.load_s,
+        dropped=len(dropped),
+        trials=tuple(trial for place, trial in enumerate(process.trials) if place not in dropped),
+        dropped_trials=tuple(process.trials[place] for place in sorted(dropped)),
+    )
