@@ -6,6 +6,8 @@ from pytest_llmperf.bisect.search import Boundary
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 
+TOO_NOISY = "it is too noisy to tell"
+
 
 @dataclass(frozen=True)
 class Culprit:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from pytest_llmperf.bisect.answers import TOO_NOISY
 from pytest_llmperf.bisect.journal import Journal
 from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.session import Session
@@ -144,7 +145,7 @@ class Steps:
         self.runner.places[digest(packages)] = self.scale.by_time(old, new.measurement)[0]
         final = len(old.processes) >= self.most_pairs
         verdict = self.scale.is_slow(old, new.measurement, hasty=self.hasty, final=final)
-        return "it is too noisy to tell" if verdict is None else verdict
+        return TOO_NOISY if verdict is None else verdict
 
 
 def differences(packages: Packages, other: Packages) -> str:

@@ -25,7 +25,7 @@ class _Overdue(BaseException):
 class Deadline:
     seconds: float | None
     disposable_process: bool = False
-    """A signal cannot interrupt a hung kernel, so a child process ends itself, with a stack dump, a little later."""
+    """A signal cannot interrupt a hung kernel, so a worker ends itself, with a stack dump, a little later."""
 
     @contextmanager
     def guard(self, subject: str) -> Iterator[None]:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pytest_llmperf.bisect.answers import Answer, Culprit
+from pytest_llmperf.bisect.answers import TOO_NOISY, Answer, Culprit
 from pytest_llmperf.bisect.search import Boundary
 from pytest_llmperf.records.measurement import Measurement, label
 from pytest_llmperf.records.phases import changed_counts
@@ -72,7 +72,7 @@ def _culprit(culprit: Culprit, answer: Answer) -> Rows:
         name = boundary.package
         for version in boundary.skipped:
             yield "skipped", f"{name} {version}: {culprit.reasons.get((name, version), 'no answer')}"
-        if crept := [version for version in boundary.between if version not in boundary.skipped]:
+        if crept := [each for each in boundary.between if culprit.reasons.get((name, each), TOO_NOISY) == TOO_NOISY]:
             yield "range", f"No one release stands out among {name} {_some(crept)}: it crept in, or noise hides it."
         if name in culprit.unlisted:
             yield "range", f"Not every release of {name} could be listed: {culprit.unlisted[name]}"

@@ -13,7 +13,7 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
-from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.goals import Recording, Update
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Finished, Job
 from pytest_llmperf.runner.series import Series
@@ -31,6 +31,10 @@ class Choice:
 
     run: Run
     outcomes: list[Outcome]
+
+
+class _TopUp(Update):
+    wants_count = Recording.wants_count
 
 
 def find_root(start: Path) -> Path:
@@ -82,7 +86,8 @@ def accept(
         (suite,) = survey([side], job)
         if suite is None:
             raise InputError(f"Nothing was accepted: {side.account.why_not()}")
-        goal = Recording(replace(suite.settings, processes=processes or suite.settings.processes))
+        asked = processes or suite.settings.processes
+        goal = _TopUp(replace(suite.settings, processes=asked, baselines=str(store.folder)))
         short = {each.id: None for each in choice.outcomes if len(each.measurement.processes) < goal.most_processes}
         yield from (save(outcome) for outcome in choice.outcomes if outcome.id not in short)
         # A test is run whole, so its other measurements come along. They are not written.

@@ -125,7 +125,16 @@ def test_the_sdist_holds_no_junk(built):
     with tarfile.open(built["sdist"]) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}
     tops = {name.partition("/")[0] for name in names}
-    assert tops == {"pytest_llmperf", "docs", "pyproject.toml", "README.md", "LICENSE", "PKG-INFO", ".gitignore"}
+    assert tops == {
+        "pytest_llmperf",
+        "docs",
+        "pyproject.toml",
+        "README.md",
+        "CHANGELOG.md",
+        "LICENSE",
+        "PKG-INFO",
+        ".gitignore",
+    }
     assert not names & set(JUNK)
 
 
