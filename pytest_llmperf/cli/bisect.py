@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from pytest_llmperf.bisect import git_step, investigation
 from pytest_llmperf.cli import ab, searching
-from pytest_llmperf.cli.search_arguments import ABORT
+from pytest_llmperf.cli.arguments import ABORT
 from pytest_llmperf.machine.text_files import write_atomically
 from pytest_llmperf.records.errors import InputError, LlmperfError
 from pytest_llmperf.report import culprits, upstream

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_llmperf.cli.report_arguments import OUTPUTS
+from pytest_llmperf.cli.arguments import OUTPUTS
 from pytest_llmperf.machine.text_files import shown, write_atomically
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report import exports, markdown, page
