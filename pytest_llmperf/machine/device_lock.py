@@ -80,10 +80,13 @@ def _make_shared(folder: Path) -> None:
 def _hold(path: Path, device: str, say: Callable[[str], None]) -> Iterator[None]:
     lock, note = FileLock(path, mode=0o666), path.with_suffix(".holder")
     start, named = time.monotonic(), None
-    while not _acquired(lock, _LOOK_AGAIN_S if named else 0.1):
-        if (holder := _read(note)) != named:
-            say(f"waiting for {device}, which {holder} is measuring on")
-            named = holder
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=_LOOK_AGAIN_S if named else 0.1)
+        except Timeout:
+            if (holder := _read(note)) != named:
+                say(f"waiting for {device}, which {holder} is measuring on")
+                named = holder
     try:
         if named:
             say(f"got {device} after {time.monotonic() - start:.0f} s")
@@ -93,14 +96,6 @@ def _hold(path: Path, device: str, say: Callable[[str], None]) -> Iterator[None]
         with suppress(OSError):
             note.unlink()
         lock.release()
-
-
-def _acquired(lock: FileLock, within_s: float) -> bool:
-    try:
-        lock.acquire(timeout=within_s)
-    except Timeout:
-        return False
-    return True
 
 
 def _sign(note: Path) -> None:

@@ -34,17 +34,13 @@ def read(path: Path) -> InputFile:
         return _of_document(path, text)
     if not head[0].lstrip().startswith("{") and any(map(curve_file.is_heading, head)):
         return InputFile([curve_file.parse(path, _lines(text))])
-    if head[0].strip() and not any(map(_is_json, head)):
+    if head[0].strip() and not any(line.lstrip().startswith(("{", "[")) for line in head):
         raise BadFileError(path, blank_lines + 1, _NEITHER)
     return InputFile(timings.parse(path, _lines(text)))
 
 
 def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"(?m)^.*", text))
-
-
-def _is_json(line: str) -> bool:
-    return line.lstrip().startswith(("{", "["))
 
 
 def _starts_a_document(line: str) -> bool:

@@ -1,7 +1,7 @@
 """A line plot. Places are percentages of its box, so that it fits any width while its text keeps its size."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 
@@ -36,11 +36,11 @@ class Plot:
     labels: list[Mark] = field(default_factory=list)
 
     @classmethod
-    def around(cls, title: str, points: Sequence[Point], y_text: Callable[[float], str] = "{:,g}".format) -> "Plot":
+    def around(cls, title: str, points: Sequence[Point]) -> "Plot":
         xs = [x for x, _ in points]
         plot = cls(title, min(xs), max(xs), 1.15 * max(y for _, y in points) or 1)
         plot.x_ticks = [(plot.x(x), f"{x:,.0f}") for x in ticks(plot.left, plot.right) if x.is_integer()]
-        plot.y_ticks = [(plot.y(y), y_text(y)) for y in ticks(0, plot.top)]
+        plot.y_ticks = [(plot.y(y), f"{y:,g}") for y in ticks(0, plot.top)]
         return plot
 
     def x(self, value: float) -> float:
