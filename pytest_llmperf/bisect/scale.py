@@ -39,7 +39,7 @@ class Scale:
 
     def by_time(self, fast: Measurement, step: Measurement) -> tuple[float, float, float]:
         """Where it lies, with the low and the high end of the rule's interval."""
-        metric = judge(replace(step, work=None), fast, self.outcome.tolerances, in_turns=True).metrics.get(self.metric)
+        metric = judge(replace(step, work=None), fast, self.outcome.tolerances, paired=True).metrics.get(self.metric)
         if metric is None or metric.change is None:
             return _THRESHOLD, -math.inf, math.inf
         whole = _logarithm(self.outcome.metrics[self.metric].change or 0)

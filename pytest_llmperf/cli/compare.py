@@ -4,16 +4,21 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Packages, label
 from pytest_llmperf.records.metrics import override_tolerances, resolve_tolerances
-from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.records.verdicts import Outcome, Paired
 from pytest_llmperf.report import details, table
 from pytest_llmperf.report.explanation import explain, printable
 from pytest_llmperf.runner.judging import judge, with_ratios
 from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
 from pytest_llmperf.store import input_file, run_file
+from pytest_llmperf.store.pairing import pair_up
 from pytest_llmperf.store.run_file import Run
+
+_UNPAIRED = "No generation has the same process and turn on both sides, so they were not judged as pairs."
 
 
 def run(arguments: Namespace) -> int:
@@ -21,8 +26,12 @@ def run(arguments: Namespace) -> int:
     if arguments.json and arguments.json.resolve() in (arguments.old.resolve(), arguments.new.resolve()):
         raise InputError(f"--json would overwrite {arguments.json}, which is being compared. Choose another path.")
     old, new = input_file.read(arguments.old), input_file.read(arguments.new)
-    outcomes = list(_judge_all(old, new, tolerance))
+    outcomes = list(_judge_all(old, new, tolerance, against=str(arguments.old)))
     exit_code = report(outcomes, new.environments, arguments.json)
+    for outcome in outcomes:
+        if outcome.verdict == "pass" and outcome.key in old.process_names | new.process_names:
+            for note in outcome.measurement.notes:
+                print(f"\n{printable(label(outcome.key))}: {printable(note)}")
     judged = {outcome.key for outcome in outcomes}
     if missing := [label(each.key) for each in old.measurements if each.key not in judged]:
         print(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
@@ -47,14 +56,25 @@ def _show(outcomes: Sequence[Outcome]) -> None:
             print(f"\n{printable(label(outcome.key))}\n{explain(outcome)}")
 
 
-def _judge_all(old: input_file.InputFile, new: input_file.InputFile, tolerance: Tolerance | None) -> Iterator[Outcome]:
+def _judge_all(
+    old: input_file.InputFile, new: input_file.InputFile, tolerance: Tolerance | None, *, against: str
+) -> Iterator[Outcome]:
     baselines = {each.key: each for each in old.measurements}
     for measurement in new.measurements:
-        baseline = baselines.get(measurement.key)
+        key = measurement.key
+        baseline, tolerances = baselines.get(key), new.tolerances.get(key) or resolve_tolerances()
+        tolerances = override_tolerances(tolerances, tolerance)
+        old_names, new_names = old.process_names.get(key, ()), new.process_names.get(key, ())
+        if baseline and (sides := pair_up(baseline, old_names, measurement, new_names)):
+            outcome = judge(sides[1], sides[0], tolerances, paired=True)
+            yield replace(outcome, paired=Paired(len(sides[1].processes), against))
+            continue
+        if baseline and (old_names or new_names):
+            measurement = replace(measurement, notes=(*measurement.notes, _UNPAIRED))
         yield judge(
             measurement,
             baseline,
-            override_tolerances(new.tolerances.get(measurement.key) or resolve_tolerances(), tolerance),
+            tolerances,
             old_packages=old.environments.get(str(baseline.environment)) if baseline else None,
             new_packages=new.environments.get(str(measurement.environment)),
         )

@@ -48,7 +48,9 @@ class Judgement(Record, frozen=True, kw_only=True):
     machine_state: str | None = None
     """A sentence on the machine's health and speed, against the baseline's."""
     suspect: bool = False
-    """Inconclusive so far, and another process could settle it."""
+    """Inconclusive so far, and another process or pair could settle it."""
+    worse: tuple[int, int] | None = None
+    """In a sweep, the first and the last depth of the stretch that regressed."""
 
 
 class PackageChange(Struct, frozen=True):
@@ -121,6 +123,14 @@ class Reference(Record, frozen=True, kw_only=True):
     """The median wait for each token."""
 
 
+class Paired(Struct, frozen=True):
+    """The old side ran too, in turns with the new one."""
+
+    pairs: Count
+    against: str
+    """What the old side was, such as a SPEC or a file."""
+
+
 class Outcome(Struct, frozen=True, kw_only=True):
     """A judged measurement: one entry of a run file."""
 
@@ -136,6 +146,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     curve: CurveShape | None = None
     ratios: dict[str, Ratio] = {}
     """In a `compare()`, by metric, against its first side."""
+    paired: Paired | None = None
+    """Where pairs gave the verdict."""
     reference: Reference | None = None
     machine_state: str | None = None
     changed: tuple[PackageChange, ...] | None = None

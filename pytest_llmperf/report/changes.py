@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
-from pytest_llmperf.verdict.curve_rule import Stretch, place_of
+from pytest_llmperf.verdict.stretches import Stretch, place_of
 
 _SPEED = "tokens_per_second"
 

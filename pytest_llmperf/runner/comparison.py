@@ -41,7 +41,7 @@ class Against(Check):
             tolerances,
             old_packages=self._old.account.packages,
             new_packages=packages,
-            in_turns=True,
+            paired=True,
         )
 
     def old_side(self, test_id: str) -> Side | None:

@@ -1,6 +1,7 @@
 """A measurement against its baseline. The plugin and `llmperf compare` both judge here."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -16,6 +17,8 @@ from pytest_llmperf.records.samples import VARIED_OUTPUT
 from pytest_llmperf.records.verdicts import Judgement, Outcome, Reference, Verdict
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.verdict import curve, curve_rule, drift, race, rule, work_rule
+from pytest_llmperf.verdict import paired as paired_rule
+from pytest_llmperf.verdict.judgement import figures
 from pytest_llmperf.verdict.machine_state import describe_machine
 
 
@@ -27,22 +30,16 @@ def judge(
     old_packages: Packages | None = None,
     new_packages: Packages | None = None,
     other_machines: Sequence[Machine] = (),
-    in_turns: bool = False,
+    paired: bool = False,
 ) -> Outcome:
-    """Sides that ran `in_turns` met the same moments of the host."""
-    judgement, worse = _without_comparing(run, baseline, other_machines), None
+    """With `paired`, the baseline is the old side of a paired run, and its processes pair up with the run's."""
+    judgement = _without_comparing(run, baseline, other_machines)
     compared = baseline if judgement is None else None
     before, causes = compared.processes if compared else (), tuple[str, ...]()
     marked = stages.figures(run.processes, before)
     if judgement is None:
         assert baseline is not None
-        carried = baseline.carried if isinstance(baseline, Baseline) else {}
-        drifts = not in_turns and drift.can_drift(baseline)
-        if run.is_sweep:
-            judgement, worse = curve_rule.judge(before, run.processes, tolerances, carried, drifts=drifts)
-        else:
-            judgement = rule.judge(before, run.processes, tolerances, carried, kind=run.kind, drifts=drifts)
-        judgement, causes = _weigh_work(judgement, baseline, run)
+        judgement, causes = (_by_pairs if paired else _by_stored_times)(run, baseline, tolerances)
     if judgement.verdict == "regressed":
         causes = (*stages.grown(marked), *causes)
     limit = speed_limit.of(run)
@@ -55,7 +52,7 @@ def judge(
         causes=causes,
         metrics=judgement.metrics,
         stages=marked,
-        curve=curve.describe(run.processes, before, worse if judgement.verdict == "regressed" else None)
+        curve=curve.describe(run.processes, before, judgement.worse if judgement.verdict == "regressed" else None)
         if run.is_sweep and run.processes
         else None,
         reference=_reference(compared, tolerances) if compared else None,
@@ -107,11 +104,31 @@ def _without_comparing(
     return None
 
 
-def _weigh_work(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[Judgement, tuple[str, ...]]:
+def _by_pairs(run: Measurement, old: Measurement, tolerances: Tolerances) -> tuple[Judgement, tuple[str, ...]]:
+    """Pairs need no help from the counted work, which only names the causes."""
+    judgement = paired_rule.judge(old, run, tolerances, _carried(old))
+    return judgement, _causes(judgement, old, run)
+
+
+def _by_stored_times(
+    run: Measurement, baseline: Measurement, tolerances: Tolerances
+) -> tuple[Judgement, tuple[str, ...]]:
+    by_kind = curve_rule.judge if run.is_sweep else partial(rule.judge, kind=run.kind)
+    judgement = by_kind(
+        baseline.processes, run.processes, tolerances, _carried(baseline), drifts=drift.can_drift(baseline)
+    )
     judgement = work_rule.confirm(judgement, baseline, run)
-    worse = work_rule.looks_worse(judgement)
-    causes = find_causes(baseline, run, worse, sure=judgement.verdict == "regressed") if worse else ()
+    causes = _causes(judgement, baseline, run)
     return work_rule.clear(judgement, baseline, run, has_cause=bool(causes)), causes
+
+
+def _carried(baseline: Measurement) -> dict[str, float]:
+    return baseline.carried if isinstance(baseline, Baseline) else {}
+
+
+def _causes(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[str, ...]:
+    worse = work_rule.looks_worse(judgement)
+    return find_causes(baseline, run, worse, sure=judgement.verdict == "regressed") if worse else ()
 
 
 def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
@@ -131,7 +148,7 @@ def _own_notes(run: Measurement) -> Iterator[str]:
 
 
 def _uncompared(run: Measurement, verdict: Verdict, reason: str, message: str) -> Judgement:
-    metrics, state = rule.figures(run.kind, (), run.processes), describe_machine((), run.processes)
+    metrics, state = figures(run.kind, (), run.processes), describe_machine((), run.processes)
     return Judgement(verdict=verdict, reason=reason, message=message, metrics=metrics, machine_state=state)
 
 

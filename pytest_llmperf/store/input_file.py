@@ -23,6 +23,8 @@ class InputFile:
     measurements: list[Measurement]
     environments: dict[str, Packages] = field(default_factory=dict)
     tolerances: dict[Key, dict[str, float]] = field(default_factory=dict)
+    process_names: dict[Key, tuple[str, ...]] = field(default_factory=dict)
+    """For timings with turns. The turns in a run file were taken with another partner, and pair with nothing."""
 
 
 def read(path: Path) -> InputFile:
@@ -36,7 +38,8 @@ def read(path: Path) -> InputFile:
         return InputFile([curve_file.parse(path, _lines(text))])
     if head[0].strip() and not any(line.lstrip().startswith(("{", "[")) for line in head):
         raise BadFileError(path, blank_lines + 1, _NEITHER)
-    return InputFile(timings.parse(path, _lines(text)))
+    measurements, process_names = timings.parse(path, _lines(text))
+    return InputFile(measurements, process_names=process_names)
 
 
 def _lines(text: str) -> Iterator[str]:

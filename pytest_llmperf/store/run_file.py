@@ -45,7 +45,14 @@ def convert(path: Path, text: str, document: dict[str, Any], advice: str) -> Run
 def write(path: Path, run: Run) -> None:
     rest = msgspec.to_builtins(replace(run, tests=()))
     del rest["tests"]
-    write_atomically(path, documents.render_in_parts("tests", map(msgspec.to_builtins, run.tests), rest))
+    write_atomically(path, documents.render_in_parts("tests", map(_entry, run.tests), rest))
+
+
+def _entry(outcome: Outcome) -> dict[str, Any]:
+    entry: dict[str, Any] = msgspec.to_builtins(outcome)
+    if outcome.paired is None:
+        del entry["paired"]
+    return entry
 
 
 def _contradiction(outcome: Outcome) -> str | None:

@@ -9,8 +9,8 @@ import msgspec
 
 from pytest_llmperf.machine.text_files import BadFileError, conflict_line
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_PROCESSES, MAX_PROMPT_TOKENS, MAX_TRIALS, MAX_WAIT_US
-from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.samples import Process, Trial, to_waits_us
+from pytest_llmperf.records.measurement import Key, Measurement
+from pytest_llmperf.records.samples import Process, Seconds, Trial, to_waits_us
 from pytest_llmperf.store import json_text
 from pytest_llmperf.store.documents import FORMAT, newer_format
 
@@ -25,32 +25,63 @@ class _Timing(msgspec.Struct):
     # A float, since pandas writes 512.0 in a column that has a gap.
     prompt_tokens: Annotated[float, msgspec.Meta(ge=0, le=MAX_PROMPT_TOKENS, multiple_of=1)] | None = None
     host_probe_s: Annotated[float, msgspec.Meta(ge=0, le=_LONGEST_S)] | None = None
+    turn: Annotated[float, msgspec.Meta(ge=0, le=2**53, multiple_of=1)] | None = None
+    # Summed over threads, so they can be longer than the generation.
+    cpu_s: Seconds | None = None
+    queued_s: Seconds | None = None
     format: object = None
 
 
-def parse(path: Path, lines: Iterable[str]) -> list[Measurement]:
-    """Lines may come in any order. A process is known by its name within its test."""
+def parse(path: Path, lines: Iterable[str]) -> tuple[list[Measurement], dict[Key, tuple[str, ...]]]:
+    """The measurements, and for each one with turns the names of its processes.
+
+    Lines may come in any order. A process is known by its name within its test.
+    """
     tests: dict[str, dict[str, tuple[int | None, list[Trial]]]] = {}
+    has_turns: dict[str, bool] = {}
+    turns: set[tuple[str, str, int]] = set()
     for number, text in enumerate(lines, 1):
         # Files that were joined end to end have a byte-order mark at each seam.
         if text := text.strip().lstrip("\ufeff"):
             line = _parse_line(path, number, text)
-            processes = tests.setdefault(str(line.test), {})
-            _, trials = processes.setdefault(str(line.process), (int(line.prompt_tokens or 0) or None, []))
-            probe_us = round(line.host_probe_s * 1e6) if line.host_probe_s else None
-            trials.append(Trial(probe_us=probe_us, waits_us=to_waits_us(line.token_times_s)))
+            test, process, trial = str(line.test), str(line.process), _trial(line)
+            if has_turns.setdefault(test, trial.turn is not None) != (trial.turn is not None):
+                raise BadFileError(
+                    path, number, "only some lines of this test have a turn. Give it on all, or on none."
+                )
+            if trial.turn is not None:
+                if (test, process, trial.turn) in turns:
+                    raise BadFileError(
+                        path, number, f"this process has turn {trial.turn} twice. Number each turn once."
+                    )
+                turns.add((test, process, trial.turn))
+            processes = tests.setdefault(test, {})
+            _, trials = processes.setdefault(process, (int(line.prompt_tokens or 0) or None, []))
+            trials.append(trial)
             if len(processes) > MAX_PROCESSES or len(trials) > MAX_TRIALS:
                 limit = f"{MAX_PROCESSES:,} processes, each of {MAX_TRIALS:,} lines"
                 raise BadFileError(path, number, f"past the limit for a test, which is {limit}. Keep fewer.")
     if not tests:
         raise BadFileError(path, None, f"holds no timings. Each line should be like {_EXAMPLE}")
-    return [
-        Measurement(
-            id=test,
-            processes=tuple(Process(prompt_tokens=tokens, trials=tuple(trials)) for tokens, trials in found.values()),
-        )
+    measurements = [
+        Measurement(id=test, processes=tuple(_process(*each) for each in found.values()))
         for test, found in tests.items()
     ]
+    return measurements, {each.key: tuple(tests[each.id]) for each in measurements if has_turns[each.id]}
+
+
+def _trial(line: _Timing) -> Trial:
+    return Trial(
+        turn=None if line.turn is None else int(line.turn),
+        probe_us=round(line.host_probe_s * 1e6) if line.host_probe_s else None,
+        cpu_us=None if line.cpu_s is None else round(line.cpu_s * 1e6),
+        queued_us=None if line.queued_s is None else round(line.queued_s * 1e6),
+        waits_us=to_waits_us(line.token_times_s),
+    )
+
+
+def _process(prompt_tokens: int | None, trials: Iterable[Trial]) -> Process:
+    return Process(prompt_tokens=prompt_tokens, trials=tuple(sorted(trials, key=lambda trial: trial.turn or 0)))
 
 
 def _parse_line(path: Path, number: int, text: str) -> _Timing:

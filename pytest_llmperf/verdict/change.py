@@ -53,10 +53,14 @@ class Change:
 
 @lru_cache(maxsize=64)
 def student_quantile(confidence: float, degrees_of_freedom: float) -> float:
-    """Student's t by its Cornish-Fisher series, within 2% from three degrees of freedom on.
+    """Student's t. It is exact for one and two degrees of freedom, and from three on a series that is within 2%.
 
     Importing scipy for this one figure would hold up every measuring process.
     """
+    if degrees_of_freedom == 1:
+        return math.tan(math.pi * (confidence - 0.5))
+    if degrees_of_freedom == 2:
+        return (2 * confidence - 1) / math.sqrt(2 * confidence * (1 - confidence))
     z = NormalDist().inv_cdf(confidence)
     terms = (
         z,

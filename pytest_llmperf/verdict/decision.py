@@ -26,7 +26,7 @@ _EXCESS = {1: 0.15, 2: 0.0}
 # A host that is faster by this much, beyond the gate, could hide a real slowdown whatever the estimate says.
 _FLATTERING_HOST = 0.4
 # A change under this size and within the error passes any gate. Else unchanged code would seldom pass 0%.
-_LEAST_GATE = 0.025
+LEAST_GATE = 0.025
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def decide(change: Change, gate: Gate, processes: int) -> tuple[Verdict, str]:
     gain = change.reversed()
     if _stands_out(gain, gate.better) and _confirmed(gain, gate.better, processes):
         return "improved", "faster"
-    within = change.size <= max(gate.worse, min(change.margin(_CLEAR), _LEAST_GATE))
+    within = change.size <= max(gate.worse, min(change.margin(_CLEAR), LEAST_GATE))
     slack = max(_SLACK.get(processes, _FULL_SLACK), gate.tolerance)
     is_flattered = change.host < -_FLATTERING_HOST - gate.worse
     if within and change.high(_CLEAR) <= gate.worse + slack and not is_flattered:

@@ -12,7 +12,7 @@ from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.verdict.change import Change
 from pytest_llmperf.verdict.interference import contention, cpu_share, new_interference
 from pytest_llmperf.verdict.model import ProcessCost, WeightedMean, compare, forecast
-from pytest_llmperf.verdict.readings import ProcessReading, Way, deviation
+from pytest_llmperf.verdict.readings import TRIALS_FOR_JITTER, ProcessReading, Way, deviation
 
 # Even on a calm host, processes differ by about this much once the probe is allowed for.
 _LEAST_PROCESS_NOISE = 0.013
@@ -24,8 +24,6 @@ _GAP_NOISE = 2.0
 _NOISE_BIAS = {"floor": 0.3, "fast": 0.7, "typical": 1.2}
 # A process's own jitter is blended with the usual one, which weighs as much as this many trials.
 _PRIOR_TRIALS = 3
-# Fewer trials than this cannot show their jitter, so it is assumed.
-_TRIALS_FOR_JITTER = 3
 # Being descheduled costs more than the wait itself, since the caches go cold.
 _CONTENTION_FACTOR = 1.5
 # Two readings disagree if they lie this many standard errors apart.
@@ -81,14 +79,14 @@ def _ways(processes: Sequence[ProcessReading]) -> list[Way]:
 def _points(metric: str, way: Way, processes: Sequence[ProcessReading], delays: Sequence[float]) -> list[ProcessCost]:
     """Jitter between a process's trials predicts how far its noise takes it from other processes."""
     readings = [each.readings[way] for each in processes]
-    seen = [reading.jitter for reading in readings if len(reading.trial_costs) >= _TRIALS_FOR_JITTER]
+    seen = [reading.jitter for reading in readings if len(reading.trial_costs) >= TRIALS_FOR_JITTER]
     usual = median(seen) if seen else 0.0
     has_probe = all(reading.probe is not None for reading in readings)
     noise = _PROCESS_NOISE[way] * (_GAP_NOISE if metric == "token_gap_s" else 1.0)
     points = []
     for each, reading, delay in zip(processes, readings, delays, strict=True):
         count = len(reading.trial_costs)
-        if count >= _TRIALS_FOR_JITTER:
+        if count >= TRIALS_FOR_JITTER:
             jitter_squared = (count * reading.jitter**2 + _PRIOR_TRIALS * usual**2) / (count + _PRIOR_TRIALS)
         else:
             jitter_squared = max(usual, METRICS[metric].assumed_jitter) ** 2

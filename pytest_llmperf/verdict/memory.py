@@ -14,7 +14,7 @@ from pytest_llmperf.verdict.decision import Gate
 
 def judge(name: str, shown: MetricVerdict, processes: Sequence[Process], carried: float) -> MetricVerdict:
     """`processes` are those of both sides."""
-    if len({process.memory.source for process in processes if process.memory}) > 1:
+    if not is_comparable(processes):
         return replace(shown, reason="unlike_sources")
     old, new = max(shown.baseline or 0, 1), max(shown.value or 0, 1)
     change, limits = math.log(new / old * carried), Gate.around(old, shown.tolerance or 0, METRICS[name].floor)
@@ -27,3 +27,7 @@ def judge(name: str, shown: MetricVerdict, processes: Sequence[Process], carried
         interval=(share(change), share(change)),
         detectable=share(limits.worse),
     )
+
+
+def is_comparable(processes: Sequence[Process]) -> bool:
+    return len({process.memory.source for process in processes if process.memory}) <= 1

@@ -9,7 +9,6 @@ from pytest_llmperf.records.verdicts import MetricVerdict
 from pytest_llmperf.verdict.machine_state import describe_host, worst_interference
 
 _DOUBTS = {
-    "unconfirmed": "it takes another process to confirm that",
     "near_tolerance": "that is too near the tolerance to call",
     "too_noisy": "the times vary too much to tell",
     "host_drifts": "work on a shared CPU can drift that far by itself; `llmperf ab` takes turns, and can tell",
@@ -20,7 +19,13 @@ _VISIBLE_DIFFERENCE = 0.05
 
 
 def explain(
-    name: str, metric: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process], carried: float
+    name: str,
+    metric: MetricVerdict,
+    baseline: Sequence[Process],
+    run: Sequence[Process],
+    carried: float,
+    *,
+    paired: bool,
 ) -> str:
     """For the metric that decided a measurement's verdict."""
     change = metric.change or 0.0
@@ -33,14 +38,18 @@ def explain(
     if abs((1 + change) / carried / shown_ratio(name, metric) - 1) > _VISIBLE_DIFFERENCE:
         finding += " after allowing for the machine"
     tolerance = f"the tolerance of {(metric.tolerance or 0.0) * 100:g}%"
+    one = "pair" if paired else "process"
+    samples = counted(len(run), one)
     if metric.verdict == "pass":
-        return f"No metric is worse than its tolerance and floor allow. {finding}."
+        return f"No metric is worse than its tolerance and floor allow. {finding}{f', in {samples}' if paired else ''}."
     if metric.verdict != "inconclusive":
-        return f"{finding}, beyond {tolerance}, in {counted(len(run), 'process')} against {len(baseline)}."
-    doubt = _doubt(metric.reason or "", baseline, run)
+        return f"{finding}, beyond {tolerance}, in {samples}{'' if paired else f' against {len(baseline)}'}."
     if metric.reason == "unconfirmed":
-        return f"{finding}, beyond {tolerance}, but {doubt}."
-    return f"{finding}, but {doubt}. {_reach(metric.detectable or 0.0, run)}"
+        seen_in = f" in {samples}," if paired else ""
+        return f"{finding}, beyond {tolerance},{seen_in} but it takes another {one} to confirm that."
+    if metric.reason == "one_pair":
+        return f"{finding}, but one pair cannot show how far processes differ by chance."
+    return f"{finding}, but {_doubt(metric.reason or '', baseline, run)}. {_reach(metric.detectable or 0.0, samples)}"
 
 
 def _doubt(reason: str, baseline: Sequence[Process], run: Sequence[Process]) -> str:
@@ -50,10 +59,10 @@ def _doubt(reason: str, baseline: Sequence[Process], run: Sequence[Process]) -> 
     return found.text if found else describe_host(baseline, run)
 
 
-def _reach(detectable: float, run: Sequence[Process]) -> str:
+def _reach(detectable: float, samples: str) -> str:
     if detectable >= 9:
         return "Not even a tenfold slowdown could have been shown."
-    return f"With {counted(len(run), 'process')}, a slowdown of {detectable:.0%} or more could have been shown."
+    return f"With {samples}, a slowdown of {detectable:.0%} or more could have been shown."
 
 
 def shown_ratio(name: str, metric: MetricVerdict) -> float:

@@ -1,28 +1,18 @@
 """How two sides of a `compare()` differ: the ratio of their costs, and whether they did the same work."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean, median, stdev
+from collections.abc import Iterator, Mapping
+from statistics import median
 
-import numpy as np
+from msgspec.structs import replace
 
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Ratio
-from pytest_llmperf.verdict.change import student_quantile
+from pytest_llmperf.verdict import paired
+from pytest_llmperf.verdict.change import share
 
-# Two-sided, 95%.
-_CONFIDENCE = 0.975
-# How far a ratio lies from its true value for a whole process, as a logarithm: each side has luck of its own, such as
-# where its memory lies. Where the sides cannot take turns, the machine drifts between them too.
-_LUCK_IN_TURNS, _LUCK_APART = 0.018, 0.05
-_BLIND_JITTER = 0.06
-# The standard error of a median, over that of a mean; and the standard deviation, over the median deviation.
-_MEDIAN_ERROR, _DEVIATION = 1.25, 1.48
 _SAME_COUNT = 0.03
-# A wider one says no more, and would overflow.
-_WIDEST_MARGIN = 100.0
 
 
 def ratio_metrics() -> list[str]:
@@ -31,18 +21,22 @@ def ratio_metrics() -> list[str]:
 
 def ratio(metric: str, side: Measurement, other: Measurement) -> Ratio | None:
     """`side`'s cost over `other`'s, with its 95% interval."""
-    if not METRICS[metric].of_trial:
-        return _exact_ratio(metric, side.processes, other.processes)
-    in_turns = bool(side.entrant and side.entrant.in_turns)
-    pairs = [_log_ratios(metric, *pair) for pair in zip(side.processes, other.processes, strict=False)]
-    if not (pairs := [each for each in pairs if each]):
+    change = paired.estimate(metric, _with_turns(other), _with_turns(side))
+    if change is None:
         return None
-    middles = [median(each) for each in pairs]
-    within = fmean(_median_variance(each) for each in pairs) + (_LUCK_IN_TURNS if in_turns else _LUCK_APART) ** 2
-    error = math.sqrt(max(within, stdev(middles) ** 2 if len(middles) > 2 else 0) / len(middles))
-    middle = fmean(middles)
-    margin = min(student_quantile(_CONFIDENCE, max(sum(map(len, pairs)) - 1, 3)) * error, _WIDEST_MARGIN)
-    return Ratio(math.exp(middle), (math.exp(middle - margin), math.exp(middle + margin)))
+    low, high = change.interval
+    return Ratio(1 + share(change.size), (1 + share(low), 1 + share(high)))
+
+
+def is_faster(found: Ratio, by: float) -> bool | None:
+    """Whether the other side, whose cost over ours is `found`, takes at least the share `by` longer.
+
+    `None` is undecided, and another process could settle it.
+    """
+    low, high = found.interval
+    if found.value >= 1 + by and low > 1:
+        return True
+    return False if high <= 1 + by else None
 
 
 def ratios(side: Measurement, other: Measurement) -> dict[str, Ratio]:
@@ -70,20 +64,12 @@ def unequal_work(sides: Mapping[str, Process]) -> Iterator[str]:
         yield f"what is counted ({', '.join(f'{label} {process.unit}' for label, process in sides.items())})"
 
 
-def _exact_ratio(metric: str, side: Sequence[Process], other: Sequence[Process]) -> Ratio | None:
-    ours, theirs = METRICS[metric].value(side), METRICS[metric].value(other)
-    unlike = len({process.memory.source for process in (*side, *other) if process.memory}) > 1
-    return Ratio(ours / theirs, (ours / theirs, ours / theirs)) if ours and theirs and not unlike else None
-
-
-def _log_ratios(metric: str, side: Process, other: Process) -> list[float]:
-    """For each round. Its two trials met the same moment of the machine."""
-    sign, read = (-1 if METRICS[metric].unit == "rate" else 1), METRICS[metric].of_trial
-    assert read is not None
-    pairs = ((read(side, ours), read(other, theirs)) for ours, theirs in zip(side.trials, other.trials, strict=False))
-    return [sign * math.log(ours / theirs) for ours, theirs in pairs if ours and theirs]
-
-
-def _median_variance(values: Sequence[float]) -> float:
-    deviation = _DEVIATION * float(np.median(np.abs(np.subtract(values, median(values)))))
-    return (_MEDIAN_ERROR * (deviation if len(values) > 2 else _BLIND_JITTER)) ** 2 / len(values)
+def _with_turns(side: Measurement) -> Measurement:
+    """Where a file numbers no turns, its entrant says whether trials in the same place were neighbours."""
+    if not (side.entrant and side.entrant.in_turns) or any(each.trials[0].turn is not None for each in side.processes):
+        return side
+    numbered = (
+        replace(process, trials=tuple(replace(trial, turn=turn) for turn, trial in enumerate(process.trials)))
+        for process in side.processes
+    )
+    return replace(side, processes=tuple(numbered))

@@ -23,6 +23,10 @@ from pytest_llmperf.records.samples import Process
 Floats = NDArray[np.float64]
 Way = Literal["floor", "fast", "typical"]
 
+ONE_MICROSECOND = 1e-6
+# Fewer trials than this cannot show their jitter, so it is assumed.
+TRIALS_FOR_JITTER = 3
+
 # The fast end is the expected best of this many trials. The plain minimum would favour the side with more trials.
 _FAST_OF = 5
 # A probe is shorter than a token and finds a calm moment more easily, so it gets fewer tries.
@@ -33,7 +37,6 @@ _JITTER_OF, _JITTER_DEVIATIONS = 3, 0.85
 _TOKENS_FOR_FLOOR = 12
 # A floor under this share of the fast reading comes from tokens that arrive in bunches, and is no pace.
 _LOWEST_FLOOR = 0.5
-_ONE_MICROSECOND = 1e-6
 # The rows of what `Reader._ends` gives.
 _FAST, _MEDIAN, _BEST_OF_THREE, _MEAN = range(4)
 
@@ -95,7 +98,7 @@ class Reader:
         probes = self._probes[id(process)]
         readings: dict[Way, Reading] = {"typical": _reading(by_trial, _MEDIAN, probes.typical, costs)}
         if self._same_length and (added_up := METRICS[metric].waits):
-            span = np.maximum(waits[:, added_up], _ONE_MICROSECOND)
+            span = np.maximum(waits[:, added_up], ONE_MICROSECOND)
             to_cost = by_trial[_MEAN] * len(span) / span.sum()
             readings["fast"] = _reading(self._ends(span).sum(axis=1) * to_cost, _FAST, probes.fast, costs)
             if metric == "tokens_per_second" and span.shape[1] >= _TOKENS_FOR_FLOOR:
@@ -141,9 +144,9 @@ def _costs_s(metric: str, process: Process) -> Floats:
 
 def _reading(ends: Floats, row: int, probe: float | None, trial_costs: Floats) -> Reading:
     """Jitter is read off the fast half, where one hiccup cannot inflate it."""
-    logs = [math.log(max(end, _ONE_MICROSECOND)) for end in ends.tolist()]
+    logs = [math.log(max(end, ONE_MICROSECOND)) for end in ends.tolist()]
     jitter = max(0.0, logs[_MEDIAN] - logs[_BEST_OF_THREE]) / _JITTER_DEVIATIONS
-    return Reading(logs[row], probe, jitter, np.log(np.maximum(trial_costs, _ONE_MICROSECOND)))
+    return Reading(logs[row], probe, jitter, np.log(np.maximum(trial_costs, ONE_MICROSECOND)))
 
 
 @lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""The rule that the plugin and `llmperf compare` share. docs/verdicts.md explains it."""
+"""The stored rule, for a run against times from another moment. docs/verdicts.md explains it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,15 +8,15 @@ from types import MappingProxyType
 from msgspec.structs import replace
 
 from pytest_llmperf.records.measurement import Kind
-from pytest_llmperf.records.metrics import METRICS, Tolerances, longest_gap
+from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process, probe_ms
-from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, worst
+from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
 from pytest_llmperf.verdict import drift, memory, unseen
 from pytest_llmperf.verdict.change import SURE, share
 from pytest_llmperf.verdict.decision import FULL_RUN, Gate, decide, detectable
 from pytest_llmperf.verdict.estimate import estimate_change, forecast_change
-from pytest_llmperf.verdict.machine_state import describe_machine, worst_interference
-from pytest_llmperf.verdict.messages import explain
+from pytest_llmperf.verdict.judgement import conclude, figures, gated
+from pytest_llmperf.verdict.machine_state import worst_interference
 from pytest_llmperf.verdict.readings import ProcessReading, Reader
 
 # Slow spells come and go at up to twice the probe's time. Beyond that it is another class of host.
@@ -40,10 +40,8 @@ def judge(
     `drifts` says that the work runs on the CPU, and that the sides did not take turns.
     """
     reader, metrics = Reader([*baseline, *run]), figures(kind, baseline, run)
-    for name, shown in metrics.items():
-        if name not in tolerances or kind in METRICS[name].ungated_in or shown.value is None or shown.baseline is None:
-            continue
-        shown, factor = replace(shown, tolerance=tolerances[name]), carried.get(name, 1.0)
+    for name, shown in gated(kind, metrics, tolerances):
+        factor = carried.get(name, 1.0)
         if METRICS[name].unit == "bytes":
             shown = memory.judge(name, shown, [*baseline, *run], factor)
         elif name == unseen.METRIC:
@@ -53,20 +51,9 @@ def judge(
             if confirmed and shown.reason == "unconfirmed":
                 shown = replace(shown, verdict="regressed", reason="slower")
         metrics[name] = shown
-    return _conclude(metrics, baseline, run, carried)
-
-
-def figures(kind: Kind | None, baseline: Sequence[Process], run: Sequence[Process]) -> dict[str, MetricVerdict]:
-    """Each metric that this kind of measurement has, not yet judged. The baseline may be empty."""
-    return {
-        name: MetricVerdict(
-            value=metric.value(run),
-            baseline=metric.value(baseline),
-            position=longest_gap(run)[1] if name == "token_gap_s" else None,
-        )
-        for name, metric in METRICS.items()
-        if kind in metric.kinds
-    }
+    judgement = conclude(metrics, baseline, run, carried)
+    in_doubt = [each for each in metrics.values() if each.verdict == "inconclusive"]
+    return replace(judgement, suspect=judgement.suspect and any(_may_settle(each, baseline, run) for each in in_doubt))
 
 
 def detectable_slowdown(
@@ -114,33 +101,6 @@ def _judge_timing(
         interval=(share(change.low(SURE)), share(change.high(SURE))),
         detectable=detectable(change, gate),
     )
-
-
-def _conclude(
-    metrics: dict[str, MetricVerdict], baseline: Sequence[Process], run: Sequence[Process], carried: Mapping[str, float]
-) -> Judgement:
-    verdict = worst(each.verdict for each in metrics.values() if each.verdict)
-    candidates = [name for name, each in metrics.items() if each.verdict == verdict]
-    if not candidates:
-        reason, message = "nothing_to_compare", "No gated metric is known on both sides."
-    else:
-        deciding = (min if verdict == "improved" else max)(candidates, key=lambda name: _severity(metrics[name]))
-        reason = metrics[deciding].reason or verdict
-        message = explain(deciding, metrics[deciding], baseline, run, carried.get(deciding, 1.0))
-    return Judgement(
-        verdict=verdict if candidates else "inconclusive",
-        reason=reason,
-        message=message,
-        metrics=metrics,
-        machine_state=describe_machine(baseline, run),
-        suspect=verdict == "inconclusive" and any(_may_settle(metrics[name], baseline, run) for name in candidates),
-    )
-
-
-def _severity(metric: MetricVerdict) -> float:
-    """The change against what it takes to be seen, so that a stall is told as a gap and a slow decode as a speed."""
-    ratio, needed = 1 + (metric.change or 0.0), 1 + (metric.detectable or 0.0)
-    return ratio * needed if metric.verdict == "improved" else ratio / needed
 
 
 def _may_settle(metric: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process]) -> bool:

@@ -62,7 +62,7 @@ def rewritten(process: Process, change) -> Process:
 
 
 def slowed(process: Process, *, first: float = 1.0, decode: float = 1.0, stall: float = 0.0) -> Process:
-    """`stall` is a wait before the second token, in tokens."""
+    """`stall` is a wait before the second token, in tokens. CPU time and the wait for a core grow in step."""
 
     def change(waits, _):
         later = [wait * decode for wait in waits[1:]]
@@ -70,7 +70,12 @@ def slowed(process: Process, *, first: float = 1.0, decode: float = 1.0, stall: 
             later[0] += stall * median(later)
         return [waits[0] * first, *later]
 
-    return rewritten(process, change)
+    def busier(before: Trial, after: Trial) -> Trial:
+        factor = sum(after.waits_us) / sum(before.waits_us)
+        times = {name: round(us * factor) for name in ("cpu_us", "queued_us") if (us := getattr(before, name))}
+        return replace(after, **times)
+
+    return replace(process, trials=tuple(map(busier, process.trials, rewritten(process, change).trials)))
 
 
 def in_rounds(baseline: list[Process], run: list[Process], tolerances=DEFAULTS, **keywords) -> tuple[Judgement, int]:

@@ -31,15 +31,23 @@ class Rates:
     passed: float
     processes: float
 
+    @classmethod
+    def of(cls, verdicts: Counter, processes: int) -> "Rates":
+        cases = verdicts.total()
+        return cls(*(verdicts[verdict] / cases for verdict in ("regressed", "improved", "pass")), processes / cases)
+
 
 @cache
 def read(name: str, test: str | None = None) -> list[Process]:
     """A recording's processes, in the order in which they ran."""
     trials = defaultdict(list)
     for row in map(json.loads, (DATA / f"{name}.jsonl").read_text().splitlines()):
-        if test in (None, row["test"]):
-            trial = Trial(waits_us=to_waits_us(row["token_times_s"]), probe_us=round(row["host_probe_s"] * 1e6))
-            trials[row["process"]].append(trial)
+        if test in (None, row.get("test")):
+            fields = {"host_probe_s": "probe_us", "cpu_s": "cpu_us", "queued_s": "queued_us"}
+            times = {field: round(row[key] * 1e6) for key, field in fields.items() if key in row}
+            trials[row["process"]].append(
+                Trial(turn=row.get("turn"), waits_us=to_waits_us(row["token_times_s"]), **times)
+            )
     return [Process(trials=tuple(each)) for each in trials.values()]
 
 
@@ -61,7 +69,13 @@ def replay(old: str, new: str, slowdown: str | None = None, cases: int | None = 
         judgement, processes = in_rounds(baseline, run, drifts=drifts)
         verdicts[judgement.verdict] += 1
         used += processes
-    return Rates(*(verdicts[verdict] / cases for verdict in ("regressed", "improved", "pass")), used / cases)
+    return Rates.of(verdicts, used)
+
+
+def table_row(title: str, same: Rates, slowed: list[Rates]) -> str:
+    unsure = abs(1 - same.regressed - same.improved - same.passed)
+    cells = " | ".join(f"{rates.regressed:.0%} / {rates.passed + rates.improved:.0%}" for rates in slowed)
+    return f"| {title} | {same.regressed:.1%} | {unsure:.0%} | {same.processes:.2f} | {cells} |"
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ slowdowns = st.floats(0.7, 2)
 
 
 def judge(baseline, run):
-    judgement, worse = curve_rule.judge(baseline, run, DEFAULTS, {})
+    judgement = curve_rule.judge(baseline, run, DEFAULTS, {})
+    worse = judgement.worse
     return judgement.verdict, worse
 
 

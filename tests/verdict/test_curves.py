@@ -37,8 +37,8 @@ def short_sweep(factor=lambda depth: 1, seed=0, met=(), **fields):
 
 
 def judge(old, new):
-    judgement, worse = curve_rule.judge(old, new, resolve_tolerances(), {})
-    return judgement.verdict, worse
+    judgement = curve_rule.judge(old, new, resolve_tolerances(), {})
+    return judgement.verdict, judgement.worse
 
 
 def check(baseline, **changes):

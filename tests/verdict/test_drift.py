@@ -37,20 +37,19 @@ def on(device):
 
 
 @pytest.mark.parametrize(
-    ("fields", "in_turns", "reason"),
+    ("fields", "reason"),
     [
-        pytest.param({"setup": on("cpu")}, False, "host_drifts", id="a model on the CPU"),
-        pytest.param({"machine": NO_GPU}, False, "host_drifts", id="a callable with no GPU"),
-        pytest.param({"setup": on("cpu")}, True, "slower", id="sides in turns"),
-        pytest.param({"setup": on("cuda:0")}, False, "slower", id="a model on the GPU"),
-        pytest.param({}, False, "slower", id="a callable beside a GPU"),
-        pytest.param({"machine": None}, False, "slower", id="another harness"),
+        pytest.param({"setup": on("cpu")}, "host_drifts", id="a model on the CPU"),
+        pytest.param({"machine": NO_GPU}, "host_drifts", id="a callable with no GPU"),
+        pytest.param({"setup": on("cuda:0")}, "slower", id="a model on the GPU"),
+        pytest.param({}, "slower", id="a callable beside a GPU"),
+        pytest.param({"machine": None}, "slower", id="another harness"),
     ],
 )
-def test_whose_drift_is_allowed_for(fields, in_turns, reason):
+def test_whose_drift_is_allowed_for(fields, reason):
     processes = tuple(read(f"traces/{DRIFTING}"))
     calm, slow = (measurement(processes=each, **fields) for each in (processes[39:44], processes[14:17]))
-    outcome = judge(slow, calm, DEFAULTS, in_turns=in_turns)
+    outcome = judge(slow, calm, DEFAULTS)
     assert outcome.reason == reason
     assert ("llmperf ab" in outcome.message) == (outcome.verdict == "inconclusive") == (reason == "host_drifts")
 

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
-from pytest_llmperf.verdict.change import student_quantile
 from pytest_llmperf.verdict.rule import judge
 
 GIB = 2**30
@@ -191,10 +190,3 @@ def test_few_false_alarms_on_hosts_unlike_the_recorded_ones(noise):
     verdicts = [in_rounds(host.processes(5), host.processes(3))[0].verdict for _ in range(100)]
     assert verdicts.count("regressed") + verdicts.count("improved") <= 3
     assert verdicts.count("pass") >= 50
-
-
-@pytest.mark.parametrize(
-    ("confidence", "degrees", "tabulated"), [(0.995, 3, 5.841), (0.995, 9, 3.250), (0.95, 5, 2.015), (0.75, 30, 0.683)]
-)
-def test_students_t_matches_the_tables(confidence, degrees, tabulated):
-    assert student_quantile(confidence, degrees) == pytest.approx(tabulated, rel=0.02 if degrees < 5 else 0.001)

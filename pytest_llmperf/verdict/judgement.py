@@ -1,0 +1,68 @@
+"""From the verdicts of the metrics to that of the measurement, for the stored rule and the paired one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from pytest_llmperf.records.measurement import Kind
+from pytest_llmperf.records.metrics import METRICS, Tolerances, longest_gap
+from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, worst
+from pytest_llmperf.verdict.machine_state import describe_machine
+from pytest_llmperf.verdict.messages import explain
+
+
+def figures(kind: Kind | None, baseline: Sequence[Process], run: Sequence[Process]) -> dict[str, MetricVerdict]:
+    """Each metric that this kind of measurement has, not yet judged. The baseline may be empty."""
+    return {
+        name: MetricVerdict(
+            value=metric.value(run),
+            baseline=metric.value(baseline),
+            position=longest_gap(run)[1] if name == "token_gap_s" else None,
+        )
+        for name, metric in METRICS.items()
+        if kind in metric.kinds
+    }
+
+
+def gated(
+    kind: Kind | None, metrics: Mapping[str, MetricVerdict], tolerances: Tolerances
+) -> Iterator[tuple[str, MetricVerdict]]:
+    """Those to be judged, each with its tolerance."""
+    for name, shown in metrics.items():
+        if name in tolerances and kind not in METRICS[name].ungated_in and None not in (shown.value, shown.baseline):
+            yield name, replace(shown, tolerance=tolerances[name])
+
+
+def conclude(
+    metrics: dict[str, MetricVerdict],
+    baseline: Sequence[Process],
+    run: Sequence[Process],
+    carried: Mapping[str, float],
+    *,
+    paired: bool = False,
+) -> Judgement:
+    """The worst metric decides. One that is in doubt makes a suspect."""
+    verdict = worst(each.verdict for each in metrics.values() if each.verdict)
+    candidates = [name for name, each in metrics.items() if each.verdict == verdict]
+    if not candidates:
+        reason, message = "nothing_to_compare", "No gated metric is known on both sides."
+    else:
+        deciding = (min if verdict == "improved" else max)(candidates, key=lambda name: _severity(metrics[name]))
+        reason = metrics[deciding].reason or verdict
+        message = explain(deciding, metrics[deciding], baseline, run, carried.get(deciding, 1.0), paired=paired)
+    return Judgement(
+        verdict=verdict if candidates else "inconclusive",
+        reason=reason,
+        message=message,
+        metrics=metrics,
+        # Both sides of a pair met one machine, so there is no earlier state to set it against.
+        machine_state=describe_machine(() if paired else baseline, run),
+        suspect=verdict == "inconclusive",
+    )
+
+
+def _severity(metric: MetricVerdict) -> float:
+    """The change against what it takes to be seen, so that a stall is told as a gap and a slow decode as a speed."""
+    ratio, needed = 1 + (metric.change or 0.0), 1 + (metric.detectable or 0.0)
+    return ratio * needed if metric.verdict == "improved" else ratio / needed

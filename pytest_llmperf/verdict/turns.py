@@ -1,0 +1,74 @@
+"""What a pair of processes says about one metric: the new side's cost over the old side's, turn by turn."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from pytest_llmperf.records.metrics import METRICS, longest_gap, unseen_penalties
+from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.verdict.pairs import Pair
+from pytest_llmperf.verdict.readings import ONE_MICROSECOND, TRIALS_FOR_JITTER
+
+_Formula = Callable[[Process, Trial], float | None]
+
+# Threads that wait for each other can be queued for longer, in sum, than the trial lasts.
+_LEAST_UNQUEUED = 0.01
+# A process has only two trials at new lengths, and a slow spell can end between one and its repeat.
+_PENALTY_JITTER = 0.2
+
+
+def pairs(
+    name: str, old: Sequence[Process], new: Sequence[Process], *, unqueued: bool = False, least_jitter: float = 0.0
+) -> list[Pair]:
+    """Those in which both sides know the metric. `unqueued` leaves out the wait for a core."""
+    found = []
+    old_formula, new_formula = _formula(name, old), _formula(name, new)
+    for before, after in zip(old, new, strict=False):
+        if old_formula and new_formula:
+            in_turns = all(trial.turn is not None for trial in (*before.trials, *after.trials))
+            costs = [
+                _costs(name, process, formula, in_turns=in_turns, unqueued=unqueued)
+                for process, formula in ((before, old_formula), (after, new_formula))
+            ]
+            ratios = [costs[1][turn] - cost for turn, cost in costs[0].items() if turn in costs[1]]
+        else:
+            in_turns, was, now = False, METRICS[name].value([before]), METRICS[name].value([after])
+            ratios = [] if was is None or now is None else [math.log(cost_of(name, now) / cost_of(name, was))]
+        if ratios:
+            assumed = METRICS[name].assumed_jitter if len(ratios) < TRIALS_FOR_JITTER else 0.0
+            found.append(Pair.of(ratios, in_turns=in_turns, least_jitter=least_jitter or assumed))
+    return found
+
+
+def penalty_pairs(old: Sequence[Process], new: Sequence[Process]) -> list[Pair]:
+    """Of what a new length costs over a known one. A trial and its repeat met one moment, as the sides of a turn do."""
+    found = []
+    for before, after in zip(old, new, strict=False):
+        penalties = zip(unseen_penalties([before]), unseen_penalties([after]), strict=False)
+        if ratios := [math.log(now / was) for was, now in penalties]:
+            found.append(Pair.of(ratios, in_turns=True, least_jitter=_PENALTY_JITTER))
+    return found
+
+
+def cost_of(name: str, value: float) -> float:
+    """For a rate, the time per token. Never zero."""
+    return 1 / value if METRICS[name].unit == "rate" else max(value, ONE_MICROSECOND)
+
+
+def _formula(name: str, side: Sequence[Process]) -> _Formula | None:
+    """`None` for a metric that a process has only once."""
+    if name != "token_gap_s":
+        return METRICS[name].of_trial
+    # A trial's own longest wait is mostly noise, so each is read where its side waits longest.
+    position = longest_gap(side)[1] or math.inf
+    return lambda _, trial: trial.waits_us[int(position) - 1] / 1e6 if len(trial.waits_us) >= position else None
+
+
+def _costs(name: str, process: Process, formula: _Formula, *, in_turns: bool, unqueued: bool) -> dict[object, float]:
+    """Logarithms, by turn. Without turns, a trial goes with the one at the same depth or in the same place."""
+    costs: dict[object, float] = {}
+    for index, trial in enumerate(process.trials):
+        if (value := formula(process, trial)) is not None:
+            queued = (trial.queued_us or 0) / max(1, sum(trial.waits_us)) if unqueued else 0.0
+            turn = trial.depth if trial.depth is not None else trial.turn if in_turns else index
+            costs[turn] = math.log(cost_of(name, value) * max(1 - queued, _LEAST_UNQUEUED))
+    return costs
