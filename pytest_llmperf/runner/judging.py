@@ -31,15 +31,20 @@ def judge(
     new_packages: Packages | None = None,
     other_machines: Sequence[Machine] = (),
     paired: bool = False,
+    unchanged: bool = False,
 ) -> Outcome:
-    """With `paired`, the baseline is the old side of a paired run, and its processes pair up with the run's."""
+    """With `paired`, the baseline is the old side of a paired run, and its processes pair up with the run's.
+
+    `unchanged` says that code and packages are known to be those of the baseline, so that a pass takes less proof.
+    """
     judgement = _without_comparing(run, baseline, other_machines)
     compared = baseline if judgement is None else None
     before, causes = compared.processes if compared else (), tuple[str, ...]()
     marked = stages.figures(run.processes, before)
     if judgement is None:
         assert baseline is not None
-        judgement, causes = (_by_pairs if paired else _by_stored_times)(run, baseline, tolerances)
+        by_rule = _by_pairs if paired else partial(_by_stored_times, unchanged=unchanged)
+        judgement, causes = by_rule(run, baseline, tolerances)
     if judgement.verdict == "regressed":
         causes = (*stages.grown(marked), *causes)
     limit = speed_limit.of(run)
@@ -111,11 +116,16 @@ def _by_pairs(run: Measurement, old: Measurement, tolerances: Tolerances) -> tup
 
 
 def _by_stored_times(
-    run: Measurement, baseline: Measurement, tolerances: Tolerances
+    run: Measurement, baseline: Measurement, tolerances: Tolerances, *, unchanged: bool
 ) -> tuple[Judgement, tuple[str, ...]]:
     by_kind = curve_rule.judge if run.is_sweep else partial(rule.judge, kind=run.kind)
     judgement = by_kind(
-        baseline.processes, run.processes, tolerances, _carried(baseline), drifts=drift.can_drift(baseline)
+        baseline.processes,
+        run.processes,
+        tolerances,
+        _carried(baseline),
+        drifts=drift.can_drift(baseline),
+        unchanged=unchanged,
     )
     judgement = work_rule.confirm(judgement, baseline, run)
     causes = _causes(judgement, baseline, run)

@@ -21,6 +21,8 @@ class Change:
     degrees_of_freedom: float
     host: float = 0.0
     """What the probe's change would amount to if all CPU time followed it."""
+    unmet_host: float = 0.0
+    """How far that lies beyond the host speeds that the baseline met."""
     machine_may_add: float = 0.0
     """How much of `size` may yet be the machine's doing."""
     machine_may_hide: float = 0.0
@@ -42,8 +44,9 @@ class Change:
     def times(self, factor: float) -> "Change":
         return replace(self, size=self.size + math.log(factor), measured=self.measured + math.log(factor))
 
-    def allowing(self, part: float) -> "Change":
-        return replace(self, machine_may_add=max(self.machine_may_add, part))
+    def allowing(self, drift: float) -> "Change":
+        add, hide = max(self.machine_may_add, drift), max(self.machine_may_hide, drift)
+        return replace(self, machine_may_add=add, machine_may_hide=hide)
 
     def reversed(self) -> "Change":
         """The baseline's cost against the run's."""

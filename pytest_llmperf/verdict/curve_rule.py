@@ -20,13 +20,16 @@ def judge(
     carried: Mapping[str, float],
     *,
     drifts: bool = False,
+    unchanged: bool = False,
 ) -> Judgement:
     was, now = speeds_by_depth(baseline), speeds_by_depth(run)
 
     def judge_stretch(part: Sequence[int], its_tolerances: Tolerances) -> Judgement:
         old, new = windows.as_trials(baseline, part, was), windows.as_trials(run, part, was)
         confirmed = sum(sum(trial.waits_us) for process in new for trial in process.trials) >= _OUTLASTS_SPELLS_US
-        return rule.judge(old, new, its_tolerances, carried, kind="sweep", confirmed=confirmed, drifts=drifts)
+        return rule.judge(
+            old, new, its_tolerances, carried, kind="sweep", confirmed=confirmed, drifts=drifts, unchanged=unchanged
+        )
 
     depths = windows.comparable_depths(baseline, run)
     changes = np.log([was[depth] / now[depth] for depth in depths])

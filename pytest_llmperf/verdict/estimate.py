@@ -16,10 +16,8 @@ from pytest_llmperf.verdict.readings import TRIALS_FOR_JITTER, ProcessReading, W
 
 # Even on a calm host, processes differ by about this much once the probe is allowed for.
 _LEAST_PROCESS_NOISE = 0.013
-# The process noise for each unit of jitter. A median follows a slow spell much further than the fast end does.
-_PROCESS_NOISE = {"floor": 0.4, "fast": 0.4, "typical": 1.0}
-# The longest of many waits is whichever met the worst moment, so it has this many times the noise.
-_GAP_NOISE = 2.0
+# The process noise for each unit of jitter.
+_NOISE_PER_JITTER = 0.4
 # What a reading rises by with each unit of jitter, when a host grows noisy.
 _NOISE_BIAS = {"floor": 0.3, "fast": 0.7, "typical": 1.2}
 # A process's own jitter is blended with the usual one, which weighs as much as this many trials.
@@ -82,7 +80,6 @@ def _points(metric: str, way: Way, processes: Sequence[ProcessReading], delays: 
     seen = [reading.jitter for reading in readings if len(reading.trial_costs) >= TRIALS_FOR_JITTER]
     usual = median(seen) if seen else 0.0
     has_probe = all(reading.probe is not None for reading in readings)
-    noise = _PROCESS_NOISE[way] * (_GAP_NOISE if metric == "token_gap_s" else 1.0)
     points = []
     for each, reading, delay in zip(processes, readings, delays, strict=True):
         count = len(reading.trial_costs)
@@ -90,7 +87,7 @@ def _points(metric: str, way: Way, processes: Sequence[ProcessReading], delays: 
             jitter_squared = (count * reading.jitter**2 + _PRIOR_TRIALS * usual**2) / (count + _PRIOR_TRIALS)
         else:
             jitter_squared = max(usual, METRICS[metric].assumed_jitter) ** 2
-        variance = _LEAST_PROCESS_NOISE**2 + jitter_squared * (noise**2 + 1 / count)
+        variance = _LEAST_PROCESS_NOISE**2 + jitter_squared * (_NOISE_PER_JITTER**2 + 1 / count)
         noise_bias = _NOISE_BIAS[way] * max(reading.jitter, each.readings["fast"].jitter if way == "typical" else 0.0)
         points.append(ProcessCost(reading.cost, reading.probe if has_probe else None, variance, delay, noise_bias))
     return points

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import MetricVerdict, Verdict
 from pytest_llmperf.verdict.change import share
@@ -17,7 +16,7 @@ def judge(name: str, shown: MetricVerdict, processes: Sequence[Process], carried
     if not is_comparable(processes):
         return replace(shown, reason="unlike_sources")
     old, new = max(shown.baseline or 0, 1), max(shown.value or 0, 1)
-    change, limits = math.log(new / old * carried), Gate.around(old, shown.tolerance or 0, METRICS[name].floor)
+    change, limits = math.log(new / old * carried), Gate.around(name, old, shown.tolerance or 0)
     verdict: Verdict = "regressed" if change > limits.worse else "improved" if change < -limits.better else "pass"
     return replace(
         shown,

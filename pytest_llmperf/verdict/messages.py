@@ -11,7 +11,7 @@ from pytest_llmperf.verdict.machine_state import describe_host, worst_interferen
 _DOUBTS = {
     "near_tolerance": "that is too near the tolerance to call",
     "too_noisy": "the times vary too much to tell",
-    "host_drifts": "work on a shared CPU can drift that far by itself; `llmperf ab` takes turns, and can tell",
+    "host_drifts": "a shared CPU drifts enough to cause or hide a slowdown; `llmperf ab` takes turns, and can tell",
     "baseline_contended": "the baseline was recorded on a busy CPU",
 }
 # The estimate and the medians on show may differ by this much before a reader would wonder.

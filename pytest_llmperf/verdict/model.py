@@ -17,14 +17,12 @@ _PRIOR_REFUTED = 2.0
 _SHARED_NOISE = 0.15
 # Without a probe, that includes every slow drift of the host.
 _SHARED_NOISE_UNPROBED = 0.4
-# The standard deviation of the expected share: this much of the CPU's share, plus this much of itself.
-_SHARE_DOUBT = (0.15, 0.35)
+# The standard deviation of the expected share, as a part of itself and the CPU's share together.
+_SHARE_DOUBT = 0.25
 # The probe's own noise flattens a regression, so the share may be this many times the expected one, whatever the fit.
 _SHARE_ALLOWANCE = 1.5
 # Either is trusted only for this many standard deviations of the baseline's probe.
 _PROBE_REACH = 3.0
-# The most that CPU time can follow the probe. A crowded host slowed decoding 3.1 times and the probe 2.7 times.
-_MOST_HOST_SHARE = 1.3
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ def compare(old: WeightedMean, new: WeightedMean, share: float, most_share: floa
     probe_variance = math.fsum(offset**2 for offset in old.probe_offsets) / len(old.points)
     unmet = max(0.0, abs(probe) - _PROBE_REACH * math.sqrt(probe_variance))
     likely_most = max(fit.share, min(most_share, _SHARE_ALLOWANCE * share))
-    if_more = (likely_most - fit.share) * abs(probe) + (_MOST_HOST_SHARE * most_share - likely_most) * unmet
+    if_more = (likely_most - fit.share) * abs(probe)
     if_less = fit.share * unmet
     machine_may_add, machine_may_hide = (if_more, if_less) if probe > 0 else (if_less, if_more)
     # Jitter also shows noise that the probe has missed.
@@ -97,6 +95,7 @@ def compare(old: WeightedMean, new: WeightedMean, share: float, most_share: floa
         error=math.sqrt(variance + fit.share_variance * probe**2),
         degrees_of_freedom=fit.degrees_of_freedom,
         host=most_share * probe,
+        unmet_host=most_share * unmet,
         machine_may_add=machine_may_add + _excess_delay(new, old),
         machine_may_hide=machine_may_hide + _excess_delay(old, new),
     )
@@ -123,7 +122,7 @@ def _fit(sides: Sequence[WeightedMean], share: float, most_share: float) -> _Pro
         for side in sides
         for weight, offset, point in zip(side.weights, side.probe_offsets, side.points, strict=True)
     ]
-    doubt = (_SHARE_DOUBT[0] * most_share + _SHARE_DOUBT[1] * share) ** 2
+    doubt = (_SHARE_DOUBT * (most_share + share)) ** 2
     evidence = doubt * math.fsum(weight * probe**2 for weight, probe, _ in rows)
     pull = doubt * math.fsum(weight * probe * cost for weight, probe, cost in rows)
     fitted = min(most_share, max(0.0, (share + pull) / (1 + evidence)))

@@ -23,7 +23,7 @@ from pytest_llmperf.verdict.decision import LEAST_GATE, Gate
 from pytest_llmperf.verdict.judgement import conclude, figures, gated
 from pytest_llmperf.verdict.pairs import PROCESS_NOISE, PairedChange
 
-FEWEST_TURNS, MOST_TURNS = 5, 40
+FEWEST_TURNS, MOST_TURNS = 6, 40
 
 # A change is real at this many errors. That is Student's 97.5% at three pairs, and held constant it about halves the
 # chance of a false alarm at each later look, so that all looks together add little to the first.
@@ -139,7 +139,7 @@ def _estimate(
 
 
 def _gate(name: str, value: float, tolerance: float) -> Gate:
-    return Gate.around(turns.cost_of(name, value), tolerance, METRICS[name].floor)
+    return Gate.around(name, turns.cost_of(name, value), tolerance)
 
 
 def _judge_timing(shown: MetricVerdict, change: PairedChange, gate: Gate) -> MetricVerdict:
@@ -162,7 +162,7 @@ def _decide(change: PairedChange, gate: Gate) -> tuple[Verdict, str]:
         return "regressed", "slower"
     if -change.size > _least_shown(change, gate.better):
         return "improved", "faster"
-    doubt, slack = _CLEAR_ERRORS * change.error, max(_SLACK, gate.tolerance)
+    doubt, slack = _CLEAR_ERRORS * change.error, max(_SLACK, gate.least_slack)
     if change.size <= max(gate.worse, min(doubt, LEAST_GATE)) and change.size + doubt <= gate.worse + slack:
         return "pass", "within_tolerance"
     if change.size - doubt > gate.worse:

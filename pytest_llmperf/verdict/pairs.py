@@ -12,8 +12,8 @@ PROCESS_NOISE = 0.02
 # It takes this many pairs to show how far processes really differ. Until then, that much is assumed.
 _PAIRS_FOR_SPREAD, _UNSEEN_PROCESS_NOISE = 3, 0.055
 # Sides that ran one after the other met other moments. The machine drifts by this much between them,
-# and this share of the jitter comes in spells that outlast a process.
-_DRIFT_APART, _LASTING_JITTER = 0.03, 0.5
+# and by this share of their jitter and of the probe's change, which tell of spells that outlast a process.
+_DRIFT_APART, _LASTING = 0.03, 0.5
 # The share of a pair's turns that is left out at each end. Beside a neighbour, half of all turns can be disturbed.
 _TRIMMED = 0.3
 # Of an interval with 95% on both sides together.
@@ -31,15 +31,18 @@ class Pair:
     """The part that comes of not taking turns."""
 
     @classmethod
-    def of(cls, ratios: Sequence[float], *, in_turns: bool, least_jitter: float = 0.0) -> "Pair":
-        """A trimmed mean, since a spell that hits one side of a turn makes an outlier. The error is Yuen's."""
-        ordered, count, cut = sorted(ratios), len(ratios), int(_TRIMMED * len(ratios))
+    def of(cls, ratios: Sequence[float], *, in_turns: bool, least_jitter: float = 0.0, host: float = 0.0) -> "Pair":
+        """A trimmed mean, since a spell that hits one side of a turn makes an outlier. The error is Yuen's.
+
+        `host` is the change of the host probe, which tells of drift where the sides did not take turns.
+        """
+        ordered, count, cut = sorted(ratios), len(ratios), int(_TRIMMED * (len(ratios) - 1))
         middle = ordered[cut : count - cut]
         clipped = [middle[0]] * cut + middle + [middle[-1]] * cut
         centre = fmean(clipped)
         squares = math.fsum((each - centre) ** 2 for each in clipped)
         error = math.sqrt(max(squares / (len(middle) * max(1, len(middle) - 1)), least_jitter**2 / count))
-        drift = 0.0 if in_turns else math.hypot(_DRIFT_APART, _LASTING_JITTER * error * math.sqrt(count))
+        drift = 0.0 if in_turns else math.hypot(_DRIFT_APART, _LASTING * error * math.sqrt(count), _LASTING * host)
         return cls(fmean(middle), error, drift)
 
 

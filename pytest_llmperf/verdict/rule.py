@@ -13,14 +13,11 @@ from pytest_llmperf.records.samples import Process, probe_ms
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
 from pytest_llmperf.verdict import drift, memory, unseen
 from pytest_llmperf.verdict.change import SURE, share
-from pytest_llmperf.verdict.decision import FULL_RUN, Gate, decide, detectable
+from pytest_llmperf.verdict.decision import FULL_RUN, OTHER_HOST, Gate, decide, detectable, with_machine
 from pytest_llmperf.verdict.estimate import estimate_change, forecast_change
 from pytest_llmperf.verdict.judgement import conclude, figures, gated
 from pytest_llmperf.verdict.machine_state import worst_interference
 from pytest_llmperf.verdict.readings import ProcessReading, Reader
-
-# Slow spells come and go at up to twice the probe's time. Beyond that it is another class of host.
-_OTHER_HOST = 2.0
 
 
 def judge(
@@ -32,12 +29,13 @@ def judge(
     kind: Kind | None = "stream",
     confirmed: bool = False,
     drifts: bool = False,
+    unchanged: bool = False,
 ) -> Judgement:
     """Whether a run passed, improved, regressed or is inconclusive. Each side needs a process.
 
     `carried` gives, by metric, the factor by which the baseline's cost is already above the last accepted one.
     A `confirmed` run needs no further process to show that a slowdown is no passing noise.
-    `drifts` says that the work runs on the CPU, and that the sides did not take turns.
+    `drifts` says that the work runs on the CPU. `unchanged` says that code and packages are those of the baseline.
     """
     reader, metrics = Reader([*baseline, *run]), figures(kind, baseline, run)
     for name, shown in gated(kind, metrics, tolerances):
@@ -47,7 +45,8 @@ def judge(
         elif name == unseen.METRIC:
             shown = unseen.judge(shown, baseline, run, factor)
         else:
-            shown = _judge_timing(name, shown, reader.read(name, baseline), reader.read(name, run), factor, drifts)
+            old, new = reader.read(name, baseline), reader.read(name, run)
+            shown = _judge_timing(name, shown, old, new, factor, drifts=drifts, unchanged=unchanged)
             if confirmed and shown.reason == "unconfirmed":
                 shown = replace(shown, verdict="regressed", reason="slower")
         metrics[name] = shown
@@ -71,7 +70,7 @@ def detectable_slowdown(
 
 def _gate(name: str, baseline: Sequence[ProcessReading], tolerance: float) -> Gate:
     cost = math.exp(median(each.readings["typical"].cost for each in baseline))
-    return Gate.around(cost, tolerance, METRICS[name].floor)
+    return Gate.around(name, cost, tolerance)
 
 
 def _judge_timing(
@@ -80,19 +79,20 @@ def _judge_timing(
     old: Sequence[ProcessReading],
     new: Sequence[ProcessReading],
     carried: float,
+    *,
     drifts: bool,
+    unchanged: bool,
 ) -> MetricVerdict:
-    without_drift, gate = estimate_change(name, old, new).times(carried), _gate(name, old, shown.tolerance or 0)
-    change = without_drift.allowing(drift.allowance(old, new) if drifts else 0.0)
-    verdict, reason = decide(change, gate, len(new))
-    if verdict == "inconclusive" and reason != "unconfirmed":
+    change, gate = estimate_change(name, old, new).times(carried), _gate(name, old, shown.tolerance or 0)
+    allowance = drift.allowance(old, new) if drifts else None
+    verdict, reason = decide(change, gate, len(new), allowance, unchanged=unchanged)
+    if verdict == "inconclusive" and reason not in ("unconfirmed", "host_drifts"):
         baseline, run = [each.process for each in old], [each.process for each in new]
-        if decide(without_drift, gate, FULL_RUN)[0] == "regressed":
-            reason = "host_drifts"
-        elif without_drift.machine_may_add > change.error and (found := worst_interference(run, baseline)):
+        if change.machine_may_add > change.error and (found := worst_interference(run, baseline)):
             reason = next(iter(found))
         elif change.machine_may_hide > change.error and "cpu_contended" in worst_interference(baseline):
             reason = "baseline_contended"
+    change = with_machine(change, allowance)
     return replace(
         shown,
         verdict=verdict,
@@ -106,7 +106,9 @@ def _judge_timing(
 def _may_settle(metric: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process]) -> bool:
     if (found := worst_interference(run, baseline).get(metric.reason or "")) and found.lasting:
         return False
+    if metric.reason == "host_drifts" and (metric.change or 0) <= (metric.tolerance or 0):
+        return False  # Drift outlasts the run.
     old_ms, new_ms = probe_ms(baseline), probe_ms(run)
     if metric.reason in ("machine_slower", "machine_faster") and old_ms and new_ms:
-        return abs(math.log(new_ms / old_ms)) < math.log(_OTHER_HOST)
+        return abs(math.log(new_ms / old_ms)) < OTHER_HOST
     return True

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from pytest_llmperf.records.metrics import METRICS, longest_gap, unseen_penalties
-from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.samples import Process, Trial, probe_ms
+from pytest_llmperf.verdict.interference import cpu_share
 from pytest_llmperf.verdict.pairs import Pair
 from pytest_llmperf.verdict.readings import ONE_MICROSECOND, TRIALS_FOR_JITTER
 
@@ -35,7 +36,8 @@ def pairs(
             ratios = [] if was is None or now is None else [math.log(cost_of(name, now) / cost_of(name, was))]
         if ratios:
             assumed = METRICS[name].assumed_jitter if len(ratios) < TRIALS_FOR_JITTER else 0.0
-            found.append(Pair.of(ratios, in_turns=in_turns, least_jitter=least_jitter or assumed))
+            host = 0.0 if in_turns else _host_change(before, after)
+            found.append(Pair.of(ratios, in_turns=in_turns, least_jitter=least_jitter or assumed, host=host))
     return found
 
 
@@ -52,6 +54,11 @@ def penalty_pairs(old: Sequence[Process], new: Sequence[Process]) -> list[Pair]:
 def cost_of(name: str, value: float) -> float:
     """For a rate, the time per token. Never zero."""
     return 1 / value if METRICS[name].unit == "rate" else max(value, ONE_MICROSECOND)
+
+
+def _host_change(old: Process, new: Process) -> float:
+    was, now = probe_ms([old]), probe_ms([new])
+    return cpu_share([old]) * math.log(now / was) if was and now else 0.0
 
 
 def _formula(name: str, side: Sequence[Process]) -> _Formula | None:

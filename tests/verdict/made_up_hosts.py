@@ -1,11 +1,13 @@
 """Processes from a host whose noise is known, and slowdowns made by arithmetic."""
 
+import math
 from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
 from msgspec.structs import replace
 
+from pytest_llmperf.measure import pacing
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Judgement
@@ -78,10 +80,29 @@ def slowed(process: Process, *, first: float = 1.0, decode: float = 1.0, stall: 
     return replace(process, trials=tuple(map(busier, process.trials, rewritten(process, change).trials)))
 
 
+def paced(process: Process, is_clear=None) -> Process:
+    """The trials that a run would have kept. Time is up when the process has no more."""
+    left = list(process.trials)
+    kept, _ = pacing.take_trials(
+        lambda: left.pop(0), count=None, budget_s=1e6, is_clear=is_clear, clock=lambda: 0 if left else math.inf
+    )
+    return replace(process, trials=kept)
+
+
 def in_rounds(baseline: list[Process], run: list[Process], tolerances=DEFAULTS, **keywords) -> tuple[Judgement, int]:
-    """As the plugin does it: one more process while the verdict is inconclusive. Also gives how many it took."""
-    for used in range(1, len(run) + 1):
-        judgement = judge(baseline, run[:used], tolerances, **keywords)
-        if judgement.verdict != "inconclusive":
+    """As a check does it: trials until a look is clear, and one more process for a suspect. Also gives how many."""
+    taken, looks = [], {}
+
+    def judged(process: Process, trials) -> Judgement:
+        key = (len(taken), *map(id, trials))
+        if key not in looks:
+            looks[key] = judge(baseline, [*taken, replace(process, trials=tuple(trials))], tolerances, **keywords)
+        return looks[key]
+
+    for process in run:
+        kept = paced(process, lambda trials, process=process: not judged(process, trials).suspect)
+        judgement = judged(process, kept.trials)
+        taken.append(kept)
+        if not judgement.suspect:
             break
-    return judgement, used
+    return judgement, len(taken)

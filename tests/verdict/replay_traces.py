@@ -51,7 +51,7 @@ def read(name: str, test: str | None = None) -> list[Process]:
     return [Process(trials=tuple(each)) for each in trials.values()]
 
 
-def replay(old: str, new: str, slowdown: str | None = None, cases: int | None = None, *, drifts: bool = False) -> Rates:
+def replay(old: str, new: str, slowdown: str | None = None, cases: int | None = None, **keywords) -> Rates:
     """Five processes of one recording as the baseline, and up to three others as the run."""
     baselines = read(f"traces/{old}")
     runs = [slowed(process, **SLOWDOWNS.get(slowdown, {})) for process in read(f"traces/{new}")]
@@ -66,7 +66,7 @@ def replay(old: str, new: str, slowdown: str | None = None, cases: int | None = 
             start, pause = order[0], rng.randrange(len(order) - 7)
             order = [(start + step + (pause if step >= 5 else 0)) % len(order) for step in range(8)]
         baseline, run = [baselines[i] for i in order[:5]], [runs[i] for i in order[5:8]]
-        judgement, processes = in_rounds(baseline, run, drifts=drifts)
+        judgement, processes = in_rounds(baseline, run, **keywords)
         verdicts[judgement.verdict] += 1
         used += processes
     return Rates.of(verdicts, used)

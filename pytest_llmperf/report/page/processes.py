@@ -40,7 +40,7 @@ def _strip(outcome: Outcome, metric: str, baseline: float, median: float, tolera
     new = [METRICS[metric].value([process]) for process in outcome.measurement.processes]
     before = [each for each in old if each > 0] or [baseline]
     after = [each for each in new if each] or [median]
-    limit = Gate.around(baseline**power, tolerance, METRICS[metric].floor).worse
+    limit = Gate.around(metric, baseline**power, tolerance).worse
     moves = {each: power * math.log(each / baseline) for each in (*before, *after)}
     room_right, room_left = 100 - BASELINE_AT - _MARGIN, BASELINE_AT - _MARGIN
     a_percent = max(max(2 * limit, *moves.values()) / room_right, -min(moves.values()) / room_left) or 1
