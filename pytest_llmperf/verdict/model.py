@@ -16,7 +16,7 @@ _PRIOR_REFUTED = 2.0
 # A side's processes run back to back, so this part of their noise is shared, and no number of them averages it out.
 _SHARED_NOISE = 0.15
 # Without a probe, that includes every slow drift of the host.
-_SHARED_NOISE_UNPROBED = 0.4
+_SHARED_NOISE_UNPROBED = 0.7
 # The standard deviation of the expected share, as a part of itself and the CPU's share together.
 _SHARE_DOUBT = 0.25
 # The probe's own noise flattens a regression, so the share may be this many times the expected one, whatever the fit.

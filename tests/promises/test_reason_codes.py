@@ -108,6 +108,14 @@ def test_of_a_comparison(reason, tmp_path):
     assert (entry["verdict"], entry["reason"]) == (verdict, reason)
 
 
+def test_of_a_single_pair(tmp_path):
+    path = tmp_path / "turns.jsonl"
+    path.write_text(json.dumps({"test": "chat", "process": "a", "turn": 0, "token_times_s": [0.1, 0.2]}))
+    main(["compare", str(path), str(path), f"--json={tmp_path / 'out.json'}"])
+    (entry,) = json.loads((tmp_path / "out.json").read_text())["tests"]
+    assert (entry["verdict"], entry["reason"]) == ("inconclusive", "one_pair")
+
+
 def test_of_memory_that_was_counted_in_two_ways(tmp_path):
     entry = compared(tmp_path, memory(1), memory(2, "rss"))
     assert entry["metrics"]["peak_memory_bytes"]["reason"] == "unlike_sources"

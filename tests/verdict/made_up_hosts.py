@@ -7,10 +7,10 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_llmperf.measure import pacing
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Judgement
+from pytest_llmperf.runner import pacing
 from pytest_llmperf.verdict.rule import judge
 
 DEFAULTS = resolve_tolerances()
@@ -82,11 +82,19 @@ def slowed(process: Process, *, first: float = 1.0, decode: float = 1.0, stall: 
 
 def paced(process: Process, is_clear=None) -> Process:
     """The trials that a run would have kept. Time is up when the process has no more."""
-    left = list(process.trials)
-    kept, _ = pacing.take_trials(
-        lambda: left.pop(0), count=None, budget_s=1e6, is_clear=is_clear, clock=lambda: 0 if left else math.inf
-    )
-    return replace(process, trials=kept)
+    taken = []
+
+    def clock():
+        return 0 if len(taken) < len(process.trials) else math.inf
+
+    wishes = pacing.alone(count=None, budget_s=1e6, is_clear=is_clear, clock=clock)
+    try:
+        next(wishes)
+        while True:
+            taken.append(process.trials[len(taken)])
+            wishes.send(taken[-1])
+    except StopIteration as end:
+        return replace(process, trials=tuple(trial for place, trial in enumerate(taken) if place not in end.value))
 
 
 def in_rounds(baseline: list[Process], run: list[Process], tolerances=DEFAULTS, **keywords) -> tuple[Judgement, int]:

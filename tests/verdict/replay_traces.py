@@ -1,4 +1,4 @@
-"""Replays recordings of unchanged code through the rule. Run it to print the table in docs/verdicts.md."""
+"""Replays recordings of unchanged code through the stored rule. Run it to print the table in docs/figures.md."""
 
 import json
 import random
@@ -81,10 +81,11 @@ def table_row(title: str, same: Rates, slowed: list[Rates]) -> str:
 if __name__ == "__main__":
     print("| Recording | Unchanged: red | inconclusive | processes |", " | ".join(SLOWDOWNS), "|")
     print("|---" * (4 + len(SLOWDOWNS)) + "|")
-    for trace, drifts in (*((trace, False) for trace in (*TRACES, DRIFTING)), (DRIFTING, True), (SERVED, True)):
-        same = replay(trace, trace, cases=1000, drifts=drifts)
-        unsure = 1 - same.regressed - same.improved - same.passed
-        slow = [replay(trace, trace, slowdown, cases=200, drifts=drifts) for slowdown in SLOWDOWNS]
-        cells = " | ".join(f"{rates.regressed:.0%} / {rates.passed + rates.improved:.0%}" for rates in slow)
-        title = f"`{trace}`{', drift allowed for' * drifts}"
-        print(f"| {title} | {same.regressed:.1%} | {abs(unsure):.0%} | {same.processes:.2f} | {cells} |")
+    rows = [(trace, False) for trace in TRACES] + [
+        (trace, each) for trace in (DRIFTING, SERVED) for each in (False, True)
+    ]
+    for trace, unchanged in rows:
+        keywords = {"drifts": trace not in TRACES, "unchanged": unchanged}
+        same = replay(trace, trace, cases=500, **keywords)
+        slow = [replay(trace, trace, slowdown, cases=100, **keywords) for slowdown in SLOWDOWNS]
+        print(table_row(f"`{trace}`{', same code' * unchanged}", same, slow), flush=True)

@@ -58,7 +58,8 @@ def test_the_order_of_processes_does_not_matter(made, slowdown, rng):
 @given(sweeps, slowdowns)
 def test_the_units_of_time_and_depth_do_not_matter(made, slowdown):
     verdict, worse = judge(made.processes("old", 4), made.processes("new", 2, slowdown))
-    units = {"clock": 100, "depth_step": 5000}
+    # A far slower clock would make the sweep long enough to need no confirmation.
+    units = {"clock": 5, "depth_step": 5000}
     rescaled = judge(made.processes("old", 4, **units), made.processes("new", 2, slowdown, **units))
     assert rescaled == (verdict, worse and (10 * worse[0], 10 * worse[1]))
 
@@ -67,7 +68,9 @@ def test_the_units_of_time_and_depth_do_not_matter(made, slowdown):
 @given(sweeps, st.integers(1, 3))
 def test_a_slower_curve_is_never_judged_better(made, count):
     baseline = made.processes("old", 4)
-    verdicts = [judge(baseline, made.processes("new", count, factor))[0] for factor in (0.4, 1, 1.1, 1.3, 2, 5)]
+    faster, *verdicts = (judge(baseline, made.processes("new", count, each))[0] for each in (0.4, 1, 1.1, 1.3, 2, 5))
+    # A gain at only some depths looks like jitter, and may leave doubt.
+    assert faster != "regressed" or verdicts[0] == "regressed"
     assert verdicts == sorted(verdicts, key=GREEN_TO_RED.index)
 
 

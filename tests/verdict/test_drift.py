@@ -11,16 +11,14 @@ from pytest_llmperf.verdict import rule
 from support.records import MACHINE, measurement
 
 NO_GPU = replace(MACHINE, gpu=None)
+SPEED_ONLY = {"tokens_per_second": 0.05}
 
 
-def test_unchanged_code_raises_no_alarm():
-    rates = replay(DRIFTING, DRIFTING, drifts=True)
-    assert rates.regressed <= 0.01
-    assert rates.passed >= 0.75
-
-
-def test_a_server_on_a_host_whose_speed_halves_seldom_raises_an_alarm():
-    assert replay(SERVED, SERVED, drifts=True).regressed <= 0.03
+@pytest.mark.parametrize(("trace", "passed"), [(DRIFTING, 0.8), (SERVED, 0.35)])
+def test_unchanged_code_raises_no_alarm(trace, passed):
+    rates = replay(trace, trace, drifts=True, unchanged=True)
+    assert rates.regressed + rates.improved <= 0.005
+    assert rates.passed >= passed
 
 
 @pytest.mark.parametrize(
@@ -30,6 +28,25 @@ def test_slowdowns_beyond_the_drift_are_caught(slowdown, least):
     rates = replay(DRIFTING, DRIFTING, slowdown, drifts=True)
     assert rates.regressed >= least
     assert rates.passed + rates.improved == 0
+
+
+def test_a_baseline_from_a_slow_moment_hides_no_slowdown_of_changed_code():
+    processes = read(f"traces/{DRIFTING}")
+    slow, calm = processes[14:19], [slowed(each, first=1.15, decode=1.15) for each in processes[39:42]]
+    assert rule.judge(slow, calm, DEFAULTS, drifts=True, unchanged=True).verdict == "pass"
+    judgement = rule.judge(slow, calm, DEFAULTS, drifts=True)
+    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "host_drifts", False)
+
+
+@pytest.mark.parametrize(("trace", "least"), [(DRIFTING, 0.98), (SERVED, 0.97)])
+def test_the_interval_covers_the_drift(trace, least):
+    processes, covered = read(f"traces/{trace}"), []
+    for start in range(0, len(processes) - 5, 3):
+        for later in range(start + 5, len(processes) - 3, 3):
+            judgement = rule.judge(processes[start : start + 5], processes[later : later + 3], SPEED_ONLY, drifts=True)
+            low, high = judgement.metrics["tokens_per_second"].interval
+            covered.append(low < 0 < high)
+    assert sum(covered) >= least * len(covered)
 
 
 def on(device):
@@ -62,6 +79,7 @@ def test_whose_drift_is_allowed_for(fields, reason):
 def test_no_allowance_hides_a_small_slowdown_where_nothing_drifts(host, cpu):
     baseline, run = host.processes(5, cpu=cpu), [slowed(each, decode=1.12) for each in host.processes(3, cpu=cpu)]
     assert rule.judge(baseline, run, DEFAULTS, drifts=True).verdict == "regressed"
+    assert rule.judge(baseline, host.processes(1, cpu=cpu), DEFAULTS, drifts=True).verdict == "pass"
 
 
 def test_a_drifting_baseline_admits_that_it_shows_less():

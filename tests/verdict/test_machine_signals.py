@@ -33,9 +33,13 @@ def test_a_host_of_another_speed_is_reported_with_the_probe(slowness, reason, su
     assert "probe 5.0 -> " in judgement.machine_state
 
 
-def test_a_slower_host_does_not_excuse_everything():
+@pytest.mark.parametrize(
+    ("slowness", "factor", "reason"),
+    [(1.25, 1.5, "machine_slower"), (3, 5, "machine_slower"), (0.7, 1.5, "machine_faster"), (1.25, 4, "slower")],
+)
+def test_on_a_host_of_another_speed_only_a_gross_slowdown_is_red(slowness, factor, reason):
     host = Host()
-    assert judge(host.processes(5), times(3, host.processes(1, slowness=2)), DEFAULTS).verdict == "regressed"
+    assert judge(host.processes(5), times(factor, host.processes(3, slowness=slowness)), DEFAULTS).reason == reason
 
 
 def test_a_faster_host_does_not_turn_a_slowdown_green():

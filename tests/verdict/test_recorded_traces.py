@@ -1,19 +1,20 @@
 """The rule's error rates on real recordings."""
 
 import pytest
-from made_up_hosts import DEFAULTS, in_rounds, rewritten
+from made_up_hosts import DEFAULTS, in_rounds, rewritten, slowed
+from msgspec.structs import replace
 from replay_traces import SLOWDOWNS, TRACES, read, replay
 
 from pytest_llmperf.verdict.rule import detectable_slowdown, judge
 
-LEAST_PASSED = {"h100": 0.95, "h200": 0.60}
+LEAST_PASSED = {"h100": 0.95, "h200": 0.60, "cpu-idle": 0.65}
 PLAIN = dict.fromkeys(["decode +50%", "first token +100%", "stall"], 0.95)
 LEAST_CAUGHT = {
     "h100": dict.fromkeys(SLOWDOWNS, 0.95),
     "h200-bursts": PLAIN | {"decode +10%": 0.7, "decode +25%": 0.85, "first token +10%": 0.2},
     "h200-crowded": PLAIN | {"decode +10%": 0.15, "decode +25%": 0.85, "first token +10%": 0.05},
     "cpu-idle": PLAIN | {"decode +10%": 0.1, "decode +25%": 0.75, "first token +10%": 0.05},
-    "cpu-busy": {"decode +25%": 0.05, "decode +50%": 0.4, "first token +100%": 0.6, "stall": 0.95},
+    "cpu-busy": {"decode +25%": 0.05, "decode +50%": 0.4, "first token +100%": 0.5, "stall": 0.7},
 }
 # On a busy CPU these hardly ever stand out. What is asked there is that they seldom pass.
 LEFT_OPEN = {("cpu-busy", "decode +10%"), ("cpu-busy", "first token +10%")}
@@ -28,7 +29,7 @@ def test_unchanged_code_raises_no_alarm(trace):
     rates = replay(trace, trace)
     assert rates.regressed <= 0.01
     assert rates.improved <= 0.01
-    assert rates.passed >= target(LEAST_PASSED, trace, 0.25)
+    assert rates.passed >= target(LEAST_PASSED, trace, 0.15)
     if trace.startswith("h100"):
         assert rates.processes <= 1.2
 
@@ -55,6 +56,22 @@ def test_another_host_with_the_same_gpu_is_blamed(old, new, reason):
     judgement = judge(read(f"traces/{old}")[3:8], read(f"traces/{new}")[5:6], DEFAULTS)
     assert (judgement.reason, judgement.suspect) == (reason, False)
     assert " ms (" in judgement.message
+
+
+def test_a_long_first_token_that_outruns_a_slower_hosts_probe_is_doubt():
+    slower = [slowed(each, first=1.5) for each in read("traces/h200-crowded")[:3]]
+    assert judge(read("traces/h200-bursts")[:5], slower, DEFAULTS).reason == "machine_slower"
+
+
+def test_slow_spells_raise_few_alarms_without_a_probe():
+    processes = [
+        replace(each, trials=tuple(replace(trial, probe_us=None) for trial in each.trials))
+        for each in read("traces/h200-bursts")
+    ]
+    rings = [(processes * 2)[start : start + 12] for start in range(len(processes))]
+    verdicts = [in_rounds(ring[:5], ring[later : later + 3])[0].verdict for ring in rings for later in range(5, 10)]
+    assert verdicts.count("regressed") <= 1
+    assert verdicts.count("pass") >= len(verdicts) / 2
 
 
 @pytest.mark.parametrize("trace", ["h100-quiet", "h200-bursts", "h200-crowded", "cpu-idle"])

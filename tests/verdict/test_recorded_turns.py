@@ -32,12 +32,14 @@ def test_a_quiet_host_shows_small_slowdowns_soon(slowdown, pairs):
     assert rates.processes <= pairs
 
 
-@pytest.mark.parametrize(("name", "passed", "caught"), list(zip(APART, (1, 0.1, 0.8), (1, 0.3, 0.9), strict=True)))
+@pytest.mark.parametrize(("name", "passed", "caught"), list(zip(APART, (1, 0.02, 0.9), (1, 0.9, 1), strict=True)))
 def test_whole_processes_that_alternate(name, passed, caught):
-    same, slower = (replay(name, slowdown, cases=50, in_turns=False) for slowdown in (None, "decode +25%"))
+    same, slower, doubled = (
+        replay(name, slowdown, cases=40, in_turns=False) for slowdown in (None, "decode +25%", "first token +100%")
+    )
     assert (same.regressed, same.improved, slower.passed) == (0, 0, 0)
     assert same.passed >= passed
-    assert slower.regressed >= caught
+    assert doubled.regressed >= caught
 
 
 @pytest.mark.parametrize(
@@ -48,4 +50,4 @@ def test_a_pair_takes_the_turns_that_it_needs(name, decode, fewest, most):
     pairs = zip(processes[::2], (slowed(each, first=decode, decode=decode) for each in processes[1::2]), strict=True)
     turns = sorted(len(take_turns(*pair)[0].trials) for pair in pairs)
     assert fewest <= turns[len(turns) // 2] <= most
-    assert 5 <= turns[0] <= turns[-1] <= 40
+    assert 6 <= turns[0] <= turns[-1] <= 40

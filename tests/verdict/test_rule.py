@@ -173,6 +173,13 @@ def test_a_change_at_the_tolerance_is_left_open():
     assert outcome(judgement) == ("inconclusive", "near_tolerance")
 
 
+@pytest.mark.parametrize(("unchanged", "verdict"), [(True, "pass"), (False, "inconclusive")])
+def test_changed_code_passes_only_if_ten_more_points_are_ruled_out(unchanged, verdict):
+    baseline = Host(between=0.25).processes(5)
+    judgement = judge(baseline, baseline, {"tokens_per_second": 0.05}, unchanged=unchanged)
+    assert judgement.verdict == verdict
+
+
 def test_noise_is_admitted_with_what_could_have_been_shown():
     baseline = Host(between=0.3).processes(5)
     judgement = judge(baseline, baseline[:3], DEFAULTS)

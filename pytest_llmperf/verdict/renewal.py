@@ -1,0 +1,55 @@
+"""Whether an update may replace a baseline that was recorded in noise, and what loss the new one must carry."""
+
+import math
+from collections.abc import Mapping
+
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import METRICS, Tolerances
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.verdict.machine_state import worst_interference
+from pytest_llmperf.verdict.rule import detectable_slowdown
+from pytest_llmperf.verdict.windows import flattened
+
+# Recordings from one calm host differ by less than this factor in what they can show, and must not rewrite each other.
+_STEADIER = 1.75
+
+
+def is_steadier(recording: Measurement, baseline: Measurement, tolerances: Tolerances) -> bool:
+    """Whether it shows clearly smaller slowdowns, or is free of what disturbed the baseline, and is no worse."""
+    new, old = (_reach(each, tolerances) for each in (recording, baseline))
+    gains = [old[name] / new[name] for name in new.keys() & old.keys()]
+    disturbed, was_disturbed = (worst_interference(each.processes).keys() for each in (recording, baseline))
+    if len(recording.processes) < len(baseline.processes) or disturbed - was_disturbed or not gains:
+        return False
+    is_calmer = bool(was_disturbed) and not disturbed
+    return min(gains) > 1 / _STEADIER and (max(gains) > _STEADIER or is_calmer)
+
+
+def loss_to_carry(outcome: Outcome, carried: Mapping[str, float], *, unchanged: bool) -> dict[str, float] | None:
+    """The `carried` of a steadier recording, from the baseline's own. `None` if replacing could absorb a slowdown.
+
+    A noisy baseline flatters any run, so doubt is cleared only by pairs, or by code and packages that are `unchanged`.
+    """
+    changes = {name: metric for name, metric in outcome.metrics.items() if metric.change is not None}
+    if unchanged and outcome.verdict in ("pass", "improved", "inconclusive"):
+        # The same code has lost nothing. If it still looks slower, a driver or a model file may be the cause.
+        looks_slower = any(
+            (metric.change or 0) > (metric.tolerance or 0) and metric.verdict != "pass" for metric in changes.values()
+        )
+        return None if looks_slower else dict(carried)
+    if outcome.verdict not in ("pass", "improved"):
+        return None
+    # A change includes what was carried. Only pairs can show that some of that has been won back.
+    factors = {name: 1 + (metric.change or 0) for name, metric in changes.items()}
+    for name, factor in carried.items():
+        if not outcome.paired or name not in factors:
+            factors[name] = max(factor, factors.get(name, 1.0))
+    return {name: round(factor, 4) for name, factor in factors.items() if factor > 1}
+
+
+def _reach(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
+    """The logarithm of the smallest slowdown that it could show. Drift is the machine's, whichever the recording."""
+    processes = flattened(measurement.processes) if measurement.is_sweep else measurement.processes
+    timings = {name: each for name, each in tolerances.items() if measurement.kind in METRICS[name].kinds}
+    gated = {name: each for name, each in timings.items() if measurement.kind not in METRICS[name].ungated_in}
+    return {name: math.log1p(size) for name, size in detectable_slowdown(processes, gated).items()}
