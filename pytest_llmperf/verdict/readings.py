@@ -33,8 +33,6 @@ _FAST_OF = 5
 _PROBE_FAST_OF = 3
 # The best of three normal draws lies 0.85 standard deviations under the median.
 _JITTER_OF, _JITTER_DEVIATIONS = 3, 0.85
-# With fewer tokens than this, a trial's quickest is no better than the fast reading.
-_TOKENS_FOR_FLOOR = 12
 # A floor under this share of the fast reading comes from tokens that arrive in bunches, and is no pace.
 _LOWEST_FLOOR = 0.5
 # The rows of what `Reader._ends` gives.
@@ -101,7 +99,7 @@ class Reader:
             span = np.maximum(waits[:, added_up], ONE_MICROSECOND)
             to_cost = by_trial[_MEAN] * len(span) / span.sum()
             readings["fast"] = _reading(self._ends(span).sum(axis=1) * to_cost, _FAST, probes.fast, costs)
-            if metric == "tokens_per_second" and span.shape[1] >= _TOKENS_FOR_FLOOR:
+            if metric == "tokens_per_second":
                 floors = self._floors(span) * to_cost
                 floor = _reading(self._ends(floors), _FAST, probes.fast, floors)
                 if floor.cost > readings["fast"].cost + math.log(_LOWEST_FLOOR):

@@ -86,6 +86,12 @@ def test_a_busy_cpu_that_the_probe_misses_is_not_red(factor, signals):
     assert "waited for a core" in judgement.machine_state
 
 
+def test_the_short_wait_for_a_core_that_any_machine_has_excuses_nothing():
+    host = Host(between=0.003)
+    baseline, run = host.processes(5, cpu=1, queued=0.03), host.processes(3, cpu=1, queued=0.03)
+    assert judge(baseline, times(1.075, run), DEFAULTS).verdict == "regressed"
+
+
 def test_threads_that_crowd_each_other_out_are_the_codes_fault():
     host = Host()
     baseline = host.processes(5, cpu=1.9, queued=0.01, health=HEALTHY)

@@ -41,12 +41,12 @@ def test_a_recording_with_the_gpu_to_itself_is_steadier():
 
 @pytest.mark.parametrize(
     ("decode", "unchanged", "expected"),
-    [(1, True, {SPEED: 1.02}), (1, False, None), (1.1, True, None), (9, True, None)],
+    [(1, True, {SPEED: 1.02}), (1, False, None), (1.2, True, None), (9, True, None)],
 )
 def test_doubt_is_cleared_only_for_unchanged_code_that_looks_no_slower(decode, unchanged, expected):
     host = Host()
     old = baseline(processes=tuple(host.processes(5, cpu=0.5, queued=0.5)))
-    new = measurement(processes=tuple(slowed(each, decode=decode) for each in host.processes(5, cpu=1, queued=0)))
+    new = measurement(processes=tuple(slowed(each, decode=decode) for each in host.processes(5, cpu=1, queued=0.3)))
     outcome = judge(new, old, DEFAULTS, unchanged=unchanged)
     assert outcome.verdict == ("regressed" if decode == 9 else "inconclusive")
     assert loss_to_carry(outcome, {SPEED: 1.02}, unchanged=unchanged) == expected

@@ -99,6 +99,17 @@ def test_irregular_output(shape, decode, verdict):
     assert in_rounds(processes[:5], [slowed(each, decode=decode) for each in processes[5:]])[0].verdict == verdict
 
 
+def test_tokens_that_come_in_a_bunch_set_no_pace_that_hides_a_slowdown():
+    def bunched(process):
+        return rewritten(process, lambda waits, trial: [100 if i == 5 + trial else w for i, w in enumerate(waits)])
+
+    host = Host(between=0.05, wander=0, has_probe=False)
+    baseline, run = host.processes(5), [slowed(each, decode=1.12) for each in host.processes(3)]
+    plain = judge(baseline, run, DEFAULTS).metrics["tokens_per_second"]
+    speed = judge([*map(bunched, baseline)], [*map(bunched, run)], DEFAULTS).metrics["tokens_per_second"]
+    assert speed.change == pytest.approx(plain.change, abs=0.02)
+
+
 def test_a_change_under_the_floor_passes():
     def instant(first_us):
         return [Process(trials=(Trial(waits_us=(first_us,)),) * 10)] * 5
