@@ -12,7 +12,7 @@ PLAIN = dict.fromkeys(["decode +50%", "first token +100%", "stall"], 0.95)
 LEAST_CAUGHT = {
     "h100": dict.fromkeys(SLOWDOWNS, 0.95),
     "h200-bursts": PLAIN | {"decode +10%": 0.7, "decode +25%": 0.85, "first token +10%": 0.2},
-    "h200-crowded": PLAIN | {"decode +10%": 0.15, "decode +25%": 0.85, "first token +10%": 0.05},
+    "h200-crowded": PLAIN | {"decode +10%": 0.4, "decode +25%": 0.85, "first token +10%": 0.05},
     "cpu-idle": PLAIN | {"decode +10%": 0.1, "decode +25%": 0.75, "first token +10%": 0.05},
     "cpu-busy": {"decode +25%": 0.05, "decode +50%": 0.4, "first token +100%": 0.5, "stall": 0.7},
 }
