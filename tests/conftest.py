@@ -50,5 +50,18 @@ def project(pytester, monkeypatch):
     return Project(pytester, monkeypatch)
 
 
+@pytest.fixture(scope="session")
+def cache_folder(tmp_path_factory):
+    """Shared, so that pytest and numpy are compiled once."""
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def shop(tmp_path, cache_folder):
+    from support.wheels import Shop  # It needs uv, which tests on a GPU do without.
+
+    return Shop(tmp_path, cache_folder)
+
+
 def _engines(item):
     return [name for mark in item.iter_markers("engine") for name in mark.args]

@@ -39,7 +39,7 @@ class _UntilOneRegresses(Against):
     _found = False
 
     def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
-        self._found |= any(each.verdict == "regressed" and self.is_settled(each, number) for each in outcomes)
+        self._found |= any(each.verdict == "regressed" for each in outcomes)
         return not self._found and super().wants_more(outcomes, number)
 
 

@@ -6,13 +6,11 @@ Only the last pair is held to the plugin's rule. A step has an easier question, 
 import math
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.phases import phases_of
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.records.work import Phase
-from pytest_llmperf.runner.judging import judge
+from pytest_llmperf.verdict import paired
 
 # Of the whole slowdown. It is under a half so that each of two equal causes counts as slow.
 _THRESHOLD = 0.4
@@ -23,7 +21,17 @@ _TOO_NEAR = 0.1
 # Counts repeat, but harmless changes move them too. Only a large rise is taken for the slowdown's own.
 _TELLING_RISE = 1.25
 _FAST_WORK, _SLOW_WORK = 0.3, 0.6
-_COUNTS = ("python_calls", "operators", "allocated_bytes", "kernels", "gpu_us", "syncs", "copies")
+_COUNTS = (
+    "python_calls",
+    "operators",
+    "allocated_bytes",
+    "flops",
+    "moved_bytes",
+    "kernels",
+    "gpu_us",
+    "syncs",
+    "copies",
+)
 
 
 @dataclass(frozen=True)
@@ -39,12 +47,11 @@ class Scale:
 
     def by_time(self, fast: Measurement, step: Measurement) -> tuple[float, float, float]:
         """Where it lies, with the low and the high end of the rule's interval."""
-        metric = judge(replace(step, work=None), fast, self.outcome.tolerances, paired=True).metrics.get(self.metric)
-        if metric is None or metric.change is None:
+        change = paired.estimate(self.metric, fast, step)
+        if change is None:
             return _THRESHOLD, -math.inf, math.inf
-        whole = _logarithm(self.outcome.metrics[self.metric].change or 0)
-        low, high = metric.interval or (metric.change, metric.change)
-        return _logarithm(metric.change) / whole, _logarithm(low) / whole, _logarithm(high) / whole
+        whole, (low, high) = _logarithm(self.outcome.metrics[self.metric].change or 0), change.interval
+        return change.size / whole, low / whole, high / whole
 
     def by_work(self, step: Measurement) -> float | None:
         """By the count that rose most, if one tells the ends apart."""
@@ -89,5 +96,7 @@ def _logarithm(change: float) -> float:
 
 
 def _count(measurement: Measurement, phase: Phase, name: str) -> float | None:
-    count: float | None = getattr(measurement.work.totals(phase), name) if measurement.work else None
+    count: float | None = (
+        getattr(measurement.work.totals(phase), name) if measurement.work and not measurement.work.varies else None
+    )
     return count

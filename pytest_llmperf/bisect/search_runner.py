@@ -11,6 +11,7 @@ from pytest_llmperf.environments.installer import InstallError
 from pytest_llmperf.environments.pins import Pins
 from pytest_llmperf.machine.packages import changes, digest
 from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.comparison import Against, Comparison, ids_of
 from pytest_llmperf.runner.goals import Check
@@ -19,7 +20,6 @@ from pytest_llmperf.runner.sides import Side
 
 CONFIRMING_STEPS = 2
 _MOST_FOR_A_STEP = 4
-_NAMED_PACKAGES = 3
 
 
 class SearchRunner:
@@ -151,5 +151,4 @@ class Steps:
 def differences(packages: Packages, other: Packages) -> str:
     """Such as "transformers 4.53.0, no orjson"."""
     names = [f"{each.package} {each.new}" if each.new else f"no {each.package}" for each in changes(other, packages)]
-    more = len(names) - _NAMED_PACKAGES
-    return ", ".join(names[:_NAMED_PACKAGES]) + (f" and {more} more" if more > 0 else "")
+    return some(names)

@@ -20,6 +20,8 @@ from pytest_llmperf.runner.settings import parse_processes, parse_tolerance
 _REFUSED = {
     "--llmperf-update": "This command records nothing. Run `pytest --llmperf-update` for that.",
     "--llmperf-in-process": "Each side needs processes of its own. To debug one, run pytest there.",
+    "--llmperf-against": "Give the old side with --old or --good.",
+    "--llmperf-confirm": "It always runs the old side.",
     "--llmperf-json": "Give --json=PATH.",
 }
 
@@ -35,7 +37,7 @@ def opened(arguments: Namespace, old: list[str], new: list[str]) -> Iterator[tup
     if arguments.json and arguments.json.is_dir():
         raise InputError(f"--json: {arguments.json} is a folder. Name a file.")
     indexes = Indexes(find_links=arguments.find_links, no_index=arguments.no_index, offline=arguments.offline)
-    sides = specs.parse(old, indexes), specs.parse(new, indexes)
+    sides = specs.parse([] if old == [specs.BASELINE] and not new else old, indexes), specs.parse(new, indexes)
     with ending_as_on_ctrl_c(), device_lock.held(progress), workspace.opened() as folders:
         builder = SpecBuilder(folders, indexes, progress)
         yield Session(builder, arguments.pytest_args, processes, tolerance, progress), *sides

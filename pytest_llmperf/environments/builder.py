@@ -55,13 +55,13 @@ class Environments:
         addressed = {name: each for name, each in locked.items() if each.url and name not in installed}
         while needed := {other for _, other in self.resolver.conflicts(pins)} & addressed.keys() - pins.keys():
             pins |= self._pinned(addressed[name] for name in needed)[0]  # The solver would look for it by name.
-        base = self._without(with_pins(installed, pins), set(absent) - pins.keys())
+        base = self.without(with_pins(installed, pins), set(absent) - pins.keys())
         fallback = {name: version for name, each in locked.items() if (version := _exact(each))}
         try:
             packages = self.resolver.resolve(base, pins, fallback, wanted)
         except UnsolvableError as error:
             packages = self._despite(error, base, pins, wanted)
-        return self._without(packages, set(packages) - pins.keys()) if self._is_a_freeze(listed, pins) else packages
+        return self.without(packages, set(packages) - pins.keys()) if self._is_a_freeze(listed, pins) else packages
 
     def rebuilt(self, listed: Packages) -> tuple[Packages, dict[PackageChange, str]]:
         """As much of a recorded list as can be had here, and why each other change must stay as it is installed."""
@@ -166,7 +166,7 @@ class Environments:
         unmet = {other for _, other in self.resolver.conflicts(pins)} - set(_NEVER_LISTED)
         return is_exact and "pytest" in map(name_of, listed.requirements) and not unmet
 
-    def _without(self, packages: Packages, unwanted: set[str]) -> Packages:
+    def without(self, packages: Packages, unwanted: set[str]) -> Packages:
         """What the rest need stays, and so do the user's own builds."""
         kept = [
             name

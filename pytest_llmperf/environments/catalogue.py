@@ -43,11 +43,14 @@ class Catalogue:
         for each in distributions:
             self._known.setdefault((each.name, each.version), each)
 
+    def knows(self, name: str, version: str) -> bool:
+        return (name, version) in self._known
+
     def get(self, name: str, version: str) -> Distribution:
         key = name, version
         if key not in self._known and key not in self._failed:
             try:
-                fetched = self._fetch(f"{name}=={version}", f"{name} {version}")
+                fetched = self.fetch(f"{name}=={version}", f"{name} {version}")
                 if not fits(fetched.version, SpecifierSet(f"=={version}")):
                     raise InstallError(f"uv's settings replace it with {fetched.version}.")
                 self._known[key] = self._known.setdefault((name, fetched.version), fetched)
@@ -63,7 +66,7 @@ class Catalogue:
             if re.sub(r"[#&](egg|sha256)=[^&]*", "", url) == each.origin.pinned(each.origin.url):
                 return each
         try:
-            self._by_url[url] = self._by_url.get(url) or self._fetch(url, f"{name} from its address")
+            self._by_url[url] = self._by_url.get(url) or self.fetch(url, f"{name} from its address")
         except InstallError as error:
             raise InstallError(f"{name} cannot be installed: {error}") from None
         return self._by_url[url]
@@ -85,7 +88,7 @@ class Catalogue:
         self._known[name, version] = fetched
         return version
 
-    def _fetch(self, requirement: str, title: str) -> Distribution:
+    def fetch(self, requirement: str, title: str) -> Distribution:
         """uv's cache spares the download. Ours, filed by content, keeps the path and so the bytecode."""
         self._progress(f"fetching {title}")
         folder = self._workspace.new_folder("unpacked")

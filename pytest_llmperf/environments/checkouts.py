@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +22,20 @@ class Checkout:
 
     root: Path
     folder: Path
+    commit: str = ""
 
     def place_of(self, path: Path) -> Path:
         path = path.resolve()
         return self.folder / path.relative_to(self.root) if path.is_relative_to(self.root) else path
+
+    def lend(self, file: Path) -> None:
+        """Puts a file of the working tree in the place of the commit's."""
+        file = Path(os.path.normpath(file))
+        place = self.place_of(file.parent) / file.name
+        if place.parent.resolve().is_relative_to(self.folder):  # Else it lies in a folder that is lent already.
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.unlink(missing_ok=True)
+            place.symlink_to(file)
 
     def import_paths(self, interpreter: Interpreter) -> list[str]:
         """What makes imports find this commit's code, however the project was installed."""
@@ -40,25 +50,61 @@ class Checkout:
         return next((path for place in places for name in _LOCK_FILES if (path := place / name).is_file()), None)
 
 
-def working_tree() -> Checkout:
-    root = Path(_git("rev-parse", "--show-toplevel", advice="Run it inside your repository.").strip()).resolve()
-    return Checkout(root, root)
+def working_tree(start: Path | None = None) -> Checkout:
+    top = _git("rev-parse", "--show-toplevel", advice="Run it inside your repository.", directory=start)
+    return Checkout(Path(top.strip()).resolve(), Path(top.strip()).resolve())
 
 
-def export(ref: str, workspace: Workspace) -> Checkout:
-    root = working_tree().root
-    advice = f"Check that {ref!r} is a commit here; a shallow clone may lack it."
-    commit = _git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}", advice=advice).strip()
+def commit_of(tree: Checkout, ref: str) -> str | None:
+    return _ask(tree.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+
+
+def last_change(tree: Checkout, file: Path) -> str | None:
+    """The commit that made the file what it is now."""
+    is_clean = not _ask(tree.root, "status", "--porcelain", "--", str(file))
+    return _ask(tree.root, "rev-list", "-1", "HEAD", "--", str(file)) if is_clean else None
+
+
+def last_committed(start: Path, files: Sequence[Path]) -> Path:
+    """One that is not committed yet comes after all that are."""
+    commits = {file: last_change(Checkout(start, start), file) for file in files}
+    order = (_ask(start, "rev-list", "--topo-order", "HEAD", "--", *map(str, files)) or "").split()
+    return min(
+        files,
+        key=lambda file: (order.index(str(commits[file])) if commits[file] in order else -1, -file.stat().st_mtime),
+    )
+
+
+def tracked(tree: Checkout, files: Sequence[Path]) -> bool:
+    """Whether git knows any of them."""
+    return bool(files and _ask(tree.root, "ls-files", "--", *map(os.path.normpath, files)))
+
+
+def is_shallow(tree: Checkout) -> bool:
+    return _ask(tree.root, "rev-parse", "--is-shallow-repository") == "true"
+
+
+def is_cut_off(tree: Checkout, commit: str) -> bool:
+    """Where a shallow clone ends, a commit seems to have made every file."""
+    return is_shallow(tree) and not commit_of(tree, f"{commit}^")
+
+
+def export(ref: str, workspace: Workspace, start: Path | None = None, *, with_new_tests: bool = True) -> Checkout:
+    tree = working_tree(start)
+    root, commit = tree.root, commit_of(tree, ref)
+    if commit is None:
+        raise InputError(f"Check that {ref!r} is a commit here; a shallow clone may lack it.")
     scratch = workspace.new_folder("commit")
     folder = scratch / root.name
     # Through an index of our own: `git worktree` writes to the repository, and `git archive` can leave tests out.
     for arguments in (("read-tree", commit), ("checkout-index", "--all", f"--prefix={folder}/")):
         _git("-c", "core.splitIndex=false", *arguments, directory=root, index=scratch / "index")
-    for path in _borrowed(root):
+    for path in _borrowed(root, with_new_tests):
         with suppress(OSError):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             _link_missing(root / path, folder / path)
-    checkout = Checkout(root, folder)
+    (folder / ".git").mkdir(parents=True, exist_ok=True)  # Marks the top of the project.
+    checkout = Checkout(root, folder, commit)
     checkout.place_of(Path.cwd()).mkdir(parents=True, exist_ok=True)
     return checkout
 
@@ -71,13 +117,13 @@ def first_good_commit() -> str | None:
     return found[1] if found else None
 
 
-def _borrowed(root: Path) -> Iterator[str]:
+def _borrowed(root: Path, with_new_tests: bool) -> Iterator[str]:
     """What no commit holds, such as models and built extensions; submodules; and tests, where the commit lacks them."""
     untracked = _git("ls-files", "-z", "--others", "--directory", directory=root).split("\0")
     yield from (path for path in untracked if path and "__pycache__" not in path)
     for entry in _git("ls-files", "-z", "--stage", directory=root).split("\0"):
         mode, path = entry[:6], entry.partition("\t")[2]
-        if mode == "160000" or _TESTS.search(path):
+        if mode == "160000" or (with_new_tests and _TESTS.search(path)):
             yield path
 
 
@@ -86,6 +132,12 @@ def _link_missing(source: Path, target: Path) -> None:
         target.rmdir()
     if not target.exists():
         target.symlink_to(source)
+
+
+def _ask(directory: Path, *arguments: str) -> str | None:
+    with suppress(InputError):
+        return _git("--no-optional-locks", "--literal-pathspecs", *arguments, directory=directory).strip() or None
+    return None
 
 
 def _git(*arguments: str, advice: str = "", directory: Path | None = None, index: Path | None = None) -> str:

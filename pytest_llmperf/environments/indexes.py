@@ -44,6 +44,10 @@ class Indexes:
     trusted_hosts: list[str] = field(default_factory=list)
     no_index: bool = False
     offline: bool = False
+    wheels_only: bool = False
+    """And each package from the first index that has its name."""
+    deadline_s: float | None = None
+    """On the monotonic clock."""
     locked: dict[str, str] = field(default_factory=dict)
     """By `name==version`, the index or the folder of wheels that a lock file took it from."""
 
@@ -105,7 +109,8 @@ def for_uv(asked: Indexes, first: Sequence[str] = ()) -> tuple[list[str], dict[s
     if pip.get("keyring-provider") in ("import", "subprocess") and "keyring-provider" not in own:
         environment["UV_KEYRING_PROVIDER"] = "subprocess"  # uv has no other way to ask it.
     no_index = asked.no_index or any(str(each.get("no-index")).lower() in _TRUE for each in (pip, own))
-    return ["--no-index"] * no_index, environment
+    environment |= {"UV_INDEX_STRATEGY": "first-index"} if asked.wheels_only else {}
+    return ["--no-index"] * no_index + ["--only-binary=:all:"] * asked.wheels_only, environment
 
 
 def _is_flat(url: str) -> bool:

@@ -2,7 +2,9 @@
 
 import re
 import shutil
+import subprocess
 import tempfile
+import time
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -54,6 +56,11 @@ class Installer:
             self._compile(requirements, preferred, f"--constraint={self._file(limits)}", first=[wheels.as_uri()])
         )
 
+    def offers(self, name: str, version: str) -> bool:
+        """Whether that release is there, and not yanked."""
+        newest = self._newest(f"{name}<={Version(version).public}")
+        return newest is not None and newest.public == Version(version).public
+
     def _releases(self, name: str, low: str, high: str) -> list[str]:
         """The final releases between two versions, ascending. A build such as `+cpu` is kept to where it exists."""
         floor, top, build = Version(Version(low).public), Version(Version(high).public), Version(high).local
@@ -103,13 +110,20 @@ class Installer:
         flags, environment = indexes.for_uv(self._asked, first)
         command = [_program(), "pip", *arguments, f"--python={self._python}", "--quiet", "--color=never", *flags]
         offline = self.unreachable or self._asked.offline
-        ended = online = programs.run([*command, *["--offline"] * offline], environment=environment)
+        ended = online = self._run([*command, *["--offline"] * offline], environment)
         if ended.exit_code and _UNREACHABLE.search(ended.stderr) and not offline:
             # As pip does, go on with what is on this machine.
-            ended = programs.run([*command, "--offline"], environment=environment)
+            ended = self._run([*command, "--offline"], environment)
             self.unreachable = not ended.exit_code
         if ended.exit_code:
             raise _error(online.stderr)
+
+    def _run(self, command: list[str | Path], environment: dict[str, str]) -> programs.Ended:
+        left_s = self._asked.deadline_s and max(self._asked.deadline_s - time.monotonic(), 0.01)
+        try:
+            return programs.run(command, environment=environment, timeout_s=left_s)
+        except subprocess.TimeoutExpired:
+            raise InstallError("it takes too long.") from None
 
 
 def _error(stderr: str) -> InstallError:

@@ -22,7 +22,11 @@ class Ended:
 
 
 def run(
-    command: Sequence[str | Path], *, environment: Mapping[str, str] | None = None, directory: Path | None = None
+    command: Sequence[str | Path],
+    *,
+    environment: Mapping[str, str] | None = None,
+    directory: Path | None = None,
+    timeout_s: float | None = None,
 ) -> Ended:
     if not shutil.which(str(command[0]), path=(environment or os.environ).get("PATH")):
         raise InputError(f"Cannot run {command[0]}. Check its name and permissions.")
@@ -42,7 +46,7 @@ def run(
             start_new_session=True,
         ) as process:
             try:
-                process.wait()
+                process.wait(timeout_s)
             finally:
                 process.communicate()  # Closes the pipe and waits, so that nothing writes while we clean up.
         out.seek(0)

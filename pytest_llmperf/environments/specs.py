@@ -17,6 +17,8 @@ from pytest_llmperf.environments.requirement_files import Listed
 from pytest_llmperf.machine.text_files import BadFileError
 from pytest_llmperf.records.errors import InputError
 
+BASELINE = "baseline"
+"""The SPEC of what a measurement's baseline was recorded on."""
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?(\.exe)?")
 _FILE_SUFFIXES = (".txt", ".in", ".lock", ".toml", ".json")
 _KINDS = (
@@ -36,12 +38,19 @@ class Spec:
     ref: str | None = None
     prefix: list[str] | None = None
 
+    @property
+    def name(self) -> str:
+        """For a report. A command's arguments may be secret."""
+        return f"cmd:{Path(self.prefix[0]).name}" if self.prefix else redacted(" ".join(self.words))
+
 
 def parse(words: Sequence[str], indexes: Indexes) -> Spec:
     """The index options of a requirements file are added to `indexes`."""
     spec = Spec(words)
     for word in words:
         kind, colon, rest = word.partition(":")
+        if word == BASELINE:
+            raise InputError(f"The SPEC {BASELINE} stands alone, and for the old side against the current environment.")
         if colon and kind == "cmd":
             spec.prefix = _command(rest, is_alone=len(words) == 1)
         elif colon and kind == "git" and not rest.startswith("//"):

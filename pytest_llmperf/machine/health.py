@@ -14,6 +14,7 @@ from pytest_llmperf.machine.cores import affinity, tightest_quota, usable_cores
 from pytest_llmperf.machine.kernel_files import number, read
 from pytest_llmperf.records.samples import Health
 
+PARENT_OF_PAIR = "_LLMPERF_PARENT"
 # The kernel counts CPU time in ticks of 10 ms, so a shorter watch would report its rounding.
 _SHORTEST_WATCH_S = 0.1
 # A few pages come back from swap on any machine that has some.
@@ -117,9 +118,9 @@ def _growth(start: float | None, end: float | None, per: float | None) -> float 
 
 
 def _foreign_cpu_s() -> tuple[float | None, float | None]:
-    """Time on our cores that went to other programs, and to other guests. Our children are no strangers."""
+    """Time on our cores that went to other programs, and to other guests. Our relatives are no strangers."""
     try:
-        own_s = sum(map(_cpu_s, psutil.Process().children(recursive=True))) + _cpu_s(psutil.Process())
+        own_s = sum(map(_cpu_s, _relatives()))
         cores = psutil.cpu_times(percpu=True)
     except (psutil.Error, OSError):
         return None, None
@@ -139,11 +140,16 @@ def _cpu_s(process: psutil.Process) -> float:
     return 0.0
 
 
+def _relatives() -> list[psutil.Process]:
+    """This process and all that it started. The other side of a pair too, which waits while we measure."""
+    eldest = psutil.Process(int(os.environ.get(PARENT_OF_PAIR, 0)) or None)
+    return [eldest, *eldest.children(recursive=True)]
+
+
 def _family() -> set[int]:
-    """This process, its children, and its ancestors, which wait for it and so leave the GPU alone."""
+    """Our relatives, and our ancestors, which wait for it and so leave the GPU alone."""
     with suppress(psutil.Error, OSError):
-        own = psutil.Process()
-        return {each.pid for each in (own, *own.parents(), *own.children(recursive=True))}
+        return {each.pid for each in (*psutil.Process().parents(), *_relatives())}
     return {os.getpid()}
 
 

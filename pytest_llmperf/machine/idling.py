@@ -40,6 +40,12 @@ def ports() -> tuple[int, ...]:
     return tuple(sorted(found))
 
 
+def is_connected() -> bool:
+    with suppress(psutil.Error, OSError):
+        return any(each.raddr for each in psutil.Process().net_connections("inet"))
+    return False
+
+
 def _tree() -> list[psutil.Process]:
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
 

@@ -7,12 +7,10 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from importlib.util import source_from_cache
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
 
-from pytest_llmperf.machine import kernel_files, packages
+from pytest_llmperf.machine import kernel_files, owners, packages, watching
 from pytest_llmperf.machine.distribution import SITE_NAMES, Origin
 from pytest_llmperf.records.limits import MAX_SOURCE_FILES
 from pytest_llmperf.records.measurement import Source
@@ -22,27 +20,35 @@ _NO_SOURCE = re.compile(rf"\..*|.*\.(pyc|dist-info|egg-info)|__pycache__|{'|'.jo
 _NO_PROJECT = {Path(each).resolve() for each in (Path(__file__).parents[1], sys.base_prefix, "/proc", "/sys")}
 # The user `git` of an SSH address is no secret, and the address fails without it.
 _PRIVATE = re.compile(r"(?<=://)(?!git@[^@/]*/)[^/]*@|[?#].*")
-_read: set[str] = set()
-_written: set[str] = set()
-
-
-@cache
-def watch() -> None:
-    """Notes each file that Python opens from now on."""
-    sys.addaudithook(_note)
+_WEIGHTS = (".safetensors", ".gguf")
 
 
 def of(root: Path, without: Collection[Path] = ()) -> Source:
     """`root` is pytest's rootdir. `without` names folders that are no input of a test, such as that of baselines."""
     root = root.resolve()
     skipped = tuple(f"{_relative(folder.resolve(), root)}/" for folder in without)
-    code = _names(_modules(), root)
-    data = _names([*_read, *re.findall(r" (/.*)", kernel_files.read(kernel_files.PROC / "self/maps"))], root)
-    written = _names(list(_written), root)
+    modules = dict(_modules())
+    others = [*watching.read, *re.findall(r" (/.*)", kernel_files.read(kernel_files.PROC / "self/maps"))]
+    code, data, written = (_names(paths, root) for paths in (modules.values(), others, list(watching.written)))
     names = (name for name in sorted(code) + sorted(data - code) if not (name in written or name.startswith(skipped)))
-    digests = ((name, found) for name in names if (found := _first_digest(root / name)))
+    files = {name: found for name in islice(names, MAX_SOURCE_FILES) if (found := _first_digest(root / name))}
+    outside = dict(_model_files(others, root))
+    for module, path in modules.items():
+        if name := _installed_copy_of(path, root):
+            files[name] = str(_first_digest(Path(path)))
+        elif _is_unlisted(path, root) and len(outside) < MAX_SOURCE_FILES and (found := _first_digest(Path(path))):
+            outside[module] = found
     origins = {name: _address(each.origin, root) for name, each in packages.distributions().items() if each.origin.url}
-    return Source(dict(sorted(islice(digests, MAX_SOURCE_FILES))), dict(sorted(origins.items())))
+    files, origins, outside = (dict(sorted(each.items())) for each in (files, origins, outside))
+    return Source(files, origins, outside, owners.of({*modules.values(), *others}))
+
+
+def changes(old: Source, new: Source, test_id: str, root: Path | None = None) -> tuple[str, ...]:
+    """The files that differ. Which are loaded depends on the other tests of a process, so few count for that alone."""
+    now = {name: _first_digest(root / name) for name in old.files.keys() - new.files.keys()} if root else {}
+    then, now = old.files | old.outside, now | new.files | new.outside
+    conftests = {(folder / "conftest.py").as_posix() for folder in PurePosixPath(test_id.partition("::")[0]).parents}
+    return tuple(name for name in sorted(now) if then.get(name) != now[name] and (name in then or name in conftests))
 
 
 def digest(path: Path) -> str | None:
@@ -62,22 +68,43 @@ def digest(path: Path) -> str | None:
 _first_digest = cache(digest)
 
 
-def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    """Python calls this for every audited event, `id()` among them, and an error here would be the caller's."""
-    if event == "open" or event == "os.rename":
-        with suppress(TypeError, ValueError, OSError, IndexError):
-            path = os.path.abspath(os.fsdecode(arguments[0 if event == "open" else 1]))  # noqa: PTH100
-            if event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):
-                _written.add(path)
-            elif SITE_NAMES[0] not in path:  # A module that has bytecode is loaded without its source being opened.
-                _read.add(source_from_cache(path) if path.endswith(".pyc") else path)
-
-
-def _modules() -> Iterator[str]:
-    for module in list(sys.modules.values()):
+def _modules() -> Iterator[tuple[str, str]]:
+    for name, module in list(sys.modules.items()):
         with suppress(AttributeError):  # Plain access would make a lazy module load.
             if isinstance(file := object.__getattribute__(module, "__dict__").get("__file__"), str):
-                yield file
+                yield name, file
+
+
+def _model_files(paths: Iterable[str], root: Path) -> Iterator[tuple[str, str]]:
+    """Outside the project. Weights count by their size, which is what their speed depends on."""
+    for path in (Path(each) for each in paths if each.endswith(("config.json", *_WEIGHTS))):
+        if path.is_file() and not (_project_file(str(path), root) or SITE_NAMES[0] in path.parts):
+            beside = [each for suffix in _WEIGHTS for each in path.parent.glob(f"*{suffix}") if each.exists()]
+            # The hub's cache has a folder for each revision.
+            folder = next((part for part in path.parts if part.startswith("models--")), path.parent.name)
+            yield from ((f"{folder}/{each.name}", str(each.stat().st_size)) for each in beside)
+            if beside and path.suffix == ".json":
+                yield f"{folder}/{path.name}", str(_first_digest(path))
+
+
+@cache
+def _is_unlisted(path: str, root: Path) -> bool:
+    """Whether a module is neither the project's, nor Python's or ours, nor from an index."""
+    if any(name in path for name in SITE_NAMES):
+        return path in owners.not_from_an_index()
+    file = Path(path)
+    in_a_site = any(file.is_relative_to(site) for site in owners.sites())
+    in_project = file.is_relative_to(_work_tree(root)) or _project_file(path, root)
+    return file.is_absolute() and not (in_a_site or in_project or _NO_PROJECT & set(file.resolve().parents))
+
+
+def _installed_copy_of(path: str, root: Path) -> str | None:
+    """The file of the project that `pip install .` made this one from."""
+    installed = owners.not_from_an_index().get(path)
+    if installed and (folder := installed.source_folder):
+        sources = (each / Path(path).relative_to(installed.site) for each in (folder / "src", folder))
+        return next((_project_file(str(each), root) for each in sources if each.is_file()), None)
+    return None
 
 
 def _names(paths: Iterable[str], root: Path) -> set[str]:

@@ -28,7 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     asked = vars(early_config.known_args_namespace)
     no_use = any(map(asked.get, ("llmperf_in_process", "numprocesses", "collectonly")))
-    if (asked["llmperf"] or asked["llmperf_update"]) and not no_use and not _is_worker(early_config):
+    if any(map(asked.get, options.ASKING)) and not no_use and not _is_worker(early_config):
         from pytest_llmperf.plugin.parent import head_start
 
         head_start.prepare(early_config)

@@ -1,9 +1,12 @@
 """Registering the plugin objects that this process needs, once a flag has asked for measuring."""
 
+from functools import partial
+
 import pytest
 
 from pytest_llmperf.plugin.configuration import read_path, read_settings, read_shard
-from pytest_llmperf.plugin.parent import benchmark_rows, head_start
+from pytest_llmperf.plugin.parent import benchmark_rows, head_start, terminal
+from pytest_llmperf.plugin.parent.decisions import goal_of
 from pytest_llmperf.plugin.parent.hooks import HandingBack, Parent
 from pytest_llmperf.plugin.parent.sharding import Sharding
 from pytest_llmperf.plugin.parent.summary import Summary
@@ -25,16 +28,17 @@ def activate(config: pytest.Config) -> None:
 
 def _activate_run(config: pytest.Config, settings: Settings) -> None:
     register, results = config.pluginmanager.register, RunResults(settings)
-    summary = Summary(config, settings, results, read_path(config, "json"))
+    goal = goal_of(config, settings, partial(terminal.say, config, even_if_quiet=True))
+    summary = Summary(config, goal, results, read_path(config, "json"))
     if not settings.in_process:
-        register(Parent(config, settings, results, summary.progress), "llmperf-parent")
+        register(Parent(config, goal, results), "llmperf-parent")
     elif config.getoption("dist", "no") != "no":
         raise pytest.UsageError("--llmperf-in-process would time tests beside each other under xdist. Add -n 0.")
     else:
         from pytest_llmperf.plugin.parent.in_process import InProcess
 
         head_start.cancel(config)
-        register(InProcess(config, settings, results, summary.progress), "llmperf-in-process")
+        register(InProcess(config, goal, results), "llmperf-in-process")
     register(summary, "llmperf-summary")
     if benchmark_rows.asked_for(config):
         register(benchmark_rows.BenchmarkRows(results), "llmperf-benchmark-rows")

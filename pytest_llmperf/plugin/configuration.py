@@ -30,6 +30,8 @@ def read_settings(config: pytest.Config) -> Settings:
         strict=_switch(config, "strict"),
         fail_inconclusive=_switch(config, "fail_inconclusive"),
         in_process=debugging or _switch(config, "in_process"),
+        against=tuple(config.getoption("llmperf_against") or config.getini("llmperf_against")),
+        confirm=_first(config, "confirm", settings.parse_confirm) is not False,
     )
 
 

@@ -59,11 +59,15 @@ class Measuring:
             if self._decision.section:
                 item.add_report_section("call", "llmperf", self._decision.section)
             raise
-        self._decision = self._state.ask(BodyEnded(raised=False, count_later=recorder.count_later))
+        self._decision = self._state.ask(
+            BodyEnded(raised=False, count_later=recorder.count_later, undecided=recorder.undecided)
+        )
         is_idle = not recorder.names and selection.marked_by_user(item)
         if failure := _MEASURED_NOTHING if is_idle else self._decision.failure:
             self._passed = False
             pytest.fail(failure, pytrace=False)
+        if self._decision.inconclusive:
+            pytest.skip(self._decision.inconclusive)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -71,12 +75,16 @@ class Measuring:
         # On the report and not on the item, which may run again.
         if self._recorder is not None:
             report.user_properties.extend(self._decision.properties)
+            if report.when == "call" and report.skipped and self._decision.inconclusive:
+                report.longrepr = str(item.path), (item.location[1] or 0) + 1, self._decision.inconclusive
+                setattr(report, selection.INCONCLUSIVE, True)
             benchmark_rows.attach_parameters(item, report)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # A strict xfail fails a body that passed, which says nothing until the last process has been judged.
-        self._passed &= report.passed or (report.when == "call" and (self._decision.again or self._count_later))
+        is_open = self._decision.again or self._count_later or self._decision.inconclusive
+        self._passed &= report.passed or (report.when == "call" and bool(is_open))
 
     @property
     def _count_later(self) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 
+ASKING = ("llmperf", "llmperf_update", "llmperf_against")
 _SWITCHES = {
     "strict": "also fail a missing baseline, engine or GPU, and a run that measured nothing",
     "fail_inconclusive": "fail a result that is too noisy to judge",
@@ -14,6 +15,7 @@ _SETTINGS = {
     "processes": ("N", "fresh processes that an update takes (default: 5), and the most that a check takes (3)"),
     "budget": ("SECONDS", "time for the extra trials of a measurement in one process (default: 10)"),
     "timeout": ("SECONDS", "the longest that a trial may take; 0 is no limit (default: 600)"),
+    "confirm": ("auto|never", "whether doubt is settled by running the baseline's code too (default: auto)"),
     "shard": ("I/N", "measure only the I-th of N parts of the suite, for a CI matrix"),
     "json": ("PATH", "write the verdicts and the raw times here"),
 }
@@ -23,6 +25,9 @@ def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("llmperf", "LLM inference speed")
     group.addoption("--llmperf", action="store_true", help="measure, check the limits and compare with the baselines")
     group.addoption("--llmperf-update", action="store_true", help="record the baselines that are missing or outdated")
+    against = "judge against this, live: git:REF, a requirement, a lock file, a Python, cmd:PREFIX or baseline"
+    group.addoption(flag("against"), action="append", default=[], metavar="SPEC", help=f"{against}; repeatable")
+    parser.addini("llmperf_against", against, type="linelist", default=[])
     for name, text in _SWITCHES.items():
         group.addoption(flag(name), action="store_true", help=text)
         parser.addini(f"llmperf_{name}", text, type="bool", default=False)
@@ -36,4 +41,4 @@ def flag(name: str) -> str:
 
 
 def asked_for(config: pytest.Config) -> bool:
-    return bool(config.getoption("llmperf") or config.getoption("llmperf_update"))
+    return any(map(config.getoption, ASKING))

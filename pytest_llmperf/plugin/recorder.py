@@ -1,13 +1,12 @@
 """The measurements of one test in one process: from its arguments to the results that it gets back."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.machine import nvml, packages, source
+from pytest_llmperf.machine import nvml, packages
 from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.stages import Stages
@@ -15,7 +14,7 @@ from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.measure.work.profiled_run import count_work
 from pytest_llmperf.plugin import keywords
 from pytest_llmperf.plugin.results.curve import Curve
-from pytest_llmperf.plugin.results.race import Race
+from pytest_llmperf.plugin.results.race import Race, is_undecided
 from pytest_llmperf.plugin.results.result import Result
 from pytest_llmperf.plugin.targets import Target, Targets
 from pytest_llmperf.plugin.timing import Timing, WorkerState, refusal
@@ -42,6 +41,10 @@ class TestRecorder:
         self._state, self._settings, self._test_id = state, state.settings, test_id
         self._marker = keywords.merge(*markers)
         self._targets = Targets(self._marker, state.settings, state.pool, state.met)
+
+    @property
+    def undecided(self) -> bool:
+        return any(is_undecided(each) for each in self._results if isinstance(each, Race))
 
     def only_result(self) -> Result:
         if len(self._results) > 1:
@@ -83,18 +86,17 @@ class TestRecorder:
             )
             for label, target in targets.items()
         ]
-        results = zip(targets, self._take(timing, sides), strict=True)
-        by_label = {label: (pooled.measurement, self._result(pooled)) for label, pooled in results}
-        self._results.append(finished := Race(by_label, check_limits=self._state.job.check_limits))
+        taken = self._take(timing, sides)
+        by_label = {label: (each.measurement, self._result(each)) for label, each in zip(targets, taken, strict=True)}
+        finished = Race(by_label, check_limits=self._state.job.check_limits, may_repeat=taken[0].may_repeat)
+        self._results.append(finished)
         return finished
 
     def _take(self, timing: Timing, sides: Sequence[tuple[Measurement, Target]]) -> list[Pooled]:
         state, measurements = self._state, [blank for blank, _ in sides]
         keys = {blank.key for blank in measurements}
         if not (state.timing_over and keys <= state.timed):
-            timed = timing.of(sides)
-            loaded = source.of(Path(self._settings.root))
-            measurements = _noting_unequal_work([replace(each, source=loaded) for each in timed])
+            measurements = _noting_unequal_work(timing.of(sides))
         state.timed |= keys
         self.names |= {name for _, name in keys}
         return [self._hand_in(timing, each, target) for each, (_, target) in zip(measurements, sides, strict=True)]

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from pytest_llmperf.backends.out_of_memory import is_out_of_memory
 from pytest_llmperf.backends.pool import Pool
-from pytest_llmperf.machine import idling
+from pytest_llmperf.machine import idling, source, watching
 from pytest_llmperf.measure.kinds.stream import StreamKind
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.trials import TrialPlan
@@ -93,6 +94,7 @@ class Timing:
                 with self.refusing(blank):
                     kinds.append(stack.enter_context(closing(target.open(self.plan))))
                 _require_loaded(targets[: len(kinds)])
+            connections = watching.connections
             order = self.state.ask(Loaded(tuple(blank.key for blank in blanks)))
             for blank, kind in zip(blanks, kinds, strict=True):
                 with self.refusing(blank):
@@ -101,7 +103,8 @@ class Timing:
             kinds[0].around(lambda: self._take_turns(blanks, kinds))
             for kind in kinds:
                 kind.end_timing()
-            return [self._finish(*side, kind) for side, kind in zip(sides, kinds, strict=True)]
+            connects = watching.connections > connections or idling.is_connected()
+            return [self._finish(*side, kind, connects) for side, kind in zip(sides, kinds, strict=True)]
 
     def _take_turns(self, blanks: Sequence[Measurement], kinds: Sequence[StreamKind]) -> None:
         ask, has_partner = self.state.ask, self.state.job.has_partner
@@ -120,11 +123,13 @@ class Timing:
                 if not kind.trials:  # Its partner failed before the first turn.
                     kind.turn(None)
 
-    def _finish(self, blank: Measurement, target: Target, kind: StreamKind) -> Measurement:
+    def _finish(self, blank: Measurement, target: Target, kind: StreamKind, connects: bool) -> Measurement:
         with self.refusing(blank):
             measurement = kind.finish(blank)
         load_s = target.slot and target.slot.load_s and round(target.slot.load_s, 3)
-        return replace(measurement, processes=(replace(measurement.processes[0], load_s=load_s),))
+        process, settings = replace(measurement.processes[0], load_s=load_s), self.state.settings
+        loaded = source.of(Path(settings.root), [Path(settings.baselines)])
+        return replace(measurement, source=replace(loaded, connects=connects), processes=(process,))
 
 
 def refusal(problem: Problem) -> InvalidMeasurementError:

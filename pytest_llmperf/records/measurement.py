@@ -101,6 +101,14 @@ class Source(Record, frozen=True):
     """A digest of each file of the project that the test loaded, by its path from pytest's rootdir."""
     origins: dict[str, str] = {}
     """Where each package came from, if not from an index. An address has no credentials."""
+    outside: dict[str, str] = {}
+    """Digests of what no commit and no index holds: a model's files by folder and name, and modules by name."""
+    used: tuple[str, ...] = ()
+    """The installed packages that the process had loaded, without pytest's plugins."""
+    connects: bool = False
+    """It used a socket while it was measured."""
+    commit: Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}\Z")] | None = None
+    """The one that was checked out. The files may have been changed since."""
 
 
 class Measurement(Record, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """Reading a measurement by phase: which metrics belong to it, how long it takes, and how its counts moved."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, value
@@ -13,6 +13,8 @@ PHASE_METRICS: dict[Phase, str] = {"prefill": "ttft_s", "decode": "tokens_per_se
 COUNT_TITLES = {
     "python_calls": "Python calls",
     "operators": "operators",
+    "flops": "arithmetic operations",
+    "moved_bytes": "bytes moved",
     "kernels": "GPU kernels",
     "syncs": "syncs",
     "copies": "copies between host and GPU",
@@ -44,12 +46,19 @@ def host_ratio(old: Measurement, new: Measurement) -> float:
 
 def changed_counts(old: Work, new: Work, phase: Phase) -> list[str]:
     """Such as "3,100 -> 27,400 Python calls"."""
-    pairs = {
-        word: (getattr(old.totals(phase), name), getattr(new.totals(phase), name))
-        for name, word in COUNT_TITLES.items()
-    }
-    return [
-        f"{before:,.0f} -> {after:,.0f} {word}"
-        for word, (before, after) in pairs.items()
-        if before is not None and after is not None and abs(after - before) >= max(_SAME_COUNT * before, 1)
-    ]
+    return [text for _, text in _changes(old, new, phase)]
+
+
+def grown_counts(old: Work, new: Work, phase: Phase) -> list[str]:
+    return [text for has_grown, text in _changes(old, new, phase) if has_grown]
+
+
+def _changes(old: Work, new: Work, phase: Phase) -> Iterator[tuple[bool, str]]:
+    for name, word in COUNT_TITLES.items() if not (old.varies or new.varies) else ():
+        before, after = getattr(old.totals(phase), name), getattr(new.totals(phase), name)
+        if before is not None and after is not None and not is_same_count(before, after):
+            yield after > before, f"{before:,.0f} -> {after:,.0f} {word}"
+
+
+def is_same_count(before: float, after: float) -> bool:
+    return abs(after - before) < max(_SAME_COUNT * before, 1)

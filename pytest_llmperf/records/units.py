@@ -1,5 +1,7 @@
 """Figures as people read them."""
 
+from collections.abc import Iterable
+
 from pytest_llmperf.records.metrics import METRICS
 
 
@@ -26,6 +28,11 @@ def duration(microseconds: float) -> str:
 def percent(share: float, *, signed: bool = True) -> str:
     text = f"{share:{'+' if signed else ''},.{1 if abs(share) < 0.0995 else 0}%}"
     return text.replace("-0.0%", "+0.0%") if signed else text.replace(".0%", "%")
+
+
+def some(words: Iterable[str], most: int = 3) -> str:
+    words = list(words)
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
 
 
 def counted(count: int, noun: str) -> str:

@@ -131,6 +131,13 @@ class Paired(Struct, frozen=True):
     """What the old side was, such as a SPEC or a file."""
 
 
+class CodeChange(Struct, frozen=True):
+    old_commit: str | None
+    new_commit: str | None
+    files: tuple[str, ...] | None
+    """Those that differ, of all that the test loads. `None` where a side has no digests."""
+
+
 class Outcome(Struct, frozen=True, kw_only=True):
     """A judged measurement: one entry of a run file."""
 
@@ -152,6 +159,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     machine_state: str | None = None
     changed: tuple[PackageChange, ...] | None = None
     """`None` where a side has no package list."""
+    code: CodeChange | None = None
     findings: tuple[Finding, ...] = ()
     speed_limit: SpeedLimit | None = None
     notes: tuple[str, ...] = ()

@@ -28,6 +28,10 @@ class Totals(Record, frozen=True):
     operators: Quantity | None = None
     operator_us: Quantity | None = None
     allocated_bytes: Quantity | None = None
+    flops: Quantity | None = None
+    """In matrix products, convolutions and attention."""
+    moved_bytes: Quantity | None = None
+    """What the operators that compute were given."""
     kernels: Quantity | None = None
     gpu_us: Quantity | None = None
     syncs: Quantity | None = None
@@ -38,6 +42,8 @@ class Totals(Record, frozen=True):
 class Work(Record, frozen=True, kw_only=True):
     prefill: Totals = Totals()
     decode: Totals = Totals()
+    varies: bool = False
+    """The counts differed from one pass to the next, as with threads, so they settle nothing."""
     attention: str | None = None
     """The kernel that torch chose for scaled dot-product attention."""
     bandwidth_bytes_per_s: Quantity | None = None

@@ -8,7 +8,7 @@ from pytest_llmperf.bisect.answers import TOO_NOISY, Answer, Culprit
 from pytest_llmperf.bisect.search import Boundary
 from pytest_llmperf.records.measurement import Measurement, label
 from pytest_llmperf.records.phases import changed_counts
-from pytest_llmperf.records.units import percent
+from pytest_llmperf.records.units import percent, some
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 from pytest_llmperf.records.work import PHASES
 from pytest_llmperf.report.explanation import block, headline
@@ -73,12 +73,15 @@ def _culprit(culprit: Culprit, answer: Answer) -> Rows:
         for version in boundary.skipped:
             yield "skipped", f"{name} {version}: {culprit.reasons.get((name, version), 'no answer')}"
         if crept := [each for each in boundary.between if culprit.reasons.get((name, each), TOO_NOISY) == TOO_NOISY]:
-            yield "range", f"No one release stands out among {name} {_some(crept)}: it crept in, or noise hides it."
+            yield (
+                "range",
+                f"No one release stands out among {name} {some(crept, _NAMED)}: it crept in, or noise hides it.",
+            )
         if name in culprit.unlisted:
             yield "range", f"Not every release of {name} could be listed: {culprit.unlisted[name]}"
-        if slow := _some(boundary.also_slow):
+        if slow := some(boundary.also_slow, _NAMED):
             yield "history", f"It came, went and came again: {name} {slow} measured slow too. This is its last coming."
-        if untried := _some(boundary.untried):
+        if untried := some(boundary.untried, _NAMED):
             yield "untried", f"{name} {untried}. They are taken to be slow, as the releases around them are."
     for index, boundary in enumerate(culprit.boundaries):
         yield "or" if index else "pin", _pin(boundary)
@@ -158,9 +161,4 @@ def _left(answer: Answer) -> Rows:
 
 
 def moves(changes: Iterable[PackageChange]) -> str:
-    return _some([f"{each.package} {each.old or 'absent'} -> {each.new or 'absent'}" for each in changes])
-
-
-def _some(words: Iterable[str]) -> str:
-    words = list(words)
-    return ", ".join(words[:_NAMED]) + (f" and {len(words) - _NAMED} more" if len(words) > _NAMED else "")
+    return some([f"{each.package} {each.old or 'absent'} -> {each.new or 'absent'}" for each in changes], _NAMED)

@@ -4,16 +4,17 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.units import figure, percent
-from pytest_llmperf.records.verdicts import MetricVerdict, Outcome, PackageChange
+from pytest_llmperf.records.units import counted, figure, percent, some
+from pytest_llmperf.records.verdicts import CodeChange, MetricVerdict, Outcome, PackageChange
 from pytest_llmperf.report import changes
 from pytest_llmperf.report.diagnosis import diagnosis
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.verdict.messages import shown_ratio
 
-_NAMED_PACKAGES = 3
+_NAMED_PACKAGES, _NAMED_FILES = 3, 5
 _SAME_CHANGE = 0.02
 
 
@@ -37,6 +38,9 @@ def next_steps(outcome: Outcome, settings: Settings) -> list[str]:
     """The commands that settle this verdict in a pytest project."""
     test, flag = shlex.quote(outcome.id), _flags(settings)
     accept = f'llmperf accept {test} --reason "..."'
+    if settings.against not in ((), ("baseline",)) and not settings.update:
+        good = " ".join(shlex.quote(f"--good={redacted(word)}") for word in settings.against)
+        return [f"llmperf bisect {test} {good}"] if outcome.verdict == "regressed" and outcome.changed else []
     if outcome.verdict in ("new", "stale", "improved"):
         return [f"pytest --llmperf-update{flag} {test}"]
     if outcome.verdict == "inconclusive":
@@ -64,8 +68,7 @@ def evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
         yield "sure", outcome.message
     for cause in outcome.causes:
         yield "cause", cause
-    if outcome.changed is not None and (outcome.changed or outcome.verdict == "regressed"):
-        yield "changed", _packages(outcome.changed)
+    yield from compared(outcome)
     if outcome.machine_state and outcome.verdict not in ("new", "stale"):
         yield "machine", outcome.machine_state
     if outcome.verdict == "regressed":
@@ -74,6 +77,22 @@ def evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
         yield "trace", f"{outcome.measurement.trace}  (opens in ui.perfetto.dev)"
     for note in outcome.notes:
         yield "note", note
+
+
+def compared(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    """The two sides, and what differs between them."""
+    code, paired = outcome.code or CodeChange(None, None, None), outcome.paired
+    commits = f"commit {(code.old_commit or 'unknown')[:8]} -> {(code.new_commit or 'unknown')[:8]}"
+    sides = [f"{counted(paired.pairs, 'pair')} against {paired.against}"] if paired else []
+    if sides := sides + ([commits] if code.old_commit or code.new_commit else []):
+        yield "compared", "; ".join(sides)
+    if code.files:
+        yield "files", some(code.files, _NAMED_FILES)
+    if outcome.changed:
+        yield "changed", _packages(outcome.changed)
+    elif outcome.changed is not None and outcome.verdict == "regressed" and not code.files:
+        own_code = "your own code, " if code.files is None else ""
+        yield "changed", f"no package, so look at {own_code}the model's files and the driver"
 
 
 def _flags(settings: Settings) -> str:
@@ -105,8 +124,6 @@ def _certainty(name: str, metric: MetricVerdict) -> str:
 
 
 def _packages(changed: Sequence[PackageChange]) -> str:
-    if not changed:
-        return "no package, so look at your own code, the model's files and the driver"
     named = [f"{each.package} {each.old or 'absent'} -> {each.new or 'absent'}" for each in changed[:_NAMED_PACKAGES]]
     more = len(changed) - len(named)
     return ", ".join(named) + (f", and {more} more package{'s' if more > 1 else ''}" if more else "")

@@ -51,5 +51,5 @@ def _trials(outcome: Outcome) -> str:
     if not processes:
         return "-"
     kept, dropped = sum(len(each.trials) for each in processes), sum(each.dropped for each in processes)
-    spread = f" in {len(processes)} processes" if len(processes) > 1 else ""
+    spread = f" in {len(processes)} {'pairs' if outcome.paired else 'processes'}" if len(processes) > 1 else ""
     return f"{kept}{spread}" + (f", {dropped} dropped" if dropped else "")

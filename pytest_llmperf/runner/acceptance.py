@@ -16,7 +16,7 @@ from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
 from pytest_llmperf.runner.goals import Recording, Update
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Finished, Job
-from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.series import OTHER_PLACE, Series
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store import last_runs
 from pytest_llmperf.store.baseline_file import Baseline
@@ -70,6 +70,9 @@ def accept(
 ) -> Iterator[tuple[Outcome, Path] | Finished]:
     """For each outcome, the file that was written, or its test, if that could not be run again."""
     store, side = Store(root / (choice.run.baselines or "baselines")), Side(Environment.current())
+    # Times from pairs are those of a process that had to share its caches.
+    run = [each for each in choice.run.tests if not each.paired]
+    has = {each.key: len(each.measurement.processes) for each in run}
     chosen = {outcome.key: outcome for outcome in choice.outcomes}
 
     def save(outcome: Outcome) -> tuple[Outcome, Path]:
@@ -88,15 +91,24 @@ def accept(
             raise InputError(f"Nothing was accepted: {side.account.why_not()}")
         asked = processes or suite.settings.processes
         goal = _TopUp(replace(suite.settings, processes=asked, baselines=str(store.folder)))
-        short = {each.id: None for each in choice.outcomes if len(each.measurement.processes) < goal.most_processes}
+        short = {each.id: None for each in choice.outcomes if has.get(each.key, 0) < goal.most_processes}
         yield from (save(outcome) for outcome in choice.outcomes if outcome.id not in short)
+        whole = short.keys() - {each.id for each in choice.run.tests if each.paired}
         # A test is run whole, so its other measurements come along. They are not written.
-        earlier = {each.key: Series(each.tolerances, each.measurement) for each in choice.run.tests if each.id in short}
+        earlier = {each.key: Series(each.tolerances, each.measurement) for each in run if each.id in whole}
         loop = Loop(goal, side, job, only_progress(progress))
         with device_lock.held(progress), closing(loop.run(list(short), earlier)) as tests:
             for ended in tests:
                 topped_up = [outcome for outcome in ended.outcomes if outcome.key in chosen]
+                if moved := [each for each in topped_up if not _same_place(each, chosen[each.key])]:
+                    yield replace(ended.finished, why=f"{label(moved[0].key)}: {OTHER_PLACE}")
+                    continue
                 yield from map(save, topped_up) if ended.finished.passed and topped_up else [ended.finished]
+
+
+def _same_place(outcome: Outcome, other: Outcome) -> bool:
+    one, two = outcome.measurement, other.measurement
+    return (one.environment, one.machine) == (two.environment, two.machine)
 
 
 def _names(given: str, test_id: str) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import field
+from msgspec.structs import replace
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Packages
@@ -10,15 +11,11 @@ from pytest_llmperf.records.metrics import override_tolerances
 from pytest_llmperf.records.samples import Record
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.goals import Check
-from pytest_llmperf.runner.judging import judge
+from pytest_llmperf.runner.judging import judge_pairs
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.settings import Settings, Tolerance
 from pytest_llmperf.runner.sides import Account, Side
-
-# The rule reads a side's process noise from their spread. Two are trusted only with a change that is plain.
-_FEWEST_PAIRS = 3
-_PLAIN_CHANGE = 0.25
 
 
 class Against(Check):
@@ -31,41 +28,30 @@ class Against(Check):
     ) -> None:
         """Only the measurements in `keys` need be settled."""
         super().__init__(settings, tolerance)
-        self._old, self._keys = old, keys
+        self.old: Side = old
+        self._keys = keys
 
     def judge(self, series: Series, packages: Packages) -> Outcome:
-        tolerances = override_tolerances(series.tolerances, self.tolerance)
-        return judge(
-            series.latest,
-            series.old,
-            tolerances,
-            old_packages=self._old.account.packages,
-            new_packages=packages,
-            paired=True,
-        )
-
-    def old_side(self, test_id: str) -> Side | None:
-        return self._old
+        tolerances, account = override_tolerances(series.tolerances, self.tolerance), self.old.account
+        outcome = judge_pairs(series, tolerances, self.old.name, old_packages=account.packages, new_packages=packages)
+        if outcome.verdict != "new":
+            return replace(outcome, suspect=outcome.suspect and not series.lost_old)
+        message = f"The old side has no times for it: {account.why_not(outcome.id).strip().splitlines()[0]}"
+        if account.has_failed(outcome.id):
+            return replace(outcome, verdict="inconclusive", reason="no_old_side", message=message)
+        return replace(outcome, message=message)
 
     def wants_count(self, outcome: Outcome) -> bool:
         return True
 
     def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
         wanted = (each for each in outcomes if self._keys is None or each.key in self._keys)
-        return number < self.most_processes and not all(self.is_settled(each, number) for each in wanted)
+        return number < self.most_processes and any(each.suspect for each in wanted)
 
-    def is_settled(self, outcome: Outcome, pairs: int) -> bool:
-        if outcome.verdict in ("new", "stale"):
-            return True
-        if outcome.verdict == "inconclusive":
-            return pairs >= _FEWEST_PAIRS and not outcome.suspect
-        is_plain = any(
-            metric.verdict == "regressed" and (metric.interval is None or metric.interval[0] > _PLAIN_CHANGE)
-            for metric in outcome.metrics.values()
-        )
-        return pairs >= _FEWEST_PAIRS - is_plain
+    def fails(self, outcome: Outcome) -> bool:
+        return super().fails(outcome) or (outcome.reason == "no_old_side" and self.settings.strict)
 
-    def progress(self, number: int, tests: Sequence[str]) -> str | None:
+    def progress(self, number: int, tests: Sequence[str], pairs: int | None) -> str | None:
         return f"pair {number} of at most {self.most_processes}, for {len(tests)} not yet settled"
 
 
@@ -78,7 +64,7 @@ class Comparison(Record, frozen=True):
 
     @classmethod
     def of(cls, loop: Loop, tests: Sequence[str]) -> "Comparison":
-        old = loop.goal.old_side("")
+        old = loop.goal.old
         ended = sorted(loop.run(tests), key=lambda each: tests.index(each.finished.id))
         return cls(
             [outcome for each in ended for outcome in each.outcomes],

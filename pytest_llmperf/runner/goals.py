@@ -1,26 +1,44 @@
 """What a run is for: what it compares with, how many processes it takes, and which verdicts fail a test."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
-from pytest_llmperf.records.measurement import Key, Machine, Packages
+from msgspec.structs import replace
+
+from pytest_llmperf.environments.recorded_packages import PackageSide, that_matter
+from pytest_llmperf.records.measurement import Key, Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import override_tolerances
-from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.judging import judge
+from pytest_llmperf.records.verdicts import CodeChange, Outcome
+from pytest_llmperf.runner.judging import differences, judge
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.settings import Settings, Tolerance
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.store.baseline_folder import Store
+from pytest_llmperf.verdict import renewal
 
 _KEPT_BASELINES = 16
+
+
+@dataclass(frozen=True)
+class Next:
+    """What becomes of a test after a process."""
+
+    outcomes: Sequence[Outcome]
+    again: bool = False
+    old: Side | None = None
+    """The side that its next process is paired with."""
 
 
 class Recording:
     """All of its processes, compared with nothing. The other goals build on it."""
 
     usual_processes = 5
+    old: Side | None = None
+    """The side that each test starts out against."""
     looks = False
     """Whether trials end as soon as the verdict is clear."""
 
@@ -34,9 +52,12 @@ class Recording:
     def judge(self, series: Series, packages: Packages) -> Outcome:
         return judge(series.latest, None, series.tolerances)
 
-    def old_side(self, test_id: str) -> Side | None:
-        """The one that this test's next process is paired with."""
-        return None
+    def takes(self, key: Key, old: Side) -> bool:
+        """Whether a measurement has any use for a pair with that side."""
+        return True
+
+    def decide(self, outcomes: Sequence[Outcome], number: int) -> Next:
+        return Next(outcomes, self.wants_more(outcomes, number), self.old)
 
     def wants_count(self, outcome: Outcome) -> bool:
         return len(outcome.measurement.processes) >= self.most_processes
@@ -48,7 +69,8 @@ class Recording:
     def fails(self, outcome: Outcome) -> bool:
         return outcome.verdict == "invalid"
 
-    def progress(self, number: int, tests: Sequence[str]) -> str | None:
+    def progress(self, number: int, tests: Sequence[str], pairs: int | None) -> str | None:
+        """For a round. `pairs` counts those with its old side, this one included."""
         return f"process {number} of {self.most_processes}" if self.most_processes > 1 else None
 
 
@@ -61,19 +83,36 @@ class Update(Recording):
         self.tolerance = tolerance
         self.store = Store(Path(settings.baselines))
         self._packages = cache(self.store.packages)
-        self._baseline = lru_cache(_KEPT_BASELINES)(self._find)
+        self.baselines = lru_cache(_KEPT_BASELINES)(self._find)
+        self._unchanged: dict[Key, bool] = {}
 
     def judge(self, series: Series, packages: Packages) -> Outcome:
         run = series.latest
-        baseline, elsewhere = self._baseline(run.key, run.machine)
-        return judge(
-            run,
-            baseline,
-            override_tolerances(series.tolerances, self.tolerance),
-            old_packages=self._packages(baseline.environment) if baseline else None,
-            new_packages=packages,
-            other_machines=[other.machine for other in elsewhere if other.machine],
+        baseline, elsewhere = self.baselines(run.key, run.machine)
+        evidence = self.evidence(baseline, run, packages)
+        unchanged = self._unchanged[run.key] = self._is_unchanged(baseline, run, packages, evidence.get("code"))
+        others = [other.machine for other in elsewhere if other.machine]
+        tolerances = override_tolerances(series.tolerances, self.tolerance)
+        return replace(judge(run, baseline, tolerances, other_machines=others, unchanged=unchanged), **evidence)
+
+    def evidence(self, baseline: Baseline | None, run: Measurement, packages: Packages) -> dict[str, Any]:
+        recorded = self._packages(baseline.environment) if baseline else None
+        return differences(baseline, run, recorded, packages, Path(self.settings.root))
+
+    def to_record(self, outcome: Outcome) -> Baseline | None:
+        """What an update writes, if anything."""
+        run = outcome.measurement
+        if outcome.verdict in ("new", "stale"):
+            return Baseline.of(run)
+        baseline = self.baselines(run.key, run.machine)[0]
+        if not (baseline and (outcome.verdict == "improved" or renewal.is_steadier(run, baseline, outcome.tolerances))):
+            return None
+        # One metric's gain must not reset another's loss, or small steps that each pass would add up unseen.
+        unchanged = self._unchanged[run.key] and outcome.verdict != "improved"
+        carried = renewal.loss_to_carry(
+            outcome, {} if outcome.verdict == "improved" else baseline.carried, unchanged=unchanged
         )
+        return None if carried is None else Baseline.of(run, carried=carried)
 
     def wants_count(self, outcome: Outcome) -> bool:
         return super().wants_count(outcome) and outcome.verdict != "pass"
@@ -81,6 +120,14 @@ class Update(Recording):
     def fails(self, outcome: Outcome) -> bool:
         doubt_fails = outcome.verdict == "inconclusive" and self.settings.fail_inconclusive
         return outcome.verdict in ("invalid", "regressed") or doubt_fails
+
+    def _is_unchanged(
+        self, baseline: Baseline | None, run: Measurement, packages: Packages, code: CodeChange | None
+    ) -> bool:
+        recorded = self._packages(baseline.environment) if baseline else None
+        if not (baseline and recorded and run.source and code) or code.files != ():
+            return False
+        return not that_matter(PackageSide(recorded, baseline.source or Source()), PackageSide(packages, run.source))
 
     def _find(self, key: Key, machine: Machine) -> tuple[Baseline | None, list[Baseline]]:
         baseline = self.store.find(key, machine)
@@ -104,6 +151,6 @@ class Check(Update):
         unguarded = outcome.verdict == "stale" or (outcome.verdict == "new" and self.settings.strict)
         return super().fails(outcome) or unguarded
 
-    def progress(self, number: int, tests: Sequence[str]) -> str | None:
+    def progress(self, number: int, tests: Sequence[str], pairs: int | None) -> str | None:
         text = f"process {number} of at most {self.most_processes}, for {len(tests)} not yet settled"
         return text if number > 1 else None

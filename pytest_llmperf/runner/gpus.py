@@ -18,7 +18,7 @@ def run_spread(
 ) -> Generator[TestEnded]:
     """`groups` holds, by model, the tests that may fit on one GPU."""
     gpus, left = nvml.visible_gpus(), dict.fromkeys(tests)
-    chosen = [test_id for group in groups for test_id in group if not loop.goal.old_side(test_id)]
+    chosen = [test_id for group in groups for test_id in group if not loop.goal.old]
     count = min(len(gpus), most_gpus)
 
     def split(waiting: tuple[str, ...], number: int) -> list[Share]:
@@ -33,7 +33,11 @@ def run_spread(
     def stands(ended: TestEnded) -> bool:
         if not (ended.finished.passed and ended.outcomes):
             return False
-        return not loop.goal.looks if ended.again else all(each.verdict != "inconclusive" for each in ended.outcomes)
+        return (
+            not (loop.goal.looks or ended.old)
+            if ended.again
+            else all(each.verdict != "inconclusive" for each in ended.outcomes)
+        )
 
     if min(count, len(chosen)) > 1 and not _alike(gpus):
         loop.say(Progress("measuring one test at a time, since the GPUs differ in model, memory or power limit"))

@@ -1,20 +1,23 @@
 """A measurement against its baseline. The plugin and `llmperf compare` both judge here."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
-from pytest_llmperf.machine import packages
+from pytest_llmperf.machine import packages, source
 from pytest_llmperf.measure import declaration
-from pytest_llmperf.records.measurement import Machine, Measurement, Packages
+from pytest_llmperf.records.measurement import Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import METRICS, Tolerances, waits_by_position
 from pytest_llmperf.records.samples import VARIED_OUTPUT
-from pytest_llmperf.records.verdicts import Judgement, Outcome, Reference, Verdict
+from pytest_llmperf.records.verdicts import CodeChange, Judgement, Outcome, Paired, Reference, Verdict
+from pytest_llmperf.runner.series import Series
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.verdict import curve, curve_rule, drift, race, rule, work_rule
 from pytest_llmperf.verdict import paired as paired_rule
@@ -62,7 +65,7 @@ def judge(
         else None,
         reference=_reference(compared, tolerances) if compared else None,
         machine_state=judgement.machine_state,
-        changed=packages.changes(old_packages, new_packages) if old_packages and new_packages else None,
+        **differences(baseline, run, old_packages, new_packages),
         findings=findings.of(run, limit),
         speed_limit=limit,
         notes=(*_own_notes(run), *(_unlike_work(compared, run) if compared else ())),
@@ -70,6 +73,31 @@ def judge(
         tolerances=dict(tolerances),
         measurement=run,
     )
+
+
+def judge_pairs(
+    series: Series, tolerances: Tolerances, against: str, *, carried: Mapping[str, float] | None = None, **packages: Any
+) -> Outcome:
+    """`carried` is the loss of the baseline that the old side stands for."""
+    old = series.old and Baseline(**asdict(series.old), carried=dict(carried or {}))
+    outcome = judge(series.latest, old, tolerances, paired=True, **packages)
+    return replace(outcome, paired=Paired(len(old.processes), against)) if old and outcome.reference else outcome
+
+
+def differences(
+    old: Measurement | None,
+    new: Measurement,
+    old_packages: Packages | None,
+    new_packages: Packages | None,
+    root: Path | None = None,
+) -> dict[str, Any]:
+    """The fields of an outcome that name what was compared. Files that `new` did not load are looked up in `root`."""
+    changed = packages.changes(old_packages, new_packages) if old_packages and new_packages else None
+    if old is None or new.source is None:
+        return {"changed": changed}
+    then = old.source or Source()
+    files = source.changes(then, new.source, new.id, root) if then.files else None
+    return {"changed": changed, "code": CodeChange(then.commit, new.source.commit, files)}
 
 
 def races(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
@@ -137,7 +165,7 @@ def _carried(baseline: Measurement) -> dict[str, float]:
 
 
 def _causes(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[str, ...]:
-    worse = work_rule.looks_worse(judgement)
+    worse = work_rule.looks_worse(judgement.metrics)
     return find_causes(baseline, run, worse, sure=judgement.verdict == "regressed") if worse else ()
 
 

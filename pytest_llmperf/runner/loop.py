@@ -1,5 +1,6 @@
 """The one loop: rounds of fresh processes, each for the tests that want another."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from dataclasses import replace as replace_field
@@ -56,11 +57,13 @@ class Loop:
         series, apart = dict(earlier or {}), set[str]()
         done = {test_id: len(each.latest.processes) for (test_id, _), each in series.items()}
         waiting = {test_id: done.get(test_id, 0) + 1 for test_id in tests}
+        olds: dict[str, Side | None] = dict.fromkeys(tests, self.goal.old)
+        pairs = Counter[tuple[str, Side | None]]()
         while waiting:
-            rounds = {each: (number, self.goal.old_side(each), each in apart) for each, number in waiting.items()}
+            rounds = {each: (number, olds[each], each in apart) for each, number in waiting.items()}
             number, old, is_apart = first = min(rounds.values(), key=lambda each: each[0])
             chosen = tuple(each for each in rounds if rounds[each] == first)
-            self._announce(self.goal.progress(number, chosen))
+            self._announce(self.goal.progress(number, chosen, pairs[chosen[0], old] + 1 if old else None))
             shares = split(chosen, number) if split else [Share(chosen)]
             for ended, clashed in self._round(shares, number, series, old, is_apart):
                 test_id = ended.finished.id
@@ -69,7 +72,8 @@ class Loop:
                     apart.add(test_id)
                 elif ended.again and stands(ended):
                     series |= ended.series
-                    waiting[test_id] += 1
+                    waiting[test_id], olds[test_id] = number + 1, ended.old
+                    pairs[test_id, old] += 1
                 else:
                     del waiting[test_id]
                     yield from filter(stands, [ended])
@@ -86,6 +90,9 @@ class Loop:
         """Each test, and whether its sides clashed."""
         is_apart = old is not None and (is_apart or not (old.listens and self.side.listens))
         job = replace(self.job, number=number, has_partner=old is not None and not is_apart)
+        # A test that has kept its limits alone is not held to them again beside another side.
+        if old and self.goal.old is None:
+            job = replace(job, check_limits=False)
         has_memory = {key for key, each in series.items() if (each.new if old else each.alone)}
         with Workers(self.say) as workers:
             partner = None

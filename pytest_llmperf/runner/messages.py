@@ -147,11 +147,15 @@ class Pooled(_Line, frozen=True):
     machine_state: str | None = None
     count: bool = False
     with_trace: bool = False
+    may_repeat: bool = False
+    """The test can have another process."""
 
 
 class BodyEnded(_Line, frozen=True):
     raised: bool
     count_later: bool
+    undecided: bool = False
+    """An assertion wants another process."""
 
 
 class Decision(_Line, frozen=True):
@@ -159,6 +163,8 @@ class Decision(_Line, frozen=True):
 
     again: bool = False
     failure: str | None = None
+    inconclusive: str | None = None
+    """Why, if that is the test's outcome."""
     section: str | None = None
     """For the report of a body that raised."""
     properties: tuple[tuple[str, Any], ...] = ()

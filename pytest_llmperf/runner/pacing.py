@@ -66,13 +66,19 @@ def alone(
     return dropped
 
 
-def wants_another_turn(sides: Sequence[Sequence[Trial]], *, count: int | None, budget_s: float) -> bool:
-    """For sides that take turns, each of which has the budget. No trial is dropped, so that turns stay whole."""
+def wants_another_turn(
+    sides: Sequence[Sequence[Trial]], *, count: int | None, budget_s: float, noisy: bool | None = None
+) -> bool:
+    """For sides that take turns, each of which has the budget. No trial is dropped, so that turns stay whole.
+
+    `noisy` says of a pair whether more turns would still sharpen it.
+    """
     turns = max(map(len, sides))
     if count or turns < _FEWEST_TRIALS:
         return turns < (count or _FEWEST_TRIALS)
     turn_s = sum(trial.seconds for trials in sides for trial in trials) / turns
-    return turns < _BASELINE_TRIALS and turn_s * (turns + 1 - _FEWEST_TRIALS) <= len(sides) * budget_s
+    wanted = turns < _BASELINE_TRIALS if noisy is None else noisy
+    return wanted and turn_s * (turns + 1 - _FEWEST_TRIALS) <= len(sides) * budget_s
 
 
 def _is_worth_a_look(trials: Sequence[Trial]) -> bool:

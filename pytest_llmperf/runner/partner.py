@@ -16,7 +16,7 @@ class Partner:
 
     def __init__(self, assignment: Assignment, steering: Steering, *, overlaps: bool) -> None:
         """If it `overlaps`, it sets a test up while the new side does. That halves the wait, and spoils `load_s`."""
-        self.overlaps = overlaps
+        self.overlaps, self.side = overlaps, steering.side
         self._assignment, self._steering = assignment, steering
         self._test = ""
         self._over: set[str] = set()

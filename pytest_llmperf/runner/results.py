@@ -8,10 +8,9 @@ from pathlib import Path
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.measurement import Key, Packages, label
 from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner.goals import Update
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.steering import TestEnded
-from pytest_llmperf.store.baseline_file import Baseline
-from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.last_runs import LastRuns
 from pytest_llmperf.store.run_file import Run
 
@@ -44,25 +43,13 @@ class RunResults:
         if self.outcomes:
             LastRuns(Path(self._settings.root)).add(self.run())
 
-    def update_baselines(self, warn: Callable[[str], None]) -> None:
-        store = Store(Path(self._settings.baselines))
+    def update_baselines(self, goal: Update, warn: Callable[[str], None]) -> None:
         for outcome in self._of_passed_tests():
-            if baseline := updated_baseline(outcome):
+            if baseline := goal.to_record(outcome):
                 if outcome.findings:
                     codes = ", ".join(finding.code for finding in outcome.findings)
                     warn(f"warning: {label(outcome.key)} is being recorded with a setup that wastes time ({codes})")
-                self.written[outcome.key] = store.save(baseline, self._environments[str(baseline.environment)])
+                self.written[outcome.key] = goal.store.save(baseline, self._environments[str(baseline.environment)])
 
     def _of_passed_tests(self) -> Iterator[Outcome]:
         return (outcome for outcome in self.outcomes.values() if outcome.id not in self.failed_tests)
-
-
-def updated_baseline(outcome: Outcome) -> Baseline | None:
-    """What an update writes, if anything."""
-    if outcome.verdict in ("new", "stale"):
-        return Baseline.of(outcome.measurement)
-    if outcome.verdict != "improved":
-        return None
-    # One metric's gain must not reset another's loss, or small steps that each pass would add up unseen.
-    losses = {name: metric.change for name, metric in outcome.metrics.items() if metric.change and metric.change > 0}
-    return Baseline.of(outcome.measurement, carried={name: round(1 + loss, 4) for name, loss in losses.items()})

@@ -6,6 +6,8 @@ from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.measurement import Measurement, Problem
 from pytest_llmperf.records.samples import Record
 
+OTHER_PLACE = "The packages or the hardware have changed since the earlier process. Run `pytest --llmperf` again."
+
 
 class Series(Record, frozen=True):
     tolerances: dict[str, float]
@@ -15,6 +17,8 @@ class Series(Record, frozen=True):
     """Those that had one."""
     old: Measurement | None = None
     """The old side's, in the same order."""
+    lost_old: bool = False
+    """The old side gave no times for the last process."""
 
     @property
     def latest(self) -> Measurement:
@@ -25,14 +29,16 @@ class Series(Record, frozen=True):
     def with_latest(self, measurement: Measurement) -> "Series":
         return replace(self, new=measurement) if self.new else replace(self, alone=measurement)
 
-    def plus(self, new: Measurement, old: Measurement | None = None) -> "Series":
-        """With one more process, or one more pair."""
-        if old is None or not old.processes or not new.processes:
-            if self.new and new.processes:  # The old side has failed this once.
-                return self
-            return Series(self.tolerances, _joined(self.alone, new))
-        old = _joined(self.old, old)
-        return self if old.problem else replace(self, new=_joined(self.new, new), old=old)
+    def plus(self, new: Measurement) -> "Series":
+        return (
+            replace(self, alone=_joined(self.alone, new), new=None, old=None) if new.problem or not self.new else self
+        )
+
+    def plus_pair(self, new: Measurement, old: Measurement | None) -> "Series":
+        old = _joined(self.old, old) if old and old.processes else None
+        if new.problem or old is None or old.problem:
+            return replace(self.plus(new), lost_old=True)
+        return replace(self, new=_joined(self.new, new), old=old)
 
 
 def _joined(earlier: Measurement | None, now: Measurement) -> Measurement:
@@ -59,8 +65,5 @@ def _other_work(earlier: Measurement, now: Measurement) -> Problem | None:
             "Make the test declare the same work every time.",
         )
     if (earlier.environment, earlier.machine) != (now.environment, now.machine):
-        return Problem(
-            "environment_changed",
-            "The packages or the hardware have changed since the earlier process. Run `pytest --llmperf` again.",
-        )
+        return Problem("environment_changed", OTHER_PLACE)
     return None

@@ -30,6 +30,9 @@ class Settings(Record, frozen=True, kw_only=True):
     strict: bool = False
     fail_inconclusive: bool = False
     in_process: bool = False
+    against: tuple[str, ...] = ()
+    """The words of a SPEC."""
+    confirm: bool = True
 
 
 def parse_tolerance(text: str) -> Tolerance:
@@ -40,6 +43,12 @@ def parse_tolerance(text: str) -> Tolerance:
         tolerance = {name.strip(): value for name, _, value in pairs}
     resolve_tolerances(tolerance)
     return tolerance
+
+
+def parse_confirm(text: str) -> bool:
+    if text not in ("auto", "never"):
+        raise InputError(f"Give auto or never, not {text!r:.60}.")
+    return text == "auto"
 
 
 def parse_machine(text: str) -> str:

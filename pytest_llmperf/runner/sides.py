@@ -1,9 +1,12 @@
 """An environment, and what its workers have said of it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 
+from pytest_llmperf.environments import checkouts
+from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.records.measurement import Key, Packages
@@ -40,6 +43,9 @@ class Account(msgspec.Struct):
         missing = self.absent | {test_id for test_id, _ in besides.measured - self.measured}
         return {test_id: self.why_not(test_id) for test_id in sorted(missing)} | self.failed
 
+    def has_failed(self, test_id: str) -> bool:
+        return bool(self.failed.keys() & {test_id, test_id.partition("::")[0], ""})
+
     def why_not(self, test_id: str | None = None) -> str:
         """Why that test, or any, has no measurement."""
         names = test_id and (test_id, test_id.partition("::")[0], "")
@@ -51,7 +57,16 @@ class Account(msgspec.Struct):
 @dataclass(eq=False)
 class Side:
     environment: Environment
+    name: str = ""
+    """For a result that was judged against it."""
     account: Account = field(default_factory=Account)
     listens: bool = True
     work: dict[Key, tuple[Work, str | None]] = field(default_factory=dict)
     """With the path of its trace. Work repeats, so it is counted once."""
+
+    @cached_property
+    def commit(self) -> str | None:
+        place = self.environment
+        if place.is_prefix or (place.checkout and place.checkout.commit):
+            return place.checkout.commit if place.checkout else None
+        return checkouts.commit_of(Checkout(place.folder, place.folder), "HEAD")

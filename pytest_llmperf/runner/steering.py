@@ -14,7 +14,7 @@ from pytest_llmperf.records.measurement import Key, Packages
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner import judging, pacing
-from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.goals import Next, Recording
 from pytest_llmperf.runner.messages import (
     BodyEnded,
     Counted,
@@ -37,6 +37,7 @@ from pytest_llmperf.runner.messages import (
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.last_runs import LastRuns
+from pytest_llmperf.verdict import paired
 
 if TYPE_CHECKING:
     from pytest_llmperf.runner.partner import Partner
@@ -55,6 +56,8 @@ class TestEnded:
     outcomes: Sequence[Outcome]
     packages: Packages
     again: bool
+    old: Side | None
+    """The side that its next process is paired with."""
     broke: bool
     """It failed, and not for a verdict."""
 
@@ -77,16 +80,16 @@ class Steering:
         """
         self.ended: list[TestEnded] = []
         self.series: dict[Key, Series] = {}
-        self._goal, self._side, self._earlier = goal, side, earlier
+        self._goal, self.side, self._earlier = goal, side, earlier
         self._number, self._word, self._partner, self._has_memory = number, word, partner, has_memory
         self._outcomes: dict[str, dict[Key, Outcome]] = {}
         self._dropped: dict[Key, Collection[int]] = {}
-        self._test, self._again, self._failing = "", False, False
+        self._test, self._next, self._failing = "", Next(()), False
 
     def answer(self, question: Question) -> Order:
         match question:
             case Suite():
-                self._side.account.note(question)
+                self.side.account.note(question)
             case Started():
                 self._start(question)
             case Loaded():
@@ -107,7 +110,7 @@ class Steering:
         return Proceed()
 
     def _start(self, started: Started) -> None:
-        self._test, self._again, self._failing = started.id, False, False
+        self._test, self._next, self._failing = started.id, Next(()), False
         if self._partner:
             self._partner.start(started)
 
@@ -136,7 +139,7 @@ class Steering:
             assert last is not None
             so_far = replace(blank, processes=(replace(last, trials=tuple(trials)),))
             series = self._earlier.get(blank.key, Series(ready.tolerances)).plus(so_far)
-            return not goal.judge(series, self._side.account.packages).suspect
+            return not goal.judge(series, self.side.account.packages).suspect
 
         looks = is_clear if goal.looks and not self._partner else None
         schedule = pacing.alone(count=ready.trials, budget_s=goal.settings.budget_s, is_clear=looks)
@@ -152,7 +155,7 @@ class Steering:
         sides: dict[tuple[Partner | None, int], list[Trial]] = {
             (whose, place): [] for whose in {None, partner} for place in range(len(ready.blanks))
         }
-        going = list(sides)
+        going, last = list(sides), dict[tuple["Partner | None", int], Process]()
         for turn in count():
             if partner and partner.has_clashed(self._test):
                 return
@@ -160,16 +163,28 @@ class Steering:
                 go = Go(place, turn if len(sides) > 1 else None)
                 if timed := whose.turn(go) if whose else (yield go):
                     sides[whose, place] += timed.trials
+                    last[whose, place] = replace(timed, trials=tuple(sides[whose, place]))
                 else:
                     going.remove((whose, place))
-            budget_s = self._goal.settings.budget_s
-            is_sweep = ready.blanks[0].is_sweep
-            if not (
-                going
-                if is_sweep
-                else pacing.wants_another_turn([*sides.values()], count=ready.trials, budget_s=budget_s)
-            ):
+            if ready.blanks[0].is_sweep:
+                wanted = bool(going)
+            else:
+                noisy = None if partner is None or len(going) < len(sides) else self._is_noisy(ready, partner, last)
+                budget_s = self._goal.settings.budget_s
+                wanted = pacing.wants_another_turn(
+                    [*sides.values()], count=ready.trials, budget_s=budget_s, noisy=noisy
+                )
+            if not wanted:
                 return
+
+    def _is_noisy(
+        self, ready: Ready, partner: "Partner", so_far: Mapping[tuple["Partner | None", int], Process]
+    ) -> bool:
+        return any(
+            paired.wants_more_turns(so_far[partner, place], so_far[None, place], ready.tolerances)
+            for place, blank in enumerate(ready.blanks)
+            if self._goal.takes(blank.key, partner.side)
+        )
 
     def _pool(self, measured: Measured) -> Pooled:
         new, key = measured.measurement, measured.measurement.key
@@ -177,11 +192,16 @@ class Steering:
         if new.processes or new.problem:
             dropped, side_by_side = self._dropped.pop(key, ()), bool(self._partner and self._partner.overlaps)
             new = replace(new, processes=tuple(_as_kept(each, dropped, side_by_side) for each in new.processes))
-            series = self._earlier.get(key, Series(measured.tolerances)).plus(new, old)
+            new = replace(new, source=new.source and replace(new.source, commit=self.side.commit))
+            series = self._earlier.get(key, Series(measured.tolerances))
+            if self._partner and self._goal.takes(key, self._partner.side):
+                series = series.plus_pair(new, old)
+            elif new.problem or not (self._partner and series.alone):
+                series = series.plus(new)
         else:
             series = self.series[key]
-        if key in self._side.work:
-            work, trace = self._side.work[key]
+        if key in self.side.work:
+            work, trace = self.side.work[key]
             series = series.with_latest(replace(series.latest, work=work, trace=trace))
         if series.old and old:
             series = replace(series, old=replace(series.old, work=old.work))
@@ -191,6 +211,7 @@ class Steering:
             latest,
             outcome.machine_state,
             count=latest.is_countable and self._goal.wants_count(outcome),
+            may_repeat=self._number < self._goal.most_processes,
             with_trace=self._goal.looks and outcome.verdict in ("regressed", "inconclusive"),
         )
 
@@ -200,40 +221,47 @@ class Steering:
             trace = counted.trace and LastRuns(Path(self._goal.settings.root)).save_trace(counted.key, counted.trace)
         except InputError:
             work = replace(work, notes=(*work.notes, "No trace was saved: the project's folder cannot be written."))
-        self._side.work[counted.key] = work, trace
+        self.side.work[counted.key] = work, trace
         outcome = self._judge(series.with_latest(replace(series.latest, work=work, trace=trace)))
-        return Pooled(self.series[counted.key].latest, outcome.machine_state)
+        may_repeat = self._number < self._goal.most_processes
+        return Pooled(self.series[counted.key].latest, outcome.machine_state, may_repeat=may_repeat)
 
     def _judge(self, series: Series) -> Outcome:
         key = series.latest.key
         self.series[key] = series
-        self._side.account.measured |= {key} if series.latest.processes else set()
-        outcome = self._outcomes.setdefault(self._test, {})[key] = self._goal.judge(series, self._side.account.packages)
+        self.side.account.measured |= {key} if series.latest.processes else set()
+        outcome = self._outcomes.setdefault(self._test, {})[key] = self._goal.judge(series, self.side.account.packages)
         return outcome
 
     def _decide(self, body: BodyEnded) -> Decision:
-        outcomes = judging.with_ratios(list(self._outcomes.get(self._test, {}).values()))
+        outcomes = list(self._outcomes.get(self._test, {}).values())
         clashed = self._partner is not None and self._partner.finish(self._test)
-        failing: list[Outcome] = []
-        if not (body.raised or body.count_later):
-            valid = outcomes and all(outcome.verdict != "invalid" for outcome in outcomes)
-            self._again = clashed or bool(valid and self._goal.wants_more(outcomes, self._number))
-            failing = [] if self._again else list(filter(self._goal.fails, outcomes))
+        has_verdict = not (body.raised or body.count_later)
+        if clashed or body.undecided:
+            self._next = Next(outcomes, again=has_verdict, old=self._goal.old)
+        elif has_verdict and outcomes and all(outcome.verdict != "invalid" for outcome in outcomes):
+            self._next = self._goal.decide(outcomes, self._number)
+            self._outcomes[self._test] = {outcome.key: outcome for outcome in self._next.outcomes}
+        outcomes = judging.with_ratios(self._next.outcomes or outcomes)
+        is_final = has_verdict and not self._next.again
+        failing = list(filter(self._goal.fails, outcomes)) if is_final else []
         self._failing = bool(failing)
-        return replace(self._word(outcomes, failing) if self._word else Decision(), again=self._again)
+        decision = self._word(outcomes, failing) if self._word else Decision()
+        return replace(decision, again=self._next.again, inconclusive=decision.inconclusive if is_final else None)
 
     def _end(self, finished: Finished) -> None:
         if finished.count_later:
             return
-        self._side.account.note(finished)
+        self.side.account.note(finished)
         outcomes = self._outcomes.pop(finished.id, {})
         self.ended.append(
             TestEnded(
                 finished,
                 series={key: self.series[key] for key in outcomes},
                 outcomes=[] if finished.lost else judging.with_ratios(list(outcomes.values())),
-                packages=self._side.account.packages,
-                again=finished.passed and self._again,
+                packages=self.side.account.packages,
+                again=finished.passed and self._next.again,
+                old=self._next.old,
                 broke=not (finished.passed or finished.skipped or finished.absent or self._failing),
             )
         )

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import psutil
 
 from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.machine.health import PARENT_OF_PAIR
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
 from pytest_llmperf.runner.messages import Job, Order
@@ -29,7 +30,7 @@ _BOOT = (
     f"from {messages.PLUGIN} import main; main()"
 )
 # Coverage would follow us into a worker through the first two, and skew its timing. The last changes with each test.
-_NOT_INHERITED = ("COV_CORE_", "COVERAGE_PROCESS_", "PYTEST_CURRENT_TEST")
+_NOT_INHERITED = ("COV_CORE_", "COVERAGE_PROCESS_", PARENT_OF_PAIR, "PYTEST_CURRENT_TEST")
 _DRAIN_S = 2.0
 
 
@@ -52,6 +53,7 @@ class WorkerProcess:
 
     def __init__(self, environment: Environment, job: Job | None = None) -> None:
         self._environment, self._mark = environment, f"{os.getpid()}-{uuid.uuid4().hex}"
+        self._pair = {PARENT_OF_PAIR: str(os.getpid())} if job and job.has_partner and not environment.is_prefix else {}
         words = ["-c", _BOOT, json.dumps(environment.sys_path)]
         if environment.is_prefix and job:
             copy = base64.urlsafe_b64encode(zlib.compress(messages.encode(job).encode())).decode()
@@ -76,7 +78,7 @@ class WorkerProcess:
         """What it would get if it started now."""
         own = self._environment.variables
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-        merged = {**inherited, **own, MARK: self._mark}
+        merged = {**inherited, **own, **self._pair, MARK: self._mark}
         return {name: value for name, value in merged.items() if value or name not in own}
 
     def follow(self, hear: Callable[[object], None]) -> None:

@@ -14,26 +14,32 @@ _LEAST_US = {"python_calls": 0.06, "operators": 0.5, "kernels": 1.5}
 _LEAST_US_PER_BYTE = 1 / 200_000
 # Tracing makes code with many small calls look up to this many times dearer than the rest.
 _TRACER_BIAS = 3
+# Added arithmetic may run this many times as fast as that of the prefill.
+_BEYOND_PREFILL = 4
 _SAME_CALLS = 1.05
 
 
 def least_us(old: Measurement, new: Measurement, phase: Phase) -> float:
     """On the baseline's machine. Work that was saved counts against work that was added."""
-    if not (old.work and new.work):
+    if not (old.work and new.work) or old.work.varies or new.work.varies:
         return 0.0
     before, after, took_us = old.work.totals(phase), new.work.totals(phase), time_us(old, phase)
     host = (probe_ms(old.processes) or _AT_PROBE_MS) / _AT_PROBE_MS
     on_host = host * sum(_growth(before, after, name) * each_us for name, each_us in _LEAST_US.items())
     if before.gpu_us is None and old.setup is not None and not old.setup.gpu_share:
-        on_host += _growth(before, after, "allocated_bytes") * _LEAST_US_PER_BYTE
+        on_host += max(_growth(before, after, name) for name in ("allocated_bytes", "moved_bytes")) * _LEAST_US_PER_BYTE
+    if before.gpu_us is None and old.work.prefill.flops and not (old.setup and old.setup.gpu_share):
+        # Prefill is where the machine has shown how fast it can compute.
+        each_us = time_us(old, "prefill") / old.work.prefill.flops / _BEYOND_PREFILL
+        on_host = max(on_host, _growth(before, after, "flops") * each_us)
     # A thread that loses its core stretches some functions and not others.
     if changed_counts(old.work, new.work, phase) and not worst_interference(new.processes):
         on_host = max(on_host, took_us * _added_share(old.work, new.work, phase) / _TRACER_BIAS)
     if before.gpu_us is None or after.gpu_us is None:
         return on_host
     # The host and the GPU work side by side, so the busier one sets the pace. A neighbour on the GPU
-    # stretches the same kernels, so their time counts only if they are other kernels.
-    on_gpu = after.gpu_us - took_us if _growth(before, after, "kernels") else 0.0
+    # stretches the same kernels, so their time counts only if they do other work.
+    on_gpu = after.gpu_us - took_us if _growth(before, after, "kernels") or _growth(before, after, "flops") > 0 else 0.0
     return max(on_gpu, on_host - (took_us if before.gpu_us > took_us / 2 else 0))
 
 

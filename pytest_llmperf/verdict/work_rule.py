@@ -1,6 +1,7 @@
 """What the work says about a verdict. It can confirm or clear a slower time, and alone it fails nothing."""
 
 import math
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -18,9 +19,8 @@ from pytest_llmperf.verdict.messages import shown_ratio
 _STEEPEST = 1.5
 
 
-def looks_worse(judgement: Judgement) -> list[str]:
+def looks_worse(metrics: Mapping[str, MetricVerdict]) -> list[str]:
     """The metrics that regressed. Failing that, those in doubt whose figure is beyond the tolerance."""
-    metrics = judgement.metrics
     return [name for name, metric in metrics.items() if metric.verdict == "regressed"] or [
         name
         for name, metric in metrics.items()
@@ -32,7 +32,7 @@ def confirm(judgement: Judgement, old: Measurement, new: Measurement) -> Judgeme
     """More time with more work is a regression, if that work would break the gate on any machine."""
     if judgement.verdict != "inconclusive":
         return judgement
-    metrics, sentences, worse = dict(judgement.metrics), [], looks_worse(judgement)
+    metrics, sentences, worse = dict(judgement.metrics), [], looks_worse(judgement.metrics)
     for phase, name in PHASE_METRICS.items():
         if name not in worse:
             continue
@@ -53,7 +53,7 @@ def confirm(judgement: Judgement, old: Measurement, new: Measurement) -> Judgeme
 
 def clear(judgement: Judgement, old: Measurement, new: Measurement, *, has_cause: bool) -> Judgement:
     """More time with the same work and a slower probe is the machine's doing. A changed setting is a cause."""
-    worse, host = looks_worse(judgement), host_ratio(old, new)
+    worse, host = looks_worse(judgement.metrics), host_ratio(old, new)
     if has_cause or not worse or math.log(host) <= NOTABLE_HOST or not _same_work(old, new, worse):
         return judgement
     if not all(phases_of([name]) and shown_ratio(name, judgement.metrics[name]) <= host**_STEEPEST for name in worse):
@@ -74,6 +74,6 @@ def clear(judgement: Judgement, old: Measurement, new: Measurement, *, has_cause
 
 
 def _same_work(old: Measurement, new: Measurement, metrics: list[str]) -> bool:
-    if not (old.work and new.work and old.work.functions and new.work.functions):
+    if not (old.work and new.work and old.work.functions and new.work.functions) or old.work.varies or new.work.varies:
         return False
     return not any(changed_counts(old.work, new.work, phase) for phase in phases_of(metrics))

@@ -23,7 +23,7 @@ OBEYED = {
     "shard",
     "json",
 }
-REFUSED = {"update", "in-process"}
+REFUSED = {"update", "in-process", "against", "confirm"}
 
 
 def ab(project, *flags, **variables):

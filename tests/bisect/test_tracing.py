@@ -42,7 +42,7 @@ class Replayed(Session):
     def run(self, goal, side, tests, title):
         series = Series(resolve_tolerances())
         for number in count(1):
-            series = series.plus(self._process(side), self._process(goal.old_side(tests[0])))
+            series = series.plus_pair(self._process(side), self._process(goal.old))
             outcome = goal.judge(series, {})
             if not goal.wants_more([outcome], number):
                 break

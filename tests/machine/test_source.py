@@ -16,10 +16,10 @@ SCRIPT = """
 import os, sys
 from pathlib import Path
 import msgspec
-from pytest_llmperf.machine import source
+from pytest_llmperf.machine import source, watching
 root = Path.cwd()
-source.watch()
-source.watch()
+watching.start()
+watching.start()
 {code}
 print(msgspec.json.encode(source.of(root, without=[root / "baselines"])).decode())
 """

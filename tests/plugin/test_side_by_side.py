@@ -97,3 +97,13 @@ def test_equal_sides_are_not_faster_and_an_invalid_side_is_named(project):
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["*a is not surely 0% faster than b*"])
     assert [(each["name"], each["verdict"]) for each in project.entries][2:] == [("b", "invalid")]
+
+
+@pytest.mark.parametrize(("gap_s", "processes"), [(0.04, 1), (0.0215, 3)])
+def test_an_undecided_assertion_gets_more_processes(project, gap_s, processes):
+    project.write(f"""
+        def test_race(llmperf):
+            llmperf.compare({{"a": stream, "b": lambda: stream(gap_s={gap_s})}}).assert_faster("a", than="b")
+    """)
+    project.check().assert_outcomes(passed=1)
+    assert project.children == processes

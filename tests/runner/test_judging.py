@@ -3,9 +3,11 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report.explanation import explain
+from pytest_llmperf.runner.goals import Update
 from pytest_llmperf.runner.judging import judge
-from pytest_llmperf.runner.results import updated_baseline
-from support.records import MACHINE, baseline, measurement, process
+from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.settings import Settings
+from support.records import MACHINE, PACKAGES, baseline, measurement, process
 
 TOLERANCES = resolve_tolerances()
 
@@ -18,12 +20,14 @@ def test_a_tokenizer_that_splits_more_finely_does_not_hide_a_slowdown():
     assert outcome.notes == ("The prompt is now 900 tokens, and was 500.",)
 
 
-def test_small_steps_do_not_creep_in_behind_improvements():
+def test_small_steps_do_not_creep_in_behind_improvements(tmp_path):
     current, verdicts = baseline(), []
     for step in range(1, 6):
+        update = Update(Settings(root=str(tmp_path), baselines=str(tmp_path)))
+        update.store.save(current, PACKAGES)
         stepped = process(first_us=round(100_000 * 0.7**step), gap_us=round(20_000 * 1.025**step))
-        outcome = judge(measurement(processes=(stepped,) * 5), current, TOLERANCES)
-        current = updated_baseline(outcome) or current
+        outcome = update.judge(Series(TOLERANCES, measurement(processes=(stepped,) * 5)), PACKAGES)
+        current = update.to_record(outcome) or current
         verdicts.append(outcome.verdict)
     assert (verdicts[0], verdicts[-1]) == ("improved", "regressed")
     assert current.processes[0].trials[0].waits_us[1] <= 20_000 * 1.051

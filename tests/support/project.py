@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -55,6 +56,18 @@ class Project:
 
     def llmperf(self, *args, **environment):
         return self._run("pytest_llmperf", *args, **environment)
+
+    def git(self, *arguments):
+        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid", *arguments]
+        return subprocess.run(command, cwd=self.path, check=True, capture_output=True, text=True).stdout.strip()
+
+    def commit(self):
+        if not (self.path / ".git").exists():
+            self.git("init")
+            (self.path / ".gitignore").write_text("*.log\nrun.json\nstdout\nstderr\n__pycache__\n*.bin\n")
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "-m", "Any")
+        return self.git("rev-parse", "HEAD")
 
     @property
     def entries(self):

@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from time import perf_counter_ns
 
 from msgspec.structs import replace
 
 from pytest_llmperf.measure.work import python_work, tables, torch_events, torch_work, trace_file
 from pytest_llmperf.measure.work.python_tracer import Tracer
+from pytest_llmperf.records.phases import is_same_count
 from pytest_llmperf.records.work import Totals, Work
 
 __tracebackhide__ = True
@@ -80,9 +82,16 @@ def count(run_profiled: RunProfiled, tokens: int, *, on_gpu: bool) -> tuple[Work
             notes.append("GPU kernels were not counted: CUPTI is unavailable, or another profiler holds it.")
     timeline = last.tracer.timeline if last.tracer else []
     return (
-        replace(work, notes=tuple(notes)),
+        replace(work, notes=tuple(notes), varies=_varies([*passes, *([] if last in passes else [last])])),
         lambda: trace_file.render(last.start_ns, last.token_times_ns, timeline, last.events),
     )
+
+
+def _varies(passes: list[_Pass]) -> bool:
+    """Of three or more the first is left out, since it may still fill caches."""
+    traced = [(each.tracer, len(each.token_times_ns) - 1) for each in passes[len(passes) > 2 :] if each.tracer]
+    totals = [tables.sums(python_work.table(*each, str)) for each in traced]
+    return not all(is_same_count(one[at], other[at]) for one, other in pairwise(totals) for at in (0, 2))
 
 
 def _python_part(passes: list[_Pass]) -> Work:
@@ -105,11 +114,14 @@ def _with_torch_part(work: Work, profiled: _Pass) -> Work:
     if not seen["operator"] and not seen["kernel"]:
         return work
 
+    arithmetic = torch_work.arithmetic(profiled.events, profiled.token_times_ns)
+
     def totals(known: Totals, calls: int, amount: int) -> Totals:
         sums = {kind: tables.sums(table) for kind, table in seen.items()}
         if seen["operator"]:
             known = replace(known, operators=sums["operator"][calls], operator_us=sums["operator"][amount])
             known = replace(known, allocated_bytes=sums["allocation"][amount])
+            known = replace(known, flops=arithmetic[calls], moved_bytes=arithmetic[amount])
         if seen["kernel"]:
             known = replace(known, kernels=sums["kernel"][calls], gpu_us=sums["kernel"][amount])
             known = replace(known, syncs=sums["sync"][calls], copies=sums["copy"][calls])

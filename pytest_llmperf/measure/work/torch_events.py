@@ -1,5 +1,6 @@
 """What torch's profiler saw, as plain events on the clock of `perf_counter_ns`."""
 
+import math
 import re
 import sys
 import warnings
@@ -11,6 +12,16 @@ from typing import Any, Literal, NamedTuple
 # The profiler has a clock of its own. Allocations of this odd size, before and after, tie it to ours.
 _MARK_BYTES = 7_777
 _MARKS = 4
+_BYTES = {
+    "c10::BFloat16": 2,
+    "c10::Half": 2,
+    "double": 8,
+    "long int": 8,
+    "bool": 1,
+    "signed char": 1,
+    "unsigned char": 1,
+}
+_FUSED_ATTENTION = re.compile(r"aten::_scaled_dot_product_(flash|efficient|cudnn)_attention(_for_cpu)?")
 
 EventKind = Literal["operator", "inner operator", "allocation", "kernel", "copy", "sync"]
 
@@ -21,6 +32,8 @@ class ProfilerEvent(NamedTuple):
     kind: EventKind
     name: str
     size: int = 0
+    """The bytes allocated, or given to an operator."""
+    flops: int = 0
 
 
 class ProfilerError(Exception):
@@ -34,7 +47,8 @@ def recording(*, on_gpu: bool) -> Iterator[list[ProfilerEvent]]:
     if torch.autograd._profiler_enabled():
         raise ProfilerError("it is already in use")
     kinds = torch.profiler.ProfilerActivity
-    profiler = torch.profiler.profile(activities=[kinds.CPU, *([kinds.CUDA] if on_gpu else [])], profile_memory=True)
+    activities = [kinds.CPU, *([kinds.CUDA] if on_gpu else [])]
+    profiler = torch.profiler.profile(activities=activities, profile_memory=True, record_shapes=True, with_flops=True)
     events: list[ProfilerEvent] = []
     _attempt(profiler.start)
     try:
@@ -77,18 +91,29 @@ def _convert(raw: list[Any], marks: list[int], on_gpu: bool) -> list[ProfilerEve
                 found.append(ProfilerEvent(start, start, "allocation", "", event.nbytes()))
         elif kind := _kind(name, on_host):
             name = name if on_host else _kernel_name(name)
-            found.append(ProfilerEvent(start, start + event.duration_ns(), kind, name))
+            found.append(ProfilerEvent(start, start + event.duration_ns(), kind, name, *_amounts(event, name, kind)))
     their_marks.sort()
     first, our_first = their_marks[_MARKS - 1], marks[_MARKS - 1]
     rate = (marks[-1] - our_first) / (their_marks[-1] - first)
     events, busy_until = [], 0
-    for start, end, kind, name, size in sorted(found, key=lambda each: (each.start_ns, -each.end_ns)):
+    for start, end, kind, name, *amounts in sorted(found, key=lambda each: (each.start_ns, -each.end_ns)):
         nested = kind == "operator" and start < busy_until
         busy_until = end if kind == "operator" and not nested else busy_until
         start, end = (our_first + round((time - first) * rate) for time in (start, end))
         if start > our_first:
-            events.append(ProfilerEvent(start, end, "inner operator" if nested else kind, name, size))
+            events.append(ProfilerEvent(start, end, "inner operator" if nested else kind, name, *amounts))
     return events
+
+
+def _amounts(event: Any, name: str, kind: EventKind) -> tuple[int, int]:
+    """The bytes of an operator's inputs, and its arithmetic. torch counts none for attention."""
+    if kind != "operator":
+        return 0, 0
+    shapes = event.shapes()
+    size = sum(math.prod(shape) * _BYTES.get(of, 4) for shape, of in zip(shapes, event.dtypes(), strict=False) if shape)
+    if _FUSED_ATTENTION.fullmatch(name) and len(shapes) > 1 and len(shapes[1]) > 1:
+        return size, 4 * math.prod(shapes[0]) * shapes[1][-2]
+    return size, event.flops()
 
 
 def _kind(name: str, on_host: bool) -> EventKind | None:

@@ -2,12 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import get_args
 
 from pytest_llmperf.measure.work.python_tracer import Function
-from pytest_llmperf.measure.work.tables import TableBuilder
+from pytest_llmperf.measure.work.tables import TableBuilder, sums
 from pytest_llmperf.measure.work.torch_events import EventKind, ProfilerEvent
-from pytest_llmperf.records.work import MATH_FALLBACK, Table
+from pytest_llmperf.records.work import MATH_FALLBACK, Row, Table
 
 _ATTENTION = {
     "aten::_scaled_dot_product_attention_math": MATH_FALLBACK,
@@ -39,6 +40,18 @@ def count(
         if event.kind == "copy":
             builders["kernel"].add(event.name, phase, took_us)
     return {kind: builder.table() for kind, builder in builders.items()}, " and ".join(sorted(attention)) or None
+
+
+def arithmetic(events: Sequence[ProfilerEvent], token_times_ns: Sequence[int]) -> Row:
+    """Operations and bytes moved in prefill, then the same for a decoded token. A view moves nothing."""
+    builder, given = TableBuilder(len(token_times_ns) - 1), 0
+    for event in takewhile(lambda each: each.start_ns <= token_times_ns[-1], events):
+        given = event.size if event.kind == "operator" else given
+        computes = event.flops or event.kind == "allocation" or (event.kind == "operator" and event.name.endswith("_"))
+        if computes:
+            builder.add("", int(event.start_ns > token_times_ns[0]), given, calls=event.flops)
+            given = 0
+    return sums(builder.table())
 
 
 def _allocator(

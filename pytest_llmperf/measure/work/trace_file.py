@@ -25,7 +25,7 @@ def render(
     tokens = enumerate(pairwise([start_ns, *token_times_ns]), 1)
     spans = [("token", f"token {number}", start, end) for number, (start, end) in tokens]
     spans += [("python", str(owner), start, end) for (start, owner), (end, _) in pairwise(timeline) if owner]
-    spans += [(_SAME_TRACK.get(kind, kind), name, start, end) for start, end, kind, name, _ in events]
+    spans += [(_SAME_TRACK.get(kind, kind), name, start, end) for start, end, kind, name, *_ in events]
     for track, name, start, end in spans:
         if track in numbers and start_ns <= start <= token_times_ns[-1]:
             times = {"ts": (start - start_ns) / 1e3, "dur": (end - start) / 1e3}

@@ -1,23 +1,29 @@
 """The user's own pytest: it runs the ordinary tests, then has workers run ours."""
 
 import sys
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from pytest_llmperf.environments import specs, workspace
 from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.environments.from_specs import SpecBuilder
+from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.plugin import grouping, selection
-from pytest_llmperf.plugin.parent import head_start, replay, waiting
-from pytest_llmperf.plugin.parent.decisions import goal_of, worded
+from pytest_llmperf.plugin.parent import head_start, replay, terminal
+from pytest_llmperf.plugin.parent.decisions import worded
+from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
+from pytest_llmperf.runner.comparison import Against
+from pytest_llmperf.runner.goals import Update
 from pytest_llmperf.runner.gpus import run_spread
-from pytest_llmperf.runner.loop import Loop
+from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Job, Progress
 from pytest_llmperf.runner.results import RunResults
-from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.worker_process import Output
 from pytest_llmperf.store.baseline_folder import Store
@@ -28,11 +34,9 @@ _A_MODEL_BYTES = 2**20
 
 
 class Parent:
-    def __init__(self, config: pytest.Config, settings: Settings, results: RunResults, progress: Callable[[str], None]):
-        self._config = config
-        self._settings = settings
-        self._results = results
-        self._progress = progress
+    def __init__(self, config: pytest.Config, goal: Update, results: RunResults) -> None:
+        self._config, self._goal, self._settings, self._results = config, goal, goal.settings, results
+        self._progress = partial(terminal.say, config)
         self._from_workers = grouping.plan([])
         self._workers = 0
         self._environment = Environment.current(config.invocation_params.dir)
@@ -63,7 +67,7 @@ class Parent:
             Store(Path(self._settings.baselines)).verify(plan["tests"])
         if plan["tests"]:
             self._warn_of_models_here()
-            with ending_as_on_ctrl_c(), waiting.for_devices(self._config):
+            with ending_as_on_ctrl_c(), terminal.holding_devices(self._config):
                 self._measure(session, plan)
         return result
 
@@ -71,13 +75,24 @@ class Parent:
         started, seed = self._config.invocation_params, self._config.getoption("randomly_seed", None)
         added = [f"-p{plugin}" for plugin in started.plugins or () if isinstance(plugin, str)]
         job = Job((*added, *map(str, started.args)), seed=seed if isinstance(seed, int) else None)
-        goal, early = goal_of(self._settings), head_start.take(self._config)
-        loop = Loop(goal, Side(self._environment), job, self._say, worded(self._settings), early)
+        against = () if self._settings.update else self._settings.against
+        goal = self._goal if against in ((), (specs.BASELINE,)) else Against(self._settings, self._old_side(job))
+        loop = Loop(goal, Side(self._environment), job, self._say, worded(goal), head_start.take(self._config))
         with closing(run_spread(loop, plan["tests"], plan["on_one_gpu"], self._workers)) as tests:
             for ended in tests:
                 self._results.add(ended)
                 replay.finished(self._config, ended.finished)
                 _stop_if_asked(session)
+
+    def _old_side(self, job: Job) -> Side:
+        indexes, stack = Indexes(), ExitStack()
+        self._config.add_cleanup(stack.close)
+        spec = specs.parse(self._settings.against, indexes)
+        builder = SpecBuilder(stack.enter_context(workspace.opened()), indexes, self._progress)
+        old = Side(builder.build(spec, specs.Spec()), spec.name)
+        if not survey([old], job)[0]:
+            raise InputError(f"The old side cannot run: {old.account.why_not()}")
+        return old
 
     def _say(self, said: Progress | Output) -> None:
         if isinstance(said, Progress):

@@ -1,32 +1,32 @@
 """`--llmperf-in-process`: the same questions and answers as with a worker, and no pipe."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
+from functools import partial
 
 import pytest
 
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.environments.environment import Environment
-from pytest_llmperf.machine import packages, source
+from pytest_llmperf.machine import packages, watching
 from pytest_llmperf.plugin import selection
 from pytest_llmperf.plugin.measuring import Measuring
-from pytest_llmperf.plugin.parent import waiting
-from pytest_llmperf.plugin.parent.decisions import goal_of, worded
+from pytest_llmperf.plugin.parent import terminal
+from pytest_llmperf.plugin.parent.decisions import worded
 from pytest_llmperf.plugin.timing import WorkerState
+from pytest_llmperf.runner.goals import Update
 from pytest_llmperf.runner.messages import Job
 from pytest_llmperf.runner.results import RunResults
-from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.steering import Steering
 
 
 class InProcess:
-    def __init__(
-        self, config: pytest.Config, settings: Settings, results: RunResults, progress: Callable[[str], None]
-    ) -> None:
-        source.watch()
+    def __init__(self, config: pytest.Config, goal: Update, results: RunResults) -> None:
+        watching.start()
         self._results, self._side = results, Side(Environment.current())
-        self._steering = Steering(goal_of(settings), self._side, {}, word=worded(settings))
-        self._measuring = Measuring(WorkerState(settings, Job(()), self._steering.answer, Pool(progress)))
+        self._steering = Steering(goal, self._side, {}, word=worded(goal))
+        pool = Pool(partial(terminal.say, config))
+        self._measuring = Measuring(WorkerState(goal.settings, Job(()), self._steering.answer, pool))
         config.pluginmanager.register(self._measuring, selection.MEASURING)
 
     @pytest.hookimpl(wrapper=True)
@@ -35,7 +35,7 @@ class InProcess:
         if not any(map(selection.is_ours, session.items)):
             return (yield)
         self._side.account.packages = packages.installed()
-        with waiting.for_devices(session.config):
+        with terminal.holding_devices(session.config):
             return (yield)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:

@@ -31,8 +31,15 @@ class OurReports:
         self._places[report.nodeid] = self._config.rootpath / path, None if index is None else index + 1
         if report.failed:
             self._failed.setdefault(report.nodeid, report)
-        elif isinstance(report.longrepr, tuple):
+        elif isinstance(report.longrepr, tuple) and not hasattr(report, selection.INCONCLUSIVE):
             self.skip_reasons[report.longrepr[2].removeprefix("Skipped: ")] += 1
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(
+        self, report: pytest.TestReport
+    ) -> tuple[str, str, tuple[str, dict[str, bool]]] | None:
+        is_inconclusive = hasattr(report, selection.INCONCLUSIVE)
+        return ("inconclusive", "?", ("INCONCLUSIVE", {"yellow": True})) if is_inconclusive else None
 
     def failure_on_screen(self, test_id: str) -> str:
         """What pytest's own section of failures shows of a test."""

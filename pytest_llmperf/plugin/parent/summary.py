@@ -1,7 +1,7 @@
 """The end of a run in the user's own pytest: the files that it leaves, the terminal's summary and GitHub's."""
 
 from collections.abc import Callable, Generator
-from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,25 @@ from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.plugin import selection
 from pytest_llmperf.plugin.parent import sharding
 from pytest_llmperf.plugin.parent.our_reports import OurReports
+from pytest_llmperf.plugin.parent.terminal import say
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, label
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import details, github, recording, table
-from pytest_llmperf.report.explanation import evidence, explain, explain_new, headline, next_steps, printable
+from pytest_llmperf.report.explanation import (
+    block,
+    compared,
+    evidence,
+    explain,
+    explain_new,
+    headline,
+    next_steps,
+    printable,
+)
 from pytest_llmperf.report.workflow_commands import escape_commands
+from pytest_llmperf.runner.goals import Update
 from pytest_llmperf.runner.results import RunResults
-from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.baseline_folder import Store
 
@@ -27,25 +37,15 @@ _COLOURS = {"pass": "green", "improved": "green", "new": "yellow", "inconclusive
 
 
 class Summary:
-    def __init__(self, config: pytest.Config, settings: Settings, results: RunResults, json_path: Path | None) -> None:
+    def __init__(self, config: pytest.Config, goal: Update, results: RunResults, json_path: Path | None) -> None:
         self._config = config
-        self._settings = settings
+        self._goal, self._settings = goal, goal.settings
         self._results = results
         self._json_path = json_path
         self._errors: list[str] = []
         self._complete = False
         self._reports = OurReports(config)
         config.pluginmanager.register(self._reports, "llmperf-reports")
-
-    def progress(self, text: str) -> None:
-        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
-        capture: Any = self._config.pluginmanager.get_plugin("capturemanager")
-        if terminal is None or self._config.getoption("verbose") < 0:
-            return
-        # Only a test that runs in this process is being captured.
-        with capture.global_and_fixture_disabled() if capture else nullcontext():
-            terminal.write_line(escape_commands(f"llmperf: {printable(text)}"), light=True)
-            terminal.flush()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -107,7 +107,7 @@ class Summary:
         self._complete = True
         steps: list[Callable[[], None]] = []
         if self._settings.update:
-            steps.append(lambda: self._results.update_baselines(self.progress))
+            steps.append(lambda: self._results.update_baselines(self._goal, partial(say, self._config)))
         if path := self._json_path:
             steps.append(lambda: run_file.write(path, self._results.run()))
         for step in steps:
@@ -143,7 +143,8 @@ class Summary:
 
     def _remarks(self, outcome: Outcome) -> str:
         if outcome.verdict == "pass" and outcome.key not in self._results.written:
-            return "\n".join(f"  note      {printable(note)}" for note in outcome.notes)
+            rows = [*(compared(outcome) if outcome.paired else ()), *(("note", note) for note in outcome.notes)]
+            return block("", rows).strip("\n")
         text, account = self._describe(outcome), explain(outcome)
         on_screen = account in self._reports.failure_on_screen(outcome.id)
         return text.replace(account, printable(headline(outcome))) if on_screen else text

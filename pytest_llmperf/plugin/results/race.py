@@ -19,9 +19,12 @@ class Race(Mapping[str, Result]):
     >>> race.assert_faster("q8", than="f16", by="10%")  # doctest: +SKIP
     """
 
-    def __init__(self, sides: Mapping[str, tuple[Measurement, Result]], *, check_limits: bool = True) -> None:
+    def __init__(
+        self, sides: Mapping[str, tuple[Measurement, Result]], *, check_limits: bool = True, may_repeat: bool = False
+    ) -> None:
         self._sides = sides
         self._check_limits = check_limits
+        self._may_repeat, self._undecided = may_repeat, False
 
     def __repr__(self) -> str:
         return f"<Race of {', '.join(self)}>"
@@ -36,7 +39,10 @@ class Race(Mapping[str, Result]):
         return len(self._sides)
 
     def assert_faster(self, side: str, *, than: str, by: str = "0%", metric: str = "latency_s") -> None:
-        """`than` takes at least `by` longer than `side`, and the whole interval says that it takes longer."""
+        """`than` takes at least `by` longer than `side`, and the whole interval says that it takes longer.
+
+        While that is undecided, the test gets another process.
+        """
         needed = 1 + parse_share(by, "by")
         for name in {side, than} - self._sides.keys():
             raise unknown_name("side", str(name), self._sides)
@@ -49,12 +55,19 @@ class Race(Mapping[str, Result]):
         if found is None:
             raise LimitError(f"{metric} is unknown for {side} or {than}, or was counted in unlike ways.")
         low, high = found.interval
-        if found.value >= needed and low > 1:
+        is_faster = race.is_faster(found, needed - 1)
+        if is_faster or (is_faster is None and self._may_repeat):
+            self._undecided |= not is_faster
             return
         unit = ours.unit
         figures = " against ".join(figure(metric, getattr(each, metric), unit) for each in (result, other_result))
-        doubt = " More trials= would narrow it." if found.value >= needed else ""
+        doubt = " More --llmperf-processes would narrow it." if found.value >= needed else ""
         raise LimitError(
             f"{side} is not surely {by.strip()} faster than {than}: {metric} is {figures}. {than} costs "
             f"{found.value:.2f} times as much, with an interval of {low:.2f} to {high:.2f}.{doubt}"
         )
+
+
+def is_undecided(finished: Race) -> bool:
+    """For the rest of the package: whether an assertion has been put off."""
+    return finished._undecided

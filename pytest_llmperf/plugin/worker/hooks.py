@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.machine import packages, source
+from pytest_llmperf.machine import packages, watching
 from pytest_llmperf.plugin import grouping, selection
 from pytest_llmperf.plugin.configuration import read_settings, read_shard
 from pytest_llmperf.plugin.measuring import Measuring
@@ -35,7 +35,7 @@ class Worker:
         """Before pytest captures stdout, and before any conftest.py is imported."""
         self._link = link.connect(early_config.known_args_namespace.llmperf_job)
         self.job = self._link.job
-        source.watch()
+        watching.start()
         self._files = {Path(test_id.partition("::")[0]).name for test_id in self.job.tests}
         early_config.add_cleanup(link.end_soon)
         early_config.add_cleanup(gc.freeze)  # Else the exit spends a second on the garbage of torch and transformers.
@@ -50,7 +50,7 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         register = config.pluginmanager.register
-        self._settings = replace(read_settings(config), in_process=False)
+        self._settings = replace(read_settings(config), in_process=False, against=())
         register(asking := Asking(self._link, self._settings))
         state = WorkerState(self._settings, self.job, asking.ask, Pool(lambda text: self._link.tell(Progress(text))))
         register(measuring := Measuring(state), selection.MEASURING)
@@ -59,7 +59,11 @@ class Worker:
             register(Sharding(config, *shard))
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self) -> bool | None:
+    def pytest_collection(self, session: pytest.Session) -> bool | None:
+        if self.job.tests and self.job.sys_path is None and "" not in self._files:
+            # The user's arguments may name a file or a test that another commit lacks.
+            files = dict.fromkeys(session.config.rootpath / each.partition("::")[0] for each in self.job.tests)
+            session.config.args = [str(file) for file in files if file.exists()]
         return None if self.job.tests or self.job.survey else True
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:

@@ -1,0 +1,183 @@
+"""When the stored times leave doubt, the old code is run too, and pairs decide."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner.comparison import Against
+from pytest_llmperf.runner.goals import Check, Next, Update
+from pytest_llmperf.runner.judging import judge, judge_pairs
+from pytest_llmperf.runner.old_sides import OldSides, Rebuilt
+from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.store.baseline_file import Baseline
+from pytest_llmperf.verdict import renewal
+from pytest_llmperf.verdict.work_rule import looks_worse
+
+# Doubts that further processes may turn into a sure slowdown. Pairs would miss one that both sides share.
+_OF_FEW_PROCESSES = ("unconfirmed", "near_tolerance", "too_noisy")
+
+
+@dataclass
+class _Attempt:
+    """To settle one measurement."""
+
+    rebuilt: Rebuilt | None
+    obstacle: str | None = None
+    """Why pairs cannot run, or cannot clear it."""
+    is_setup: bool = False
+    """The obstacle is the user's to mend."""
+    wants_pair: bool = False
+
+
+class ConfirmedUpdate(Update):
+    """It asks for pairs only where their answer lets it replace a baseline that was recorded in noise."""
+
+    def __init__(self, settings: Settings, progress: Callable[[str], None], *, asked: bool = False) -> None:
+        """If the user has `asked` for pairs, the stored times decide nothing."""
+        super().__init__(settings)
+        self.old_sides = OldSides(Path(settings.root), self.store, progress, asked=asked)
+        self._asked = asked
+        self._attempts: dict[Key, _Attempt] = {}
+        self._installed: Packages = {}
+
+    @property
+    def most_pairs(self) -> int:
+        return max(self.settings.processes or Against.usual_processes, 2)
+
+    def judge(self, series: Series, packages: Packages) -> Outcome:
+        self._installed = packages
+        if series.alone is None or series.latest.problem:
+            return super().judge(series, packages)
+        stored = super().judge(Series(series.tolerances, series.alone), packages)
+        attempt = self._attempts.get(stored.key)
+        if attempt is None or attempt.rebuilt is None or not (series.old or series.lost_old):
+            return self._explained(stored)
+        paired = self._by_pairs(attempt, attempt.rebuilt, series, stored)
+        if paired is None or (paired.verdict == "inconclusive" and stored.reason == "more_work"):
+            return self._explained(stored)
+        return replace(paired, measurement=series.alone) if self.settings.update else paired
+
+    def takes(self, key: Key, old: Side) -> bool:
+        attempt = self._attempts.get(key)
+        return bool(attempt and attempt.wants_pair and attempt.rebuilt and attempt.rebuilt.side is old)
+
+    def wants_count(self, outcome: Outcome) -> bool:
+        return outcome.key in self._attempts or super().wants_count(outcome)
+
+    def decide(self, outcomes: Sequence[Outcome], number: int) -> Next:
+        doubts = [each for each in outcomes if self._is_doubt(each) or each.key in self._attempts]
+        has_failed = any(
+            self.fails(each) and (each.paired or each not in doubts) and not each.suspect for each in outcomes
+        )
+        if has_failed and not self._asked:
+            return Next(outcomes)
+        begun = any(each.key in self._attempts for each in outcomes)
+        if not begun and self._wants_stored(outcomes, number):
+            return Next(outcomes, again=True)
+        for outcome in doubts:
+            attempt = self._attempts[outcome.key] = self._attempts.get(outcome.key) or self._begin(outcome)
+            if attempt.wants_pair and attempt.rebuilt:
+                return Next(outcomes, again=True, old=attempt.rebuilt.side)
+        unsettled = [each for each in outcomes if not each.paired]
+        return Next([self._explained(each) for each in outcomes], again=self.wants_more(unsettled, number))
+
+    def fails(self, outcome: Outcome) -> bool:
+        attempt = self._attempts.get(outcome.key)
+        unguarded = attempt and attempt.is_setup and not outcome.paired and outcome.verdict in ("inconclusive", "new")
+        return super().fails(outcome) or bool(unguarded and (self.settings.strict or self._asked))
+
+    def progress(self, number: int, tests: Sequence[str], pairs: int | None) -> str | None:
+        if pairs is None:
+            return super().progress(number, tests, pairs)
+        return f"running the baseline's code too: pair {pairs} of at most {self.most_pairs}, for {len(tests)} in doubt"
+
+    def _is_doubt(self, outcome: Outcome) -> bool:
+        baseline = self._reference(outcome) if outcome.verdict == "inconclusive" else None
+        return baseline is not None and renewal.is_steadier(outcome.measurement, baseline, outcome.tolerances)
+
+    def _wants_stored(self, outcomes: Sequence[Outcome], number: int) -> bool:
+        return self.wants_more(outcomes, number)
+
+    def _reference(self, outcome: Outcome) -> Baseline | None:
+        """This machine's baseline, or else the one of the same work that was committed last."""
+        run = outcome.measurement
+        own, elsewhere = self.baselines(run.key, run.machine)
+        alike = [
+            each for each in ([own] if own else elsewhere) if (each.declared, each.kind) == (run.declared, run.kind)
+        ]
+        return self.old_sides.last_committed(alike) if alike[1:] else next(iter(alike), None)
+
+    def _begin(self, outcome: Outcome) -> _Attempt:
+        baseline = self._reference(outcome)
+        if baseline is None:
+            return _Attempt(None, "the baselines of other machines are for other work. Record one.")
+        try:
+            rebuilt = self.old_sides.rebuild(baseline, outcome.measurement, self._installed)
+        except InputError as error:
+            return _Attempt(None, str(error), is_setup=True)
+        attempt = _Attempt(rebuilt)
+        self._note_obstacle(attempt, next(rebuilt.shared_changes(outcome.measurement, None), None))
+        # With an obstacle pairs can only give red, which takes a difference between the sides.
+        attempt.wants_pair = not (attempt.obstacle and (rebuilt.is_todays or outcome.reason == "more_work"))
+        return attempt
+
+    def _by_pairs(self, attempt: _Attempt, rebuilt: Rebuilt, series: Series, stored: Outcome) -> Outcome | None:
+        """`None` if they leave it to the stored times."""
+        if series.lost_old or not (series.old and series.new):
+            why = rebuilt.side.account.why_not(stored.id).strip().splitlines()
+            attempt.obstacle = (
+                f"the old side could not run the test: {' '.join(dict.fromkeys([why[0], why[-1].strip()]))}"
+            )
+            attempt.is_setup, attempt.wants_pair = True, False
+            return None
+        baseline = rebuilt.baseline
+        outcome = judge_pairs(series, stored.tolerances, rebuilt.name, carried=baseline.carried)
+        outcome = replace(outcome, **self.evidence(baseline, stored.measurement, self._installed))
+        if outcome.code and rebuilt.code.checkout:
+            outcome = replace(outcome, code=replace(outcome.code, old_commit=rebuilt.code.checkout.commit))
+        attempt.wants_pair = outcome.suspect and len(series.old.processes) < self.most_pairs
+        self._note_obstacle(attempt, next(rebuilt.shared_changes(series.new, series.old), None))
+        if rebuilt.unchecked and not attempt.obstacle and _is_beyond_the_gate(stored, baseline):
+            attempt.obstacle = (
+                f"{rebuilt.unchecked}, and the times are beyond the tolerance. "
+                "Compare with a commit that you trust: pytest --llmperf-against=git:REF"
+            )
+        return None if attempt.obstacle and outcome.verdict != "regressed" else outcome
+
+    def _note_obstacle(self, attempt: _Attempt, obstacle: str | None) -> None:
+        attempt.obstacle = obstacle
+        attempt.is_setup = bool(obstacle and attempt.rebuilt and attempt.rebuilt.code.strays)
+
+    def _explained(self, outcome: Outcome) -> Outcome:
+        attempt = self._attempts.get(outcome.key)
+        if attempt is None or attempt.obstacle is None or outcome.paired:
+            return outcome
+        note = f"Running the baseline's code cannot settle it: {attempt.obstacle}"
+        if self._asked and outcome.verdict in ("pass", "improved"):
+            outcome = replace(outcome, verdict="inconclusive", reason="no_old_side", message="No pair gave a verdict.")
+        return replace(outcome, notes=tuple(dict.fromkeys((*outcome.notes, note))))
+
+
+class ConfirmedCheck(ConfirmedUpdate, Check):
+    def _is_doubt(self, outcome: Outcome) -> bool:
+        if self._asked and outcome.verdict in ("pass", "improved", "regressed"):
+            return True
+        return outcome.verdict == "inconclusive" or outcome.reason in ("more_work", "other_hardware")
+
+    def _wants_stored(self, outcomes: Sequence[Outcome], number: int) -> bool:
+        metrics = (metric for outcome in outcomes if outcome.suspect for metric in outcome.metrics.values())
+        may_be_red = any(m.reason in _OF_FEW_PROCESSES and (m.change or 0) > (m.tolerance or 0) for m in metrics)
+        return may_be_red and not self._asked and number < self.most_processes
+
+
+def _is_beyond_the_gate(stored: Outcome, baseline: Baseline) -> bool:
+    """By the figures as they are, whatever the machine may have added."""
+    outcome = judge(stored.measurement, baseline, stored.tolerances)
+    return bool(looks_worse(outcome.metrics))
