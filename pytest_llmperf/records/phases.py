@@ -21,6 +21,8 @@ COUNT_TITLES = {
 }
 # Counts repeat all but exactly. A pipeline's retries and threads move them a little.
 _SAME_COUNT = 0.03
+# Reading a variable that is set takes a few more calls than finding none, and no time.
+_A_HANDFUL = 20
 
 
 def phases_of(metrics: Collection[str]) -> list[Phase]:
@@ -50,14 +52,14 @@ def changed_counts(old: Work, new: Work, phase: Phase) -> list[str]:
 
 
 def grown_counts(old: Work, new: Work, phase: Phase) -> list[str]:
-    return [text for has_grown, text in _changes(old, new, phase) if has_grown]
+    return [text for growth, text in _changes(old, new, phase) if growth > _A_HANDFUL]
 
 
-def _changes(old: Work, new: Work, phase: Phase) -> Iterator[tuple[bool, str]]:
+def _changes(old: Work, new: Work, phase: Phase) -> Iterator[tuple[float, str]]:
     for name, word in COUNT_TITLES.items() if not (old.varies or new.varies) else ():
         before, after = getattr(old.totals(phase), name), getattr(new.totals(phase), name)
         if before is not None and after is not None and not is_same_count(before, after):
-            yield after > before, f"{before:,.0f} -> {after:,.0f} {word}"
+            yield after - before, f"{before:,.0f} -> {after:,.0f} {word}"
 
 
 def is_same_count(before: float, after: float) -> bool:

@@ -48,7 +48,7 @@ def test_a_sure_slowdown_that_both_sides_would_share_stands(app):
     app.record()
     app.commit()
     app.check(SAME, DECODE=1.2).assert_outcomes(failed=1)
-    assert not app.entries[0]["paired"]
+    assert "paired" not in app.entries[0]
 
 
 def test_nothing_is_rebuilt_for_a_clear_pass(app):

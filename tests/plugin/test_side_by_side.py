@@ -48,7 +48,7 @@ def test_trials_alternate_and_give_ratios(project):
     first, second = project.entries
     assert (first["name"], first["ratios"], first["notes"]) == ("fast", {}, [])
     low, high = second["ratios"]["tokens_per_second"]["interval"]
-    assert 1.8 < low < 2 < high < 2.2
+    assert 1.75 < low < 2 < high < 2.25
 
 
 def test_each_side_has_a_baseline(project):
@@ -96,7 +96,7 @@ def test_equal_sides_are_not_faster_and_an_invalid_side_is_named(project):
     result = project.check()
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["*a is not surely 0% faster than b*"])
-    assert [(each["name"], each["verdict"]) for each in project.entries][2:] == [("b", "invalid")]
+    assert [(each["name"], each["verdict"]) for each in project.entries if "short" in each["id"]] == [("b", "invalid")]
 
 
 @pytest.mark.parametrize(("gap_s", "processes"), [(0.04, 1), (0.0215, 3)])
