@@ -76,6 +76,12 @@ runs:
           "${installer[@]}" --quiet "${GITHUB_ACTION_PATH}[report,xdist]"
         fi
 
+        # A check runs the commit of the baseline too, and actions/checkout fetches only the last one by default.
+        if [[ $ACTION_MODE != report && $(git rev-parse --is-shallow-repository 2>/dev/null) == true ]]; then
+          GIT_TERMINAL_PROMPT=0 git fetch --quiet --unshallow --no-tags origin "$(git rev-parse HEAD)" ||
+            echo "::warning title=pytest-llmperf::The git history could not be fetched. Give actions/checkout fetch-depth: 0."
+        fi
+
         folder=$(mktemp -d "$RUNNER_TEMP/llmperf.XXXXXX")
         mkdir "$folder/results" "$folder/recorded"
         touch "$folder/started"

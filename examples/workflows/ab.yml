@@ -1,4 +1,4 @@
-# For GitHub's own runners, whose hardware keeps changing: it times a pull request against its base, with no baseline.
+# Times a pull request against its base on GitHub's own runners, with no baseline.
 # Copy it to .github/workflows/, and replace OWNER with the account that holds pytest-llmperf.
 name: llmperf A/B
 

@@ -19,6 +19,8 @@ jobs:
       - uses: actions/checkout@v7
         with:
           persist-credentials: false
+          # Doubt is settled by running the commit of the baseline too.
+          fetch-depth: 0
       - name: Install the project and its engines
         run: |
           python3 -m venv .venv

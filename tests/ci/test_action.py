@@ -107,6 +107,17 @@ def test_from_no_baseline_to_green_to_red(project, action):
     assert red.summary.count("tokens_per_second regressed") == 1
 
 
+def test_on_other_hardware_a_shallow_checkout_is_deepened_and_guarded(project, action, tmp_path):
+    project.write()
+    project.update("--llmperf-machine=laptop")
+    project.commit()
+    project.write("def test_chat(llmperf):\n    llmperf.measure(lambda: stream(gap_s=0.03))")
+    project.commit()
+    git("clone", "--depth=1", project.path.as_uri(), tmp_path / "checkout")
+    result = action(**{"working-directory": str(tmp_path / "checkout")})
+    assert (result.green, result.verdicts) == (False, "regressed")
+
+
 def test_shards_hand_back_only_what_they_wrote_and_their_runs_merge(project, action):
     project.write(TWO_TESTS)
     for number in (1, 2):
@@ -220,6 +231,8 @@ def test_a_workflow_gives_away_no_more_than_it_must(path):
     for job in workflow["jobs"].values():
         assert job["timeout-minutes"]
         assert not any("${{" in step.get("run", "") for step in job["steps"])
+        if any(step.get("uses") == PLACEHOLDER and step["with"].get("mode") is None for step in job["steps"]):
+            assert job["steps"][0]["with"]["fetch-depth"] == 0
         if "self-hosted" in job["runs-on"]:
             assert "permissions" not in job
             assert job["steps"][0]["with"]["persist-credentials"] is False
