@@ -9,13 +9,15 @@ import warnings
 from collections.abc import Generator, Iterator
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_llmperf.records.metrics import decode_speed
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.results import RunResults
+
+if TYPE_CHECKING:  # A worker imports this file too, and judges nothing.
+    from pytest_llmperf.runner.results import RunResults
 
 _OPTIONS = ("json", "save", "autosave", "compare", "histogram")
 _PARAMETERS = "llmperf_parameters"
@@ -34,7 +36,7 @@ def attach_parameters(item: pytest.Item, report: pytest.TestReport) -> None:
 
 
 class BenchmarkRows:
-    def __init__(self, results: RunResults) -> None:
+    def __init__(self, results: "RunResults") -> None:
         self._results = results
         self._parameters: dict[str, dict[str, Any]] = {}
 

@@ -1,8 +1,9 @@
-"""While pytest imports torch to collect the tests, the first worker imports it too, so that it is paid for once.
+"""The first worker starts while pytest collects the tests. If that imports torch, the worker imports it too.
 
 That worker runs none of the user's code until it is given its job, so it loads no model and binds no port early.
 """
 
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -47,15 +48,17 @@ class _HeadStart:
     """An import finder that finds nothing, and tells the worker what was asked for."""
 
     def __init__(self, directory: Path) -> None:
-        self.worker: WorkerProcess | None = None
         self._directory = directory
+        self.worker: WorkerProcess | None = WorkerProcess(Environment.current(directory))
+        self._variables: dict[str, str] | None = dict(os.environ)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         # A package's own name is also looked up by code that only asks whether it is installed.
-        if not name.startswith(_PACKAGES):
+        if not (self.worker and name.startswith(_PACKAGES)):
             return
-        if self.worker is None:
-            # Only now, so that it inherits the variables that the user set for the import.
+        variables, self._variables = self._variables, None
+        if variables not in (None, dict(os.environ)):  # The user has set some for this import.
+            self.worker.dismiss()
             self.worker = WorkerProcess(Environment.current(self._directory))
         self.worker.send(Import(name))
 

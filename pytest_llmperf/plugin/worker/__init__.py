@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE: a worker imports this package before it starts pytest.
 """
 
 import sys
+from importlib import import_module
 from typing import NoReturn
 
 import pytest
@@ -15,6 +16,7 @@ from pytest_llmperf.runner.messages import JOB_FLAG
 
 def main() -> NoReturn:
     """In a Python interpreter. A worker that is started through a command loads this plugin with `-p`."""
+    import_module(f"{__name__}.hooks")  # While the job is still to come.
     sys.exit(pytest.main(["-p", __name__, *link.connect(None).job.args]))
 
 
