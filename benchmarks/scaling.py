@@ -48,7 +48,7 @@ def pytest_configure(config):
 
 
 def cost(folder, flag):
-    """Seconds, and the peaks of the parent and of its largest child in MB."""
+    """Seconds, and the peaks of the parent and of its largest worker in MB."""
     paths = [str(Path(__file__).resolve().parents[1] / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": os.pathsep.join(paths)}
     start = time.perf_counter()
@@ -64,13 +64,13 @@ def costs(count, tokens):
         Path(folder, "test_many.py").write_text(SUITE.format(count=count, tokens=tokens))
         _, alone_mb, _ = cost(folder, "-q")
         for flag in ("--llmperf-update", "--llmperf"):
-            elapsed_s, parent_mb, child_mb = cost(folder, flag)
+            elapsed_s, parent_mb, worker_mb = cost(folder, flag)
             print(
                 f"{count:5,} x {tokens:6,} tokens, {flag:17}{elapsed_s:6.1f} s; the parent {parent_mb:4.0f} MB, "
-                f"of which we add {parent_mb - alone_mb:3.0f}; a child {child_mb:4.0f} MB",
+                f"of which we add {parent_mb - alone_mb:3.0f}; a worker {worker_mb:4.0f} MB",
                 flush=True,
             )
-            yield elapsed_s, parent_mb - alone_mb, child_mb
+            yield elapsed_s, parent_mb - alone_mb, worker_mb
 
 
 missed = False

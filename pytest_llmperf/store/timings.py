@@ -18,7 +18,7 @@ _EXAMPLE = '{"test": "chat", "process": "a1", "prompt_tokens": 512, "token_times
 _LONGEST_S = MAX_WAIT_US / 1e6
 
 
-class _Timing(msgspec.Struct):
+class _TimingLine(msgspec.Struct):
     test: str | int
     process: str | int
     token_times_s: Annotated[list[float], msgspec.Meta(min_length=1, max_length=MAX_NEW_TOKENS)]
@@ -70,7 +70,7 @@ def parse(path: Path, lines: Iterable[str]) -> tuple[list[Measurement], dict[Key
     return measurements, {each.key: tuple(tests[each.id]) for each in measurements if has_turns[each.id]}
 
 
-def _trial(line: _Timing) -> Trial:
+def _trial(line: _TimingLine) -> Trial:
     return Trial(
         turn=None if line.turn is None else int(line.turn),
         probe_us=round(line.host_probe_s * 1e6) if line.host_probe_s else None,
@@ -84,7 +84,7 @@ def _process(prompt_tokens: int | None, trials: Iterable[Trial]) -> Process:
     return Process(prompt_tokens=prompt_tokens, trials=tuple(sorted(trials, key=lambda trial: trial.turn or 0)))
 
 
-def _parse_line(path: Path, number: int, text: str) -> _Timing:
+def _parse_line(path: Path, number: int, text: str) -> _TimingLine:
     try:
         line = _decode(text)
     except ValueError as error:
@@ -101,16 +101,16 @@ def _parse_line(path: Path, number: int, text: str) -> _Timing:
     return line
 
 
-def _decode(text: str) -> _Timing:
+def _decode(text: str) -> _TimingLine:
     if json_text.line_too_deep(text):
         raise ValueError(json_text.TOO_DEEP)
     try:
-        return msgspec.json.decode(text, type=_Timing)
+        return msgspec.json.decode(text, type=_TimingLine)
     except msgspec.ValidationError:
         raise
     except ValueError:
         # Python writes NaN, which is not JSON. That is harmless in a key that we ignore, and named in one we use.
-        return msgspec.convert(json.loads(text), _Timing)
+        return msgspec.convert(json.loads(text), _TimingLine)
 
 
 def _problem_with(times: list[float]) -> str | None:

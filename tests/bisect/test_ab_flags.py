@@ -42,6 +42,7 @@ def test_a_flag_is_refused(project, flag):
     result.stderr.fnmatch_lines([f"*does not take --llmperf-{flag}. *"])
 
 
+@pytest.mark.slow
 def test_the_flags_that_say_what_is_measured(project):
     project.write(TWO_TESTS)
     flags = ["shard=2/2", "processes=1", "machine=rig", "tolerance=7%", "budget=0", "baselines=elsewhere"]
@@ -54,6 +55,7 @@ def test_the_flags_that_say_what_is_measured(project):
     assert (entry["tolerances"]["ttft_s"], len(process["trials"])) == (0.07, 3)
 
 
+@pytest.mark.slow
 def test_doubt_fails_only_if_asked(project):
     project.write("def test_chat(llmperf): llmperf.measure(lambda: stream(0.1 if 'OLD' in os.environ else 0.112))")
     flags = "--llmperf-processes=1", "--llmperf-budget=0"
@@ -61,6 +63,7 @@ def test_doubt_fails_only_if_asked(project):
     assert ab(project, *flags, "--llmperf-fail-inconclusive").ret == 1
 
 
+@pytest.mark.slow
 def test_strict_fails_what_only_the_new_side_measures(project):
     project.write("""
         def test_chat(llmperf):
@@ -71,11 +74,13 @@ def test_strict_fails_what_only_the_new_side_measures(project):
     assert ab(project, "--processes=1", "--llmperf-strict").ret == 1
 
 
+@pytest.mark.slow
 def test_the_time_out(project):
     project.write("import time\ndef test_chat(llmperf): llmperf.measure(lambda: time.sleep(120))")
     ab(project, "--llmperf-timeout=0.2").stderr.fnmatch_lines(["*timed out after 0.2 s*"])
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_a_cuda_fault(project):
     project.write("""
         from pytest_llmperf.backends.pytorch import devices

@@ -21,6 +21,7 @@ def bump(shop, old, new, *flags):
     shop.install(*new)
 
 
+@slow
 def test_the_command_of_a_red_test_finds_one_culprit_among_innocent_bumps_and_changes_nothing(shop):
     flags = "--llmperf-machine=rig", "--llmperf-baselines=kept here"
     shop.history("toy-engine", 0, 0, 1, 1)
@@ -154,9 +155,9 @@ NOISY = """
     import random
 
     def test_chat(llmperf):
-        luck = random.Random(processes_so_far())
-        process = luck.lognormvariate(0, 0.06)
-        llmperf.measure(lambda: stream(gap_s=0.02 * (1 + cost()) * process * (1 + luck.expovariate(10))))
+        noise = random.Random(processes_so_far())
+        process = noise.lognormvariate(0, 0.06)
+        llmperf.measure(lambda: stream(gap_s=0.02 * (1 + cost()) * process * (1 + noise.expovariate(10))))
 """
 
 

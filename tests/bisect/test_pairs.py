@@ -29,6 +29,7 @@ def test_the_sides_take_turns_in_random_order(project):
     assert [trial["turn"] for trial in project.entries[0]["measurement"]["processes"][0]["trials"]] == list(range(40))
 
 
+@pytest.mark.slow
 def test_no_time_out_counts_the_wait(project):
     project.write(f"""{LOGGED}
     @pytest.mark.timeout(0 if "OLD" in os.environ else 2, method=os.environ["METHOD"])
@@ -49,6 +50,7 @@ def test_no_time_out_counts_the_wait(project):
         pytest.param("threading.Thread(target=spin, daemon=True).start()", id="a thread that spins"),
     ],
 )
+@pytest.mark.slow
 def test_sides_that_disturb_each_other_alternate_as_whole_processes(project, fixture):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = free.getsockname()
@@ -73,6 +75,7 @@ def test_sides_that_disturb_each_other_alternate_as_whole_processes(project, fix
     assert "turn" not in project.entries[0]["measurement"]["processes"][0]["trials"][0]
 
 
+@pytest.mark.slow
 def test_a_command_with_no_stdin_alternates_as_whole_processes(project):
     project.write(f"""{LOGGED}
     def test_chat(llmperf):

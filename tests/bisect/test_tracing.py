@@ -2,26 +2,28 @@
 
 import random
 from itertools import count
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from made_up_hosts import slowed
 from made_up_world import World, each_at, named, numbers
 from msgspec.structs import replace
+from replay_traces import read
+from replay_turns import take_turns
 
 from pytest_llmperf.bisect import tracing
 from pytest_llmperf.bisect.answers import Answer
 from pytest_llmperf.bisect.journal import Journal
 from pytest_llmperf.bisect.search_runner import SearchRunner
 from pytest_llmperf.bisect.session import Session
+from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report import culprits
 from pytest_llmperf.runner.comparison import Comparison
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.settings import Settings
-from pytest_llmperf.store import input_file
 
-TRACES = Path(__file__).parents[1] / "data" / "traces"
+HOSTS = {"h100-quiet": 1.2, "h100-gpu-shared": 1.3, "h100-cpu-bursts": 1.3, "cpu-crowded": 1.5}
 
 
 class Replayed(Session):
@@ -36,22 +38,27 @@ class Replayed(Session):
         )
         super().__init__(SimpleNamespace(environments=environments, with_packages=numbers), [], None, None, print)
         self.settings = Settings(root=".", baselines=".")
-        (self.recorded,) = input_file.read(TRACES / f"{host}.jsonl").measurements
+        self.recorded = Measurement(id="chat", kind="stream", processes=tuple(read(f"turns/{host}")))
         self._factor, self._random = factor, random.Random(seed)
 
     def run(self, goal, side, tests, title):
         series = Series(resolve_tolerances())
         for number in count(1):
-            series = series.plus_pair(self._process(side), self._process(goal.old))
+            series = series.plus_pair(*self._pair(goal.old, side)[::-1])
             outcome = goal.judge(series, {})
             if not goal.wants_more([outcome], number):
                 break
         return Comparison([outcome], [series.old])
 
-    def _process(self, side):
-        process, factor = self._random.choice(self.recorded.processes), self._factor(**side.environment)
-        trials = [replace(each, waits_us=[round(us * factor) for us in each.waits_us]) for each in process.trials]
-        return replace(self.recorded, processes=(replace(process, trials=tuple(trials)),))
+    def _pair(self, *sides):
+        processes = self._random.sample(self.recorded.processes, 2)
+        start = self._random.randrange(len(processes[0].trials) // 2)
+        pair = take_turns(*map(self._slowed, processes, sides), start)
+        return [replace(self.recorded, processes=(process,)) for process in pair]
+
+    def _slowed(self, process, side):
+        factor = self._factor(**side.environment)
+        return slowed(process, first=factor, decode=factor)
 
 
 @pytest.fixture
@@ -70,13 +77,13 @@ def trace(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize(("host", "factor"), [("h100-quiet", 1.2), ("h200-bursts", 1.5), ("cpu-busy", 2)])
+@pytest.mark.parametrize(("host", "factor"), HOSTS.items())
 def test_noise_does_not_mislead_it(trace, host, factor, seed):
     assert trace(lambda a, b, c: factor if b >= 6 else 1, host, seed)[0] == [("b", "5", "6")]
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("host", ["h100-quiet", "h200-bursts", "cpu-busy"])
+@pytest.mark.parametrize("host", HOSTS)
 def test_noise_alone_names_no_one(trace, host, seed):
     assert trace(lambda a, b, c: 1, host, seed)[0] == []
 

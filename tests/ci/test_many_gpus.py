@@ -161,7 +161,7 @@ def test_the_first_failure_ends_the_run(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-def test_a_signal_stops_every_child(project, number):
+def test_a_signal_stops_every_worker(project, number):
     machine = gpus.use(project)
     project.write(TWO_MODELS)
     parent = subprocess.Popen(

@@ -30,6 +30,7 @@ def test_an_innocent_commit_passes_and_a_slow_one_is_red(app, flags, variables):
     assert (app.git("status", "--short"), app.git("rev-parse", "HEAD")) == ("", slow)
 
 
+@pytest.mark.slow
 def test_accept_moves_the_reference_for_every_machine_that_has_none(app):
     app.record()
     app.commit()
@@ -59,6 +60,7 @@ def test_nothing_is_rebuilt_for_a_clear_pass(app):
     assert (app.children, app.entries[0]["code"]["files"]) == (1, ["app.py"])
 
 
+@pytest.mark.slow
 def test_a_carried_loss_is_added_to_what_pairs_find(app):
     app.record()
     ((path, baseline),) = app.baselines().items()
@@ -68,6 +70,7 @@ def test_a_carried_loss_is_added_to_what_pairs_find(app):
     assert app.entries[0]["paired"]
 
 
+@pytest.mark.slow
 def test_a_baseline_that_was_recorded_before_its_code_was_committed_is_rebuilt(app):
     app.commit()
     app.edit(0.01)
@@ -77,6 +80,7 @@ def test_a_baseline_that_was_recorded_before_its_code_was_committed_is_rebuilt(a
     app.check().assert_outcomes(failed=1)
 
 
+@pytest.mark.slow
 def test_measurements_of_one_test_from_different_commits(app):
     app.write("""
         import app
@@ -94,6 +98,7 @@ def test_measurements_of_one_test_from_different_commits(app):
     assert app.verdicts == ["pass", "regressed"]
 
 
+@pytest.mark.slow
 def test_an_update_replaces_a_noisy_baseline_and_absorbs_no_slowdown(app):
     app.write("""
         import app, random
@@ -125,6 +130,7 @@ def test_without_confirmation_doubt_is_an_outcome_of_its_own(app):
 
 
 @pytest.mark.parametrize("spec", ["git:HEAD", "baseline"])
+@pytest.mark.slow
 def test_against_a_spec_stored_times_decide_nothing(app, spec):
     app.record()
     app.commit()
@@ -136,6 +142,7 @@ def test_against_a_spec_stored_times_decide_nothing(app, spec):
     assert app.llmperf("ab", f"--old={spec}", SAME).ret == 1
 
 
+@pytest.mark.slow
 def test_the_ini_twin_waits_for_a_flag_and_leaves_an_update_alone(app):
     app.configure("llmperf_against = git:HEAD")
     app.commit()
@@ -162,6 +169,7 @@ def test_bad_input(app, flags, error):
     result.stderr.fnmatch_lines([error])
 
 
+@pytest.mark.slow
 def test_an_old_side_that_fails_gives_no_pass(app):
     (app.path / "app.py").write_text("")
     app.commit()

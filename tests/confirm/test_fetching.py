@@ -9,7 +9,7 @@ import pytest
 
 from support.servers import refusing
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -73,7 +73,6 @@ def test_a_bump_is_judged_by_pairs_and_nothing_is_changed(shop, index):
     assert check(shop)[0] == "pass"
 
 
-@slow
 def test_an_added_package_is_taken_away(shop):
     shop.history("toy-engine", 0)
     shop.history("toy-tracer", 0.25)
@@ -81,7 +80,6 @@ def test_an_added_package_is_taken_away(shop):
     assert check(shop)[0] == "regressed"
 
 
-@slow
 def test_a_removed_package_is_fetched_only_if_asked(shop):
     shop.history("toy-engine", 0.5)
     shop.history("toy-kernels", -0.5)
@@ -103,7 +101,6 @@ def test_with_an_index_out_of_reach(shop, index):
     assert "--llmperf-against=baseline" in output
 
 
-@slow
 def test_a_yanked_release_is_not_fetched(shop, index):
     shop.history("toy-engine", 0, 0.25)
     bump(shop)
@@ -113,7 +110,7 @@ def test_a_yanked_release_is_not_fetched(shop, index):
     assert "/wheels/toy_engine-1-py3-none-any.whl" not in index.requests
 
 
-@pytest.mark.parametrize("side", ["old", pytest.param("new", marks=slow)])
+@pytest.mark.parametrize("side", ["old", "new"])
 def test_what_came_from_a_path_is_never_looked_for_by_name(shop, index, side):
     paths = {"old": shop.release("toy-engine", "1"), "new": shop.release("toy-engine", "2", 0.25)}
     bump(shop, **{side: paths[side]})
@@ -123,7 +120,6 @@ def test_what_came_from_a_path_is_never_looked_for_by_name(shop, index, side):
     assert index.requests == []
 
 
-@slow
 def test_a_namesake_on_the_index_is_not_taken_for_a_private_package(shop, index):
     shop.history("toy-engine", 0, 0.25)
     bump(shop)
@@ -134,7 +130,6 @@ def test_a_namesake_on_the_index_is_not_taken_for_a_private_package(shop, index)
     assert "/wheels/toy_engine-1-py3-none-any.whl" not in index.requests
 
 
-@slow
 def test_a_package_from_a_folder_of_wheels_is_looked_for_only_there(shop, index):
     shop.history("toy-engine", 0, 0.25)
     bump(shop)

@@ -98,6 +98,14 @@ def test_on_a_busy_machine_more_work_confirms_and_the_same_work_names_no_cause()
     assert "  sure      tokens_per_second is 200% worse, and the added work costs at least" in explain(confirmed)
 
 
+@pytest.mark.parametrize(("varies", "reason"), [(False, "more_work"), (True, "cpu_contended")])
+def test_a_lost_cache_is_more_work_in_fewer_calls_if_the_count_repeats(varies, reason):
+    prefill = Totals(python_calls=1500, flops=128 * 10**9)
+    cached = work(prefill=prefill, decode=Totals(python_calls=1500, flops=10**9))
+    lost = work(prefill=prefill, decode=Totals(python_calls=1400, flops=130 * 10**9), varies=varies)
+    assert outcome(timed(60_000, 200_000, queued=0.6), lost, cached).reason == reason
+
+
 def test_a_little_more_work_does_not_confirm():
     assert (
         outcome(timed(60_000, 200_000, queued=0.6), work({"log.write": (500, 300, 500, 300)})).verdict == "inconclusive"

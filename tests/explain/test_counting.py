@@ -18,12 +18,12 @@ from pytest_llmperf.store import documents
 
 
 def count(stream, tokens=4):
-    def rehearse(on_start, on_token):
+    def run_profiled(on_start, on_token):
         on_start()
         for _ in stream():
             on_token()
 
-    return counting.count(rehearse, tokens, on_gpu=False)
+    return counting.count(run_profiled, tokens, on_gpu=False)
 
 
 def retrieve():
@@ -52,6 +52,17 @@ def test_time_and_calls_go_to_the_users_functions_by_phase():
     assert stepping[0] == stepping[2] > 10
     assert not any(name.startswith("copy.") for name in work.functions)
     assert sys.getprofile() is None
+
+
+def test_counts_that_do_not_repeat_are_marked():
+    steps = iter(range(1, 1000, 5))
+
+    def growing():
+        for _ in range(next(steps)):
+            step()
+        yield from range(4)
+
+    assert (count(growing)[0].varies, count(pipeline)[0].varies) == (True, False)
 
 
 def test_counts_repeat_exactly():
@@ -127,6 +138,10 @@ class TestWithTorch:
         assert work.operators["aten::mm"][::2] == (1, 1)
         assert (work.decode.operators, work.decode.allocated_bytes, work.decode.kernels) == (1, 4 * 2**20, None)
         assert any(name.startswith("mm in test_counting.") for name in work.allocations)
+
+    def test_arithmetic_and_bytes_moved(self, tokens):
+        work, _ = count(tokens)
+        assert (work.decode.flops, work.decode.moved_bytes) == (2 * 1024**3, 2 * 4 * 2**20)
 
     def test_torchs_profiler_in_use_gives_a_note(self, tokens):
         import torch

@@ -46,7 +46,9 @@ def words(path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    "command", [pytest.param(name, marks=() if name == "pytest" else pytest.mark.slow) for name in COMMANDS]
+)
 def test_a_signal_tears_fixtures_down_leaves_no_process_and_changes_no_baseline(project, command, number):
     project.write(SERVED.replace("        yield\n", "        yield\n        started.kill()\n"))
     if command in ("pytest", "accept"):

@@ -77,10 +77,10 @@ def test_only_a_suspect_earns_another_process(project):
 def test_a_slower_machine_is_inconclusive_and_fails_only_on_request(project):
     project.write()
     project.update()
-    result = project.check(HOST=3)
-    result.assert_outcomes(passed=1)
+    result = project.check("--llmperf-confirm=never", HOST=3)
+    assert (result.ret, result.parseoutcomes()) == (0, {"inconclusive": 1})
     result.stdout.fnmatch_lines(["inconclusive (machine_slower): *", "*5.0*15.0 ms*", "  next      pytest --llmperf *"])
-    project.check("--llmperf-fail-inconclusive", HOST=3).assert_outcomes(failed=1)
+    project.check("--llmperf-confirm=never", "--llmperf-fail-inconclusive", HOST=3).assert_outcomes(failed=1)
 
 
 def test_a_missing_baseline_is_new_and_fails_only_when_strict(project):
@@ -92,11 +92,13 @@ def test_a_missing_baseline_is_new_and_fails_only_when_strict(project):
     project.check("--llmperf-strict").assert_outcomes(failed=1)
 
 
-def test_another_machines_baseline_is_named_and_not_used(project):
+def test_another_machines_baseline_is_named_and_its_times_are_not_used(project):
     project.write()
     project.update("--llmperf-machine=old-runner", processes=1)
     (project.path / "baselines").rename(project.path / "my perf")
-    result = project.check("--llmperf-machine=new-runner", "--llmperf-baselines=my perf", DECODE=3)
+    result = project.check(
+        "--llmperf-confirm=never", "--llmperf-machine=new-runner", "--llmperf-baselines=my perf", DECODE=3
+    )
     result.stdout.fnmatch_lines(
         ["*pytest --llmperf-update --llmperf-machine=new-runner --llmperf-baselines='my perf' *"]
     )
@@ -169,7 +171,7 @@ def test_tolerance_comes_from_measure_then_marker_then_flag_then_ini(project):
 
 
 @pytest.mark.parametrize("flag", ["--llmperf-in-process", "--pdb"])
-def test_in_process_needs_no_child(project, flag):
+def test_in_process_needs_no_worker(project, flag):
     project.write()
     project.update(flag, processes=None).assert_outcomes(passed=1)
     assert project.children == 0

@@ -1,4 +1,4 @@
-"""The first child imports torch while the parent collects. A small package stands in for it."""
+"""The first worker imports torch while the parent collects. A small package stands in for it."""
 
 import pytest
 
@@ -43,7 +43,7 @@ def importers(project):
     return (project.path / "imports").read_text
 
 
-def test_the_child_that_measures_has_imported_torch_early_and_none_of_the_users_code(project, importers):
+def test_the_worker_that_measures_has_imported_torch_early_and_none_of_the_users_code(project, importers):
     project.write(SUITE.format(after_import=""))
     project.check().assert_outcomes(passed=2)
     assert len(importers().split()) == 2
@@ -51,13 +51,13 @@ def test_the_child_that_measures_has_imported_torch_early_and_none_of_the_users_
 
 
 @pytest.mark.parametrize("change", ["os.environ['OTHER'] = '1'", "sys.modules['flash_attn'] = None"])
-def test_a_child_that_missed_a_setting_is_replaced(project, importers, change):
+def test_a_worker_that_missed_a_setting_is_replaced(project, importers, change):
     project.write(SUITE.format(after_import=change))
     project.check().assert_outcomes(passed=2)
     assert importers().split()[2:] == [(project.path / "measured_in").read_text()]
 
 
-def test_a_child_that_is_not_needed_is_not_left_behind(project, importers):
+def test_a_worker_that_is_not_needed_is_not_left_behind(project, importers):
     project.write(SUITE.format(after_import="") + "    def test_fails():\n        assert False\n")
     project.check("-x", "-W", "error::pytest.PytestUnraisableExceptionWarning").assert_outcomes(passed=1, failed=1)
     assert not any(is_running(int(pid)) for pid in importers().split())

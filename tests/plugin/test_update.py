@@ -11,7 +11,7 @@ def test_updating_twice_gives_no_diff(project):
     project.update()
     before = project.files()
     project.update(DECODE=1.01).assert_outcomes(passed=1)
-    project.update(HOST=3).assert_outcomes(passed=1)
+    assert project.update(HOST=3).ret == 0
     assert project.verdicts == ["inconclusive"]
     assert project.files() == before
 

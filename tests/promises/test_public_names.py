@@ -175,6 +175,10 @@ def test_flags_and_ini_keys(pytester, monkeypatch):
         for name in names.split():
             assert config.getoption(f"--llmperf-{name}") == given
             assert config.getini(f"llmperf_{name.replace('-', '_')}") is default
+    config = pytester.parseconfig("-p", "llmperf", "--llmperf-against=baseline", "--llmperf-confirm=never")
+    assert (config.getoption("--llmperf-against"), config.getoption("--llmperf-confirm")) == (["baseline"], "never")
+    assert not config.getini("llmperf_against")
+    assert not config.getini("llmperf_confirm")
 
 
 def test_marker_and_fixtures(project):

@@ -124,8 +124,18 @@ def test_of_memory_that_was_counted_in_two_ways(tmp_path):
 def test_of_other_hardware(project):
     project.write()
     project.update("--llmperf-machine=there", processes=1)
-    project.check("--llmperf-machine=here")
+    project.check("--llmperf-machine=here", "--llmperf-confirm=never")
     assert reasons(project) == [("new", "other_hardware")]
+
+
+def test_of_an_old_side_that_fails(project):
+    project.write("""
+        def test_chat(llmperf):
+            assert "OLD" not in os.environ
+            llmperf.measure(stream)
+    """)
+    project.check("--llmperf-against=cmd:env OLD=1")
+    assert reasons(project) == [("inconclusive", "no_old_side")]
 
 
 def test_of_a_server(project):

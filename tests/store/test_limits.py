@@ -163,6 +163,7 @@ def test_the_manual_states_every_limit():
     table = (Path(__file__).parents[2] / "docs/formats.md").read_text().partition("## Limits")[2].partition("\n## ")[0]
     in_the_code = {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
     in_the_code["MAX_FILE_BYTES"] //= 2**20
+    in_the_code["MAX_UNASKED_BYTES"] //= 2**20
     in_the_code["MAX_WAIT_US"] //= 3600 * 10**6
     stated = [int(figure.replace(",", "")) for figure in re.findall(r"\| ([\d,]+)[ \w]*\|$", table, re.MULTILINE)]
     assert sorted(stated) == sorted(in_the_code.values())

@@ -19,7 +19,7 @@ _AXES = {"seconds": ("ms", 1e3), "rate": ("{unit}/s", 1), "bytes": ("GiB", 2**-3
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _TrendPoint:
     time: str | None
     source: str
     figures: dict[str, tuple[float | None, str]]
@@ -53,19 +53,19 @@ class Trend:
 def of_all(runs: Sequence[Run], baselines: Path | None) -> dict[shards.Slot, Trend]:
     """A measurement that has only one run and one baseline has no trend."""
     outcomes = {shards.slot(outcome.measurement): outcome for outcome in shards.latest(runs).tests}
-    recorded: dict[shards.Slot, list[_Entry]] = {slot: [] for slot in outcomes}
-    measured: dict[shards.Slot, list[_Entry]] = {slot: [] for slot in outcomes}
+    recorded: dict[shards.Slot, list[_TrendPoint]] = {slot: [] for slot in outcomes}
+    measured: dict[shards.Slot, list[_TrendPoint]] = {slot: [] for slot in outcomes}
     figures: dict[str, tuple[float | None, str]]
     for run in runs:
         for outcome in run.tests:
             points = measured[shards.slot(outcome.measurement)]
             figures = {name: (each.value, each.verdict or outcome.verdict) for name, each in outcome.metrics.items()}
             installed = run.environments.get(str(outcome.measurement.environment))
-            points.append(_Entry(run.finished, f"run {len(points) + 1}", figures, installed))
+            points.append(_TrendPoint(run.finished, f"run {len(points) + 1}", figures, installed))
     for slot, version in _versions(outcomes, baselines) if baselines else ():
         figures = {metric: (value(metric, version.baseline), "baseline") for metric in metrics_in("summary")}
         source, accepted = f"baseline in {version.commit}", version.baseline.accepted
-        recorded[slot].append(_Entry(version.committed, source, figures, version.packages, accepted))
+        recorded[slot].append(_TrendPoint(version.committed, source, figures, version.packages, accepted))
     return {
         slot: _trend(outcome, [*recorded[slot], *measured[slot]])
         for slot, outcome in outcomes.items()
@@ -81,14 +81,14 @@ def _versions(outcomes: dict[shards.Slot, Outcome], folder: Path) -> Iterator[tu
             yield slot, version
 
 
-def _trend(outcome: Outcome, points: list[_Entry]) -> Trend:
+def _trend(outcome: Outcome, points: list[_TrendPoint]) -> Trend:
     if all(point.time for point in points):
         points.sort(key=lambda point: str(point.time))
     events = list(_events(points))
     return Trend([plot for metric in metrics_in("summary") if (plot := _plot(outcome, metric, points, events))], events)
 
 
-def _events(points: Sequence[_Entry]) -> Iterator[Milestone]:
+def _events(points: Sequence[_TrendPoint]) -> Iterator[Milestone]:
     installed = None
     for index, point in enumerate(points):
         changed = packages.changes(installed, point.packages) if installed and point.packages else ()
@@ -97,7 +97,7 @@ def _events(points: Sequence[_Entry]) -> Iterator[Milestone]:
         installed = point.packages or installed
 
 
-def _plot(outcome: Outcome, metric: str, points: Sequence[_Entry], events: Sequence[Milestone]) -> Plot | None:
+def _plot(outcome: Outcome, metric: str, points: Sequence[_TrendPoint], events: Sequence[Milestone]) -> Plot | None:
     unit, factor = _AXES[METRICS[metric].unit]
     figures = [point.figures.get(metric, (None, "")) for point in points]
     known = {index: each for index, (each, _) in enumerate(figures) if each is not None}
