@@ -38,7 +38,7 @@ def test_no_flag_is_forgotten_here(project):
 @pytest.mark.parametrize("flag", sorted(REFUSED))
 def test_a_flag_is_refused(project, flag):
     result = ab(project, f"--llmperf-{flag}")
-    assert (result.ret, project.children) == (2, 0)
+    assert (result.ret, project.workers) == (2, 0)
     result.stderr.fnmatch_lines([f"*does not take --llmperf-{flag}. *"])
 
 

@@ -45,7 +45,7 @@ def start(project):
         job.wait()
 
 
-@pytest.mark.parametrize("flags", [[], ["--llmperf-in-process"]], ids=["children", "in_process"])
+@pytest.mark.parametrize("flags", [[], ["--llmperf-in-process"]], ids=["workers", "in_process"])
 def test_a_job_says_whom_it_waits_for_and_no_time_out_counts_that(project, start, flags):
     project.write(HOLDS)
     first = start("first", "--llmperf", *flags)
@@ -83,7 +83,7 @@ def test_accept_and_doctor_wait_too(project, start):
     wait_for(lambda: all("waiting for" in job.said() for job in jobs))
 
 
-@pytest.mark.parametrize("flags", [[], ["--llmperf-in-process"]], ids=["children", "in_process"])
+@pytest.mark.parametrize("flags", [[], ["--llmperf-in-process"]], ids=["workers", "in_process"])
 def test_a_pytest_inside_a_measured_test_does_not_wait_for_it(project, flags):
     machine = gpus.use(project, count=1)
     project.write()

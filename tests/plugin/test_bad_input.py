@@ -87,7 +87,7 @@ def test_a_baseline_with_conflict_markers_is_a_usage_error_and_is_kept(project, 
 
     result = project.pytest(flag)
 
-    assert (result.ret, project.children) == (pytest.ExitCode.USAGE_ERROR, 0)
+    assert (result.ret, project.workers) == (pytest.ExitCode.USAGE_ERROR, 0)
     result.stderr.fnmatch_lines([f"ERROR: baselines/*/{path.name}, line 5: merge-conflict markers*"])
     assert project.files() == before
 

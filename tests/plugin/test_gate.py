@@ -10,14 +10,14 @@ def test_an_update_takes_five_fresh_processes_and_a_green_check_one(project):
     project.write()
     project.update(processes=None).assert_outcomes(passed=1)
     (baseline,) = project.baselines().values()
-    assert (project.children, len(baseline["processes"])) == (5, 5)
+    assert (project.workers, len(baseline["processes"])) == (5, 5)
     assert baseline["summary"]["ttft_s"] == 0.1
     assert baseline["summary"]["tokens_per_second"] == 50
 
     result = project.check()
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["pass *100 ms (+0.0%)*50.0 tokens/s (*0.0%)*test_app.py::test_chat"])
-    assert (project.verdicts, project.children) == (["pass"], 1)
+    assert (project.verdicts, project.workers) == (["pass"], 1)
 
 
 def test_a_bad_bump_fails_its_test_and_names_the_package(project):
@@ -70,7 +70,7 @@ def test_only_a_suspect_earns_another_process(project):
     result.assert_outcomes(passed=2)
     counts = {entry["id"].rpartition("::")[2]: len(entry["measurement"]["processes"]) for entry in project.entries}
     assert counts["test_clear"] == 1
-    assert 1 < counts["test_suspect"] == project.children <= 3
+    assert 1 < counts["test_suspect"] == project.workers <= 3
     assert result.stdout.str().count("test_suspect PASSED") == 1
 
 
@@ -174,7 +174,7 @@ def test_tolerance_comes_from_measure_then_marker_then_flag_then_ini(project):
 def test_in_process_needs_no_worker(project, flag):
     project.write()
     project.update(flag, processes=None).assert_outcomes(passed=1)
-    assert project.children == 0
+    assert project.workers == 0
     assert [len(each["processes"]) for each in project.baselines().values()] == [1]
     project.check("--llmperf-in-process", DECODE=2).assert_outcomes(failed=1)
 

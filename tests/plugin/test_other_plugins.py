@@ -56,7 +56,7 @@ def test_every_process_gets_the_random_seed_that_was_shown(project):
     assert set((project.path / "seeds").read_text().split()) == set(re.findall(r"seed=(\d+)", result.stdout.str()))
 
 
-@pytest.mark.parametrize("flags", [[], ["--llmperf-in-process"]], ids=["children", "in_process"])
+@pytest.mark.parametrize("flags", [[], ["--llmperf-in-process"]], ids=["workers", "in_process"])
 def test_a_rerun_measures_anew_and_does_not_rescue_a_regression(project, flags):
     project.configure(addopts="-p rerunfailures --reruns=1")
     project.write("""

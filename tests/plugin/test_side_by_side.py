@@ -106,4 +106,4 @@ def test_an_undecided_assertion_gets_more_processes(project, gap_s, processes):
             llmperf.compare({{"a": stream, "b": lambda: stream(gap_s={gap_s})}}).assert_faster("a", than="b")
     """)
     project.check().assert_outcomes(passed=1)
-    assert project.children == processes
+    assert project.workers == processes

@@ -50,7 +50,7 @@ def test_slowdown_at_depth_goes_red_and_says_from_where(project):
     project.write(SWEEP)
     project.update().assert_outcomes(passed=1)
     project.check().assert_outcomes(passed=1)
-    assert (project.verdicts, project.children) == (["pass"], 1)
+    assert (project.verdicts, project.workers) == (["pass"], 1)
 
     result = project.check(DEEP=1.5)
 

@@ -40,7 +40,7 @@ def test_a_pipeline_with_no_model_gets_a_cause_and_a_trace_and_a_pass_is_not_cou
     assert (counted_in(project), project.entries[0]["causes"]) == (0, [])
 
     project.check(UNLUCKY=1.08).assert_outcomes(passed=1)
-    assert counted_in(project) == 1 < project.children
+    assert counted_in(project) == 1 < project.workers
     assert project.entries[0]["causes"] == []
 
     result = project.check(FIRST=2, DOCUMENTS=50)
@@ -74,7 +74,7 @@ def test_with_cuda_in_use_counting_waits_until_every_test_is_timed(project):
         order = (project.path / "order").read_text().splitlines()
         assert sorted(set(order), key=order.index) == ["timed a", "timed b", "counted a", "counted b"]
         assert not any(line.startswith("timed") for line in order[order.index("counted a") :])
-        assert project.children == 1
+        assert project.workers == 1
         assert all(
             len(entry["measurement"]["processes"]) == 1 and entry["measurement"]["work"] for entry in project.entries
         )

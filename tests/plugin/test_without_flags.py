@@ -36,7 +36,7 @@ def test_the_marker_finds_tests_that_only_use_a_fixture(project):
 def test_collecting_measures_nothing(project):
     project.write()
     result = project.pytest("--llmperf", "--llmperf-strict", "--collect-only")
-    assert (result.ret, project.children) == (0, 0)
+    assert (result.ret, project.workers) == (0, 0)
 
 
 def test_warnings_as_errors_and_no_cache_do_no_harm(project):

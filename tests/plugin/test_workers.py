@@ -155,7 +155,7 @@ def test_rounds_start_after_the_ordinary_tests_and_keep_their_files(project, wor
     """)
     result = project.update(*workers)
     result.assert_outcomes(passed=3, failed=1)
-    assert (project.children, len(project.baselines())) == (2, 1)
+    assert (project.workers, len(project.baselines())) == (2, 1)
 
 
 def test_xdist_with_nothing_but_measurements(project):

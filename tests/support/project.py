@@ -79,7 +79,7 @@ class Project:
         return [entry["verdict"] for entry in self.entries]
 
     @property
-    def children(self):
+    def workers(self):
         """How many workers the last command gave tests to."""
         log = self.path / "processes.log"
         return len(log.read_text().split()) if log.exists() else 0
