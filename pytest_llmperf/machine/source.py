@@ -87,15 +87,18 @@ def _model_files(paths: Iterable[str], root: Path) -> Iterator[tuple[str, str]]:
                 yield f"{folder}/{path.name}", str(_first_digest(path))
 
 
-@cache
 def _is_unlisted(path: str, root: Path) -> bool:
     """Whether a module is neither the project's, nor Python's or ours, nor from an index."""
     if any(name in path for name in SITE_NAMES):
         return path in owners.not_from_an_index()
-    file = Path(path)
-    in_a_site = any(file.is_relative_to(site) for site in owners.sites())
-    in_project = file.is_relative_to(_work_tree(root)) or _project_file(path, root)
-    return file.is_absolute() and not (in_a_site or in_project or _NO_PROJECT & set(file.resolve().parents))
+    return _is_elsewhere(os.path.split(path)[0], root) and not _project_file(path, root)
+
+
+@cache
+def _is_elsewhere(text: str, root: Path) -> bool:
+    folder = Path(text)
+    is_known = any(map(folder.is_relative_to, (*owners.sites(), _work_tree(root))))
+    return folder.is_absolute() and not (is_known or any(map(folder.resolve().is_relative_to, _NO_PROJECT)))
 
 
 def _installed_copy_of(path: str, root: Path) -> str | None:

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from rich.console import Console
+from rich.table import Column, Table
+
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import figure, percent
@@ -22,9 +25,6 @@ def lines(outcomes: Sequence[Outcome]) -> list[str]:
 
 def aligned(rows: Sequence[Sequence[str]], *, words: int = 1) -> list[str]:
     """So many columns of words, then figures, then a user's text, which rich never sees."""
-    from rich.console import Console
-    from rich.table import Column, Table
-
     columns = (Column(justify="left" if index < words else "right") for index in range(len(rows[0]) - 1))
     table = Table.grid(*columns, padding=(0, 2, 0, 0))
     for row in rows:

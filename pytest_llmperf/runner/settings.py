@@ -6,7 +6,6 @@ import re
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.limits import MAX_PROCESSES, whole_number
 from pytest_llmperf.records.measurement import MACHINE_NAME
-from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Record
 
 DEFAULT_BUDGET_S = 10.0
@@ -37,6 +36,8 @@ class Settings(Record, frozen=True, kw_only=True):
 
 def parse_tolerance(text: str) -> Tolerance:
     """`5%`, or `ttft_s=10%,peak_memory_bytes=2%`."""
+    from pytest_llmperf.records.metrics import resolve_tolerances  # The first worker need not wait for numpy.
+
     tolerance: Tolerance = text
     if "=" in text:
         pairs = (pair.partition("=") for pair in re.split(r"[,\n]", text) if pair.strip())
