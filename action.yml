@@ -107,6 +107,8 @@ runs:
       run: |
         results=$ACTION_FOLDER/results
         command=("$ACTION_PYTHON" -m)
+        # As if the environment were activated: torch looks for ninja on PATH alone.
+        PATH=$("$ACTION_PYTHON" -c 'import sysconfig; print(sysconfig.get_path("scripts"))'):$PATH
         add_words() {
           while IFS= read -r -d '' word; do command+=("$word"); done <"$ACTION_FOLDER/words"
         }

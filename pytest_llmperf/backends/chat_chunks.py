@@ -1,33 +1,80 @@
-"""Telling a chat stream's bookkeeping, such as a role or a usage report, from its output."""
+"""What a chunk of a chat stream holds: answer, reasoning, or only bookkeeping such as a role or a usage report."""
 
-from collections.abc import Mapping
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
 
-_OUTPUT_FIELDS = (
-    *("content", "text", "response", "refusal", "reasoning_content", "reasoning", "thinking"),
-    *("tool_calls", "function_call", "tool_call_chunks"),
-)
+_ANSWER_FIELDS = ("content", "text", "response", "refusal", "tool_calls", "function_call", "tool_call_chunks")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+_INNER_FIELDS = ("text", "thinking", "reasoning", "partial_json", "function", "name", "arguments", "args", "delta")
 _EVENT_PREFIXES = ("response.", "message_", "content_block_")
+_REPEATS = ("text", "thinking", "input_json", "citation", "signature")
+_REPEAT_PREFIXES = ("content.", "refusal.", "tool_calls.", "logprobs.")
+_OPENS, _CLOSES = "<think>", "</think>"
 
 
-def is_empty_chunk(item: object) -> bool:
-    """Whether this is a chat chunk with no output. Anything that is not a known kind of chunk is a token."""
+class Piece(NamedTuple):
+    """Output that came at one moment."""
+
+    text: str = ""
+    is_reasoning: bool = False
+
+
+def read_chunk(item: object) -> Sequence[Piece] | None:
+    """One piece, or none for bookkeeping. `None` if this is no known kind of chunk."""
     choices = _field(item, "choices")
     if isinstance(choices, list):  # OpenAI's chat and completions, which most servers and llama-cpp copy.
-        return not any(_has_output(choice) or _has_output(_field(choice, "delta")) for choice in choices)
+        return _output_in(*choices, *(_field(choice, "delta") for choice in choices))
     if isinstance(_field(item, "done"), bool):  # Ollama.
-        return not (_has_output(item) or _has_output(_field(item, "message")))
+        return _output_in(item, _field(item, "message"))
     kind = _field(item, "type")
     if not isinstance(kind, str):
-        return False
+        return None
+    if kind == "chunk":
+        return read_chunk(_field(item, "chunk"))
     if kind == "AIMessageChunk":  # LangChain.
-        return not (_has_output(item) or _has_output(_field(item, "additional_kwargs")))
+        return _output_in(item, _field(item, "additional_kwargs"))
     # Typed events, as in OpenAI's Responses and Anthropic's Messages. There, message_delta is the stop reason.
-    return kind == "ping" or (kind.startswith(_EVENT_PREFIXES) and not kind.endswith((".delta", "block_delta")))
+    if kind == "ping" or kind.startswith(_EVENT_PREFIXES):
+        delta = _field(item, "delta")
+        if not kind.endswith((".delta", "block_delta")) or _field(delta, "type") == "signature_delta":
+            return ()
+        return (Piece(_text(delta), "reasoning" in kind or _field(delta, "type") == "thinking_delta"),)
+    return None
 
 
-def _has_output(part: object) -> bool:
-    return part is not None and any(_field(part, name) for name in _OUTPUT_FIELDS)
+def is_repeat(item: object) -> bool:
+    """The stream helpers of OpenAI's and Anthropic's SDKs follow a chunk with events that say the same again."""
+    kind = _field(item, "type")
+    return isinstance(kind, str) and (kind in _REPEATS or kind.startswith(_REPEAT_PREFIXES))
+
+
+def before_the_answer(pieces: Sequence[Piece]) -> int:
+    """How many pieces are reasoning, by their field or between tags in the text."""
+    marked = next((place for place, piece in enumerate(pieces) if not piece.is_reasoning), len(pieces))
+    text = "".join(piece.text for piece in pieces[marked:])
+    _, closed, answer = text.partition(_CLOSES)  # A chat template may have opened it in the prompt.
+    if not (closed or text.lstrip().startswith(_OPENS)):
+        return marked
+    ends = list(accumulate(len(piece.text) for piece in pieces[marked:]))
+    return marked + bisect_right(ends, len(text) - len(answer.lstrip()))
+
+
+def _output_in(*parts: object) -> Sequence[Piece]:
+    for names in (_ANSWER_FIELDS, _REASONING_FIELDS):
+        if found := [value for part in parts for name in names if (value := _field(part, name))]:
+            blocks = found[0] if isinstance(found[0], list) else ()
+            in_block = any(_field(block, "type") in _REASONING_FIELDS for block in blocks)
+            return (Piece(_text(found[0]), names is _REASONING_FIELDS or in_block),)
+    return ()
+
+
+def _text(value: object, depth: int = 4) -> str:
+    if isinstance(value, str) or not (value and depth):
+        return value if isinstance(value, str) else ""
+    parts = value if isinstance(value, list) else (_field(value, name) for name in _INNER_FIELDS)
+    return "".join(_text(part, depth - 1) for part in parts)
 
 
 def _field(item: object, name: str) -> Any:

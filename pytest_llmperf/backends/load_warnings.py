@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO, cast
 
 from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.privacy import without_quotes
 
 _MOST, _LONGEST = 5, 160
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -35,10 +36,7 @@ def logged_warnings(spec: ModelSpec) -> Iterator[list[str]]:
 
 
 def _shorten(message: str, spec: ModelSpec) -> str:
-    text = message.strip().partition("\n")[0]
-    for private in (spec.model, spec.tokenizer, *spec.options.values()):
-        if isinstance(private, str) and len(private) > 4:
-            text = text.replace(private, "<...>")
+    text = without_quotes(message, spec.model, spec.tokenizer, spec.options).strip().partition("\n")[0]
     text = " ".join(_LOCATION.sub("<...>", text).split())
     first_sentence = re.split(r"(?<=[a-z]\.) (?=[A-Z])", text, maxsplit=1)[0]
     return first_sentence if len(first_sentence) <= _LONGEST else first_sentence[: _LONGEST - 3] + "..."

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from pytest_llmperf.backends.chat_chunks import Piece
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec
@@ -59,10 +60,12 @@ class Reply:
     """A step may have held any number of tokens. The engine has then checked that the output is complete."""
     new_tokens: int | None = None
     """How many those steps held together."""
+    pieces: Sequence[Piece | None] = ()
+    """What each of those steps held. `None` is one that turned out to hold no token."""
 
 
 class Engine(Protocol):
-    """A loaded model."""
+    """A loaded model. One that keeps anything from one measurement for the next also has `forget()`."""
 
     @property
     def model(self) -> Any:

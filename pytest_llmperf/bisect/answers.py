@@ -23,6 +23,12 @@ class Culprit:
     python: str
     root: str
     """pytest's rootdir."""
+    blamed: str | None = None
+    """Of the packages that moved together, the one in whose own code the time grew."""
+
+    def moves(self, boundary: Boundary) -> list[PackageChange]:
+        """The guilty one first."""
+        return sorted(boundary.changes, key=lambda change: change.package != self.blamed)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.phases import phases_of
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.records.work import Phase
-from pytest_llmperf.verdict import paired
+from pytest_llmperf.verdict import lost, paired
 
 # Of the whole slowdown. It is under a half so that each of two equal causes counts as slow.
 _THRESHOLD = 0.4
@@ -47,14 +47,21 @@ class Scale:
 
     def by_time(self, fast: Measurement, step: Measurement) -> tuple[float, float, float]:
         """Where it lies, with the low and the high end of the rule's interval."""
+        if self.outcome.reason == lost.REASON:
+            place = float(bool(lost.output(fast, step)))
+            return place, place, place
         change = paired.estimate(self.metric, fast, step)
         if change is None:
             return _THRESHOLD, -math.inf, math.inf
-        whole, (low, high) = _logarithm(self.outcome.metrics[self.metric].change or 0), change.interval
+        metric, (low, high) = self.outcome.metrics[self.metric], change.interval
+        # Memory that is kept where none was has no share.
+        whole = _logarithm(metric.change or (metric.value or 1) / max(metric.baseline or 0, 1))
         return change.size / whole, low / whole, high / whole
 
     def by_work(self, step: Measurement) -> float | None:
         """By the count that rose most, if one tells the ends apart."""
+        if self.outcome.reason == lost.REASON:
+            return None
         rises = {
             (phase, name): math.log(new / old)
             for phase in phases_of([self.metric])

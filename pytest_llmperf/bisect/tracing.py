@@ -1,14 +1,18 @@
 """From a confirmed slowdown to confirmed culprits."""
 
+import re
+from collections import defaultdict
 from collections.abc import Collection
 
 from pytest_llmperf.bisect.answers import Answer, Culprit
 from pytest_llmperf.bisect.scale import Scale, plainness
 from pytest_llmperf.bisect.search import Boundary, find_boundaries
 from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS, SearchRunner, Steps
+from pytest_llmperf.explain import differences
 from pytest_llmperf.machine.packages import digest
-from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.records.work import PHASES
 from pytest_llmperf.runner.comparison import Comparison
 
 _MOST_SEARCHES = 6
@@ -17,6 +21,7 @@ _FEWEST_SPARE_STEPS, _MOST_SPARE_STEPS = 6, 40
 _SPARE_S = 75
 # Of the whole slowdown, the least that is worth a search of its own.
 _NOTABLE_REST = 0.15
+_MOST_OF_IT = 0.6
 
 
 def trace(runner: SearchRunner, good: Packages, bad: Packages, comparison: Comparison, answer: Answer) -> None:
@@ -41,10 +46,29 @@ def trace(runner: SearchRunner, good: Packages, bad: Packages, comparison: Compa
             for each in answer.culprits
         ):
             python, root = runner.session.builder.environments.interpreter.version, runner.session.settings.root
-            answer.culprits.append(Culprit(boundaries, outcomes, dict(runner.reasons), runner.unlisted, python, root))
+            blamed = _blamed(runner, boundaries[-1], fast, outcomes[0].measurement)
+            answer.culprits.append(
+                Culprit(boundaries, outcomes, dict(runner.reasons), runner.unlisted, python, root, blamed)
+            )
             for old, new in ((good, boundaries[0].fast), (boundaries[-1].slow, bad)):
                 if rest := _rest(runner, scale, old, new):
                     waiting.append((old, new, rest, rest.regressed))
+
+
+def _blamed(runner: SearchRunner, boundary: Boundary, fast: Measurement, slow: Measurement) -> str | None:
+    """No run can part packages that move only together, but the counted work shows whose modules grew."""
+    if not (fast.work and slow.work and boundary.changes[1:]):
+        return None
+    catalogue, owners = runner.session.builder.environments.catalogue, dict[str, str]()
+    for change in boundary.changes:
+        paths = catalogue.get(change.package, change.new).paths if change.new else ()
+        owners |= {re.split("[/.]", path)[0]: change.package for path in paths}
+    growth = defaultdict[str | None, float](float)
+    for phase in PHASES:
+        steps = len(slow.trials[0].waits_us) - 1 if phase == "decode" else 1
+        for row in differences.grown(fast.work.modules, slow.work.modules, phase, least=0):
+            growth[owners.get(row.name.partition(".")[0])] += steps * row.amount
+    return next((name for name, amount in growth.items() if amount > _MOST_OF_IT * sum(growth.values())), None)
 
 
 def _search(

@@ -17,7 +17,7 @@ from pytest_llmperf.runner.sides import Side
 
 
 def run(arguments: Namespace) -> int:
-    """Exits with 1 for a verdict that would fail a check, and for a test that fails on the new side alone."""
+    """Exits with 1 for a verdict that would fail a check, and where a test could not be compared."""
     with searching.opened(arguments, arguments.old, arguments.new) as (session, old_spec, new_spec):
         if not old_spec.words:
             return _against_baselines(session, arguments.json)
@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     comparison.require_both("old", "new")
     show(comparison, ("old", "new"), arguments.json)
     fails = any(map(Against(session.settings, old).fails, comparison.outcomes))
-    return int(fails or bool(comparison.new.failed.keys() - comparison.old.failed.keys()))
+    return int(fails or comparison.is_incomplete)
 
 
 def _against_baselines(session: Session, json_path: Path | None) -> int:

@@ -11,7 +11,7 @@ from pytest_llmperf.records.measurement import Packages, label
 from pytest_llmperf.records.metrics import override_tolerances, resolve_tolerances
 from pytest_llmperf.records.verdicts import Outcome, Paired
 from pytest_llmperf.report import details, table
-from pytest_llmperf.report.explanation import explain, printable
+from pytest_llmperf.report.explanation import block, explain, printable
 from pytest_llmperf.runner.judging import judge, with_ratios
 from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
 from pytest_llmperf.store import input_file, run_file
@@ -19,34 +19,34 @@ from pytest_llmperf.store.pairing import pair_up
 from pytest_llmperf.store.run_file import Run
 
 _UNPAIRED = "No generation has the same process and turn on both sides, so they were not judged as pairs."
+_FAILING = ("regressed", "stale", "invalid")
 
 
 def run(arguments: Namespace) -> int:
+    """Exits with 1 for a slowdown, and where what the old side has could not be compared."""
     tolerance = None if arguments.tolerance is None else parse_tolerance(arguments.tolerance)
     if arguments.json and arguments.json.resolve() in (arguments.old.resolve(), arguments.new.resolve()):
         raise InputError(f"--json would overwrite {arguments.json}, which is being compared. Choose another path.")
     old, new = input_file.read(arguments.old), input_file.read(arguments.new)
     outcomes = list(_judge_all(old, new, tolerance, against=str(arguments.old)))
-    exit_code = report(outcomes, new.environments, arguments.json)
-    for outcome in outcomes:
-        if outcome.verdict == "pass" and outcome.key in old.process_names | new.process_names:
-            for note in outcome.measurement.notes:
-                print(f"\n{printable(label(outcome.key))}: {printable(note)}")
+    report(outcomes, new.environments, arguments.json)
     judged = {outcome.key for outcome in outcomes}
     if missing := [label(each.key) for each in old.measurements if each.key not in judged]:
         print(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
-    return exit_code
+    has_failed = any(each.verdict in _FAILING or each.reason == "nothing_to_compare" for each in outcomes)
+    # A baseline file holds one measurement by its nature, so the others are not missing from it.
+    is_unmatched = (missing and not new.is_baseline) or all(each.verdict == "new" for each in outcomes)
+    return int(has_failed or bool(is_unmatched))
 
 
-def report(outcomes: Sequence[Outcome], environments: dict[str, Packages], json_path: Path | None) -> int:
-    """Returns the exit code. `llmperf ab` reports its verdicts here too."""
+def report(outcomes: Sequence[Outcome], environments: dict[str, Packages], json_path: Path | None) -> None:
+    """`llmperf ab` reports its verdicts here too."""
     outcomes = with_ratios(outcomes)
     try:
         if json_path:
             run_file.write(json_path, Run(tuple(outcomes), environments))
     finally:  # Minutes of measuring are not lost to a path that cannot be written.
         _show(outcomes)
-    return int(any(outcome.verdict == "regressed" for outcome in outcomes))
 
 
 def _show(outcomes: Sequence[Outcome]) -> None:
@@ -54,6 +54,8 @@ def _show(outcomes: Sequence[Outcome]) -> None:
     for outcome in outcomes:
         if outcome.verdict != "pass":
             print(f"\n{printable(label(outcome.key))}\n{explain(outcome)}")
+        elif outcome.notes:
+            print("\n" + block(label(outcome.key), (("note", note) for note in outcome.notes)))
 
 
 def _judge_all(

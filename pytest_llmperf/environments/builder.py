@@ -130,6 +130,8 @@ class Environments:
     def _same_build(self, name: str, version: str) -> str:
         """Beside an installed 2.9.0+cu128, `torch==2.8.0` never means 2.8.0+cpu."""
         installed = self.catalogue.installed.get(name)
+        if installed == version and self.interpreter.distributions[name].origin.vcs_info:
+            return self.catalogue.from_index(name, version)
         if installed is None or _build(version) or fits(installed, SpecifierSet(f"=={version}")):
             return self._version(name, version)
         if _build(installed):

@@ -82,7 +82,19 @@ class Catalogue:
         fetched = self.at(str(requirement.url), name)
         if fetched.name != name:
             raise InstallError(f"The address given for {name} holds {fetched.name}. Correct the name.")
-        version = fetched.version
+        return self._as_own_build(fetched)
+
+    def from_index(self, name: str, version: str) -> str:
+        """Likewise, beside an installed one of that version that came from a repository."""
+        if (requirement := f"{name}=={version}") not in self._by_url:
+            try:
+                self._by_url[requirement] = self.fetch(requirement, f"{name} {version}")
+            except InstallError as error:
+                raise InstallError(f"{name} {version} cannot be installed: {error}") from None
+        return self._as_own_build(self._by_url[requirement])
+
+    def _as_own_build(self, fetched: Distribution) -> str:
+        name, version = fetched.name, fetched.version
         if (name, version) in self._known and self._known[name, version].site != fetched.site:
             version += f"{'.' if '+' in version else '+'}{fetched.site.name[-6:]}"
         self._known[name, version] = fetched

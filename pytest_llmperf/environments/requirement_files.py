@@ -10,29 +10,34 @@ import shlex
 from argparse import ArgumentError, ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from http.client import HTTPException
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
+from urllib.request import urlopen
 
 import msgspec
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
 from pytest_llmperf.environments import lock_files
-from pytest_llmperf.environments.indexes import Indexes, redacted
+from pytest_llmperf.environments.indexes import Indexes, only_hosts, redacted
 from pytest_llmperf.machine.text_files import BadFileError, read_text
+from pytest_llmperf.records.limits import MAX_FILE_BYTES
 
 ARCHIVES = (".whl", ".tar.gz", ".zip")
 UNNAMED = "unnamed.address"
 """Stands for the name of what lies at an address, until it is fetched."""
 _ADDRESS = re.compile(r"(?![\w.-]+\s*(?:\[[^]]*\])?\s*@)(.+?)(\[[\w,. -]*\])?(\s*;.*)?")
+_DOWNLOAD_S = 30
 _EGG = re.compile(r"[#&]egg=([\w.-]+)")
 _TOML = re.compile(r"^\s*\[\[packages?\]\]", re.MULTILINE)
 _KINDS = "Give a requirements file, uv.lock, poetry.lock, pdm.lock, pylock.toml or Pipfile.lock."
-# The other options, `-e` among them, change nothing: an editable package stays as it is installed.
+# The other options change nothing.
 _OPTIONS = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
 for _names in ("--requirement -r", "--constraint -c", "--index-url -i", "--extra-index-url", "--find-links -f"):
     _OPTIONS.add_argument(*_names.split(), action="append", default=[])
 _OPTIONS.add_argument("--trusted-host", action="append", default=[])
+_OPTIONS.add_argument("--editable", "-e", default="")
 _OPTIONS.add_argument("--no-index", action="store_true")
 
 
@@ -67,7 +72,7 @@ def read(path: Path, indexes: Indexes) -> Listed:
         cause = f"it has no {error}" if isinstance(error, KeyError) else redacted(str(error)).partition("\n")[0]
         raise BadFileError(path, None, f"not a lock file that can be read ({cause:.200}). {_KINDS}") from None
     listed = Listed()
-    _read_lines(path, indexes, listed, listed.requirements, ())
+    _read_lines(path, text, indexes, listed, listed.requirements, ())
     return listed
 
 
@@ -89,14 +94,28 @@ def _is_fetchable(place: str) -> bool:
     return bool(is_repository) or re.sub(r"[?#].*", "", place).endswith(ARCHIVES)
 
 
-def _read_lines(path: Path, indexes: Indexes, listed: Listed, into: list[Requirement], above: tuple[Path, ...]) -> None:
-    if path.resolve() in above:
+def _read_lines(
+    place: Path | str,
+    content: str,
+    indexes: Indexes,
+    listed: Listed,
+    into: list[Requirement],
+    above: tuple[Path | str, ...],
+) -> None:
+    """`place` is a file, or an address as text."""
+    path, identity = (
+        (place, place.resolve()) if isinstance(place, Path) else (Path(only_hosts(place).partition("://")[2]), place)
+    )
+    if identity in above:
         raise BadFileError(path, None, "includes itself. Remove that -r or -c line.")
-    for number, line in _logical_lines(path):
+    for number, line in _logical_lines(content):
         text, *rest = re.split(r"(?:^|\s+)(?=--?[A-Za-z])", line, maxsplit=1)
         try:
             options = _OPTIONS.parse_known_args(shlex.split("".join(rest).replace("\\", "/")))[0]
-            is_folder = text.startswith((".", "/", "file:")) and not _is_fetchable(re.split(r"\s*[;\[]", text)[0])
+            text = text or options.editable
+            is_folder = (options.editable and "://" not in text) or (
+                text.startswith((".", "/", "file:")) and not _is_fetchable(re.split(r"\s*[;\[]", text)[0])
+            )
             if text and not is_folder:  # A folder is the user's project.
                 into.append(parse(text, path.parent))
         except (ValueError, ArgumentError):
@@ -104,14 +123,25 @@ def _read_lines(path: Path, indexes: Indexes, listed: Listed, into: list[Require
         _take_indexes(options, path.parent, indexes)
         for names, target in ((options.requirement, into), (options.constraint, listed.constraints)):
             for name in names:
-                if "://" in name:
-                    raise BadFileError(path, number, "includes a file by its address. Download it, and name the copy.")
-                _read_lines(path.parent / name, indexes, listed, target, (*above, path.resolve()))
+                included = urljoin(str(place), name) if "://" in name or isinstance(place, str) else place.parent / name
+                lines = read_text(included) if isinstance(included, Path) else _download(included, path, number)
+                _read_lines(included, lines, indexes, listed, target, (*above, identity))
 
 
-def _logical_lines(path: Path) -> Iterator[tuple[int, str]]:
+def _download(address: str, path: Path, number: int) -> str:
+    try:
+        with urlopen(address, timeout=_DOWNLOAD_S) as response:
+            return str(response.read(MAX_FILE_BYTES), "utf-8-sig")
+    except (OSError, ValueError, HTTPException):
+        advice = "Download it, and name the copy."
+        raise BadFileError(
+            path, number, f"includes a file from {only_hosts(address)} that cannot be read. {advice}"
+        ) from None
+
+
+def _logical_lines(content: str) -> Iterator[tuple[int, str]]:
     line = ""
-    for number, text in enumerate([*read_text(path).split("\n"), ""], 1):
+    for number, text in enumerate([*content.split("\n"), ""], 1):
         line += re.sub(r"(^|\s)#.*", "", text).rstrip()
         if line.endswith("\\"):
             line = line[:-1]

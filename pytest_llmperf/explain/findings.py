@@ -41,7 +41,7 @@ def _placement(measurement: Measurement, setup: Setup) -> Iterator[Finding]:
 
 
 def _settings(measurement: Measurement, setup: Setup) -> Iterator[Finding]:
-    if setup.settings.get("kv_cache") == "off":
+    if setup.settings.get("kv_cache") == "off" and "use_cache" not in measurement.declared.get("generate", ()):
         yield Finding(
             "kv_cache_off",
             "The KV cache is off, so each token computes the whole sequence again.",

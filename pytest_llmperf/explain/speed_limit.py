@@ -25,6 +25,8 @@ def of(measurement: Measurement) -> SpeedLimit | None:
     gpu_busy = None if totals.gpu_us is None else min(totals.gpu_us / step_us, 1.0)
     busy = gpu_busy if setup.gpu_share else None if totals.operator_us is None else totals.operator_us / step_us
     reached = least_us / step_us
+    if reached > 1:  # A step gave several tokens, or the weights fit in the processor's cache.
+        return None
     bound: Literal["host", "memory", "compute"] | None = None
     if reached >= _MEMORY_BOUND:
         bound = "memory"

@@ -11,6 +11,8 @@ import pynvml
 _THROTTLE_BITS = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 # Some WSL drivers return a name that is not UTF-8.
 _NO_ANSWER = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError, UnicodeDecodeError)
+# Under an older driver, CUDA offers the first MIG slice in place of all other devices.
+_MANY_SLICES_DRIVER = 570
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,10 @@ def visible_gpus(setting: str | None = None) -> list[Gpu]:
     boards = [handle for handle in handles if handle is not None]
     setting = setting or os.environ.get("CUDA_VISIBLE_DEVICES")
     chosen = boards if setting is None else _select(setting, boards)
-    slices = [each for handle in chosen for each in _slices(handle)]
-    # Where MIG is on, CUDA offers the first slice in place of the boards.
-    return [gpu for gpu in map(_describe, slices[:1] or chosen) if gpu]
+    devices = [each for handle in chosen for each in _one_for_each_instance(_slices(handle)) or [handle]]
+    if int((driver_version() or "0").partition(".")[0]) < _MANY_SLICES_DRIVER:
+        devices = [each for each in devices if (_uuid(each) or "").startswith("MIG-")][:1] or devices
+    return [gpu for gpu in map(_describe, devices) if gpu]
 
 
 def compute_pids(uuid: str) -> set[int] | None:
@@ -99,6 +102,15 @@ def _slices(board: Any) -> list[Any]:
     places = range(_ask("nvmlDeviceGetMaxMigDeviceCount", board) or 0)
     handles = [_ask("nvmlDeviceGetMigDeviceHandleByIndex", board, place) for place in places]
     return [handle for handle in handles if handle is not None]
+
+
+def _one_for_each_instance(slices: list[Any]) -> list[Any]:
+    """A GPU instance can be split further, and CUDA then offers its first part."""
+    first: dict[object, Any] = {}
+    for each in slices:
+        instance = _ask("nvmlDeviceGetGpuInstanceId", each)
+        first.setdefault(_uuid(each) if instance is None else instance, each)
+    return list(first.values())
 
 
 def _describe(handle: Any) -> Gpu | None:

@@ -43,6 +43,13 @@ def of(root: Path, without: Collection[Path] = ()) -> Source:
     return Source(files, origins, outside, owners.of({*modules.values(), *others}))
 
 
+def way_to(root: Path, folder: Path) -> str:
+    """The same in every checkout, and no path of anyone's machine."""
+    with suppress(ValueError):  # On another drive.
+        root = Path(_relative(root.resolve(), folder.resolve()))
+    return hashlib.sha256(os.fsencode(root.as_posix())).hexdigest()[:12]
+
+
 def changes(old: Source, new: Source, test_id: str, root: Path | None = None) -> tuple[str, ...]:
     """The files that differ. Which are loaded depends on the other tests of a process, so few count for that alone."""
     now = {name: _first_digest(root / name) for name in old.files.keys() - new.files.keys()} if root else {}

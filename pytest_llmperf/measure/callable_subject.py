@@ -4,18 +4,16 @@ import inspect
 import sys
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence, Sized
 from functools import partial
-from itertools import islice
-from numbers import Integral
 from statistics import median
 from typing import Any
 
-from pytest_llmperf.backends.chat_chunks import is_empty_chunk
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.event_loop import EventLoop
-from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, TrialTimeoutError
-from pytest_llmperf.records.limits import MAX_NEW_TOKENS
+from pytest_llmperf.measure.items import ItemClock
+from pytest_llmperf.measure.subject import Seen
+from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.measurement import Setup
+from pytest_llmperf.records.metrics import decode_waits_us
 from pytest_llmperf.records.samples import Memory, Trial, Unit
 from pytest_llmperf.records.workload import Workload
 
@@ -24,12 +22,15 @@ __tracebackhide__ = True
 DESCRIBING_KEYWORDS = ("prompt_tokens", "new_tokens", "batch_size")
 # Below this, a first call that is ten times slower is just Python warming up.
 _SLOW_FIRST_CALL_US = 10_000
+# No model answers within this.
+_INSTANT_US = 1_000
 
 
 class CallableSubject:
     """The callable brings its own work. Its keywords only describe that."""
 
     warmup_tokens = 0
+    seen = Seen()
     cached_tokens: int | None = None
     profiled_tokens: int | None = None
 
@@ -51,16 +52,17 @@ class CallableSubject:
         devices.synchronize()
 
     def generate(self) -> Sequence[float]:
-        clock = _ItemClock(self.name)
+        clock = ItemClock(self.name)
         self._call(clock)
-        self.unit = "tokens" if _is_token_id(clock.last_item) else "items"
-        if len(clock.times) < self._least_tokens:
+        times, self.seen = clock.stop()
+        self.unit = "tokens" if clock.are_token_ids else "items"
+        if clock.count < self._least_tokens:
             raise InvalidMeasurementError(
-                "short_output" if clock.times else "no_output",
-                f"{self.name} gave {len(clock.times)} {self.unit}, and at least {self._least_tokens} must come. "
+                "short_output" if times else "no_output",
+                f"{self.name} gave {clock.count} {self.unit}, and at least {self._least_tokens} must come. "
                 "Check that it makes a new, complete stream on every call.",
             )
-        return clock.times
+        return times
 
     def output(self) -> None:
         """Whether a callable samples is unknown."""
@@ -69,7 +71,7 @@ class CallableSubject:
         """A callable chooses its own lengths."""
 
     def run_profiled(self, on_token: Callable[[], None]) -> None:
-        self._call(_ItemClock(self.name, on_token))
+        self._call(ItemClock(self.name, on_token))
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         """Known only for torch modules, which are found by watching one more call."""
@@ -87,6 +89,21 @@ class CallableSubject:
     def describe(self) -> Setup | None:
         return Setup("callable", weight_bytes=self._weights) if self._weights else None
 
+    def require_real_work(self, first_call: Trial, trials: Sequence[Trial]) -> None:
+        """The first call took its time, and the others none; or they are far quicker than its tokens came."""
+        waited_us, warm_us = first_call.queued_us or 0, median(trial.whole_us for trial in trials)
+        is_instant = warm_us < _INSTANT_US and first_call.whole_us - waited_us > _SLOW_FIRST_CALL_US
+        pace = decode_waits_us(first_call)
+        was_paced = (
+            pace and median(pace) > _INSTANT_US and sum(pace) - waited_us > max(10 * warm_us, _SLOW_FIRST_CALL_US)
+        )
+        if is_instant or was_paced:
+            raise InvalidMeasurementError(
+                "cache_hit",
+                f"{self.name} took {first_call.seconds * 1e3:.0f} ms on the first call and {warm_us / 1e3:.1f} ms "
+                "after it, so a cache answers the repeats. Clear it in setup=, or warm it there if it is to be timed.",
+            )
+
     def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
         cold_us, warm_us = first_call.waits_us[0], median(trial.waits_us[0] for trial in trials)
         if cold_us < max(10 * warm_us, _SLOW_FIRST_CALL_US):
@@ -100,7 +117,7 @@ class CallableSubject:
         if self._loop:
             self._loop.close()
 
-    def _call(self, clock: "_ItemClock") -> None:
+    def _call(self, clock: ItemClock) -> None:
         stream = self._function()
         if isinstance(stream, AsyncIterable) or inspect.isawaitable(stream):
             self._loop = self._loop or EventLoop()
@@ -108,65 +125,24 @@ class CallableSubject:
         else:
             self._drain(stream, clock)
 
-    def _drain(self, stream: Any, clock: "_ItemClock") -> None:
+    def _drain(self, stream: Any, clock: ItemClock) -> None:
         if isinstance(stream, Sized) or not isinstance(stream, Iterable):
             raise InputError(
                 f"{self.name} returned a {type(stream).__name__}, which cannot say when each token came. "
                 "Return an iterator that yields tokens as they are made."
             )
-        tick = clock.tick
-        for item in islice(stream, _echoes_prompt(stream), None):
-            tick(item)
+        tick, items = clock.tick, iter(stream)
+        for item in items:
+            tick(item, items)
 
-    async def _drain_async(self, stream: Any, clock: "_ItemClock") -> None:
+    async def _drain_async(self, stream: Any, clock: ItemClock) -> None:
         if not isinstance(stream, AsyncIterable):
             stream = await stream
         if not isinstance(stream, AsyncIterable):
             self._drain(stream, clock)
             return
-        echo = _echoes_prompt(stream)
         async for item in stream:
-            if not echo:
-                clock.tick(item)
-            echo = False
-
-
-class _ItemClock:
-    """Starts when it is made."""
-
-    def __init__(self, subject: str, on_token: Callable[[], None] | None = None) -> None:
-        self.times: list[float] = []
-        self.last_item: object = None
-        self._items = 0
-        self._subject = subject
-        self._on_token = on_token
-        self._wait_for_device = devices.stream_waiter()
-        self._start = probe.now()
-
-    def tick(self, item: object) -> None:
-        if self._wait_for_device:
-            self._wait_for_device()
-        now = probe.now()
-        if isinstance(item, (str, int)) or not is_empty_chunk(item):
-            self.last_item = item
-            self.times.append(now - self._start)
-            if self._on_token:
-                self._on_token()
-        self._items += 1
-        if self._items > MAX_NEW_TOKENS:
-            raise TrialTimeoutError(
-                f"A trial of {self._subject} timed out: it gave {MAX_NEW_TOKENS:,} items without ending. "
-                "Limit the length of its output."
-            )
-
-
-def _echoes_prompt(stream: object) -> bool:
-    """By default, the first item of transformers' iterator streamers is the prompt."""
-    return getattr(stream, "skip_prompt", None) is False
-
-
-def _is_token_id(item: object) -> bool:
-    return isinstance(item, Integral) or "int" in str(getattr(item, "dtype", ""))
+            clock.tick(item, stream)
 
 
 def _name(function: Callable[[], Any]) -> str:

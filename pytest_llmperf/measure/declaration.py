@@ -4,8 +4,6 @@ It must be the same in every process and checkout, and must give away no prompt,
 """
 
 import enum
-import hashlib
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -15,9 +13,9 @@ from typing import Any
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.limits import MAX_NESTING, clamp_number
 from pytest_llmperf.records.model_spec import LOAD_KEYWORDS, ModelSpec
+from pytest_llmperf.records.privacy import concealed, digest
 from pytest_llmperf.records.workload import Workload
 
-_SECRET = re.compile(r"(^|[_-])(auth_token|hf_token|api[_-]?key|password|secret|authorization)$|^token$", re.I)
 # Where files are kept and a server listens is no part of the work, and differs from one checkout to the next.
 _LOCATIONS = ("cache_dir", "offload_folder", "local_files_only", "base_url", "api_key_env")
 _LISTED_DEPTHS = 20
@@ -36,31 +34,36 @@ def of_model(spec: ModelSpec | None, workload: Workload, root: Path) -> dict[str
         lengths = workload.prompt_tokens
         declared["prompt_tokens"] = lengths[0] if len(set(lengths)) == 1 else list(lengths)
     else:
-        declared["prompt" if workload.prompt else "messages"] = _digest(workload.text)
+        declared["prompt" if workload.prompt else "messages"] = digest(workload.text)
     if workload.batch_size > 1:
         declared["batch_size"] = workload.batch_size
     if workload.cached_tokens:
         declared["cached_tokens"] = workload.cached_tokens
     declared["generate"] = _plain(workload.generate, root)
-    return {name: value for name, value in declared.items() if value != {}}
+    return concealed(declared)
 
 
 def of_sweep(spec: ModelSpec | None, workload: Workload, depths: Sequence[int], root: Path) -> dict[str, Any]:
     declared = {name: value for name, value in of_model(spec, workload, root).items() if name != "prompt_tokens"}
-    many = f"{len(depths)} from {depths[0]} to {depths[-1]} ({_digest(depths)})"
+    many = f"{len(depths)} from {depths[0]} to {depths[-1]} ({digest(depths)})"
     return declared | {"depths": list(depths) if len(depths) <= _LISTED_DEPTHS else many}
 
 
 def of_callable(keywords: Mapping[str, Any], root: Path) -> dict[str, Any]:
-    return {"model": "callable", **_plain(keywords, root)}
+    return concealed({"model": "callable", **_plain(keywords, root)})
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Each starts with the name that differs."""
+    return _differences(concealed(old), concealed(new), "")
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str) -> list[str]:
     found = []
     for name in sorted(old.keys() | new.keys()):
         before, after = old.get(name), new.get(name)
         if isinstance(before or {}, dict) and isinstance(after or {}, dict) and (before or after):
-            found += differences(before or {}, after or {}, f"{prefix}{name}.")
+            found += _differences(before or {}, after or {}, f"{prefix}{name}.")
         elif before != after:
             found.append(f"{prefix}{name} {_show(before)} -> {_show(after)}")
     return found
@@ -78,7 +81,7 @@ def _plain(value: Any, root: Path, depth: int = 0) -> Any:
     if isinstance(value, str | os.PathLike):
         return _text(str(value), root)
     if isinstance(value, Mapping):
-        kept = {str(key): item for key, item in value.items() if not _SECRET.search(str(key)) and key not in _LOCATIONS}
+        kept = {str(key): item for key, item in value.items() if key not in _LOCATIONS}
         return {key: _plain(item, root, depth + 1) for key, item in kept.items()}
     if isinstance(value, list | tuple | set | frozenset):
         items = [_plain(item, root, depth + 1) for item in value]
@@ -103,12 +106,7 @@ def _text(text: str, root: Path) -> str:
     if Path(text).is_absolute():
         inside = Path(text).is_relative_to(root)
         text = Path(text).relative_to(root).as_posix() if inside else Path(text).name
-    return text if _PLAIN_WORD.fullmatch(text) else _digest(text)
-
-
-def _digest(text: object) -> str:
-    encoded = json.dumps(text, sort_keys=True, default=lambda other: type(other).__name__).encode()
-    return f"sha256:{hashlib.sha256(encoded).hexdigest()[:12]}"
+    return text if _PLAIN_WORD.fullmatch(text) else digest(text)
 
 
 def _show(value: object) -> str:

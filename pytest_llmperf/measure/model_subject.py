@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from pytest_llmperf.backends.protocol import SEED, Engine, Reply, Request
 from pytest_llmperf.machine import probe
+from pytest_llmperf.measure import chunks
 from pytest_llmperf.measure.lengths import LengthsMet
+from pytest_llmperf.measure.subject import Seen
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
@@ -17,12 +19,11 @@ __tracebackhide__ = True
 
 _UNSEEN_TOKENS = 9
 _PROFILED_TOKENS = 4
-# A burst takes under this share of the wait for it, and under this long for each chunk.
-_BURST_SHARE, _BURST_WAIT_S = 0.05, 5e-4
 
 
 class ModelSubject:
     unit: Unit = "tokens"
+    seen = Seen()
 
     def __init__(self, name: str, engine: Engine, workload: Workload, met: LengthsMet | None = None) -> None:
         self.name = name
@@ -76,7 +77,10 @@ class ModelSubject:
         self.cached_tokens = reply.cached_tokens if request.cached_tokens else reply.cached_tokens or None
         self.unit = "chunks" if reply.in_chunks and not reply.new_tokens else "tokens"
         if reply.in_chunks:
-            return _spread(times[:1] if _is_burst(times) else times, reply.new_tokens or len(times))
+            times, self.seen = chunks.token_times(times, reply.pieces, reply.new_tokens)
+            return times
+        if steps and len(steps[0]) > self._workload.batch_size:  # Several sequences are returned for each prompt.
+            self.batch_size, self.seen = len(steps[0]), Seen(counted_so_since=2)
         if len(times) < wanted:
             raise InvalidMeasurementError(
                 "short_output",
@@ -92,7 +96,7 @@ class ModelSubject:
 
     def at_unseen_lengths(self) -> "ModelSubject | None":
         tokens, longest = min(self._workload.new_tokens, _UNSEEN_TOKENS), max(self._lengths)
-        length = self._met.fresh_prompt(self.batch_size, longest, tokens, self._engine.context)
+        length = self._met.fresh_prompt(self._workload.batch_size, longest, tokens, self._engine.context)
         if length is None or tokens < 2 or not any(self._steps):  # No server is sent work that was not asked for.
             return None
         lengths = tuple(max(each + length - longest, 1) for each in self._lengths)
@@ -111,6 +115,9 @@ class ModelSubject:
     def describe(self) -> Setup:
         return self._engine.describe()
 
+    def require_real_work(self, first_call: Trial, trials: Sequence[Trial]) -> None:
+        """An engine sees its own cache."""
+
     def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
         asked = self._workload.cached_tokens
         if self.cached_tokens is None or 2 * self.cached_tokens >= asked:
@@ -120,6 +127,7 @@ class ModelSubject:
     def close(self) -> None:
         """The engine belongs to the pool."""
         self._drop_cache()
+        getattr(self._engine, "forget", lambda: None)()
 
     def _drop_cache(self) -> None:
         if self._left_cache and self._engine.model is not None:
@@ -134,20 +142,7 @@ class ModelSubject:
     def _tokenize(self) -> list[Sequence[int]]:
         text = self._workload.text
         assert text is not None
-        return [self._engine.tokenize(text) for _ in range(self.batch_size)]
-
-
-def _is_burst(times: Sequence[float]) -> bool:
-    """Output that a server or a proxy held back still takes some milliseconds to cross the wire."""
-    span_s = times[-1] - times[0]
-    return span_s < min(_BURST_SHARE * times[0], _BURST_WAIT_S * len(times))
-
-
-def _spread(times: Sequence[float], tokens: int) -> list[float]:
-    """A time for each token, where the chunks that came at `times` held so many together."""
-    if tokens >= len(times):
-        return [times[((token + 1) * len(times) - 1) // tokens] for token in range(tokens)]
-    return [times[token * (len(times) - 1) // max(tokens - 1, 1)] for token in range(tokens)]
+        return [self._engine.tokenize(text) for _ in range(self._workload.batch_size)]
 
 
 def varied_prompts(lengths: Sequence[int], vocabulary_size: int) -> list[list[int]]:

@@ -1,10 +1,20 @@
 """What the trial loop needs from the thing that it times."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
+
+
+class Seen(NamedTuple):
+    """What a generation showed beside the times of its tokens. `Trial` and `Process` say what each is."""
+
+    end_s: float | None = None
+    reasoning: int | None = None
+    chunks: int | None = None
+    characters: int | None = None
+    counted_so_since: int = 1
 
 
 class Subject(Protocol):
@@ -17,6 +27,8 @@ class Subject(Protocol):
     warmup_tokens: int
     unit: Unit
     """Known after the first generation, like the counts of tokens."""
+    seen: Seen
+    """Of the last generation."""
     profiled_tokens: int | None
     """How many `run_profiled()` gives, if it can be made shorter than a trial."""
 
@@ -38,6 +50,9 @@ class Subject(Protocol):
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None: ...
 
     def describe(self) -> Setup | None: ...
+
+    def require_real_work(self, first_call: Trial, trials: Sequence[Trial]) -> None:
+        """Raises if a cache answered the trials."""
 
     def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
         """Doubts about these times that are no reason to refuse them."""

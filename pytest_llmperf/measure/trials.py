@@ -43,11 +43,16 @@ def run_trial(subject: Subject, plan: TrialPlan, *, whole_machine: bool = False)
         times = subject.generate()
         stages_us = plan.stages.end()
         cpu_us, queued_us = map(_growth, before, counters())
+    seen = subject.seen
     return Trial(
         probe_us=probe.host_probe_us(),
         cpu_us=cpu_us,
         queued_us=queued_us,
         stages_us=stages_us,
+        reasoning=seen.reasoning,
+        chunks=seen.chunks,
+        characters=seen.characters,
+        tail_us=None if seen.end_s is None else max(0, round(seen.end_s * 1e6) - round(times[-1] * 1e6)),
         waits_us=to_waits_us(times),
     )
 
@@ -58,7 +63,7 @@ def served_trial(subject: Subject, plan: TrialPlan) -> Trial:
     The machine's counters stand in for the server's. They include its neighbours, so they give it one core at most.
     """
     trial = run_trial(subject, plan, whole_machine=True)
-    unqueued_us = max(0, sum(trial.waits_us) - (trial.queued_us or 0))
+    unqueued_us = max(0, trial.whole_us - (trial.queued_us or 0))
     return replace(trial, cpu_us=trial.cpu_us and min(trial.cpu_us, unqueued_us))
 
 

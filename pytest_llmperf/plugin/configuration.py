@@ -25,7 +25,7 @@ def read_settings(config: pytest.Config) -> Settings:
         machine=_first(config, "machine", settings.parse_machine),
         tolerances=tuple(_layers(config, "tolerance", settings.parse_tolerance)),
         processes=_first(config, "processes", settings.parse_processes),
-        budget_s=[*_layers(config, "budget", settings.parse_seconds), settings.DEFAULT_BUDGET_S][0],
+        budget_s=_first(config, "budget", settings.parse_seconds),
         timeout_s=None if debugging or timeout_s == 0 else timeout_s or settings.DEFAULT_TIMEOUT_S,
         strict=_switch(config, "strict"),
         fail_inconclusive=_switch(config, "fail_inconclusive"),

@@ -1,6 +1,6 @@
 """Which tests use the same model, as far as that is known before any of them runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
 import pytest
@@ -20,11 +20,11 @@ class TestPlan(TypedDict):
     """By model, the tests that may fit on one GPU. Only loading a fixture's model shows whether it does."""
 
 
-def plan(items: Iterable[pytest.Item]) -> TestPlan:
+def plan(items: Iterable[pytest.Item], id_of: Callable[[pytest.Item], str] = lambda item: item.nodeid) -> TestPlan:
     groups = by_model(items)
     return TestPlan(
-        tests=[item.nodeid for group in groups for item in group],
-        on_one_gpu=[[item.nodeid for item in group if _may_fit_on_one_gpu(item)] for group in groups],
+        tests=[id_of(item) for group in groups for item in group],
+        on_one_gpu=[[id_of(item) for item in group if _may_fit_on_one_gpu(item)] for group in groups],
     )
 
 

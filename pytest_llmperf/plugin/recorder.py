@@ -18,10 +18,10 @@ from pytest_llmperf.plugin.results.race import Race, is_undecided
 from pytest_llmperf.plugin.results.result import Result
 from pytest_llmperf.plugin.targets import Target, Targets
 from pytest_llmperf.plugin.timing import Timing, WorkerState, refusal
-from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_TRIALS, whole_number
 from pytest_llmperf.records.measurement import Entrant, Measurement
-from pytest_llmperf.records.metrics import resolve_tolerances
+from pytest_llmperf.records.metrics import METRICS, resolve_tolerances, value
 from pytest_llmperf.records.workload import parse_depths
 from pytest_llmperf.runner.messages import Counted, Measured, Pooled
 from pytest_llmperf.verdict.race import unequal_work
@@ -106,6 +106,9 @@ class TestRecorder:
         pooled: Pooled = state.ask(Measured(measurement, timing.tolerances))
         if pooled.measurement.problem:
             raise refusal(pooled.measurement.problem)
+        if state.job.check_limits:
+            with timing.refusing(replace(measurement, processes=())):
+                _require_known(timing.named, pooled.measurement)
         on_gpu = bool(devices.cuda_in_use())
         if pooled.count and on_gpu and not (state.timing_over or self._settings.in_process):
             self.count_later = True
@@ -154,7 +157,16 @@ class TestRecorder:
         warmup = whole_number("warmup", merged["warmup"], least=0, most=MAX_TRIALS) if "warmup" in merged else None
         plan = TrialPlan(Deadline(settings.timeout_s, not settings.in_process), warmup, setup, self.stages)
         tolerances = resolve_tolerances(given.get("tolerance"), self._marker.get("tolerance"), *settings.tolerances)
-        return Timing(self._state, plan, tolerances, trials)
+        own = (each for each in (given.get("tolerance"), self._marker.get("tolerance")) if isinstance(each, Mapping))
+        return Timing(self._state, plan, tolerances, trials, tuple(name for each in own for name in each))
+
+
+def _require_known(named: Sequence[str], measurement: Measurement) -> None:
+    """A gate on a figure that cannot be had would never fail."""
+    for name in named:
+        if measurement.kind in METRICS[name].kinds and value(name, measurement) is None:
+            message = f"tolerance= gates {name}, which is unknown for this target. Leave it out, or see what it needs."
+            raise InvalidMeasurementError("unknown_metric", message)
 
 
 def _noting_unequal_work(sides: list[Measurement]) -> list[Measurement]:

@@ -51,6 +51,8 @@ class Timing:
     plan: TrialPlan
     tolerances: dict[str, float]
     trials: int | None
+    named: tuple[str, ...] = ()
+    """The metrics that the test itself gates by name."""
 
     def of(self, sides: Sequence[tuple[Measurement, Target]]) -> list[Measurement]:
         if len(sides) == 1:
@@ -128,8 +130,9 @@ class Timing:
             measurement = kind.finish(blank)
         load_s = target.slot and target.slot.load_s and round(target.slot.load_s, 3)
         process, settings = replace(measurement.processes[0], load_s=load_s), self.state.settings
-        loaded = source.of(Path(settings.root), [Path(settings.baselines)])
-        return replace(measurement, source=replace(loaded, connects=connects), processes=(process,))
+        root, baselines = Path(settings.root), Path(settings.baselines)
+        loaded = replace(source.of(root, [baselines]), connects=connects, root=source.way_to(root, baselines))
+        return replace(measurement, source=loaded, processes=(process,))
 
 
 def refusal(problem: Problem) -> InvalidMeasurementError:

@@ -6,7 +6,7 @@ from msgspec import Meta
 from msgspec.structs import force_setattr
 
 from pytest_llmperf.records.limits import MAX_PROCESSES
-from pytest_llmperf.records.samples import Count, Process, Record, Unit
+from pytest_llmperf.records.samples import Count, Process, Record, Trial, Unit
 from pytest_llmperf.records.work import Work
 
 Key = tuple[str, str | None]
@@ -107,6 +107,8 @@ class Source(Record, frozen=True):
     """The installed packages that the process had loaded, without pytest's plugins."""
     connects: bool = False
     """It used a socket while it was measured."""
+    root: str | None = None
+    """A digest of the way from the folder of baselines to the rootdir. It tells apart projects that share a folder."""
     commit: Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}\Z")] | None = None
     """The one that was checked out. The files may have been changed since."""
 
@@ -142,6 +144,10 @@ class Measurement(Record, frozen=True, kw_only=True):
     @property
     def unit(self) -> Unit:
         return self.processes[0].unit if self.processes else "tokens"
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for process in self.processes for trial in process.trials]
 
     @property
     def key(self) -> Key:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 from typing import Literal, get_args
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from pytest_llmperf.records.errors import InputError, unknown_name
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.slow_calls import slowest_quarter_s
 from pytest_llmperf.records.work import PHASES, Phase
 
 Tolerances = Mapping[str, float]
@@ -24,6 +26,8 @@ Place = Literal["summary", "junit", "race", "doctor"]
 _WITH_FIRST_US = 50
 # Output that arrives within this span was buffered, and says nothing about decoding.
 _SHORTEST_DECODE_US = 1_000
+# A reader that loses its core splits a burst, but not into more parts than this.
+_MOST_PAUSES = 3
 _A_TOLERANCE = "A tolerance, alone or in a dict by metric,"
 
 
@@ -41,6 +45,9 @@ class Metric:
     tolerance: float | None = None
     """Without one, the metric is gated only if the user gives one."""
     takes_bare_tolerance: bool = False
+    """A tolerance that names no metric replaces this one's. Of the other timings it replaces those that it exceeds."""
+    follows: tuple[str, ...] = ()
+    """Its change is no news where one of these moved about as much."""
     kinds: tuple[Kind, ...] = ("stream",)
     ungated_in: tuple[Kind, ...] = ()
     phases: tuple[Phase, ...] = ()
@@ -53,26 +60,47 @@ class Metric:
     counts: str | None = None
     """What a rate counts, if not the measurement's output."""
     comparatives: tuple[str, str] = ("faster", "slower")
+    gives_way_to: str | None = None
+    """In a summary, for a measurement that has that metric."""
     series: str | None = None
     """In place of the title in github-action-benchmark, which keeps a history by name."""
 
     def value(self, processes: Sequence[Process]) -> float | None:
         """The figure shown. For a formula of trials, the median over processes of each one's median."""
         if of_trial := self.of_trial:
-            return _median(_median(of_trial(process, trial) for trial in process.trials) for process in processes)
+            return _median(_of_most([of_trial(each, trial) for trial in each.trials]) for each in processes)
         return self.of_processes(processes) if self.of_processes and processes else None
 
 
 def decode_waits_us(trial: Trial) -> tuple[int, ...]:
     """The waits for the tokens that came after the first token's burst. Empty if there is no decode speed."""
     waits = trial.waits_us
-    if sum(waits) - waits[0] < _SHORTEST_DECODE_US:
+    span_us = sum(waits) - waits[0]
+    if span_us < _SHORTEST_DECODE_US:
+        return ()
+    if span_us - (trial.queued_us or 0) < _SHORTEST_DECODE_US and len(bunches(trial)) - 1 <= most_pauses(len(waits)):
         return ()
     with_first, elapsed = 1, waits[1]
     while elapsed <= _WITH_FIRST_US:
         with_first += 1
         elapsed += waits[with_first]
     return waits[with_first:]
+
+
+def most_pauses(tokens: int) -> int:
+    return min(_MOST_PAUSES, tokens // 8)
+
+
+def bunches(trial: Trial) -> list[int]:
+    """How many tokens came at each moment at which any came."""
+    starts = [place for place, wait in enumerate(trial.waits_us) if not place or wait > _WITH_FIRST_US]
+    return [later - earlier for earlier, later in pairwise([*starts, len(trial.waits_us)])]
+
+
+def answer_time(_: Process, trial: Trial) -> float | None:
+    if trial.reasoning is None or trial.reasoning >= len(trial.waits_us):
+        return None
+    return sum(trial.waits_us[: trial.reasoning + 1]) / 1e6
 
 
 def decode_speed(process: Process, trial: Trial) -> float | None:
@@ -129,6 +157,11 @@ def _median(values: Iterable[float | None]) -> float | None:
     return median(known) if known else None
 
 
+def _of_most(values: Sequence[float | None]) -> float | None:
+    """What only a few trials show is an accident of theirs."""
+    return _median(values) if 2 * values.count(None) <= len(values) else None
+
+
 METRICS = {
     "ttft_s": Metric(
         title="first token",
@@ -157,12 +190,56 @@ METRICS = {
         of_processes=lambda processes: longest_gap(processes)[0],
         floor=5e-3,
         tolerance=0.50,
+        follows=("tokens_per_second",),
         kinds=("stream", "sweep"),
         ungated_in=("sweep",),
         phases=("decode",),
         assumed_jitter=0.3,
         shown_in=("junit",),
         comparatives=("shorter", "longer"),
+    ),
+    "answer_s": Metric(
+        title="answer",
+        unit="seconds",
+        of_trial=answer_time,
+        floor=1e-3,
+        tolerance=0.05,
+        takes_bare_tolerance=True,
+        follows=("ttft_s", "tokens_per_second"),
+        phases=PHASES,
+        shown_in=("junit",),
+        comparatives=("sooner", "later"),
+    ),
+    "latency_s": Metric(
+        title="latency",
+        unit="seconds",
+        of_trial=lambda _, trial: sum(trial.waits_us) / 1e6,
+        floor=1e-3,
+        phases=PHASES,
+        waits=slice(None),
+        shown_in=("summary", "race"),
+        gives_way_to="call_s",
+    ),
+    "call_s": Metric(
+        title="whole call",
+        unit="seconds",
+        of_trial=lambda _, trial: None if trial.tail_us is None else trial.seconds,
+        floor=1e-3,
+        tolerance=0.05,
+        takes_bare_tolerance=True,
+        follows=("ttft_s", "tokens_per_second"),
+        phases=PHASES,
+        shown_in=("summary", "junit"),
+    ),
+    "slow_calls_s": Metric(
+        title="slow calls",
+        unit="seconds",
+        of_processes=slowest_quarter_s,
+        floor=5e-3,
+        tolerance=0.50,
+        follows=("call_s",),
+        assumed_jitter=0.3,
+        shown_in=("junit",),
     ),
     "peak_memory_bytes": Metric(
         title="peak memory",
@@ -172,6 +249,15 @@ METRICS = {
         tolerance=0.05,
         kinds=("stream", "sweep"),
         comparatives=("lower", "higher"),
+    ),
+    "kept_bytes": Metric(
+        title="kept by each call",
+        unit="bytes",
+        of_processes=lambda processes: _median(each.kept_bytes for each in processes),
+        floor=2**20,
+        tolerance=0.0,
+        shown_in=("junit",),
+        comparatives=("less", "more"),
     ),
     "unseen_tokens_per_second": Metric(
         title="decode at new lengths",
@@ -202,15 +288,6 @@ METRICS = {
         phases=("prefill",),
         shown_in=(),
         counts="tokens",
-    ),
-    "latency_s": Metric(
-        title="latency",
-        unit="seconds",
-        of_trial=lambda _, trial: sum(trial.waits_us) / 1e6,
-        floor=1e-3,
-        phases=PHASES,
-        waits=slice(None),
-        shown_in=("race",),
     ),
     "load_s": Metric(
         title="load",
@@ -261,9 +338,14 @@ def override_tolerances(tolerances: Tolerances, *layers: object) -> dict[str, fl
                 if name not in METRICS:
                     raise unknown_name("metric in tolerance:", str(name), METRICS)
                 resolved[name] = parse_share(value, _A_TOLERANCE)
+            # A whole would else forbid what its parts have just been allowed.
+            for name in (name for name in resolved.keys() - layer.keys() if METRICS[name].takes_bare_tolerance):
+                resolved[name] = max(resolved[each] for each in (name, *layer.keys() & METRICS[name].follows))
         elif layer is not None:
-            timings = [name for name, metric in METRICS.items() if metric.takes_bare_tolerance]
-            resolved.update(dict.fromkeys(timings, parse_share(layer, _A_TOLERANCE)))
+            bare = parse_share(layer, _A_TOLERANCE)
+            for name, metric in METRICS.items():
+                is_wider = metric.unit != "bytes" and metric.tolerance is not None and bare > metric.tolerance
+                resolved |= {name: bare} if metric.takes_bare_tolerance or is_wider else {}
     return resolved
 
 

@@ -23,6 +23,8 @@ Amount = Annotated[float, Meta(ge=0, le=2**31)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Unit = Literal["tokens", "items", "chunks"]
 VARIED_OUTPUT = "varies"
+COUNTING = 2
+"""The edition of the rules for what counts as a token. It rises whenever a release counts some output otherwise."""
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -52,12 +54,24 @@ class Trial(Record, frozen=True, kw_only=True):
     """Time that those threads were ready to run and waited for a core."""
     stages_us: Annotated[dict[str, Count], Meta(max_length=MAX_STAGES)] = {}
     """The time in each part that a pipeline marked."""
+    reasoning: Count | None = None
+    """How many of its tokens came before the answer began. `None` where that cannot be seen, as in token ids."""
+    chunks: Count | None = None
+    """How many held the tokens, if a server sent them."""
+    characters: Count | None = None
+    """Of all of its text, where what is counted is not tokens."""
+    tail_us: Microseconds | None = None
+    """For a callable, from the last token until its iterator ended."""
     waits_us: Annotated[tuple[Microseconds, ...], Meta(min_length=1, max_length=MAX_NEW_TOKENS)]
     """The wait for each token (each step, in a batch), starting with the first."""
 
     @property
+    def whole_us(self) -> int:
+        return sum(self.waits_us) + (self.tail_us or 0)
+
+    @property
     def seconds(self) -> float:
-        return sum(self.waits_us) / 1e6
+        return self.whole_us / 1e6
 
     @property
     def token_times_s(self) -> tuple[float, ...]:
@@ -115,6 +129,10 @@ class Process(Record, frozen=True, kw_only=True):
     """Of those, how many the engine took from its cache. `None` if none was asked for or taken."""
     batch_size: Annotated[int, Meta(ge=1, le=MAX_BATCH_SIZE)] = 1
     unit: Unit = "tokens"
+    counting: Count = 1
+    """The edition of `COUNTING` that read its output."""
+    counted_so_since: Count = 1
+    """The earliest edition that would have read it the same way."""
     load_s: Seconds | None = None
     first_call_s: Seconds | None = None
     warmups: Count = 0
@@ -124,6 +142,8 @@ class Process(Record, frozen=True, kw_only=True):
     """The depth at which a sweep had to stop."""
     memory: Memory | None = None
     """It hardly varies, so only the first process of a run counts it."""
+    kept_bytes: Count | None = None
+    """By each call, for good. Likewise counted once."""
     health: Health | None = None
     output: str | None = None
     """A digest of the greedy token ids, or `VARIED_OUTPUT`."""

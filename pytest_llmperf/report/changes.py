@@ -6,19 +6,19 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
+from pytest_llmperf.verdict.judgement import leading
 from pytest_llmperf.verdict.stretches import Stretch, place_of
 
 _SPEED = "tokens_per_second"
 
 
 def moved(outcome: Outcome) -> list[str]:
-    """The metrics behind a sure change, the largest first. A longer gap follows from slower decoding."""
+    """The metrics behind a sure change, the largest first."""
     if outcome.verdict not in ("regressed", "improved"):
         return []
-    sizes = {name: abs(each.change or 0) for name, each in outcome.metrics.items() if each.verdict == outcome.verdict}
-    if _SPEED in sizes and "token_gap_s" in sizes and sizes["token_gap_s"] < 2 * sizes[_SPEED]:
-        del sizes["token_gap_s"]
-    return sorted(sizes, key=lambda name: (METRICS[name].unit == "bytes", -sizes[name]))
+    metrics = outcome.metrics
+    names = leading(metrics, [name for name, each in metrics.items() if each.verdict == outcome.verdict])
+    return sorted(names, key=lambda name: (METRICS[name].unit == "bytes", -abs(metrics[name].change or 0)))
 
 
 def on_show(outcome: Outcome, name: str) -> MetricVerdict | None:

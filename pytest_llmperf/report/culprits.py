@@ -37,31 +37,32 @@ def entries(answer: Answer) -> list[dict[str, Any]]:
     for culprit in answer.culprits:
         for boundary in culprit.boundaries:
             first, *others = (
-                {"package": each.package, "last_good": each.old, "first_bad": each.new} for each in boundary.changes
+                {"package": each.package, "last_good": each.old, "first_bad": each.new}
+                for each in culprit.moves(boundary)
             )
             doubts = {name: getattr(boundary, name) for name in ("between", "also_slow", "untried")}
             doubts["unlisted"] = boundary.package in culprit.unlisted
-            found += [first | {name: doubt for name, doubt in doubts.items() if doubt}, *others]
+            doubts["moves_with"] = others
+            found.append(first | {name: doubt for name, doubt in doubts.items() if doubt})
     return found
 
 
 def title(culprit: Culprit) -> str:
-    return "; only together with ".join(
-        _boundary(boundary, boundary.package in culprit.unlisted) for boundary in culprit.boundaries
-    )
+    return "; only together with ".join(_boundary(culprit, boundary) for boundary in culprit.boundaries)
 
 
-def _boundary(boundary: Boundary, unlisted: bool) -> str:
-    first, *others = boundary.changes
+def _boundary(culprit: Culprit, boundary: Boundary) -> str:
+    first, *others = culprit.moves(boundary)
     if first.old is None or first.new is None:
         text = f"{first.package} {first.new or first.old}, by being {'added' if first.new else 'removed'}"
-    elif boundary.between or unlisted:
+    elif boundary.between or boundary.package in culprit.unlisted:
         text = (
             f"{first.package}, somewhere in the range after {first.old} (last good) up to {first.new} (first known bad)"
         )
     else:
         text = f"{first.package}, last good {first.old}, first bad {first.new}"
-    return text + (f", or what moves with it: {moves(others)}" if others else "")
+    joint = "; the time grew in its own code, and not in" if first.package == culprit.blamed else ", or"
+    return text + (f"{joint} what moves with it: {moves(others)}" if others else "")
 
 
 def _culprit(culprit: Culprit, answer: Answer) -> Rows:

@@ -114,6 +114,8 @@ def _change(name: str, outcome: Outcome) -> str:
 def _certainty(name: str, metric: MetricVerdict) -> str:
     is_rate, change = METRICS[name].unit == "rate", metric.change or 0
     seen = shown_ratio(name, metric) - 1
+    if metric.change is None:
+        return f"over {figure(name, METRICS[name].floor)} {METRICS[name].comparatives[metric.verdict == 'regressed']}"
     parts = [percent(seen) + (" time per token" if is_rate else "")]
     # The rule allows for the machine and for what a baseline carries, and the interval is around its estimate.
     if abs(seen - change) > _SAME_CHANGE * (1 + seen):

@@ -3,18 +3,20 @@
 import ast
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pytest_llmperf.bisect.answers import Culprit
 from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.machine.text_files import read_text
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.privacy import is_harmless
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import culprits
 from pytest_llmperf.report.explanation import headline, printable
 
 _CONTEXT = ("torch", "transformers", "accelerate", "numpy")
+_LEFT_OUT = "<...>"
 
 
 def markdown(culprit: Culprit) -> str:
@@ -32,13 +34,14 @@ def markdown(culprit: Culprit) -> str:
     command = f"llmperf ab {' '.join(sides)} {test}"
     if not guilty <= boundary.fast.keys() & boundary.slow.keys():
         command = f"pytest --llmperf-update {test}  # Before the change.\npytest --llmperf {test}  # After it."
-    source = _test_source(Path(culprit.root, file), re.split(r"::|\[", name)[0])
+    source = _test_source(Path(culprit.root, file), re.split(r"::|\[", name)[0], outcome.measurement.declared.values())
+    saving = f"To reproduce it, save this as {_code(Path(file).name)}. Private text stands as {_code(_LEFT_OUT)}."
     parts = [
         f"### Slowdown in {_code(culprits.title(culprit))}",
         _fenced("text", "\n".join(map(printable, [headline(outcome), *(f"cause: {each}" for each in outcome.causes)]))),
         f"Measured with pytest-llmperf in {len(outcome.measurement.processes)} alternating fresh processes a side, "
         f"with all other packages the same: {_code(', '.join(setting))}.",
-        *([f"To reproduce it, save this as {_code(Path(file).name)}:", _fenced("python", source)] if source else []),
+        *([saving, _fenced("python", source)] if source else []),
         _fenced("sh", command),
     ]
     return redacted("\n\n".join(parts))
@@ -51,21 +54,26 @@ def _hardware(outcome: Outcome) -> Iterator[str]:
         yield from [f"{machine.gpu}, driver {driver or 'unknown'}"] if machine.gpu else ()
 
 
-def _test_source(path: Path, name: str) -> str | None:
-    """The test's file without its other tests."""
+def _test_source(path: Path, name: str, declared: Iterable[object]) -> str | None:
+    """The test's file without its other tests, its comments, and all text that is not known to be harmless."""
     try:
-        lines = [f"{line}\n" for line in read_text(path).removesuffix("\n").split("\n")]
-        body = ast.parse("".join(lines)).body
+        module = ast.parse(read_text(path))
     except (InputError, SyntaxError, ValueError):
         return None
-    for node in reversed(body):
-        if (
-            isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
-            and node.name != name
-            and node.name.lower().startswith("test")
-        ):
-            del lines[min(each.lineno for each in (node, *node.decorator_list)) - 1 : node.end_lineno]
-    return re.sub(r"\n{4,}", "\n\n\n", "".join(lines)).strip()
+    module.body = [node for node in module.body if not _is_other_test(node, name)]
+    arguments = {node.arg for node in ast.walk(module) if isinstance(node, ast.arg)}
+    shown = {each for each in declared if isinstance(each, str)}
+    for node in ast.walk(module):
+        if isinstance(node, ast.Constant) and not (is_harmless(node.value) or node.value in (..., *shown)):
+            names_arguments = isinstance(node.value, str) and arguments >= set(re.split(", *", node.value))
+            node.value = node.value if names_arguments else _LEFT_OUT
+    return ast.unparse(module)
+
+
+def _is_other_test(node: ast.stmt, name: str) -> bool:
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return False
+    return node.name != name and node.name.lower().startswith("test")
 
 
 def _code(text: str) -> str:

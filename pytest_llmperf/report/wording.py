@@ -26,9 +26,10 @@ def title(metric: str) -> str:
 
 
 def columns(outcomes: Iterable[Outcome]) -> list[str]:
-    """The metrics of a summary table."""
-    kinds = {outcome.measurement.kind for outcome in outcomes}
-    return [name for name, metric in metrics_in("summary").items() if kinds.intersection(metric.kinds)]
+    """The metrics of a summary table: those that one of its rows knows."""
+    rows = [{name for name, each in outcome.metrics.items() if each.value is not None} for outcome in outcomes]
+    summary = metrics_in("summary").items()
+    return [name for name, metric in summary if any(name in row and metric.gives_way_to not in row for row in rows)]
 
 
 def urgent_first(outcomes: Iterable[Outcome]) -> list[Outcome]:

@@ -1,6 +1,6 @@
 """Choosing measurements from the last runs, and topping them up to a whole baseline."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +8,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.environment import Environment
-from pytest_llmperf.machine import device_lock
+from pytest_llmperf.machine import device_lock, source
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.measurement import Key, label
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
 from pytest_llmperf.runner.goals import Recording, Update
+from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Finished, Job
 from pytest_llmperf.runner.series import OTHER_PLACE, Series
@@ -45,19 +48,30 @@ def find_root(start: Path) -> Path:
 
 
 def choose(root: Path, ids: Sequence[str]) -> list[Choice]:
-    """With no ids, what regressed in the last run. Each id is taken from the last run that measured it."""
-    choices, waiting, taken = [], list(ids), set()
-    for run in LastRuns(root):
+    """With no ids, what regressed in the last run. Else each measurement comes from the last run that took it."""
+    runs, latest = [], dict[Key, tuple[int, Outcome]]()
+    for place, run in enumerate(LastRuns(root)):
         if not ids:
             return [Choice(run, regressed)] if (regressed := [o for o in run.tests if o.verdict == "regressed"]) else []
-        found = [each for each in run.tests if each.key not in taken and any(_names(id_, each.id) for id_ in waiting)]
-        if invalid := next((each for each in found if each.verdict == "invalid"), None):
-            raise InputError(f"{label(invalid.key)} is invalid, so it cannot be a baseline. {invalid.message}")
-        choices += [Choice(run, found)] if found else []
-        taken |= {each.key for each in found}
-        if not (waiting := [id_ for id_ in waiting if not any(_names(id_, each.id) for each in found)]):
-            return choices
-    raise InputError(f"No recent run measured {' or '.join(waiting) or 'anything'}. Run `pytest --llmperf` first.")
+        runs.append(run)
+        # A test that ran again may have stopped taking a measurement.
+        newer = {test_id for test_id, _ in latest}
+        latest |= {each.key: (place, each) for each in run.tests if each.id not in newer}
+    chosen = {each.key: (place, each) for given in ids or [""] for place, each in _meant(given, latest.values())}
+    for _, each in chosen.values():
+        if each.verdict == "invalid":
+            raise InputError(f"{label(each.key)} is invalid, so it cannot be a baseline. {each.message}")
+    by_run = ([each for its_place, each in chosen.values() if its_place == place] for place in range(len(runs)))
+    return [Choice(run, outcomes) for run, outcomes in zip(runs, by_run, strict=True) if outcomes]
+
+
+def _meant(given: str, latest: Iterable[tuple[int, Outcome]]) -> list[tuple[int, Outcome]]:
+    """Of several tests, those that passed keep their baseline, unless all did."""
+    named = [(place, each) for place, each in latest if _names(given, each.id)]
+    if not named:
+        raise InputError(f"No recent run measured {given or 'anything'}. Run `pytest --llmperf` first.")
+    open_tests = {each.id for _, each in named if each.verdict != "pass"}
+    return [(place, each) for place, each in named if each.id in open_tests] or named
 
 
 def accept(
@@ -100,15 +114,25 @@ def accept(
         with device_lock.held(progress), closing(loop.run(list(short), earlier)) as tests:
             for ended in tests:
                 topped_up = [outcome for outcome in ended.outcomes if outcome.key in chosen]
-                if moved := [each for each in topped_up if not _same_place(each, chosen[each.key])]:
-                    yield replace(ended.finished, why=f"{label(moved[0].key)}: {OTHER_PLACE}")
+                changes = (_change(chosen[each.key], each, each.key in earlier) for each in topped_up)
+                if change := next(filter(None, changes), None):
+                    yield replace(ended.finished, why=change)
                     continue
                 yield from map(save, topped_up) if ended.finished.passed and topped_up else [ended.finished]
 
 
-def _same_place(outcome: Outcome, other: Outcome) -> bool:
-    one, two = outcome.measurement, other.measurement
-    return (one.environment, one.machine) == (two.environment, two.machine)
+def _change(chosen: Outcome, topped_up: Outcome, is_pooled: bool) -> str | None:
+    """What makes the new processes other than those that were accepted."""
+    then, now, name = chosen.measurement, topped_up.measurement, label(chosen.key)
+    if (then.environment, then.machine) != (now.environment, now.machine):
+        return f"{name}: {OTHER_PLACE}"
+    if then.source and now.source and (files := source.changes(then.source, now.source, now.id)):
+        return f"{name}: {some(files)} changed since that run. Run `pytest --llmperf` again."
+    added = replace(now, processes=now.processes[len(then.processes) :] if is_pooled else now.processes)
+    timings = {each: share for each, share in chosen.tolerances.items() if METRICS[each].takes_bare_tolerance}
+    if is_pooled and added.processes and judge(added, then, timings).verdict in ("regressed", "improved"):
+        return f"{name}: it no longer takes the time that it took in that run. Run `pytest --llmperf` again."
+    return None
 
 
 def _names(given: str, test_id: str) -> bool:

@@ -6,12 +6,12 @@ from msgspec import field
 from msgspec.structs import replace
 
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Key, Measurement, Packages
+from pytest_llmperf.records.measurement import Key, Measurement, Packages, Problem, label
 from pytest_llmperf.records.metrics import override_tolerances
 from pytest_llmperf.records.samples import Record
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.goals import Check
-from pytest_llmperf.runner.judging import judge_pairs
+from pytest_llmperf.runner.judging import judge, judge_pairs
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.settings import Settings, Tolerance
@@ -40,6 +40,12 @@ class Against(Check):
         if account.has_failed(outcome.id):
             return replace(outcome, verdict="inconclusive", reason="no_old_side", message=message)
         return replace(outcome, message=message)
+
+    def missing(self, test_id: str, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        taken = {each.key for each in outcomes}
+        problem = Problem("not_measured", "Only the old side takes this measurement, so nothing was compared.")
+        keys = sorted((key for key in self.old.account.measured - taken if key[0] == test_id), key=label)
+        return [judge(Measurement(id=test_id, name=name, problem=problem), None, {}) for _, name in keys]
 
     def wants_count(self, outcome: Outcome) -> bool:
         return True
@@ -79,6 +85,15 @@ class Comparison(Record, frozen=True):
 
     def old_of(self, key: Key) -> Measurement | None:
         return next((each for each in self.before if each.key == key), None)
+
+    @property
+    def is_incomplete(self) -> bool:
+        """A test failed, or only one side ran it. One that was only added, or only removed, is no gap."""
+        old, new = self.old, self.new
+        only_new, only_old = ({test_id for test_id, _ in a.measured - b.measured} for a, b in ((new, old), (old, new)))
+        is_renamed = only_new and (only_old or new.absent)
+        has_gap = any(map(old.has_not_run, only_new)) or any(map(new.has_not_run, only_old | new.absent))
+        return bool(new.failed or is_renamed or has_gap)
 
     def require_both(self, old_name: str, new_name: str) -> None:
         if not self.outcomes:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Packages
 from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner import likeness, unguarded
 from pytest_llmperf.runner.comparison import Against
 from pytest_llmperf.runner.goals import Check, Next, Update
 from pytest_llmperf.runner.judging import judge, judge_pairs
@@ -90,8 +92,10 @@ class ConfirmedUpdate(Update):
 
     def fails(self, outcome: Outcome) -> bool:
         attempt = self._attempts.get(outcome.key)
-        unguarded = attempt and attempt.is_setup and not outcome.paired and outcome.verdict in ("inconclusive", "new")
-        return super().fails(outcome) or bool(unguarded and (self.settings.strict or self._asked))
+        is_unguarded = (
+            attempt and attempt.is_setup and not outcome.paired and outcome.verdict in ("inconclusive", "new")
+        )
+        return super().fails(outcome) or bool(is_unguarded and (self.settings.strict or self._asked))
 
     def progress(self, number: int, tests: Sequence[str], pairs: int | None) -> str | None:
         if pairs is None:
@@ -110,7 +114,9 @@ class ConfirmedUpdate(Update):
         run = outcome.measurement
         own, elsewhere = self.baselines(run.key, run.machine)
         alike = [
-            each for each in ([own] if own else elsewhere) if (each.declared, each.kind) == (run.declared, run.kind)
+            each
+            for each in ([own] if own else elsewhere)
+            if each.kind == run.kind and not declaration.differences(each.declared, run.declared)
         ]
         return self.old_sides.last_committed(alike) if alike[1:] else next(iter(alike), None)
 
@@ -169,7 +175,11 @@ class ConfirmedCheck(ConfirmedUpdate, Check):
     def _is_doubt(self, outcome: Outcome) -> bool:
         if self._asked and outcome.verdict in ("pass", "improved", "regressed"):
             return True
-        return outcome.verdict == "inconclusive" or outcome.reason in ("more_work", "other_hardware")
+        if outcome.verdict == "inconclusive" or outcome.reason in ("more_work", "other_hardware", likeness.RECOUNTED):
+            return True
+        run = outcome.measurement
+        own = self.baselines(run.key, run.machine)[0] if outcome.verdict == "regressed" else None
+        return bool(own and likeness.other_hardware(own, run))
 
     def _wants_stored(self, outcomes: Sequence[Outcome], number: int) -> bool:
         metrics = (metric for outcome in outcomes if outcome.suspect for metric in outcome.metrics.values())
@@ -180,4 +190,6 @@ class ConfirmedCheck(ConfirmedUpdate, Check):
 def _is_beyond_the_gate(stored: Outcome, baseline: Baseline) -> bool:
     """By the figures as they are, whatever the machine may have added."""
     outcome = judge(stored.measurement, baseline, stored.tolerances)
+    if outcome.verdict == "stale":
+        outcome = unguarded.before_replacing(outcome, baseline)
     return bool(looks_worse(outcome.metrics))

@@ -9,10 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.recorded_packages import PackageSide, that_matter
+from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.records.measurement import Key, Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import override_tolerances
 from pytest_llmperf.records.verdicts import CodeChange, Outcome
+from pytest_llmperf.runner import unguarded
 from pytest_llmperf.runner.judging import differences, judge
+from pytest_llmperf.runner.messages import Suite
+from pytest_llmperf.runner.orphans import Orphans
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.settings import Settings, Tolerance
 from pytest_llmperf.runner.sides import Side
@@ -52,6 +56,13 @@ class Recording:
     def judge(self, series: Series, packages: Packages) -> Outcome:
         return judge(series.latest, None, series.tolerances)
 
+    def note(self, suite: Suite) -> None:
+        """What a worker has collected."""
+
+    def missing(self, test_id: str, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        """What a test whose body has passed should have measured too."""
+        return []
+
     def takes(self, key: Key, old: Side) -> bool:
         """Whether a measurement has any use for a pair with that side."""
         return True
@@ -85,6 +96,10 @@ class Update(Recording):
         self._packages = cache(self.store.packages)
         self.baselines = lru_cache(_KEPT_BASELINES)(self._find)
         self._unchanged: dict[Key, bool] = {}
+        self._orphans = Orphans(Path(settings.root), self.store)
+
+    def note(self, suite: Suite) -> None:
+        self._orphans.suite = self._orphans.suite or suite
 
     def judge(self, series: Series, packages: Packages) -> Outcome:
         run = series.latest
@@ -93,7 +108,11 @@ class Update(Recording):
         unchanged = self._unchanged[run.key] = self._is_unchanged(baseline, run, packages, evidence.get("code"))
         others = [other.machine for other in elsewhere if other.machine]
         tolerances = override_tolerances(series.tolerances, self.tolerance)
-        return replace(judge(run, baseline, tolerances, other_machines=others, unchanged=unchanged), **evidence)
+        outcome = replace(judge(run, baseline, tolerances, other_machines=others, unchanged=unchanged), **evidence)
+        if outcome.reason == "no_baseline":
+            return unguarded.without_baseline(outcome, self._orphans, update=self.settings.update)
+        is_replaced = outcome.verdict == "stale" and self.settings.update
+        return unguarded.before_replacing(outcome, baseline) if baseline and is_replaced else outcome
 
     def evidence(self, baseline: Baseline | None, run: Measurement, packages: Packages) -> dict[str, Any]:
         recorded = self._packages(baseline.environment) if baseline else None
@@ -140,6 +159,10 @@ class Check(Update):
     usual_processes = 3
     looks = True
 
+    def missing(self, test_id: str, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        machine = next((each.measurement.machine for each in outcomes), None) or identify(self.settings.machine)
+        return list(unguarded.not_measured(test_id, outcomes, self.store, machine))
+
     def wants_count(self, outcome: Outcome) -> bool:
         return outcome.verdict in ("inconclusive", "regressed", "improved")
 
@@ -148,8 +171,8 @@ class Check(Update):
         return number < self.most_processes and not has_failed and any(outcome.suspect for outcome in outcomes)
 
     def fails(self, outcome: Outcome) -> bool:
-        unguarded = outcome.verdict == "stale" or (outcome.verdict == "new" and self.settings.strict)
-        return super().fails(outcome) or unguarded
+        is_unguarded = outcome.verdict == "stale" or (outcome.verdict == "new" and self.settings.strict)
+        return super().fails(outcome) or is_unguarded
 
     def progress(self, number: int, tests: Sequence[str], pairs: int | None) -> str | None:
         text = f"process {number} of at most {self.most_processes}, for {len(tests)} not yet settled"

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,19 @@ from msgspec.structs import asdict, replace
 from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
 from pytest_llmperf.machine import packages, source
-from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.measurement import Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import METRICS, Tolerances, waits_by_position
 from pytest_llmperf.records.samples import VARIED_OUTPUT
 from pytest_llmperf.records.verdicts import CodeChange, Judgement, Outcome, Paired, Reference, Verdict
+from pytest_llmperf.runner import likeness
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.store.baseline_file import Baseline
-from pytest_llmperf.verdict import curve, curve_rule, drift, race, rule, work_rule
+from pytest_llmperf.verdict import ageing, curve, curve_rule, drift, lost, race, rule, work_rule
 from pytest_llmperf.verdict import paired as paired_rule
-from pytest_llmperf.verdict.judgement import figures
+from pytest_llmperf.verdict.judgement import figures, leading
 from pytest_llmperf.verdict.machine_state import describe_machine
+
+_ALARM = {"pass": 0, "inconclusive": 1, "regressed": 2}
 
 
 def judge(
@@ -46,8 +47,7 @@ def judge(
     marked = stages.figures(run.processes, before)
     if judgement is None:
         assert baseline is not None
-        by_rule = _by_pairs if paired else partial(_by_stored_times, unchanged=unchanged)
-        judgement, causes = by_rule(run, baseline, tolerances)
+        judgement, causes = _compare(run, baseline, tolerances, paired=paired, unchanged=unchanged)
     if judgement.verdict == "regressed":
         causes = (*stages.grown(marked), *causes)
     limit = speed_limit.of(run)
@@ -68,7 +68,7 @@ def judge(
         **differences(baseline, run, old_packages, new_packages),
         findings=findings.of(run, limit),
         speed_limit=limit,
-        notes=(*_own_notes(run), *(_unlike_work(compared, run) if compared else ())),
+        notes=(*_own_notes(run), *(likeness.notes(compared, run) if compared else ())),
         suspect=judgement.suspect,
         tolerances=dict(tolerances),
         measurement=run,
@@ -125,16 +125,33 @@ def _without_comparing(
         return Judgement(verdict="invalid", reason=reason, message=message, metrics={})
     if baseline is None or not baseline.processes:
         if run.machine and other_machines:
-            nearest = min((_hardware_differences(other, run.machine) for other in other_machines), key=len)
+            nearest = min((likeness.hardware_differences(other, run.machine) for other in other_machines), key=len)
             message = f"There is no baseline for this machine. The nearest differs in {'; '.join(nearest)}."
             return _uncompared(run, "new", "other_hardware", message)
         return _uncompared(run, "new", "no_baseline", "There is no baseline yet.")
-    # Timings from another harness declare nothing.
-    if baseline.declared and run.declared and (found := declaration.differences(baseline.declared, run.declared)):
-        return _uncompared(run, "stale", "declaration_changed", f"The baseline is for other work: {'; '.join(found)}.")
-    if baseline.kind != run.kind:
-        return _uncompared(run, "stale", "declaration_changed", f"The baseline is a {baseline.kind}, not a {run.kind}.")
-    return None
+    stale = likeness.staleness(baseline, run)
+    return _uncompared(run, "stale", stale.reason, stale.message) if stale else None
+
+
+def _compare(
+    run: Measurement, baseline: Measurement, tolerances: Tolerances, *, paired: bool, unchanged: bool
+) -> tuple[Judgement, tuple[str, ...]]:
+    by_rule = _by_pairs if paired else partial(_by_stored_times, unchanged=unchanged)
+    tolerances = likeness.for_these_items(baseline, run, tolerances)
+    judgement, causes = by_rule(run, baseline, tolerances)
+    if trend := ageing.trend(baseline, run, tolerances):
+        late = by_rule(ageing.late_part(run), ageing.late_part(baseline), tolerances)
+        judgement, causes = max(late, (judgement, causes), key=lambda each: _ALARM.get(each[0].verdict, -1))
+        causes = (trend, *causes) if judgement.verdict == "regressed" else causes
+    judgement = lost.judge(judgement, baseline, run, paired=paired)
+    if judgement.verdict == "regressed" or judgement.reason == "nothing_to_compare":
+        return judgement, causes
+    if stale := likeness.undeclared_staleness(baseline, run):
+        return _uncompared(run, "stale", stale.reason, stale.message), ()
+    if not paired and judgement.verdict != "inconclusive" and likeness.other_hardware(baseline, run):
+        message = "It is no slower than the baseline, but that is from other hardware, which could hide a slowdown."
+        return replace(judgement, verdict="inconclusive", reason="other_hardware", message=message), causes
+    return judgement, causes
 
 
 def _by_pairs(run: Measurement, old: Measurement, tolerances: Tolerances) -> tuple[Judgement, tuple[str, ...]]:
@@ -166,7 +183,11 @@ def _carried(baseline: Measurement) -> dict[str, float]:
 
 def _causes(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[str, ...]:
     worse = work_rule.looks_worse(judgement.metrics)
-    return find_causes(baseline, run, worse, sure=judgement.verdict == "regressed") if worse else ()
+    return (
+        find_causes(baseline, run, leading(judgement.metrics, worse), sure=judgement.verdict == "regressed")
+        if worse
+        else ()
+    )
 
 
 def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
@@ -188,29 +209,3 @@ def _own_notes(run: Measurement) -> Iterator[str]:
 def _uncompared(run: Measurement, verdict: Verdict, reason: str, message: str) -> Judgement:
     metrics, state = figures(run.kind, (), run.processes), describe_machine((), run.processes)
     return Judgement(verdict=verdict, reason=reason, message=message, metrics=metrics, machine_state=state)
-
-
-def _hardware_differences(there: Machine, here: Machine) -> list[str]:
-    words = {"gpu": "GPU", "gpu_memory_gib": "GPU memory in GiB", "gpu_count": "GPU count", "cpu": "CPU"}
-    fields = ["name", "gpu", "cpu", "cores"] + (["gpu_memory_gib", "gpu_count"] if there.gpu and here.gpu else [])
-    pairs = {field: (getattr(there, field), getattr(here, field)) for field in fields}
-    return [
-        f"{words.get(field, field)} ({old or 'none'} there, {new or 'none'} here)"
-        for field, (old, new) in pairs.items()
-        if old != new
-    ]
-
-
-def _unlike_work(baseline: Measurement, run: Measurement) -> Iterator[str]:
-    """What moved although the declaration did not. It is evidence, and never clears a slowdown."""
-    old, new = baseline.processes[0], run.processes[0]
-    if not run.is_sweep and old.prompt_tokens and new.prompt_tokens and old.prompt_tokens != new.prompt_tokens:
-        yield f"The prompt is now {new.prompt_tokens:,} tokens, and was {old.prompt_tokens:,}."
-    was, now = (median(len(trial.waits_us) for trial in process.trials) for process in (old, new))
-    if abs(now - was) > 0.1 * was:
-        yield f"The output is now {now:,.0f} {new.unit}, and was {was:,.0f}."
-    outputs = [{process.output for process in side.processes} for side in (baseline, run)]
-    if not (outputs[0] & outputs[1] or {None, VARIED_OUTPUT} & (outputs[0] | outputs[1])):
-        yield "The output changed too. Check which side is right: the faster one may be the wrong one."
-    if baseline.machine and run.machine and (found := _hardware_differences(baseline.machine, run.machine)):
-        yield f"The baseline's machine differs in {'; '.join(found)}."

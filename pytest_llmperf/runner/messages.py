@@ -22,7 +22,7 @@ OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the sam
 Location = tuple[str, int | None, str]
 
 # A worker in a container may be of another release. The number rises with each change to this file's types.
-_PROTOCOL = 2
+_PROTOCOL = 3
 _LINE = re.compile(r"llmperf-(\d+):(.*)")
 # The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
 _shared_int = lru_cache(maxsize=2**15)(int)
@@ -69,9 +69,9 @@ class Suite(_Line, frozen=True):
     tests: tuple[str, ...]
     """Ours that pytest selects, with those of one model together."""
     collected: tuple[str, ...]
-    """In a survey every test, deselected ones too."""
-    emptied: tuple[str, ...]
-    """The functions whose list of parameters is empty on this machine. They are collected once, as a skip."""
+    """Every test of the files that were collected, deselected ones too."""
+    parameters: dict[str, tuple[str, ...]]
+    """For each function of which all cases were collected, the arguments that are parametrized."""
     complete: tuple[str, ...]
     errors: dict[str, str]
     """By file, why it cannot be collected."""

@@ -9,12 +9,10 @@ from pytest_llmperf.records.samples import Trial
 # Fewer give no median that one hiccup cannot move.
 _FEWEST_TRIALS = 3
 _BASELINE_TRIALS = 10
-# Every look is another chance of a false alarm, so there are three. The last also bounds a file's size.
-_LOOKS_AT = (5, 10, 15)
-# The first look counts only if its trials span more than one moment of the machine, and lie this close together.
-# On noisy recordings, five trials raised false alarms where ten raised none.
-_SHORTEST_LOOK_S = 0.25
-_STEADY_SPREAD = 1.10
+# Every look is another chance of a false alarm, so there are two. The last also bounds a file's size.
+# Nine trials meet one slow call in four, 92 times in 100.
+_LOOKS_AT = (9, 15)
+_DEFAULT_BUDGET_S = 10.0
 # A spell that outlasts this many trials for each one wanted is the machine's way, and not worth the whole budget.
 _PATIENCE = 4
 
@@ -27,7 +25,7 @@ _SMALL_SHARE = 0.1
 def alone(
     *,
     count: int | None,
-    budget_s: float,
+    budget_s: float | None,
     is_clear: Callable[[Sequence[Trial]], bool] | None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Generator[bool, Trial, Collection[int]]:
@@ -35,7 +33,7 @@ def alone(
 
     Returns the places of the trials to drop, because they fell in a slow spell. `count` asks for exactly so many.
     `is_clear` says whether some trials settle the verdict, and is `None` when a baseline is recorded. `budget_s`
-    bounds the time for trials beyond the first three.
+    bounds the time for trials beyond the first three. Where the user gave none, a check always reaches its first look.
     """
     trials: list[Trial] = []
     for _ in range(count or _FEWEST_TRIALS):
@@ -45,7 +43,9 @@ def alone(
     started_s = clock()
 
     def has_time() -> bool:
-        return clock() - started_s + median(trial.seconds for trial in trials) <= budget_s
+        if budget_s is None and is_clear and len(trials) < _LOOKS_AT[0]:
+            return True
+        return clock() - started_s + median(trial.seconds for trial in trials) <= _seconds(budget_s)
 
     def take(wanted: int, *, calm: bool) -> Generator[bool, Trial]:
         while len(_calm(trials) if calm else trials) < wanted and len(trials) < _PATIENCE * wanted and has_time():
@@ -56,37 +56,34 @@ def alone(
         dropped = _most_disturbed(trials, wanted)
         kept = [trial for place, trial in enumerate(trials) if place not in dropped]
         # A clear answer needs no waiting, however slow the spell.
-        if is_clear and _is_worth_a_look(kept) and is_clear(kept):
+        if is_clear and is_clear(kept):
             break
-        if wanted >= _BASELINE_TRIALS:
-            yield from take(wanted, calm=True)
-            dropped = _most_disturbed(trials, wanted)
+        yield from take(wanted, calm=True)
+        dropped = _most_disturbed(trials, wanted)
         if not has_time():
             break
     return dropped
 
 
 def wants_another_turn(
-    sides: Sequence[Sequence[Trial]], *, count: int | None, budget_s: float, noisy: bool | None = None
+    sides: Sequence[Sequence[Trial]], *, count: int | None, budget_s: float | None, noisy: bool | None = None
 ) -> bool:
     """For sides that take turns, each of which has the budget. No trial is dropped, so that turns stay whole.
 
     `noisy` says of a pair whether more turns would still sharpen it.
     """
     turns = max(map(len, sides))
-    if count or turns < _FEWEST_TRIALS:
-        return turns < (count or _FEWEST_TRIALS)
+    # A verdict takes two pairs, and the sides of a `compare()` can have one from a single process.
+    fewest = _FEWEST_TRIALS if budget_s is not None else _LOOKS_AT[0] if noisy is None else (_LOOKS_AT[0] + 1) // 2
+    if count or turns < fewest:
+        return turns < (count or fewest)
     turn_s = sum(trial.seconds for trials in sides for trial in trials) / turns
     wanted = turns < _BASELINE_TRIALS if noisy is None else noisy
-    return wanted and turn_s * (turns + 1 - _FEWEST_TRIALS) <= len(sides) * budget_s
+    return wanted and turn_s * (turns + 1 - _FEWEST_TRIALS) <= len(sides) * _seconds(budget_s)
 
 
-def _is_worth_a_look(trials: Sequence[Trial]) -> bool:
-    if len(trials) > _LOOKS_AT[0]:
-        return True
-    times_s = [trial.seconds for trial in trials]
-    is_steady = max(times_s) <= _STEADY_SPREAD * min(times_s) and len(_calm(trials)) == len(trials)
-    return is_steady and sum(times_s) >= _SHORTEST_LOOK_S
+def _seconds(budget_s: float | None) -> float:
+    return _DEFAULT_BUDGET_S if budget_s is None else budget_s
 
 
 def _calm(trials: Sequence[Trial]) -> list[Trial]:
@@ -103,7 +100,7 @@ def _disturbance(trials: Sequence[Trial]) -> list[float]:
 
     Only the machine's signals count. Dropping a trial for its own time would hide code that is slow now and then.
     """
-    usual_us = max(1.0, median(sum(trial.waits_us) for trial in trials))
+    usual_us = max(1.0, median(trial.whole_us for trial in trials))
     queued = [(trial.queued_us or 0) / usual_us for trial in trials]
     least_queued = min(queued)
     scores = [(share - least_queued) / _SMALL_SHARE for share in queued]

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from pytest_llmperf.machine.packages import digest
+from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Packages, label
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.goals import Update
@@ -19,6 +20,8 @@ class RunResults:
     def __init__(self, settings: Settings) -> None:
         self.outcomes: dict[Key, Outcome] = {}
         self.written: dict[Key, Path] = {}
+        self.unwritten: dict[str, str] = {}
+        """By test, why its baseline could not be written."""
         self.failed_tests: set[str] = set()
         self._settings = settings
         self._environments: dict[str, Packages] = {}
@@ -49,7 +52,10 @@ class RunResults:
                 if outcome.findings:
                     codes = ", ".join(finding.code for finding in outcome.findings)
                     warn(f"warning: {label(outcome.key)} is being recorded with a setup that wastes time ({codes})")
-                self.written[outcome.key] = goal.store.save(baseline, self._environments[str(baseline.environment)])
+                try:
+                    self.written[outcome.key] = goal.store.save(baseline, self._environments[str(baseline.environment)])
+                except InputError as error:
+                    self.unwritten[outcome.id] = str(error)
 
     def _of_passed_tests(self) -> Iterator[Outcome]:
         return (outcome for outcome in self.outcomes.values() if outcome.id not in self.failed_tests)

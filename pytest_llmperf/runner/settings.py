@@ -8,7 +8,6 @@ from pytest_llmperf.records.limits import MAX_PROCESSES, whole_number
 from pytest_llmperf.records.measurement import MACHINE_NAME
 from pytest_llmperf.records.samples import Record
 
-DEFAULT_BUDGET_S = 10.0
 DEFAULT_TIMEOUT_S = 600.0
 _LONGEST_S = 7 * 24 * 3600
 _MOST_SHARDS = 1000
@@ -24,7 +23,7 @@ class Settings(Record, frozen=True, kw_only=True):
     tolerances: tuple[Tolerance, ...] = ()
     """The flag's, then the ini file's."""
     processes: int | None = None
-    budget_s: float = DEFAULT_BUDGET_S
+    budget_s: float | None = None
     timeout_s: float | None = DEFAULT_TIMEOUT_S
     strict: bool = False
     fail_inconclusive: bool = False

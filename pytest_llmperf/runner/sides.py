@@ -46,6 +46,10 @@ class Account(msgspec.Struct):
     def has_failed(self, test_id: str) -> bool:
         return bool(self.failed.keys() & {test_id, test_id.partition("::")[0], ""})
 
+    def has_not_run(self, test_id: str) -> bool:
+        """Although it is there."""
+        return self.has_failed(test_id) or bool(self.skipped.keys() & {test_id, test_id.partition("::")[0]})
+
     def why_not(self, test_id: str | None = None) -> str:
         """Why that test, or any, has no measurement."""
         names = test_id and (test_id, test_id.partition("::")[0], "")

@@ -90,6 +90,7 @@ class Steering:
         match question:
             case Suite():
                 self.side.account.note(question)
+                self._goal.note(question)
             case Started():
                 self._start(question)
             case Loaded():
@@ -244,6 +245,9 @@ class Steering:
             self._outcomes[self._test] = {outcome.key: outcome for outcome in self._next.outcomes}
         outcomes = judging.with_ratios(self._next.outcomes or outcomes)
         is_final = has_verdict and not self._next.again
+        if is_final and not clashed and (missing := self._goal.missing(self._test, outcomes)):
+            outcomes += missing
+            self._outcomes.setdefault(self._test, {}).update({each.key: each for each in missing})
         failing = list(filter(self._goal.fails, outcomes)) if is_final else []
         self._failing = bool(failing)
         decision = self._word(outcomes, failing) if self._word else Decision()
@@ -257,7 +261,7 @@ class Steering:
         self.ended.append(
             TestEnded(
                 finished,
-                series={key: self.series[key] for key in outcomes},
+                series={key: self.series[key] for key in outcomes if key in self.series},
                 outcomes=[] if finished.lost else judging.with_ratios(list(outcomes.values())),
                 packages=self.side.account.packages,
                 again=finished.passed and self._next.again,

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from pytest_llmperf.records.measurement import Measurement, Processes
 from pytest_llmperf.records.metrics import METRICS, summarize
+from pytest_llmperf.records.privacy import concealed
 from pytest_llmperf.store import documents
 
 ADVICE = "Restore it from git, or delete it and record it again with `pytest --llmperf-update`."
@@ -24,7 +25,9 @@ class Baseline(Measurement, frozen=True, kw_only=True):
     def of(cls, measurement: Measurement, **more: Any) -> "Baseline":
         """Without what only explains that run."""
         work = measurement.work and replace(measurement.work, details={})
-        return cls(**asdict(replace(measurement, work=work, trace=None)), **more)
+        return cls(
+            **asdict(replace(measurement, declared=concealed(measurement.declared), work=work, trace=None)), **more
+        )
 
 
 def read(path: Path) -> Baseline:

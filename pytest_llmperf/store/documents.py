@@ -67,6 +67,9 @@ def convert(path: Path, text: str, document: dict[str, Any], kind: type[_T], adv
         place = place.rstrip("`")
         if problem.startswith(("Expected `float", "Expected `int")):
             problem = problem.replace("got `str`", "got text, NaN or a number that is far too large")
+        if "matching regex" in problem:
+            is_name = place.endswith("machine.name")
+            problem = "a machine's name takes only letters, digits, '.', '_' and '-'" if is_name else "a damaged value"
         line = json_text.line_of(text, place)
         raise BadFileError(path, line, f"{problem:.200} at {place or 'the top'}. {advice}") from None
     except UnicodeError:

@@ -25,6 +25,7 @@ class InputFile:
     tolerances: dict[Key, dict[str, float]] = field(default_factory=dict)
     process_names: dict[Key, tuple[str, ...]] = field(default_factory=dict)
     """For timings with turns. The turns in a run file were taken with another partner, and pair with nothing."""
+    is_baseline: bool = False
 
 
 def read(path: Path) -> InputFile:
@@ -64,4 +65,4 @@ def _of_document(path: Path, text: str) -> InputFile:
         return InputFile([outcome.measurement for outcome in run.tests], run.environments, tolerances)
     baseline = documents.convert(path, text, document, baseline_file.Baseline, baseline_file.ADVICE)
     packages = Store(path.resolve().parent.parent).packages(baseline.environment)
-    return InputFile([baseline], {str(baseline.environment): packages} if packages else {})
+    return InputFile([baseline], {str(baseline.environment): packages} if packages else {}, is_baseline=True)

@@ -35,6 +35,8 @@ def read(path: Path, advice: str = _ADVICE) -> Run:
 
 
 def convert(path: Path, text: str, document: dict[str, Any], advice: str) -> Run:
+    if "tests" not in document and "processes" in document:
+        raise BadFileError(path, None, f"a baseline, where a run file is needed. {_ADVICE}")
     run = documents.convert(path, text, document, Run, advice)
     for index, outcome in enumerate(run.tests):
         if problem := _contradiction(outcome):

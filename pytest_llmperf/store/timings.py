@@ -1,8 +1,10 @@
 """Timings from any harness: JSON Lines, one warm generation a line."""
 
 import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import median_low
 from typing import Annotated
 
 import msgspec
@@ -16,6 +18,9 @@ from pytest_llmperf.store.documents import FORMAT, newer_format
 
 _EXAMPLE = '{"test": "chat", "process": "a1", "prompt_tokens": 512, "token_times_s": [0.021, 0.039]}'
 _LONGEST_S = MAX_WAIT_US / 1e6
+_SAME_LENGTH = 1.25
+_Lines = list[tuple[int, Trial]]
+"""Each with its prompt's tokens, or 0."""
 
 
 class _TimingLine(msgspec.Struct):
@@ -37,7 +42,7 @@ def parse(path: Path, lines: Iterable[str]) -> tuple[list[Measurement], dict[Key
 
     Lines may come in any order. A process is known by its name within its test.
     """
-    tests: dict[str, dict[str, tuple[int | None, list[Trial]]]] = {}
+    tests: dict[str, dict[str, _Lines]] = {}
     has_turns: dict[str, bool] = {}
     turns: set[tuple[str, str, int]] = set()
     for number, text in enumerate(lines, 1):
@@ -56,18 +61,32 @@ def parse(path: Path, lines: Iterable[str]) -> tuple[list[Measurement], dict[Key
                     )
                 turns.add((test, process, trial.turn))
             processes = tests.setdefault(test, {})
-            _, trials = processes.setdefault(process, (int(line.prompt_tokens or 0) or None, []))
-            trials.append(trial)
+            trials = processes.setdefault(process, [])
+            trials.append((int(line.prompt_tokens or 0), trial))
             if len(processes) > MAX_PROCESSES or len(trials) > MAX_TRIALS:
                 limit = f"{MAX_PROCESSES:,} processes, each of {MAX_TRIALS:,} lines"
                 raise BadFileError(path, number, f"past the limit for a test, which is {limit}. Keep fewer.")
     if not tests:
         raise BadFileError(path, None, f"holds no timings. Each line should be like {_EXAMPLE}")
+    parts = {(test, name): part for test, found in tests.items() for name, part in _by_length(found).items()}
     measurements = [
-        Measurement(id=test, processes=tuple(_process(*each) for each in found.values()))
-        for test, found in tests.items()
+        Measurement(id=test, name=name, processes=tuple(map(_process, part.values())))
+        for (test, name), part in parts.items()
     ]
-    return measurements, {each.key: tuple(tests[each.id]) for each in measurements if has_turns[each.id]}
+    return measurements, {key: tuple(part) for key, part in parts.items() if has_turns[key[0]]}
+
+
+def _by_length(processes: dict[str, _Lines]) -> dict[str | None, dict[str, _Lines]]:
+    """Prompts of unlike lengths are measurements of their own, or the median would hide the rarer ones."""
+    lengths = {tokens for lines in processes.values() for tokens, _ in lines} - {0}
+    if not lengths or max(lengths) <= _SAME_LENGTH * min(lengths):
+        return {None: processes}
+    parts: dict[str | None, dict[str, _Lines]] = {}
+    for process, lines in processes.items():
+        for tokens, trial in lines:
+            name = f"about {2 ** (round(2 * math.log2(tokens)) / 2):,.0f} prompt tokens" if tokens else None
+            parts.setdefault(name, {}).setdefault(process, []).append((tokens, trial))
+    return parts
 
 
 def _trial(line: _TimingLine) -> Trial:
@@ -80,8 +99,11 @@ def _trial(line: _TimingLine) -> Trial:
     )
 
 
-def _process(prompt_tokens: int | None, trials: Iterable[Trial]) -> Process:
-    return Process(prompt_tokens=prompt_tokens, trials=tuple(sorted(trials, key=lambda trial: trial.turn or 0)))
+def _process(lines: _Lines) -> Process:
+    trials = sorted((trial for _, trial in lines), key=lambda trial: trial.turn or 0)
+    return Process(
+        prompt_tokens=median_low([tokens for tokens, _ in lines if tokens] or [0]) or None, trials=tuple(trials)
+    )
 
 
 def _parse_line(path: Path, number: int, text: str) -> _TimingLine:

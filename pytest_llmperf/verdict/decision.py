@@ -23,7 +23,7 @@ _FULL_SLACK = 0.16
 _POINTS = 0.10
 # Likewise, how far beyond the tolerance the whole interval must lie. A lone process can have drawn
 # a slow mode that none of the baseline's did.
-_EXCESS = {1: 0.15, 2: 0.0}
+_EXCESS = {1: 0.13, 2: 0.0}
 # Slow spells come and go at up to twice the probe's time. Beyond that it is another class of host.
 OTHER_HOST = math.log(2)
 # On a machine that changed speed, the time can follow the probe up to this power. A server's doubled for 25% more.

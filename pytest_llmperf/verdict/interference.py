@@ -36,7 +36,7 @@ def cpu_share(processes: Sequence[Process]) -> float:
     """The share of the time spent on the CPU, which bounds what a slower host can explain. 1 if unknown."""
     trials = [trial for process in processes for trial in process.trials if trial.cpu_us is not None]
     used_us = sum(trial.cpu_us or 0 for trial in trials)
-    unqueued_us = sum(sum(trial.waits_us) - (trial.queued_us or 0) for trial in trials)
+    unqueued_us = sum(trial.whole_us - (trial.queued_us or 0) for trial in trials)
     return used_us / unqueued_us if used_us < unqueued_us else 1.0
 
 
@@ -80,14 +80,14 @@ def _faults(health: Health, usual_limit_w: int) -> Iterator[Interference]:
 def _had_every_core(process: Process, health: Health) -> bool:
     if not health.cores:
         return False
-    used_cores = median((trial.cpu_us or 0) / max(1, sum(trial.waits_us)) for trial in process.trials)
+    used_cores = median((trial.cpu_us or 0) / max(1, trial.whole_us) for trial in process.trials)
     return used_cores >= health.cores - _BACKGROUND_CORES
 
 
 def _queued_share(process: Process, health: Health) -> float:
     if _had_every_core(process, health):
         return 0.0  # The threads can only have queued behind each other, which is the code's doing.
-    shares = [trial.queued_us / max(1, sum(trial.waits_us)) for trial in process.trials if trial.queued_us is not None]
+    shares = [trial.queued_us / max(1, trial.whole_us) for trial in process.trials if trial.queued_us is not None]
     if shares:
         return median(shares)
     if health.other_cores is None or health.cores is None:

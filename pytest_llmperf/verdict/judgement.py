@@ -1,6 +1,6 @@
 """From the verdicts of the metrics to that of the measurement, for the stored rule and the paired one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -48,6 +48,7 @@ def conclude(
     if not candidates:
         reason, message = "nothing_to_compare", "No gated metric is known on both sides."
     else:
+        candidates = leading(metrics, [name for name in candidates if metrics[name].change is not None] or candidates)
         deciding = (min if verdict == "improved" else max)(candidates, key=lambda name: _severity(metrics[name]))
         reason = metrics[deciding].reason or verdict
         message = explain(deciding, metrics[deciding], baseline, run, carried.get(deciding, 1.0), paired=paired)
@@ -60,6 +61,12 @@ def conclude(
         machine_state=describe_machine(() if paired else baseline, run),
         suspect=verdict == "inconclusive",
     )
+
+
+def leading(metrics: Mapping[str, MetricVerdict], names: Collection[str]) -> list[str]:
+    """Of those that moved, the ones that are news. A longer gap, or a longer call, follows from slower decoding."""
+    sizes = {name: abs(metrics[name].change or 0) for name in names}
+    return [name for name in names if not any(sizes[name] <= 2 * sizes.get(each, -1) for each in METRICS[name].follows)]
 
 
 def _severity(metric: MetricVerdict) -> float:

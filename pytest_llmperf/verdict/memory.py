@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import MetricVerdict, Verdict
 from pytest_llmperf.verdict.change import share
@@ -18,14 +19,14 @@ def judge(name: str, shown: MetricVerdict, processes: Sequence[Process], carried
     old, new = max(shown.baseline or 0, 1), max(shown.value or 0, 1)
     change, limits = math.log(new / old * carried), Gate.around(name, old, shown.tolerance or 0)
     verdict: Verdict = "regressed" if change > limits.worse else "improved" if change < -limits.better else "pass"
-    return replace(
+    judged = replace(
         shown,
         verdict=verdict,
         reason={"regressed": "more_memory", "improved": "less_memory", "pass": "within_tolerance"}[verdict],
-        change=share(change),
-        interval=(share(change), share(change)),
-        detectable=share(limits.worse),
     )
+    if not METRICS[name].tolerance and old <= METRICS[name].floor:  # A share of next to nothing says nothing.
+        return judged
+    return replace(judged, change=share(change), interval=(share(change),) * 2, detectable=share(limits.worse))
 
 
 def is_comparable(processes: Sequence[Process]) -> bool:

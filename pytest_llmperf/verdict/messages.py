@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process
-from pytest_llmperf.records.units import counted
+from pytest_llmperf.records.units import counted, figure
 from pytest_llmperf.records.verdicts import MetricVerdict
 from pytest_llmperf.verdict.machine_state import describe_host, worst_interference
 
@@ -33,9 +33,11 @@ def explain(
     if metric.position:
         subject += f", the wait for token {metric.position},"
     finding = f"{subject} changed by {change:+.1%}"
-    if carried > 1:
+    if metric.change is None:
+        finding = f"{subject} went from {figure(name, metric.baseline)} to {figure(name, metric.value)}"
+    elif carried > 1:
         finding += f" since the last accepted baseline ({carried - 1:+.1%} of it in earlier updates)"
-    if abs((1 + change) / carried / shown_ratio(name, metric) - 1) > _VISIBLE_DIFFERENCE:
+    if metric.change is not None and abs((1 + change) / carried / shown_ratio(name, metric) - 1) > _VISIBLE_DIFFERENCE:
         finding += " after allowing for the machine"
     tolerance = f"the tolerance of {(metric.tolerance or 0.0) * 100:g}%"
     one = "pair" if paired else "process"

@@ -17,7 +17,7 @@ from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances, speeds_by_depth
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Verdict
-from pytest_llmperf.verdict import memory, stretches, turns, unseen, windows
+from pytest_llmperf.verdict import memory, slow_calls, stretches, turns, unseen, windows
 from pytest_llmperf.verdict.change import share
 from pytest_llmperf.verdict.decision import LEAST_GATE, Gate
 from pytest_llmperf.verdict.judgement import conclude, figures, gated
@@ -76,7 +76,8 @@ def wants_more_turns(old: Process, new: Process, tolerances: Tolerances) -> bool
                 for pair in readings
             ):
                 return True
-    return False
+    calls = MetricVerdict(value=None, tolerance=tolerances.get(slow_calls.METRIC, math.inf))
+    return 2 * taken < MOST_TURNS and slow_calls.judge(calls, [old], [new], 1.0, paired=True).verdict != "pass"
 
 
 def _judge(
@@ -92,6 +93,8 @@ def _judge(
         factor = carried.get(name, 1.0)
         if METRICS[name].unit == "bytes":
             metrics[name] = memory.judge(name, shown, [*old, *new], factor)
+        elif name == slow_calls.METRIC:
+            metrics[name] = slow_calls.judge(shown, old, new, factor, paired=True)
         elif change := _estimate(name, old, new, least_jitter):
             gate = _gate(name, shown.baseline or 0.0, tolerances[name])
             metrics[name] = _judge_timing(shown, change.times(factor), gate)

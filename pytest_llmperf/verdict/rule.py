@@ -11,7 +11,7 @@ from pytest_llmperf.records.measurement import Kind
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process, probe_ms
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
-from pytest_llmperf.verdict import drift, memory, unseen
+from pytest_llmperf.verdict import drift, memory, slow_calls, unseen
 from pytest_llmperf.verdict.change import SURE, share
 from pytest_llmperf.verdict.decision import FULL_RUN, OTHER_HOST, Gate, decide, detectable, with_machine
 from pytest_llmperf.verdict.estimate import estimate_change, forecast_change
@@ -44,6 +44,8 @@ def judge(
             shown = memory.judge(name, shown, [*baseline, *run], factor)
         elif name == unseen.METRIC:
             shown = unseen.judge(shown, baseline, run, factor)
+        elif name == slow_calls.METRIC:
+            shown = slow_calls.judge(shown, baseline, run, factor, paired=False)
         else:
             old, new = reader.read(name, baseline), reader.read(name, run)
             shown = _judge_timing(name, shown, old, new, factor, drifts=drifts, unchanged=unchanged)
@@ -62,7 +64,8 @@ def detectable_slowdown(
     reader = Reader(baseline)
     smallest = {}
     for name, tolerance in tolerances.items():
-        if METRICS[name].unit != "bytes" and name != unseen.METRIC and (found := reader.read(name, baseline)):
+        has_own_rule = METRICS[name].unit == "bytes" or name in (unseen.METRIC, slow_calls.METRIC)
+        if not has_own_rule and (found := reader.read(name, baseline)):
             change = forecast_change(name, found, FULL_RUN).allowing(drift.allowance(found) if drifts else 0.0)
             smallest[name] = detectable(change, _gate(name, found, tolerance))
     return smallest

@@ -75,7 +75,7 @@ def _costs(name: str, process: Process, formula: _Formula, *, in_turns: bool, un
     costs: dict[object, float] = {}
     for index, trial in enumerate(process.trials):
         if (value := formula(process, trial)) is not None:
-            queued = (trial.queued_us or 0) / max(1, sum(trial.waits_us)) if unqueued else 0.0
+            queued = (trial.queued_us or 0) / max(1, trial.whole_us) if unqueued else 0.0
             turn = trial.depth if trial.depth is not None else trial.turn if in_turns else index
             costs[turn] = math.log(cost_of(name, value) * max(1 - queued, _LEAST_UNQUEUED))
     return costs

@@ -149,3 +149,27 @@ def test_bad_input(shop, arguments, error):
 
     assert ended.returncode == 2
     assert re.search(error, ended.stderr)
+
+
+@slow
+@pytest.mark.parametrize(
+    "body",
+    [
+        "assert cost()",
+        "cost() and pytest.skip('lacks a package')",
+        "cost() or pytest.skip('lacks a package')",
+        "llmperf.measure(lambda: iter(()))",
+        "cost() or llmperf.measure(stream, name='dropped')",
+    ],
+)
+def test_a_test_that_could_not_be_compared_fails(shop, body):
+    shop.write(f"""
+        def test_same(llmperf):
+            llmperf.measure(stream)
+
+        def test_gap(llmperf):
+            {body}
+            llmperf.measure(stream)
+    """)
+    ended = shop.llmperf("ab", "--old", "toy-engine==1")
+    assert (ended.returncode, ended.json["tests"][0]["verdict"]) == (1, "pass")

@@ -48,12 +48,18 @@ def test_the_command_of_a_red_test_finds_one_culprit_among_innocent_bumps_and_ch
 def test_the_command_in_the_upstream_report_reproduces_it(shop):
     shop.history("toy-engine", 0, 1)
     shop.install("toy-engine==2")
-    shop.write("def test_chat(llmperf):\n    llmperf.measure(lambda: stream(0.1 + cost()))\ndef test_other(): ...")
+    shop.write("""
+        import toy_engine
+        API_KEY = "sk-secret"
+        def test_chat(llmperf): llmperf.measure(lambda: stream(0.1 + toy_engine.COST))
+        def test_other(): ...
+    """)
     _, output = shop.culprits("--good", "toy-engine==1")
     source, command = re.findall(r"```(?:python|sh)\n(.*?)\n```", output, re.DOTALL)
     (shop.path / "test_app.py").write_text(source)
 
     assert "test_other" not in source
+    assert "sk-secret" not in output
     assert shop.llmperf(*shlex.split(command)[1:]).returncode == 1
 
 
@@ -71,16 +77,26 @@ def test_a_pair_that_is_guilty_only_together(shop):
 
 
 @slow
-def test_packages_that_move_only_together(shop):
+def test_of_packages_that_move_only_together_the_work_names_one(shop):
     for number in range(1, 6):
-        shop.release("toy-core", str(number), int(number >= 4))
+        work = f"def work():\n    for _ in range({3000 * (number >= 4)}):\n        step()\ndef step(): ..."
+        shop.release("toy-core", str(number), int(number >= 4), code=work)
         shop.release("toy-api", str(number), needs=[f"toy-core=={number}"])
+    shop.write("""
+        import toy_core
+
+        def test_chat(llmperf):
+            slower = 1 + cost()
+            llmperf.measure(lambda: (toy_core.work() for _ in stream(gap_s=0.02 * slower)))
+    """)
     bump(shop, ["toy-api==1", "toy-core==1"], ["toy-api==5", "toy-core==5"])
 
-    culprits, output = shop.culprits()
+    ended = shop.llmperf("bisect")
 
-    assert culprits == [("toy-api", "3", "4"), ("toy-core", "3", "4")]
-    assert "pip install toy-api==3 toy-core==3" in output
+    moved = {"last_good": "3", "first_bad": "4"}
+    assert ended.json["culprits"] == [{"package": "toy-core", **moved, "moves_with": [{"package": "toy-api", **moved}]}]
+    assert "the time grew in its own code, and not in what moves with it: toy-api 3 -> 4" in ended.stdout
+    assert "pip install toy-api==3 toy-core==3" in ended.stdout
 
 
 @slow

@@ -3,6 +3,8 @@
 import json
 import re
 import sys
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from packaging.requirements import Requirement
@@ -77,6 +79,7 @@ PYLOCK = '[[packages]]\nname = "toy-a"\n'
         (f"HERE/{WHEEL}#sha256=00", f"toy-a @ HERE/{WHEEL}#sha256=00"),
         (f"URL/{WHEEL} ; os_name != 'none'", f"toy-a @ URL/{WHEEL} ; os_name != 'none'"),
         ("git+URL/a@v1#egg=toy-a", "toy-a @ git+URL/a@v1#egg=toy-a"),
+        ("-e git+URL/a@v1#egg=toy-a", "toy-a @ git+URL/a@v1#egg=toy-a"),
         ("toy-a==1 -C a=b\n.[test]\n./lib", "toy-a==1"),
         ("toy-a==1\\\n  --hash=sha256:00", "toy-a==1"),
     ],
@@ -86,6 +89,18 @@ def test_an_entry_keeps_its_source(read, tmp_path, content, expected):
         return text.replace("URL", "https://host.invalid").replace("HERE", tmp_path.as_uri())
 
     assert read(filled(content), "old.lock") == [str(Requirement(filled(expected)))]
+
+
+def test_a_file_can_be_included_by_its_address(read, tmp_path):
+    (tmp_path / "served").mkdir()
+    (tmp_path / "served/base.txt").write_text("toy-a==1.0\n-r more.txt")
+    (tmp_path / "served/more.txt").write_text("toy-b==2.0")
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        assert read(f"-r http://127.0.0.1:{server.server_port}/served/base.txt") == FREEZE.split()
+        with pytest.raises(InputError, match=r"line 1: includes a file from http://127.0.0.1:\d+ that cannot be read"):
+            read(f"-r http://127.0.0.1:{server.server_port}/s3cret/absent.txt")
+        server.shutdown()
 
 
 def test_a_file_brings_the_files_and_indexes_that_it_names(read, tmp_path, monkeypatch):
@@ -112,7 +127,6 @@ def test_a_file_brings_the_files_and_indexes_that_it_names(read, tmp_path, monke
         ("uv.lock", TABLES[:-5], "not a lock file that can be read (Unterminated string"),
         ("uv.lock", PYLOCK, "it has no 'version'"),
         ("Pipfile.lock", '{"default": {"toy-a": {"git": "https://host.invalid/a"}}}', "toy-a has no commit"),
-        ("requirements.txt", "-r https://host.invalid/base.txt", "line 1: includes a file by its address. Download"),
         ("requirements.txt", "--index-url", "line 1: '--index-url' is not a requirement"),
         ("pyproject.toml", "[project]", "it has no 'packages'"),
     ],

@@ -107,6 +107,11 @@ def test_from_no_baseline_to_green_to_red(project, action):
     assert red.summary.count("tokens_per_second regressed") == 1
 
 
+def test_the_programs_of_the_environment_are_on_the_path(project, action):
+    project.write("import shutil\ndef test_chat(llmperf): assert shutil.which('llmperf') and llmperf.measure(stream)")
+    assert action(strict="false", PATH=os.defpath).green
+
+
 def test_on_other_hardware_a_shallow_checkout_is_deepened_and_guarded(project, action, tmp_path):
     project.write()
     project.update("--llmperf-machine=laptop")

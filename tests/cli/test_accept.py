@@ -67,3 +67,20 @@ def test_the_ini_settings_hold(project):
     assert project.llmperf("accept", "test_app.py", "--reason=why").ret == 0
     (baseline,) = project.baselines().values()
     assert [len(process["trials"]) for process in baseline["processes"]] == [3] * 4
+
+
+@pytest.mark.slow
+def test_a_file_means_its_tests_that_did_not_pass_whichever_ran_last(regressed):
+    regressed.check("-k", "loose", FIRST=2)
+    assert regressed.llmperf("accept", "test_app.py", "--reason=why", "--processes=1").ret == 0
+    assert [each["summary"]["ttft_s"] for each in regressed.baselines().values()] == [0.1, 0.2]
+
+
+@pytest.mark.slow
+def test_processes_of_other_code_or_other_times_are_not_mixed_in(regressed):
+    before = regressed.files()
+    regressed.llmperf("accept", "--reason=why").stdout.fnmatch_lines(["*no longer takes the time that it took*"])
+    regressed.write(TWO_TESTS + "# Reverted.")
+    result = regressed.llmperf("accept", "--reason=why", FIRST=2)
+    result.stdout.fnmatch_lines(["*test_app.py changed since that run*"])
+    assert (result.ret, regressed.files()) == (1, before)

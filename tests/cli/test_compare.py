@@ -132,3 +132,54 @@ def test_a_run_is_judged_again_as_the_plugin_judged_it(compare, project):
     project.check(FIRST=2, DECODE=1.1)
     for old in (recorded, *project.baselines()):
         assert compare(old, project.path / "run.json") == (1, project.entries)
+
+
+def timings(path, test="chat", first_s=lambda _: 0.1, lengths=(128,)):
+    rows = (
+        {
+            "test": test,
+            "process": process,
+            "prompt_tokens": length,
+            "token_times_s": [first_s(length), first_s(length) + 0.02],
+        }
+        for process in range(5)
+        for length in lengths * 5
+    )
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+def curve(path, depths, slower=1.0):
+    path.write_text("depth,tokens_per_second\n" + "".join(f"{depth},{50 / slower}\n" for depth in depths))
+    return path
+
+
+def test_prompts_of_unlike_lengths_are_judged_apart(compare, tmp_path):
+    old = timings(tmp_path / "old", lengths=(128, 130, 4096))
+    code, tests = compare(old, timings(tmp_path / "new", "chat", lambda n: 0.3 if n > 999 else 0.1, (128, 127, 4096)))
+    verdicts = {test["name"]: test["verdict"] for test in tests}
+    assert (code, verdicts) == (1, {"about 128 prompt tokens": "pass", "about 4,096 prompt tokens": "regressed"})
+
+
+@pytest.mark.parametrize(("keywords", "verdict"), [({"test": "Chat"}, "new"), ({"lengths": (16,)}, "stale")])
+def test_timings_that_cannot_be_compared_fail(compare, tmp_path, keywords, verdict):
+    code, (test,) = compare(timings(tmp_path / "old"), timings(tmp_path / "new", **keywords))
+    assert (code, test["verdict"]) == (1, verdict)
+
+
+@pytest.mark.parametrize(
+    ("depths", "slower", "verdict"),
+    [(range(500, 9000, 1000), 2, "inconclusive"), ((0, 1000), 1, "stale"), (range(0, 9000, 1000), 1.3, "regressed")],
+)
+def test_a_curve_at_other_depths_or_fewer_or_slower_fails(compare, tmp_path, depths, slower, verdict):
+    code, (test,) = compare(curve(tmp_path / "old", range(0, 9000, 1000)), curve(tmp_path / "new", depths, slower))
+    assert (code, test["verdict"]) == (1, verdict)
+
+
+def test_a_baseline_is_no_run_file_and_a_bad_name_is_told_in_words(tmp_path, capsys):
+    baseline = next((RELEASES.parents[1] / "promises/format-1/baselines/sample").glob("*plain*"))
+    assert main(["report", str(baseline), f"--html={tmp_path / 'a.html'}"]) == 2
+    assert "a baseline, where a run file is needed" in capsys.readouterr().err
+    (tmp_path / "bad.json").write_text(baseline.read_text().replace('"sample"', '"../x"'))
+    assert main(["compare", str(tmp_path / "bad.json"), str(baseline)]) == 2
+    assert "a machine's name takes only letters" in capsys.readouterr().err

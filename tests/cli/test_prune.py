@@ -71,3 +71,29 @@ def test_a_collection_error_stops_it(recorded):
     result = recorded.llmperf("prune")
     assert (result.ret, recorded.files()) == (2, before)
     result.stderr.fnmatch_lines(["*test_engine.py failed to collect*"])
+
+
+def test_what_a_variable_would_collect_stays(project):
+    source = """
+        @pytest.mark.parametrize("size", os.environ.get("SIZES", "1").split())
+        def test_sizes(llmperf, size):
+            llmperf.measure(stream)
+        if "SIZES" in os.environ:
+            def test_large(llmperf):
+                llmperf.measure(stream)
+    """
+    project.write(source)
+    project.update(processes=1, SIZES="1 2").assert_outcomes(passed=3)
+    project.write(source + "# Edited since.")
+    project.llmperf("prune").stdout.fnmatch_lines(["Nothing to prune."])
+
+
+@pytest.mark.slow
+def test_the_baselines_of_another_rootdir_stay(project):
+    for name in ("one", "two"):
+        project.write(name=f"{name}/test_{name}")
+        project.update(f"--rootdir={name}", "--llmperf-baselines=baselines", name, processes=1).assert_outcomes(
+            passed=1
+        )
+    pruned = project.llmperf("prune", "--", "--rootdir=one", "--llmperf-baselines=baselines", "one")
+    pruned.stdout.fnmatch_lines(["Nothing to prune."])

@@ -9,6 +9,7 @@ from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.backends.random_models.shapes import SHAPES, shards
 from pytest_llmperf.measure.model_subject import ModelSubject
 from pytest_llmperf.records.workload import Workload
+from support.timing import timed
 
 pytestmark = pytest.mark.engine("transformers")
 
@@ -177,3 +178,36 @@ def test_full_gpu_evicts_and_reloads(pool):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
         pool.unload(first)
+
+
+def measured(engine, count_memory=False, **workload):
+    subject = ModelSubject("it", engine, Workload.from_keywords({"prompt_tokens": 16, "new_tokens": 4} | workload))
+    return timed(subject, 1, count_memory=count_memory, warmup=0)
+
+
+def test_a_static_cache_is_not_sized_by_an_earlier_measurement(pool):
+    engine, static = load(pool), {"cache_implementation": "static"}
+    alone = measured(engine, True, generate=static)
+    measured(engine, prompt_tokens=600, generate=static)
+    assert measured(engine, True, generate=static).processes[0].memory == alone.processes[0].memory
+    assert alone.setup.settings["kv_cache"] == "static on cpu"
+
+
+def test_prompt_lookup_reuses_no_cache_and_says_so(pool):
+    found = measured(load(pool), prompt_tokens=32, cached_tokens=24, generate={"prompt_lookup_num_tokens": 5})
+    assert found.notes == ("Only 0 of the 24 cached_tokens came from the engine's cache.",)
+
+
+def test_what_generate_changes_is_recorded(pool):
+    engine = load(pool)
+    assert measured(engine, generate={"use_cache": False}).setup.settings["kv_cache"] == "off"
+    several = measured(engine, batch_size=2, generate={"temperature": 0.7, "num_return_sequences": 4})
+    assert (several.processes[0].batch_size, several.setup.settings["kv_cache"]) == (8, "dynamic on cpu")
+
+
+def test_beams_are_refused_with_the_way_round(pool, folder):
+    edit(folder / "generation_config.json", num_beams=4)
+    for engine, asked in ((load(pool), {"num_beams": 2}), (load(pool, folder), {})):
+        with pytest.raises(InputError, match='"num_beams": 1'):
+            measured(engine, generate=asked)
+    assert measured(load(pool, folder), generate={"num_beams": 1}).processes

@@ -69,3 +69,8 @@ def test_a_step_reads_the_active_weights(name, mlp_weights):
     attention, head = 2 * 256 * 256 + 2 * 256 * 64, 256 * 2048
     assert setup.step_bytes == pytest.approx(4 * (4 * (attention + mlp_weights) + head), rel=0.01)
     assert setup.kv_bytes == 4 * 4 * 2 * 64
+
+
+def test_a_limit_that_the_measurement_beats_is_none():
+    assert speed_limit.of(measurement(setup=ON_GPU, work=BUSY, processes=(process(gap_us=1_900),))) is None
+    assert speed_limit.of(measurement(setup=ON_GPU, work=BUSY, processes=(process(gap_us=2_100),))).reached < 1

@@ -43,7 +43,7 @@ def driver(monkeypatch):
             "MigDeviceHandleByIndex": lambda board, place: answer(place)(dict(enumerate(board["slices"]))),
             "DeviceHandleFromMigDeviceHandle": lambda part: next(each for each in boards if part in each["slices"]),
         }
-        for key in ("UUID", "Name", "MemoryInfo", "ComputeRunningProcesses", "EnforcedPowerLimit"):
+        for key in ("UUID", "Name", "MemoryInfo", "ComputeRunningProcesses", "EnforcedPowerLimit", "GpuInstanceId"):
             functions[key] = answer(key)
         functions["CurrentClocksEventReasons"] = answer("CurrentClocksEventReasons")
         for key, function in functions.items():
@@ -85,9 +85,12 @@ def test_a_gpu_that_we_may_not_open_has_no_index(driver, monkeypatch):
     assert visible() == ["GPU-b"]
 
 
-def test_a_mig_slice_stands_for_its_board(driver, monkeypatch):
-    driver(device("GPU-a", slices=(device("MIG-1"), device("MIG-2")), EnforcedPowerLimit=700_000))
-    assert visible() == ["MIG-1"]
+@pytest.mark.parametrize(("version", "expected"), [("565.57", ["MIG-1"]), ("570.86.10", ["MIG-1", "MIG-2", "GPU-b"])])
+def test_mig_slices_stand_for_their_board(driver, monkeypatch, version, expected):
+    slices = [device(f"MIG-{number}", GpuInstanceId=instance) for number, instance in ((1, 1), (2, 2), (3, 2))]
+    driver(device("GPU-a", slices=slices, EnforcedPowerLimit=700_000), device("GPU-b"))
+    monkeypatch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: version)
+    assert visible() == expected
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-2")
     assert (visible(), nvml.power_limit_w("MIG-2")) == (["MIG-2"], 700)
 

@@ -86,7 +86,7 @@ class TestInjected:
         assert observed(stream).notes == ()
 
     @pytest.mark.parametrize(
-        ("items", "unit"), [([7, 8, 9], "tokens"), (["", "a", ""], "items"), ([{}, {}, {}], "items")]
+        ("items", "unit"), [([7, 8, 9], "tokens"), (["a", "", "b"], "items"), ([{}, {}, {}], "items")]
     )
     def test_every_item_counts(self, items, unit):
         process = observed(lambda: spaced(items)).processes[0]

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_llmperf.measure import callable_subject, deadline, event_loop
+from pytest_llmperf.measure import deadline, event_loop
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.records.errors import TrialTimeoutError
 from support.timing import timed
@@ -119,6 +119,6 @@ def test_a_hanging_callable(measure, function):
 @pytest.mark.parametrize("function", [floods, floods_async])
 @pytest.mark.parametrize("item", [1, ONLY_A_ROLE], ids=["tokens", "empty chunks"])
 def test_an_endless_fast_stream_ends_even_with_no_time_limit(measure, monkeypatch, function, item):
-    monkeypatch.setattr(callable_subject, "MAX_NEW_TOKENS", 1000)
+    monkeypatch.setattr(items, "MAX_NEW_TOKENS", 1000)
     with pytest.raises(TrialTimeoutError, match=f"the callable {function.__name__} timed out: it gave 1,000 items"):
         measure(functools.partial(function, item), None)

@@ -73,6 +73,19 @@ def test_a_signal_tears_fixtures_down_leaves_no_process_and_changes_no_baseline(
     assert project.files() == before
 
 
+def test_fixtures_are_torn_down_where_a_signal_cannot_be_aimed_at_a_thread(project):
+    """As on Windows, where `os.kill` would end the worker at once."""
+    project.pytester.makeconftest("import signal; del signal.pthread_kill")
+    project.write(SERVED)
+    busy = {"HANG": "[time.sleep(0.05) for _ in range(2400)]"}
+    parent = subprocess.Popen([sys.executable, "-m", *COMMANDS["pytest"]], env=os.environ | busy)
+    wait_for((project.path / "hanging").exists)
+    parent.kill()
+    parent.wait()
+    wait_for(lambda: words(project.path / "torn_down"))
+    wait_for(lambda: not any(is_running(int(pid)) for pid in words(project.path / "pids")))
+
+
 def test_a_worker_that_is_killed_takes_a_server_in_another_session_along(project):
     project.write(SERVED)
     project.check(HANG="os.kill(os.getpid(), 9)").assert_outcomes(passed=1, failed=1)

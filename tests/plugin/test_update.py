@@ -127,5 +127,7 @@ def test_a_folder_that_cannot_be_written_fails_the_run(project):
     (project.path / "in-the-way").write_text("a file")
     result = project.update("--llmperf-baselines=in-the-way", processes=1)
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["in-the-way/*cannot be written*"])
+    result.stdout.fnmatch_lines(
+        ["*in-the-way/*cannot be written*", "*because its file could not be written.", "*1 error*"]
+    )
     assert project.verdicts == ["new"]

@@ -189,3 +189,24 @@ def test_a_baseline_holds_what_it_takes_to_rebuild_it_and_the_trials_that_were_d
     assert (baseline["kind"], set(baseline["source"]["files"]) >= {"app.py", "test_app.py"}) == ("stream", True)
     assert (process["dropped"], len(process["trials"])) == (2, 10)
     assert [trial["start_us"] for trial in process["dropped_trials"]] == [1_600_000, 2_400_000]
+
+
+@pytest.mark.slow
+def test_a_group_that_xdist_adds_to_an_id_is_taken_off(project):
+    project.configure(addopts="-p xdist.plugin")
+    # As xdist does before 3.9.
+    project.pytester.makeconftest("""
+        def pytest_collection_modifyitems(config, items):
+            for item in items if hasattr(config, "workerinput") else ():
+                item._nodeid = item.nodeid.partition("@")[0] + "@gpu"
+    """)
+    project.write("@pytest.mark.xdist_group('gpu')\ndef test_chat(llmperf): llmperf.measure(stream)")
+    project.check("-n1", "--dist=loadgroup").assert_outcomes(passed=1)
+
+
+def test_a_plugin_that_was_given_as_an_object_is_explained(project):
+    project.write("def test_chat(llmperf, own): llmperf.measure(stream)")
+    script = project.pytester.makepyfile(
+        start="import pytest\nclass Own:\n  @pytest.fixture\n  def own(self): ...\npytest.main(['--llmperf'], [Own()])"
+    )
+    project.pytester.runpython(script).stdout.fnmatch_lines(["*no object in pytest.main(plugins=...) can reach*"])

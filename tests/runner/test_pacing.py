@@ -7,7 +7,6 @@ import pytest
 from pytest_llmperf.measure.warm_up import warm_up
 from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.runner import pacing
-from pytest_llmperf.runner.settings import DEFAULT_BUDGET_S
 
 
 def trial(ms=100, *, probe_us=5000, cpu=1.0, queued=0.0):
@@ -32,7 +31,7 @@ class Script:
         self.calls += 1
         return played
 
-    def take(self, is_clear=None, *, count=None, budget_s=DEFAULT_BUDGET_S):
+    def take(self, is_clear=None, *, count=None, budget_s=None):
         schedule = pacing.alone(count=count, budget_s=budget_s, is_clear=is_clear, clock=lambda: self.now_s)
         next(schedule)
         taken = []
@@ -72,23 +71,16 @@ def test_a_baseline_has_ten_trials_if_the_budget_allows(ms, budget_s, expected):
     assert (len(kept), dropped) == (expected, 0)
 
 
-@pytest.mark.parametrize(
-    ("trials", "expected"),
-    [
-        pytest.param([CALM], 5, id="steady"),
-        pytest.param([trial(100), trial(140)], 10, id="jittery"),
-        pytest.param([trial(2)], 10, id="over in a moment"),
-    ],
-)
-def test_a_clear_check_stops_at_the_first_look_that_can_be_trusted(trials, expected):
-    kept, dropped = Script(then=trials).take(lambda _: True)
+@pytest.mark.parametrize(("ms", "budget_s", "expected"), [(100, None, 9), (60_000, None, 9), (60_000, 10, 3)])
+def test_a_check_can_meet_one_slow_call_in_four_unless_the_user_cuts_it_short(ms, budget_s, expected):
+    kept, dropped = Script(then=[trial(ms)]).take(lambda _: True, budget_s=budget_s)
     assert (len(kept), dropped) == (expected, 0)
 
 
-def test_an_unclear_check_looks_three_times():
+def test_an_unclear_check_looks_twice():
     looks = []
     kept, _ = Script().take(lambda trials: bool(looks.append(len(trials))))
-    assert (looks, len(kept)) == ([5, 10, 15], 15)
+    assert (looks, len(kept)) == ([9, 15], 15)
 
 
 @pytest.mark.parametrize("slow", [trial(180, probe_us=9000), trial(180, queued=0.4)], ids=["probe", "run queue"])

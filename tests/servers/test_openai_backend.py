@@ -129,6 +129,37 @@ def test_burst_has_no_decode_speed(serve, wire_s):
     assert (figures["ttft_s"], figures["tokens_per_second"]) == (pytest.approx(1), None)
 
 
+def test_burst_that_is_read_in_parts_has_none_either(serve):
+    script = [200, 0.2, *tokens(30, wait=1e-5), 0.02, *tokens(34, wait=1e-5), *END]
+    assert measure(serve(script).url)[1]["tokens_per_second"] is None
+
+
+def test_tokens_go_to_chunks_by_their_text(serve):
+    call = chunk(tool_calls=[{"index": 0, "function": {"name": "save", "arguments": " word" * 24}}])
+    script = [200, 0.1, *tokens(8, content=" word"), 0.23, call, chunk("length"), usage(32), DONE]
+    trial = measure(serve(script).url, new_tokens=32)[0].trials[0]
+    assert (trial.waits_us, trial.chunks) == ((100_000, *[10_000] * 7, 240_000, *[0] * 23), 9)
+
+
+def test_a_first_chunk_of_one_token_is_not_given_the_others_share(serve):
+    script = [200, 0.1, *tokens(1, 0.09, content=" a"), *tokens(7, 0.09, content=" a" * 9), *END]
+    assert measure(serve(script).url)[1]["tokens_per_second"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize(("thinking", "answer_s"), [(48, pytest.approx(0.68)), (64, None)])
+def test_ollamas_thinking_on_completions_counts(serve, thinking, answer_s):
+    texts = [""] * thinking + ["x"] * (64 - thinking)
+    script = [200, 0.2, *(item for text in texts for item in ({"choices": [{"text": text}]}, 0.01)), *END]
+    process, figures = measure(serve(script).url, prompt="hi")
+    assert (figures["ttft_s"], figures["tokens_per_second"]) == pytest.approx((0.2, 100))
+    assert (figures["answer_s"], process.counted_so_since) == (answer_s, 2)
+
+
+def test_an_empty_completion_that_only_greets_is_no_token(serve):
+    script = [{"choices": [{"text": ""}]}, 0.2, *tokens(16, wait=0.04), *END]
+    assert measure(serve(script).url)[1]["ttft_s"] == pytest.approx(0.2)
+
+
 def test_events_are_read_however_they_are_framed(serve):
     text = json.dumps({"choices": [{"text": "é", "finish_reason": None}]}, ensure_ascii=False).encode()
     odd = [
@@ -174,7 +205,10 @@ def test_what_would_give_a_wrong_figure_is_invalid(serve, script, reason, words)
 
 
 def test_refused_connection_is_invalid():
-    with refusing() as url, pytest.raises(InvalidMeasurementError, match=f"No connection to {url}"):
+    with (
+        refusing() as url,
+        pytest.raises(InvalidMeasurementError, match=f"No connection to {url.removesuffix('/v1')} "),
+    ):
         measure(url)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from awq import AutoAWQForCausalLM
+from awq.modules.fused import attn
 from awq.modules.linear import gemm
 
 from pytest_llmperf.backends import checkpoints
@@ -11,10 +12,11 @@ from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import not_a_model
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
+from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Finding
 from pytest_llmperf.records.model_spec import ModelSpec
 
-_INSTALL = "Install autoawq-kernels, built for this torch and CUDA."
+_INSTALL = "Install autoawq-kernels and flash-attn, built for this torch and CUDA. Fused layers need both."
 _NO_EXTENSION = Finding("missing_kernels", "awq_ext is not installed, so autoawq uses a slower kernel.", _INSTALL)
 _NOT_FUSED = Finding(
     "fusing_skipped", "fuse_layers is on, but autoawq skipped it, as it does without awq_ext.", _INSTALL
@@ -48,7 +50,10 @@ def wrap(
         kernel = "awq_ext" if gemm.awq_ext is not None else "triton" if gemm.TRITON_AVAILABLE else "naive torch"
         settings["kernel"] = f"WQLinear_GEMM ({kernel})"
     if fused:
+        if not getattr(attn, "FA_INSTALLED", True) and next(model.parameters()).is_cuda:
+            raise InputError('Fused layers need flash-attn. Install it, or give options={"fuse_layers": False}.')
         context = model.config.max_seq_len
+        settings["kv_cache"] = "of the fused layers"  # Whatever use_cache says.
     findings = [_NO_EXTENSION] if gemm.WQLinear_GEMM in classes and gemm.awq_ext is None else []
     findings += [_NOT_FUSED] if fusing_asked and not fused else []
     return GenerateEngine(
@@ -60,4 +65,10 @@ def wrap(
         settings=settings,
         warnings=warned,
         findings=findings,
+        cache_bytes=lambda: sum(map(_cache_bytes, model.modules())),
     )
+
+
+def _cache_bytes(module: Any) -> int:
+    cache = getattr(module, "cache", None) if isinstance(module, attn.QuantAttentionFused) else None
+    return 0 if cache is None else int(cache.k.nbytes + cache.v.nbytes)

@@ -1,17 +1,18 @@
 """The settings that a transformers model really runs with."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 
-def settings(model: Any) -> dict[str, str]:
+def settings(model: Any, of_generation: Callable[[str], Any]) -> dict[str, str]:
     config = model.config
     found = {
         "dtype": str(model.dtype).removeprefix("torch."),
         "attention": getattr(config, "_attn_implementation", None),
-        "kv_cache": _kv_cache(model),
+        "kv_cache": _kv_cache(model, of_generation),
         "kernel": _quantized_layers(model),
         "threads": torch.get_num_threads(),
         "build": f"torch {torch.__version__}",
@@ -25,11 +26,10 @@ def settings(model: Any) -> dict[str, str]:
     return {name: str(value) for name, value in found.items() if value is not None}
 
 
-def _kv_cache(model: Any) -> str:
-    generation = model.generation_config
-    if generation.use_cache is False:
+def _kv_cache(model: Any, of_generation: Callable[[str], Any]) -> str:
+    if of_generation("use_cache") is False:
         return "off"
-    return f"{getattr(generation, 'cache_implementation', None) or 'dynamic'} on {model.device.type}"
+    return f"{of_generation('cache_implementation') or 'dynamic'} on {model.device.type}"
 
 
 def _quantized_layers(model: Any) -> str | None:

@@ -52,6 +52,10 @@ def cuda_in_use() -> list[int]:
     ]
 
 
+def allocated_bytes() -> int:
+    return sum(sys.modules["torch"].cuda.memory_allocated(index) for index in cuda_in_use())
+
+
 def synchronize() -> None:
     """Wait until every device in use is idle."""
     for index in cuda_in_use():

@@ -16,6 +16,9 @@ from pytest_llmperf.records.workload import Messages
 
 # `generate` takes a cache by the name that it returns it under, which changed in the course of transformers 5.
 _CACHE_NAMES = ("past_key_values", "cache")
+# The length of the longest static cache so far; and in transformers 4, that cache itself.
+_REMEMBERED = ("_previous_max_cache_length", "_cache")
+_NO_CACHE_FROM_OUTSIDE = ("cache_implementation", "prompt_lookup_num_tokens", "assistant_model", "assistant_early_exit")
 
 
 class GenerateEngine:
@@ -23,6 +26,7 @@ class GenerateEngine:
 
     `tokenizer` is an object, a spec to load one from when text first needs it, or `None`.
     `settings` and `findings` give what only the backend knows about its engine, and `warnings` what loading logged.
+    `cache_bytes` is the size of a KV cache that the engine made at load, outside its modules' tensors.
     """
 
     warmup_tokens = 0
@@ -38,6 +42,7 @@ class GenerateEngine:
         settings: Mapping[str, str] | None = None,
         warnings: Sequence[str] = (),
         findings: Iterable[Finding] = (),
+        cache_bytes: Callable[[], int] = lambda: 0,
     ) -> None:
         if not hasattr(model, "generate"):
             raise not_a_model(model)
@@ -48,6 +53,8 @@ class GenerateEngine:
         self._settings = settings or {}
         self._warnings = tuple(warnings)
         self._findings = tuple(findings)
+        self._cache_bytes = cache_bytes
+        self._sampling: Mapping[str, Any] = {}
         self._cache: Any = None
         self._cache_name = _CACHE_NAMES[0]
         self._config = config = getattr(self._inner.config, "text_config", None) or self._inner.config
@@ -69,13 +76,24 @@ class GenerateEngine:
         self._cache = None
         devices.synchronize()
 
+    def forget(self) -> None:
+        for name in _REMEMBERED if self._inner is not None else ():
+            vars(self._inner).pop(name, None)
+        self._sampling = {}
+
     def generate(self, request: Request, on_step: Callable[[Sequence[int]], None]) -> Reply:
         pad = self._pad_id()
         device = self._input_device()
         seed, sampling = request.sampler()
+        self._sampling = request.sampling
+        if (self._setting("num_beams") or 1) > 1:
+            raise InputError(
+                "A beam search knows no token until it has ended, so it has no first token and no pace. "
+                'Give generate={"num_beams": 1}, or time the whole search in a callable that yields its result.'
+            )
         if seed is not None:
             torch.manual_seed(seed)
-        keeps_cache = request.cached_tokens is not None and self._can_resume(sampling)
+        keeps_cache = request.cached_tokens is not None and self._can_resume()
         cache, cached = self._take_cache((request.cached_tokens or 0) if self._can_pad(request.prompts) else 0)
         ids = _padded(request.prompts, pad, after=cached)
         mask = _padded([[1] * len(row) for row in request.prompts], 0, after=cached)
@@ -95,10 +113,13 @@ class GenerateEngine:
         return Reply(cached_tokens=cached)
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
-        return memory.peak(memory.weight_bytes(self._inner.modules()), generate)
+        peak = memory.peak(memory.weight_bytes(self._inner.modules()), generate)
+        if peak and (cache_bytes := self._cache_bytes()):
+            return Memory(peak.peak_bytes + cache_bytes, f"{peak.source}, with the fused cache")
+        return peak
 
     def describe(self) -> Setup:
-        settings = {**description.settings(self._inner), **self._settings}
+        settings = {**description.settings(self._inner, self._setting), **self._settings}
         return Setup(
             self._backend,
             settings,
@@ -113,12 +134,16 @@ class GenerateEngine:
         self.model = self._inner = self._cache = None
         devices.release()
 
-    def _can_resume(self, sampling: Mapping[str, Any]) -> bool:
-        """`generate` refuses a cache from outside once it is told which kind to make, such as a static one."""
-        kind = sampling.get(
-            "cache_implementation", getattr(self._inner.generation_config, "cache_implementation", None)
-        )
-        return kind is None and not getattr(self._inner.config, "is_encoder_decoder", False)
+    def _setting(self, name: str) -> Any:
+        """As the last request had it: from `generate=`, or else from the model."""
+        config = self._sampling.get("generation_config") or self._inner.generation_config
+        return self._sampling.get(name, getattr(config, name, None))
+
+    def _can_resume(self) -> bool:
+        """`generate` refuses a cache once it is told which kind to make, and a draft feeds the whole prompt anyway."""
+        is_plain = all(self._setting(name) is None for name in _NO_CACHE_FROM_OUTSIDE)
+        is_one_each = (self._setting("num_return_sequences") or 1) == 1
+        return is_plain and is_one_each and not getattr(self._inner.config, "is_encoder_decoder", False)
 
     def _can_pad(self, rows: Sequence[Sequence[int]]) -> bool:
         """Mamba's layers fail on a mask with padding that covers cached tokens too."""

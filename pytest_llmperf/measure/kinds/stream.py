@@ -1,19 +1,23 @@
 """One generation, repeated: first call, warm-up, a timed trial in each turn, then the untimed count of memory."""
 
 from collections.abc import Callable, Sequence
+from statistics import median_low
 
 from msgspec.structs import replace
 
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import probe
 from pytest_llmperf.machine.health import HealthWatch
+from pytest_llmperf.measure import kept_memory
 from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.measure.trials import TrialPlan, run_trial, served_trial, unseen_pairs
 from pytest_llmperf.measure.warm_up import warm_up
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.samples import VARIED_OUTPUT, Process, Trial
+from pytest_llmperf.records.samples import COUNTING, VARIED_OUTPUT, Process, Trial
 
 __tracebackhide__ = True
+
+_RECENT = 15
 
 
 class StreamKind:
@@ -24,6 +28,7 @@ class StreamKind:
         self._subject = subject
         self._plan = plan
         self._outputs: set[str | None] = set()
+        self._editions: list[int] = []
 
     def warm_up(self, *, count_memory: bool = True) -> None:
         subject, plan, self._count_memory = self._subject, self._plan, count_memory
@@ -33,6 +38,7 @@ class StreamKind:
         self.setup = setup = subject.describe()
         on_gpu = bool(setup.gpu_share if setup else devices.cuda_in_use())
         self._watch = HealthWatch(threads=setup.threads if setup else None, on_gpu=on_gpu)
+        self._held_bytes = kept_memory.held_bytes()
         self._run = served_trial if setup and setup.server == "local" else run_trial
 
     def around(self, take_turns: Callable[[], None]) -> None:
@@ -49,6 +55,8 @@ class StreamKind:
             cached_tokens=self._subject.cached_tokens,
             batch_size=self._subject.batch_size,
             unit=self._subject.unit,
+            counting=COUNTING,
+            counted_so_since=median_low(self._editions[-_RECENT:]),
             first_call_s=self._first_call.seconds,
             warmups=self._warmups,
             health=self._watch.finish() if with_health else None,
@@ -59,14 +67,19 @@ class StreamKind:
     def end_timing(self) -> None:
         """Before any side's untimed work, which is no part of the machine's health."""
         self._process = self.process(self.trials)
+        self._grown_bytes = kept_memory.held_bytes() - self._held_bytes
 
     def finish(self, blank: Measurement) -> Measurement:
         """`blank` with this process in it."""
         subject, plan = self._subject, self._plan
+        subject.require_real_work(self._first_call, self.trials)
         notes = subject.notes(self._first_call, self.trials)
+        kept_bytes = None
+        if self._count_memory and not (self.setup and self.setup.server):
+            kept_bytes = kept_memory.bytes_a_call(lambda: run_trial(subject, plan), self._grown_bytes, len(self.trials))
         unseen, seen_again = unseen_pairs(subject, plan)
         memory = subject.peak_memory(lambda: run_trial(subject, plan)) if self._count_memory else None
-        process = replace(self._process, unseen=unseen, seen_again=seen_again, memory=memory)
+        process = replace(self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept_bytes)
         return replace(blank, setup=subject.describe(), notes=notes, processes=(process,))
 
     def close(self) -> None:
@@ -77,5 +90,6 @@ class StreamKind:
         start_us = round(1e6 * (probe.now() - self._began_s))
         trial = self._run(subject, self._plan)
         self._outputs.add(subject.output() if subject is self._subject else None)
+        self._editions.append(subject.seen.counted_so_since)
         self._watch.sample()
         return replace(trial, start_us=start_us, turn=turn)

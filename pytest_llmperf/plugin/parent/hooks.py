@@ -1,5 +1,6 @@
 """The user's own pytest: it runs the ordinary tests, then has workers run ours."""
 
+import re
 import sys
 from collections.abc import Generator
 from contextlib import ExitStack, closing
@@ -31,6 +32,11 @@ from pytest_llmperf.store.baseline_folder import Store
 _HANDED_BACK = "llmperf_tests"
 # More than torch's own scratch space.
 _A_MODEL_BYTES = 2**20
+_NO_FIXTURE = re.compile(r"fixture '.*' not found")
+_PLUGIN_OBJECTS = (
+    "tests are measured in other processes, which no object in pytest.main(plugins=...) can reach. "
+    "Give the plugin by its module's name, or use --llmperf-in-process."
+)
 
 
 class Parent:
@@ -81,6 +87,8 @@ class Parent:
         with closing(run_spread(loop, plan["tests"], plan["on_one_gpu"], self._workers)) as tests:
             for ended in tests:
                 self._results.add(ended)
+                if len(added) < len(started.plugins or ()) and _NO_FIXTURE.search(ended.finished.why or ""):
+                    self._progress(_PLUGIN_OBJECTS)
                 replay.finished(self._config, ended.finished)
                 _stop_if_asked(session)
 
@@ -117,8 +125,14 @@ class HandingBack:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: Any, items: list[pytest.Item]) -> Generator[None]:
+        collected = {item: item.nodeid for item in items}
+
+        def own_id(item: pytest.Item) -> str:
+            """Under `--dist loadgroup`, xdist may add `@group`, which no other process would collect."""
+            return collected[item] if item.nodeid.startswith(f"{collected.get(item)}@") else item.nodeid
+
         yield
-        config.workeroutput[_HANDED_BACK] = grouping.plan(items)
+        config.workeroutput[_HANDED_BACK] = grouping.plan(items, own_id)
         items[:] = [item for item in items if not selection.is_ours(item)]
 
 

@@ -115,6 +115,10 @@ class Summary:
                 step()
             except InputError as error:
                 self._errors.append(str(error))
+        for test_id, why in self._results.unwritten.items():
+            location = test_id.partition("::")[0], None, test_id.partition("::")[2]
+            report = pytest.TestReport(test_id, location, {}, "failed", why, "teardown")
+            self._config.hook.pytest_runtest_logreport(report=report)
         if self._settings.strict and not (self._results.outcomes or sharding.is_spare(self._config)):
             self._errors.append("--llmperf-strict fails a run that measured nothing. Check which tests are selected.")
         session.testsfailed += len(self._errors)
@@ -155,5 +159,6 @@ class Summary:
         text = explain(outcome, next_steps(outcome, self._settings))
         if self._settings.update and outcome.verdict in ("new", "stale", "improved"):
             why = "the test did not pass" if outcome.id in self._results.failed_tests else "the run did not finish"
+            why = "its file could not be written" if outcome.id in self._results.unwritten else why
             text += f"\n  note      Not recorded, because {why}."
         return text

@@ -31,7 +31,11 @@ class Result:
     unseen_tokens_per_second: float | None
     end_to_end_tokens_per_second: float | None
     prefill_tokens_per_second: float | None
+    answer_s: float | None
     latency_s: float | None
+    call_s: float | None
+    slow_calls_s: float | None
+    kept_bytes: int | None
     load_s: float | None
     first_call_s: float
     token_times_s: tuple[float, ...]

@@ -72,7 +72,7 @@ class Worker:
         return None if wanted else True
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._collected += [item] if self.job.survey else []
+        self._collected.append(item)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._collectors.append(report)
@@ -128,14 +128,15 @@ class Worker:
 
     def _suite(self, session: pytest.Session) -> Suite:
         partial = {report.nodeid.partition("::")[0] for report in self._collectors if not report.passed}
+        is_whole = not any("::" in each for each in session.config.args)
         seed = session.config.getoption("randomly_seed", None)
         return Suite(
             self._settings,
             packages.installed(),
             tests=tuple(grouping.plan(session.items)["tests"]),
             collected=tuple(item.nodeid for item in self._collected),
-            emptied=tuple(item.nodeid.partition("[")[0] for item in self._collected if _has_no_parameters(item)),
-            complete=tuple(report.nodeid for report in self._collectors if report.nodeid not in partial),
+            parameters={} if any("[" in each for each in session.config.args) else _parameters(self._collected),
+            complete=tuple(report.nodeid for report in self._collectors if report.nodeid not in partial and is_whole),
             errors={report.nodeid: _why(report) for report in self._collectors if report.failed},
             skips={report.nodeid: _why(report) for report in self._collectors if report.skipped},
             seed=seed if isinstance(seed, int) else None,
@@ -169,10 +170,10 @@ class Worker:
         )
 
 
-def _has_no_parameters(item: pytest.Item) -> bool:
-    """pytest stands a placeholder in for an empty list of them. Its id differs between releases."""
-    parameters = getattr(getattr(item, "callspec", None), "params", {})
-    return any(type(value).__name__ == "NotSetType" for value in parameters.values())
+def _parameters(items: list[pytest.Item]) -> dict[str, tuple[str, ...]]:
+    return {
+        item.nodeid.partition("[")[0]: tuple(getattr(getattr(item, "callspec", None), "params", ())) for item in items
+    }
 
 
 def _why(report: pytest.CollectReport | pytest.TestReport) -> str:

@@ -76,12 +76,12 @@ class ServerEngine:
     def generate(self, request: Request, on_step: Callable[[Sequence[int]], None]) -> Reply:
         ids = request.only_prompt("openai")
         stream, endpoint = self._send(request, self._prompts.decode(ids), on_step)
-        stream.complete(request.new_tokens)
+        pieces = stream.complete(request.new_tokens)
         # A server may give the path of its file as the model, and a path is no part of a baseline.
         told = {"endpoint": endpoint, "served_model": PureWindowsPath(stream.model).name, "build": stream.build}
         self._settings = {name: value for name, value in told.items() if value}
         self._require_whole_prompt(stream, ids, request)
-        return Reply(stream.cached_tokens, stream.prompt_tokens, True, stream.tokens(request.new_tokens))
+        return Reply(stream.cached_tokens, stream.prompt_tokens, True, stream.tokens(request.new_tokens), pieces)
 
     def peak_memory(self, generate: Callable[[], object]) -> None:
         """The API does not tell."""

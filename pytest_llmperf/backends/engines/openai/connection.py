@@ -12,6 +12,7 @@ import httpx
 
 from pytest_llmperf.backends.engines.openai.stream import ErrorEvent, Stream, cut_off
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, TrialTimeoutError
+from pytest_llmperf.records.privacy import without_quotes
 
 # The trial's own time-out covers the rest.
 _CONNECT_S = 10.0
@@ -31,7 +32,11 @@ class Connection:
     def __init__(self, base_url: object, key_variable: object) -> None:
         self._url = _address(base_url)
         self.is_local = _is_loopback(self._url.host)
-        self._shown = str(self._url.copy_with(query=None, fragment=None))
+        # Messages reach run files, and a gateway may have its key in the path.
+        self._shown = (
+            str(self._url.copy_with(raw_path=b"/", fragment=None)).rstrip("/") if self.is_local else "base_url"
+        )
+        self._sent: object = None
         self._key = _key(key_variable)
         # Compression would hold chunks back, and so may a proxy from the environment, which loopback never needs.
         headers = {"Accept": "text/event-stream", "Accept-Encoding": "identity", "Content-Type": "application/json"}
@@ -43,6 +48,7 @@ class Connection:
 
     def post(self, path: str, body: Mapping[str, Any], stream: Stream, tag: str) -> None:
         """Feeds the answer to `stream`. `tag` starts the prompt, so a message that repeats it is cut there."""
+        self._sent = {name: value for name, value in body.items() if name != "model"}
         try:
             return self._post(path, body, stream, tag)
         except BaseException as error:
@@ -103,7 +109,9 @@ class Connection:
             for name in ("error", "message"):
                 found = found.get(name, found) if isinstance(found, dict) else found
             text = "no reason" if isinstance(found, dict) and "choices" in found else str(found)
-        return " ".join(self._hidden(text).partition(tag)[0].split())[:200].rstrip(".")
+        address = self._url.host, self._url.path.split("/"), [*self._url.params.values()]
+        text = without_quotes(self._hidden(text).partition(tag)[0], self._sent, address)
+        return " ".join(text.split())[:200].rstrip(".")
 
     def _hidden(self, text: str) -> str:
         return text.replace(self._key, "***") if self._key else text

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
-from pytest_llmperf.backends.chat_chunks import is_empty_chunk
+from pytest_llmperf.backends.chat_chunks import Piece, read_chunk
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS
 
@@ -25,7 +25,7 @@ class ErrorEvent(Exception):
 
 class Stream:
     def __init__(self, on_chunk: Callable[[], None]) -> None:
-        self.chunks = 0
+        self._pieces: list[Piece | None] = []
         self.prompt_tokens: int | None = None
         self.cached_tokens: int | None = None
         self.model = self.build = ""
@@ -33,8 +33,12 @@ class Stream:
         self._generated: int | None = None
         self._reasoned = 0
         self._finish_reason: object = None
-        self._done = self._reasoning_seen = self._garbled = False
+        self._done = self._garbled = False
         self._event_bytes = 0
+
+    @property
+    def chunks(self) -> int:
+        return len(self._pieces) - self._pieces.count(None)
 
     def read(self, parts: Iterable[bytes]) -> None:
         """Whatever content type the server declared, which not all get right."""
@@ -55,18 +59,21 @@ class Stream:
             lines, _, line = (line + part).rpartition(b"\n")
             if error := _UNFRAMED_ERROR.search(lines):
                 raise ErrorEvent((error[1] or error[0]).decode(errors="replace"))
-            before = self.chunks
+            before = len(self._pieces)
             self._event_bytes += len(part)
             yield part.removeprefix(BOM_UTF8)
-            for _ in range(self.chunks - before):
+            for _ in range(len(self._pieces) - before):
                 self._on_chunk()
-            if self._event_bytes > _LONGEST_EVENT or self.chunks > MAX_NEW_TOKENS:
+            if self._event_bytes > _LONGEST_EVENT or len(self._pieces) > MAX_NEW_TOKENS:
                 raise InvalidMeasurementError("bad_stream", "The server's answer does not end. Check base_url.")
 
-    def complete(self, wanted: int) -> None:
-        """Raises unless the answer held so many tokens."""
+    def complete(self, wanted: int) -> list[Piece | None]:
+        """What each reported chunk held. Raises unless the answer had so many tokens."""
+        # Ollama streams a model's thinking on /completions as chunks with no text. One alone may be a greeting.
+        if self._pieces.count(None) > 1 and (self._generated or wanted) >= len(self._pieces):
+            self._pieces = [piece or Piece(is_reasoning=True) for piece in self._pieces]
         if wanted == 1 and not self.chunks and self._finish_reason == "length":
-            self.chunks = 1  # The one token had no text, like the tag that opens a model's reasoning.
+            self._pieces.append(Piece())  # The one token had no text, like the tag that opens a model's reasoning.
             self._on_chunk()
         ended = self._done or self._finish_reason is not None
         if (ended and self._garbled) or not (ended or self.chunks):
@@ -84,11 +91,13 @@ class Stream:
                 f"The server stopped after {count if self.chunks else 0} of {wanted} tokens. If it does not honour "
                 "ignore_eos, ask for a long answer or lower new_tokens. Check its context size too.",
             )
+        return self._pieces
 
     def tokens(self, wanted: int) -> int | None:
         """How many the chunks held. Reasoning that was billed but never streamed is not among them."""
         if self._generated:
-            return max(self._generated - (0 if self._reasoning_seen else self._reasoned), 1)
+            is_streamed = any(piece and piece.is_reasoning for piece in self._pieces)
+            return max(self._generated - (0 if is_streamed else self._reasoned), 1)
         return self.chunks if self.chunks == wanted else None
 
     def _read_data(self, data: str) -> None:
@@ -104,9 +113,9 @@ class Stream:
         choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
         if chunk.get("error") or chunk.get("object") == "error" or choice.get("finish_reason") in ("error", "abort"):
             raise ErrorEvent(json.dumps(chunk))
-        self.chunks += bool(choice) and not is_empty_chunk(chunk)
+        pieces = read_chunk(chunk) if choice else ()
+        self._pieces += pieces or [None] * (choice.get("text") == "" and not choice.get("finish_reason"))
         self._finish_reason = choice.get("finish_reason") or self._finish_reason
-        self._reasoning_seen |= any(_at(choice, "delta", name) for name in ("reasoning_content", "reasoning"))
         self.model = str(chunk.get("model") or self.model)[:200]
         self.build = str(chunk.get("system_fingerprint") or self.build)[:100]
         if chunk.get("usage") or chunk.get("timings"):

@@ -1,0 +1,117 @@
+"""Which items of a callable's stream are output, and when each came."""
+
+import gc
+from collections.abc import Callable
+from numbers import Integral
+from types import CellType, FrameType
+
+from pytest_llmperf.backends.chat_chunks import Piece, before_the_answer, is_repeat, read_chunk
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.machine import probe
+from pytest_llmperf.measure.chunks import is_burst
+from pytest_llmperf.measure.subject import Seen
+from pytest_llmperf.records.errors import TrialTimeoutError
+from pytest_llmperf.records.limits import MAX_NEW_TOKENS
+
+# A pipeline may send a few items of its own, such as its sources, before it starts the model.
+_ITEMS_BEFORE_A_STREAMER = 4
+_MOST_WRAPPERS = 32
+_NO_TEXT, _EMPTY = Piece(), Piece()
+
+
+class ItemClock:
+    """Starts when it is made."""
+
+    def __init__(self, subject: str, on_token: Callable[[], None] | None = None) -> None:
+        self.count = 0
+        """Of the items that may each stand for a token, empty ones too."""
+        self.are_token_ids = False
+        self._times: list[float] = []
+        self._pieces: list[Piece] = []
+        self._items = 0
+        self._has_streamer = self._has_chunks = self._has_begun = self._is_recounted = False
+        self._subject = subject
+        self._on_token = on_token
+        self._wait_for_device = devices.stream_waiter()
+        self._start = probe.now()
+
+    def tick(self, item: object, stream: object) -> None:
+        now = self._now()
+        self._items += 1
+        if self._items > MAX_NEW_TOKENS:
+            raise TrialTimeoutError(
+                f"A trial of {self._subject} timed out: it gave {MAX_NEW_TOKENS:,} items without ending. "
+                "Limit the length of its output."
+            )
+        if piece := self._read(item, stream):
+            self.count += 1
+            self._times.append(now)
+            self._pieces.append(piece)
+            self._has_begun |= piece is not _EMPTY or self._has_streamer or item is None
+            if self._on_token and self._has_begun:
+                self._on_token()
+
+    def stop(self) -> tuple[list[float], Seen]:
+        end_s, part = self._now(), self._output()
+        times, pieces = self._times[part], self._pieces[part]
+        if self._has_chunks and len(times) > 1 and times[-1] > times[0] and is_burst(times):
+            times, self._is_recounted = times[:1] * len(times), True
+        characters = sum(len(piece.text) for piece in pieces)
+        return times, Seen(
+            end_s=end_s,
+            reasoning=before_the_answer(pieces) if characters else None,
+            characters=characters or None,
+            counted_so_since=2 if self._is_recounted or len(times) < self.count else 1,
+        )
+
+    def _now(self) -> float:
+        if self._wait_for_device:
+            self._wait_for_device()
+        return probe.now() - self._start
+
+    def _read(self, item: object, stream: object) -> Piece | None:
+        """`None` is no output."""
+        if isinstance(item, str):
+            may_be_first = not self._has_streamer and self._items <= _ITEMS_BEFORE_A_STREAMER
+            if may_be_first and (skips_prompt := _streamer_skips_prompt(stream)) is not None:
+                self._has_streamer = True
+                if not skips_prompt:
+                    return None
+            return Piece(item) if item else _EMPTY
+        if item is None or isinstance(item, bytes):
+            return _NO_TEXT if item else _EMPTY
+        if isinstance(item, Integral) or "int" in str(getattr(item, "dtype", "")):
+            self.are_token_ids = True
+            return _NO_TEXT
+        if (pieces := read_chunk(item)) is not None:
+            self._has_chunks = True
+            return pieces[0] if pieces else None
+        if self._has_chunks and is_repeat(item):
+            self._is_recounted = True
+            return None
+        return _NO_TEXT
+
+    def _output(self) -> slice:
+        """A streamer has an item for each token, with or without text, and then one to close."""
+        if self._has_streamer:
+            return slice(max(len(self._times) - 1, 1))
+        full = [place for place, piece in enumerate(self._pieces) if piece is not _EMPTY]
+        return slice(full[0], full[-1] + 1) if full else slice(None)  # A bare `yield` can mark each token.
+
+
+def _streamer_skips_prompt(stream: object) -> bool | None:
+    """Of the iterator streamer of transformers that this stream is, or draws from. By default it echoes the prompt."""
+    found = [stream]
+    for each in found:
+        if isinstance(skips := getattr(each, "skip_prompt", None), bool):
+            return skips
+        if len(found) < _MOST_WRAPPERS:
+            found += filter(_may_wrap, gc.get_referents(each))
+    return None
+
+
+def _may_wrap(value: object) -> bool:
+    kind = type(value)
+    if isinstance(value, tuple):  # As `map` and `zip` hold their iterators.
+        return len(value) < _MOST_WRAPPERS
+    return kind in (CellType, FrameType) or hasattr(kind, "__next__") or hasattr(kind, "__anext__")

@@ -1,0 +1,74 @@
+"""What may be stored or printed of a user's arguments: only what is known to be harmless.
+
+Credentials are dropped, so that a new key makes no baseline stale. Other text becomes a digest, so that a change shows.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pytest_llmperf.records.known_words import is_known, words_of
+
+_DIGEST = re.compile("sha256:[0-9a-f]{12}")
+_FREE_FORM = ("options", "generate")
+_CREDENTIAL = re.compile(
+    r"\b(secrets?|pass(word|wd|phrase)|pwd|cookies?|auth(orization)?|credentials?|bearer|jwt|signature|apikey"
+    r"|access key|session id)\b|(?<!\b[be]os )(?<!\bpad )(?<!\bunk )(?<!\bcache )\b(token|key)$"
+)
+# A larger number may be someone's, and more numbers than this may be the token ids of a text.
+_LARGEST, _MOST_NUMBERS = 2**24, 8
+_SHORTEST_QUOTE = 4
+
+
+def digest(text: object) -> str:
+    encoded = json.dumps(text, sort_keys=True, default=lambda other: type(other).__name__).encode()
+    return f"sha256:{hashlib.sha256(encoded).hexdigest()[:12]}"
+
+
+def concealed(declared: Mapping[str, Any]) -> dict[str, Any]:
+    """Twice gives the same as once, so a baseline that holds more in clear compares equal with the same work."""
+    kept = {name: _conceal(value) if name in _FREE_FORM else _name(value) for name, value in declared.items()}
+    return {name: value for name, value in kept.items() if value != {}}
+
+
+def is_harmless(value: object) -> bool:
+    if isinstance(value, str):
+        return is_known(value) or bool(_DIGEST.fullmatch(value))
+    return abs(value) <= _LARGEST if isinstance(value, int) else value is None or isinstance(value, float)
+
+
+def without_quotes(message: str, *arguments: object) -> str:
+    """For what an engine or a server says, which may repeat any part of the `arguments` that it was given."""
+    for text in sorted(_private_texts(arguments), key=len, reverse=True):
+        for form in (text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1]):
+            if len(form) < _SHORTEST_QUOTE:  # It can be a part of any word.
+                message = re.sub(rf"(?<![\w<.]){re.escape(form)}(?!\w)", "<...>", message)
+            else:
+                message = message.replace(form, "<...>")
+    return message
+
+
+def _private_texts(value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield from _private_texts([*value, *value.values()])
+    elif isinstance(value, list | tuple | set | frozenset):
+        yield from (text for item in value for text in _private_texts(item))
+    elif isinstance(value, str | int) and not is_harmless(value) and str(value).strip():
+        yield str(value)
+
+
+def _name(value: Any) -> Any:
+    """A model's name is what a baseline is about, but an address may hold a key anywhere."""
+    return digest(value) if isinstance(value, str) and re.search(r"://|\?.*=", value) else value
+
+
+def _conceal(value: Any) -> Any:
+    if isinstance(value, dict):
+        kept = (key for key in value if not _CREDENTIAL.search(" ".join(words_of(key))))
+        return {_conceal(key): _conceal(value[key]) for key in kept}
+    if isinstance(value, list):
+        items = list(map(_conceal, value))
+        return digest(items) if sum(isinstance(item, int) for item in items) > _MOST_NUMBERS else items
+    return value if is_harmless(value) else digest(value)

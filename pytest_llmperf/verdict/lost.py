@@ -1,0 +1,64 @@
+"""What the baseline had and the run has not. A pipeline that breaks is quick, and must not pass for that."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from msgspec.structs import replace
+
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import answer_time, decode_waits_us, value
+from pytest_llmperf.records.samples import Trial
+from pytest_llmperf.records.units import counted
+from pytest_llmperf.records.verdicts import Judgement
+from pytest_llmperf.verdict.machine_state import worst_interference
+
+REASON = "output_lost"
+_NEARLY_ALL = 0.9
+_FEWEST_TRIALS = 3
+# Output that took less than this can pass for one burst by chance.
+_SURE_PACE_US = 5_000
+_NO_MEMORY = "peak_memory_bytes is gated, and can no longer be counted. Accept that, or run the model in this thread."
+
+
+def judge(judgement: Judgement, old: Measurement, new: Measurement, *, paired: bool) -> Judgement:
+    if judgement.verdict == "regressed":
+        return judgement
+    if message := output(old, new):
+        is_sure = min(len(old.trials), len(new.trials)) >= _FEWEST_TRIALS and len(new.processes) > paired
+        # A reader that waits for a core finds a whole answer there at once.
+        is_late_reader = not _shrunk(old, new) and "cpu_contended" in worst_interference(new.processes)
+        if is_sure and not (is_late_reader and not paired):
+            return replace(judgement, verdict="regressed", reason=REASON, message=message, suspect=False)
+        return replace(judgement, verdict="inconclusive", reason="unconfirmed", message=message, suspect=True)
+    has_lost_memory = value("peak_memory_bytes", old) and value("peak_memory_bytes", new) is None
+    if has_lost_memory and new.declared and judgement.verdict != "inconclusive":
+        return replace(judgement, verdict="inconclusive", reason="unknown_metric", message=_NO_MEMORY)
+    return judgement
+
+
+def output(old: Measurement, new: Measurement) -> str | None:
+    before, now, unit = old.trials, new.trials, new.unit.removesuffix("s")
+    if new.is_sweep:
+        return None
+    if _shrunk(old, new):
+        was, count = (round(median(len(trial.waits_us) for trial in trials)) for trials in (before, now))
+        return f"The output has shrunk to {counted(count, unit)}, from {was:,}. Check that it is still an answer."
+    had_answer = _nearly_all(before, lambda trial: answer_time(old.processes[0], trial) is not None)
+    if had_answer and now[0].reasoning is not None and value("answer_s", new) is None:
+        return f"The answer no longer comes: reasoning takes all {counted(len(now[0].waits_us), unit)}."
+    had_pace = _nearly_all(before, lambda trial: sum(decode_waits_us(trial)) > _SURE_PACE_US)
+    if had_pace and value("tokens_per_second", new) is None:
+        return "The output now comes all at once, so it has no decode speed. Look for buffering, or an error."
+    return None
+
+
+def _shrunk(old: Measurement, new: Measurement) -> bool:
+    """The longest output is under half of the shortest before. Text counts by its characters."""
+    before, now = old.trials, new.trials
+    if all(trial.characters for trial in (*before, *now)):
+        return 2 * max(each.characters or 0 for each in now) < min(each.characters or 0 for each in before)
+    return 2 * max(len(each.waits_us) for each in now) < min(len(each.waits_us) for each in before)
+
+
+def _nearly_all(trials: Sequence[Trial], holds: Callable[[Trial], bool]) -> bool:
+    return sum(map(holds, trials)) >= _NEARLY_ALL * len(trials)
