@@ -50,7 +50,8 @@ class Environments:
         locked = self._by_name(listed.constraints)
         from_files = self._by_name(listed.requirements)
         from_files |= {name: each for name, each in locked.items() if name in installed or name in from_files}
-        chosen = {name: each for name, each in from_files.items() if not self.catalogue.is_own(name)}
+        own = {name for name in from_files if self.catalogue.is_own(name) and not self.catalogue.is_fork(name)}
+        chosen = {name: each for name, each in from_files.items() if name not in own}
         pins, wanted = self._pinned((chosen | self._by_name(direct)).values())
         addressed = {name: each for name, each in locked.items() if each.url and name not in installed}
         while needed := {other for _, other in self.resolver.conflicts(pins)} & addressed.keys() - pins.keys():
@@ -130,7 +131,7 @@ class Environments:
     def _same_build(self, name: str, version: str) -> str:
         """Beside an installed 2.9.0+cu128, `torch==2.8.0` never means 2.8.0+cpu."""
         installed = self.catalogue.installed.get(name)
-        if installed == version and self.interpreter.distributions[name].origin.vcs_info:
+        if installed == version and self.catalogue.is_fork(name):
             return self.catalogue.from_index(name, version)
         if installed is None or _build(version) or fits(installed, SpecifierSet(f"=={version}")):
             return self._version(name, version)

@@ -39,6 +39,17 @@ class Catalogue:
         installed = self.interpreter.distributions.get(name)
         return name == OURS or (installed is not None and installed.is_project)
 
+    def is_fork(self, name: str) -> bool:
+        """It is installed from a repository, or from a checkout outside the project, so its version says little."""
+        installed, here = self.interpreter.distributions.get(name), Path.cwd().resolve()
+        if installed is None or name == OURS:
+            return False
+        folder = installed.source_folder
+        if folder and installed.is_project:
+            top = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+            return not (here.is_relative_to(folder) or folder.is_relative_to(top))
+        return bool(installed.origin.vcs_info)
+
     def offer(self, distributions: Iterable[Distribution]) -> None:
         for each in distributions:
             self._known.setdefault((each.name, each.version), each)
@@ -85,7 +96,7 @@ class Catalogue:
         return self._as_own_build(fetched)
 
     def from_index(self, name: str, version: str) -> str:
-        """Likewise, beside an installed one of that version that came from a repository."""
+        """Likewise, beside an installed one of that version that is a fork."""
         if (requirement := f"{name}=={version}") not in self._by_url:
             try:
                 self._by_url[requirement] = self.fetch(requirement, f"{name} {version}")

@@ -7,28 +7,34 @@ from statistics import fmean
 from pytest_llmperf.records.samples import Process
 
 _FEWEST_TRIALS = 3
+_AS_USUAL = 1.25
 # Being descheduled costs more than the wait itself: caches go cold, and threads wait for each other.
-_QUEUE_FACTOR = 3
+_QUEUE_POWER, _MOST_QUEUED = 2, 0.99
 # The time of host-bound work can follow the probe up to this power.
-_STEEPEST = 3
+_PROBE_POWER = 3
 
 
 def unexplained_s(process: Process) -> list[float]:
-    """In order. A trial that was slower than usual is brought back by as much as the machine may have added."""
+    """In order. A slow trial is brought back by as much as the machine was worse than for the usual ones."""
     trials = process.trials
-    usual_us = usual([trial.whole_us for trial in trials])
-    usual_queued = usual([trial.queued_us or 0 for trial in trials])
-    probes = [trial.probe_us or 1 for trial in trials]
-    calm_probe = usual(probes)
-    times = []
-    for place, trial in enumerate(trials):
-        queued_us = _QUEUE_FACTOR * max(0, (trial.queued_us or 0) - usual_queued)
-        # A probe follows each trial, so two stand beside it.
-        host = max(1.0, max(probes[max(place - 1, 0) : place + 1]) / calm_probe) ** _STEEPEST
-        on_cpu_us = trial.whole_us if trial.cpu_us is None else min(trial.cpu_us, trial.whole_us)
-        own_us = trial.whole_us - queued_us - on_cpu_us * (1 - 1 / host)
-        times.append(max(own_us, min(usual_us, trial.whole_us)) / 1e6)
-    return times
+    times = [trial.whole_us for trial in trials]
+    queued = [min((trial.queued_us or 0) / max(trial.whole_us, 1), _MOST_QUEUED) for trial in trials]
+    # A probe follows each trial, so two stand beside it.
+    probes = [max(each.probe_us or 1 for each in trials[max(place - 1, 0) : place + 1]) for place in range(len(trials))]
+    usual_us = usual(times)
+
+    def harmless(signal: Sequence[float]) -> float:
+        """A level that trials have met at their usual speed."""
+        met = sorted(level for level, time in zip(signal, times, strict=True) if time <= _AS_USUAL * usual_us)
+        return met[3 * (len(met) - 1) // 4]
+
+    calm_share, calm_probe, found = harmless(queued), harmless(probes), []
+    for trial, time, share, probe in zip(trials, times, queued, probes, strict=True):
+        on_cpu = 1.0 if trial.cpu_us is None else min(trial.cpu_us / max(time * (1 - share), 1), 1.0)
+        by_host = 1 - on_cpu + on_cpu * min(1.0, calm_probe / probe) ** _PROBE_POWER
+        by_queue = min(1.0, (1 - share) / (1 - calm_share)) ** _QUEUE_POWER
+        found.append(max(time * by_host * by_queue, min(usual_us, time)) / 1e6)
+    return found
 
 
 def slowest_quarter_s(processes: Sequence[Process]) -> float | None:

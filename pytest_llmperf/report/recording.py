@@ -41,7 +41,10 @@ def _coarseness(outcome: Outcome) -> Iterator[str]:
     coarse = [
         f"{percent(reach[name], signed=False)} in {name}"
         for name in outcome.metrics
-        if METRICS[name].takes_bare_tolerance and name in reach and reach[name] > _NOISY * outcome.tolerances[name]
+        if METRICS[name].takes_bare_tolerance
+        and name in reach
+        and reach[name] > _NOISY * outcome.tolerances[name]
+        and not any(reach[name] <= 2 * reach.get(each, 0) for each in METRICS[name].follows)
     ]
     if coarse:
         yield f"This baseline can show only slowdowns of at least {' and '.join(coarse)}."

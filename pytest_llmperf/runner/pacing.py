@@ -101,7 +101,7 @@ def _disturbance(trials: Sequence[Trial]) -> list[float]:
     Only the machine's signals count. Dropping a trial for its own time would hide code that is slow now and then.
     """
     usual_us = max(1.0, median(trial.whole_us for trial in trials))
-    queued = [(trial.queued_us or 0) / usual_us for trial in trials]
+    queued = [(trial.queued_us or 0) / max(trial.whole_us, 1) for trial in trials]
     least_queued = min(queued)
     scores = [(share - least_queued) / _SMALL_SHARE for share in queued]
     probes = [trial.probe_us or 0 for trial in trials]

@@ -130,14 +130,22 @@ def test_another_commit_of_the_installed_version_is_built(shop, build, text):
     assert build("old.lock", code="import toy_engine; print(toy_engine.COST)") == "1"
 
 
-def test_a_fork_of_the_same_version_does_not_stand_in_for_the_release(shop, build):
+@pytest.mark.parametrize(
+    "origin",
+    [
+        '"url": "https://host.invalid/a", "vcs_info": {"vcs": "git"}',
+        '"url": "file:///fork", "dir_info": {"editable": true}',
+    ],
+)
+def test_a_fork_of_the_same_version_does_not_stand_in_for_the_release(shop, build, origin):
     shop.release("toy-engine", "1", 2)
     shop.install("toy-engine==1")
     (info,) = shop.folder.glob("venv/lib/*/site-packages/toy_engine-1.dist-info")
-    (info / "direct_url.json").write_text('{"url": "https://host.invalid/a", "vcs_info": {"vcs": "git"}}')
+    (info / "direct_url.json").write_text(f"{{{origin}}}")
     shop.release("toy-engine", "1", 1)
+    (shop.path / "old.txt").write_text("toy-engine==1")
 
-    assert build("toy-engine==1", code="import toy_engine; print(toy_engine.COST)") == "1"
+    assert build("old.txt", code="import toy_engine; print(toy_engine.COST)") == "1"
 
 
 def test_a_locked_wheel_is_not_looked_for_by_name(shop, build):

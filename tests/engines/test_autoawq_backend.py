@@ -20,3 +20,6 @@ def test_fused_layers_have_a_cache_of_their_own(case, pool):
     assert fused.describe().settings["kv_cache"] == "of the fused layers"
     keys_and_values = 2 * 512 * 2 * 32 * 2
     assert fused.peak_memory(list).peak_bytes == sum(fused.describe().weight_bytes.values()) + keys_and_values
+    model.model.idle.start_pos = 40
+    fused.reset()
+    assert model.model.idle.start_pos == 0

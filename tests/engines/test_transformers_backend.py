@@ -211,3 +211,8 @@ def test_beams_are_refused_with_the_way_round(pool, folder):
         with pytest.raises(InputError, match='"num_beams": 1'):
             measured(engine, generate=asked)
     assert measured(load(pool, folder), generate={"num_beams": 1}).processes
+
+
+def test_a_sliding_window_does_not_lower_the_speed_limit(pool, folder):
+    edit(folder / "config.json", sliding_window=16)
+    assert (load(pool).describe().kv_bytes > 0, load(pool, folder).describe().kv_bytes) == (True, None)

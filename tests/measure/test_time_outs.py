@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_llmperf.measure import deadline, event_loop
+from pytest_llmperf.measure import deadline, event_loop, items
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.records.errors import TrialTimeoutError
 from support.timing import timed

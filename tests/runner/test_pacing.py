@@ -89,8 +89,9 @@ def test_a_slow_spell_is_waited_out(slow, is_clear, expected):
     assert Script([CALM, CALM, *repeat(slow, 12)]).take(is_clear) == ((CALM,) * expected, 12)
 
 
-def test_a_trial_is_not_dropped_for_its_own_time():
-    trials = [CALM, trial(500)]
+@pytest.mark.parametrize("queued", [0, 0.5])
+def test_a_trial_is_not_dropped_for_its_own_time(queued):
+    trials = [trial(queued=queued), trial(500, queued=queued)]
     assert Script(then=trials).take() == (tuple(trials * 5), 0)
 
 

@@ -62,10 +62,19 @@ def test_what_follows_from_a_slower_pace_is_not_told_again():
 
 
 @pytest.mark.parametrize(
-    "slow", [call(750, queued_us=400_000), call(300, cpu_us=345_000, probe_us=10_000)], ids=["run queue", "probe"]
+    "slow", [call(750, queued_us=600_000), call(300, cpu_us=345_000, probe_us=10_000)], ids=["run queue", "probe"]
 )
 def test_slow_calls_that_the_machine_explains_pass(slow):
     assert judged(side(one_in(4, slow))).metrics["slow_calls_s"].verdict == "pass"
+
+
+def test_a_machine_that_is_as_busy_for_the_usual_calls_explains_none():
+    def busy(number):
+        trial = one_in(4, call(750))(number)
+        share, probe_us = (0.4, 0.5, 0.6)[number % 3], (5000, 12_000, 15_000)[number % 3]
+        return replace(trial, queued_us=round(share * trial.whole_us), cpu_us=trial.whole_us // 3, probe_us=probe_us)
+
+    assert judged(side(busy)).metrics["slow_calls_s"].verdict == "regressed"
 
 
 def test_one_slow_call_wants_more_trials_and_then_passes():

@@ -65,10 +65,19 @@ def wrap(
         settings=settings,
         warnings=warned,
         findings=findings,
-        cache_bytes=lambda: sum(map(_cache_bytes, model.modules())),
+        own_cache=_FusedCache(model) if fused else None,
     )
 
 
-def _cache_bytes(module: Any) -> int:
-    cache = getattr(module, "cache", None) if isinstance(module, attn.QuantAttentionFused) else None
-    return 0 if cache is None else int(cache.k.nbytes + cache.v.nbytes)
+class _FusedCache:
+    def __init__(self, model: Any) -> None:
+        self._modules = [each for each in model.modules() if type(each).__module__.startswith("awq.modules.fused")]
+
+    def size(self) -> int:
+        caches = (each.cache for each in self._modules if isinstance(each, attn.QuantAttentionFused))
+        return sum(cache.k.nbytes + cache.v.nbytes for cache in caches)
+
+    def empty(self) -> None:
+        """Else a prompt of one token, or of one more than came before, is taken for the last generation's next step."""
+        for each in self._modules:
+            vars(each).update(dict.fromkeys(vars(each).keys() & {"start_pos", "last_forward_num_tokens"}, 0))

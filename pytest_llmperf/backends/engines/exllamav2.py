@@ -187,7 +187,9 @@ class GeneratorEngine:
             warned,
             # Which experts a token uses is not told here, so a mixture of them gets no speed limit.
             step_bytes=None if model.config.num_experts else sum(weights.values()),
-            kv_bytes=cache_bytes // (cache.max_seq_len * cache.batch_size),
+            kv_bytes=None
+            if getattr(model.config, "sliding_window", 0)
+            else cache_bytes // (cache.max_seq_len * cache.batch_size),
             findings=() if attention.startswith("flash-attn") else (_NO_FLASH_ATTN,),
         )
 

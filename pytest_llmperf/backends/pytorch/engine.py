@@ -1,7 +1,7 @@
 """An engine over transformers' `generate`, which the AWQ and GPTQ libraries also hand their work to."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -21,12 +21,19 @@ _REMEMBERED = ("_previous_max_cache_length", "_cache")
 _NO_CACHE_FROM_OUTSIDE = ("cache_implementation", "prompt_lookup_num_tokens", "assistant_model", "assistant_early_exit")
 
 
+class OwnCache(Protocol):
+    def size(self) -> int:
+        """In bytes."""
+
+    def empty(self) -> None: ...
+
+
 class GenerateEngine:
     """`model` is the object whose `generate` is timed, and `inner` the transformers model within it.
 
     `tokenizer` is an object, a spec to load one from when text first needs it, or `None`.
     `settings` and `findings` give what only the backend knows about its engine, and `warnings` what loading logged.
-    `cache_bytes` is the size of a KV cache that the engine made at load, outside its modules' tensors.
+    `own_cache` is a KV cache that the engine made at load, outside its modules' tensors.
     """
 
     warmup_tokens = 0
@@ -42,7 +49,7 @@ class GenerateEngine:
         settings: Mapping[str, str] | None = None,
         warnings: Sequence[str] = (),
         findings: Iterable[Finding] = (),
-        cache_bytes: Callable[[], int] = lambda: 0,
+        own_cache: OwnCache | None = None,
     ) -> None:
         if not hasattr(model, "generate"):
             raise not_a_model(model)
@@ -53,7 +60,7 @@ class GenerateEngine:
         self._settings = settings or {}
         self._warnings = tuple(warnings)
         self._findings = tuple(findings)
-        self._cache_bytes = cache_bytes
+        self._own_cache = own_cache
         self._sampling: Mapping[str, Any] = {}
         self._cache: Any = None
         self._cache_name = _CACHE_NAMES[0]
@@ -74,6 +81,8 @@ class GenerateEngine:
 
     def reset(self) -> None:
         self._cache = None
+        if self._own_cache:
+            self._own_cache.empty()
         devices.synchronize()
 
     def forget(self) -> None:
@@ -114,8 +123,8 @@ class GenerateEngine:
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         peak = memory.peak(memory.weight_bytes(self._inner.modules()), generate)
-        if peak and (cache_bytes := self._cache_bytes()):
-            return Memory(peak.peak_bytes + cache_bytes, f"{peak.source}, with the fused cache")
+        if peak and self._own_cache:
+            return Memory(peak.peak_bytes + self._own_cache.size(), f"{peak.source}, with the fused cache")
         return peak
 
     def describe(self) -> Setup:
@@ -131,7 +140,7 @@ class GenerateEngine:
         )
 
     def close(self) -> None:
-        self.model = self._inner = self._cache = None
+        self.model = self._inner = self._cache = self._own_cache = None
         devices.release()
 
     def _setting(self, name: str) -> Any:

@@ -18,9 +18,10 @@ def step_bytes(model: Any, config: Any) -> int:
 
 
 def kv_bytes(model: Any, config: Any) -> int | None:
-    """For each position of a sequence, with full attention in every layer."""
+    """For each position of a sequence, with full attention in every layer. A sliding window reads less."""
     layers, heads = _first(config, "num_hidden_layers"), _first(config, "num_attention_heads")
-    if not (layers and heads):
+    is_windowed = _first(config, "sliding_window") and getattr(config, "use_sliding_window", True)
+    if is_windowed or not (layers and heads):
         return None
     head_width = _first(config, "head_dim") or _first(config, "hidden_size") // heads
     return int(2 * layers * (_first(config, "num_key_value_heads") or heads) * head_width * model.dtype.itemsize)

@@ -60,7 +60,8 @@ def memory(model: Any, log: Log | None) -> Memory | None:
 
 def traffic(model: Any, log: Log | None) -> tuple[int | None, int | None]:
     """The bytes that a step reads: of the weights, and of the KV cache for each position."""
-    kv_bytes = sum(log.buffers("KV").values()) // model.n_ctx() if log else None
+    is_windowed = any(key.endswith("attention.sliding_window") for key in model.metadata)
+    kv_bytes = sum(log.buffers("KV").values()) // model.n_ctx() if log and not is_windowed else None
     # The API does not tell the size of single tensors, so the share of the experts is unknown.
     if int(model.metadata.get(f"{model.metadata.get('general.architecture')}.expert_count", 0)):
         return None, kv_bytes
