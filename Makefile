@@ -25,7 +25,7 @@ integration: .venv/.tools
 
 # The quantized engines and old releases of transformers, each in an environment of its own.
 engines: .venv/.tools
-	$(BIN)/tox run -e releases,legacy,current
+	$(BIN)/tox run-parallel --parallel=2 --parallel-no-spinner -e current,legacy,releases
 
 # The oldest Python with the oldest dependencies, and the newer Pythons. `make test` covers 3.11.
 pythons: .venv/.tools

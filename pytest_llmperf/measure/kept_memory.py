@@ -21,10 +21,10 @@ def held_bytes() -> int:
     return int(psutil.Process().memory_info().rss) + devices.allocated_bytes()
 
 
-def bytes_a_call(call: Callable[[], object], grown_bytes: int, calls: int) -> int:
-    """The process has grown so much over so many calls. Unless that is notable, no more are made."""
+def bytes_a_call(call: Callable[[], object], grown_bytes: int, calls: int) -> tuple[int, int]:
+    """Also how many more calls it took. The process has grown so much in so many, and unless that is notable, none."""
     if grown_bytes < _NOTABLE_BYTES * calls:
-        return 0
+        return 0, 0
     started_s, levels, rates = probe.now(), [_after_collecting()], list[int]()
     while len(rates) < _MOST_ROUNDS and levels[-1] - levels[0] < _MOST_BYTES:
         for _ in range(_CALLS_A_ROUND):
@@ -32,10 +32,10 @@ def bytes_a_call(call: Callable[[], object], grown_bytes: int, calls: int) -> in
         levels.append(_after_collecting())
         rates.append((levels[-1] - levels[-2]) // _CALLS_A_ROUND)
         if rates[-1] < _NOTABLE_BYTES:
-            return 0
+            return 0, len(rates) * _CALLS_A_ROUND
         if len(rates) >= _ROUNDS and probe.now() - started_s > _MOST_S:
             break
-    return min(rates[-_ROUNDS:])
+    return min(rates[-_ROUNDS:]), len(rates) * _CALLS_A_ROUND
 
 
 def _after_collecting() -> int:

@@ -58,7 +58,8 @@ class ModelSubject:
         self._engine.reset()
         if cached := self._workload.cached_tokens:
             prefixes = [row[:cached] for row in self._ids or self._tokenize()]
-            self._engine.generate(Request(prefixes, 1, {}, cached_tokens=0), lambda _ids: None)
+            no_beams = {"num_beams": 1} if "num_beams" in self._workload.generate else {}
+            self._engine.generate(Request(prefixes, 1, no_beams, cached_tokens=0), lambda _ids: None)
 
     def generate(self) -> Sequence[float]:
         wanted, steps = self._workload.new_tokens, self._steps

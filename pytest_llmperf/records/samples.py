@@ -144,6 +144,8 @@ class Process(Record, frozen=True, kw_only=True):
     """It hardly varies, so only the first process of a run counts it."""
     kept_bytes: Count | None = None
     """By each call, for good. Likewise counted once."""
+    kept_calls: Count = 0
+    """How many more calls were made, to see whether growth levels off."""
     health: Health | None = None
     output: str | None = None
     """A digest of the greedy token ids, or `VARIED_OUTPUT`."""

@@ -12,10 +12,13 @@ from pytest_llmperf.verdict.change import share
 from pytest_llmperf.verdict.decision import Gate
 
 
-def judge(name: str, shown: MetricVerdict, processes: Sequence[Process], carried: float) -> MetricVerdict:
-    """`processes` are those of both sides."""
-    if not is_comparable(processes):
+def judge(
+    name: str, shown: MetricVerdict, baseline: Sequence[Process], run: Sequence[Process], carried: float
+) -> MetricVerdict:
+    if not is_comparable([*baseline, *run]):
         return replace(shown, reason="unlike_sources")
+    if name == "kept_bytes" and _may_yet_level_off(baseline, run):
+        return replace(shown, verdict="pass", reason="within_tolerance")
     old, new = max(shown.baseline or 0, 1), max(shown.value or 0, 1)
     change, limits = math.log(new / old * carried), Gate.around(name, old, shown.tolerance or 0)
     verdict: Verdict = "regressed" if change > limits.worse else "improved" if change < -limits.better else "pass"
@@ -27,6 +30,12 @@ def judge(name: str, shown: MetricVerdict, processes: Sequence[Process], carried
     if not METRICS[name].tolerance and old <= METRICS[name].floor:  # A share of next to nothing says nothing.
         return judged
     return replace(judged, change=share(change), interval=(share(change),) * 2, detectable=share(limits.worse))
+
+
+def _may_yet_level_off(baseline: Sequence[Process], run: Sequence[Process]) -> bool:
+    """The baseline's growth did, but only after as many calls as the run had time for."""
+    levelled_after = max((each.kept_calls for each in baseline if each.kept_bytes == 0), default=0)
+    return 0 < max(each.kept_calls for each in run) <= levelled_after
 
 
 def is_comparable(processes: Sequence[Process]) -> bool:

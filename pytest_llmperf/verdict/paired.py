@@ -92,7 +92,7 @@ def _judge(
     for name, shown in gated(kind, metrics, tolerances):
         factor = carried.get(name, 1.0)
         if METRICS[name].unit == "bytes":
-            metrics[name] = memory.judge(name, shown, [*old, *new], factor)
+            metrics[name] = memory.judge(name, shown, old, new, factor)
         elif name == slow_calls.METRIC:
             metrics[name] = slow_calls.judge(shown, old, new, factor, paired=True)
         elif change := _estimate(name, old, new, least_jitter):

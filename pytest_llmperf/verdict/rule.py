@@ -41,7 +41,7 @@ def judge(
     for name, shown in gated(kind, metrics, tolerances):
         factor = carried.get(name, 1.0)
         if METRICS[name].unit == "bytes":
-            shown = memory.judge(name, shown, [*baseline, *run], factor)
+            shown = memory.judge(name, shown, baseline, run, factor)
         elif name == unseen.METRIC:
             shown = unseen.judge(shown, baseline, run, factor)
         elif name == slow_calls.METRIC:

@@ -203,6 +203,7 @@ def test_with_no_guilty_package_it_says_where_to_look(shop, variables, place):
     assert place in output
 
 
+@pytest.mark.slow
 def test_with_another_driver_it_points_there(shop):
     shop.record()
     (baseline,) = shop.path.glob("baselines/*/test_*.json")

@@ -112,6 +112,7 @@ def test_the_programs_of_the_environment_are_on_the_path(project, action):
     assert action(strict="false", PATH=os.defpath).green
 
 
+@pytest.mark.slow
 def test_on_other_hardware_a_shallow_checkout_is_deepened_and_guarded(project, action, tmp_path):
     project.write()
     project.update("--llmperf-machine=laptop")
@@ -123,6 +124,7 @@ def test_on_other_hardware_a_shallow_checkout_is_deepened_and_guarded(project, a
     assert (result.green, result.verdicts) == (False, "regressed")
 
 
+@pytest.mark.slow
 def test_shards_hand_back_only_what_they_wrote_and_their_runs_merge(project, action):
     project.write(TWO_TESTS)
     for number in (1, 2):

@@ -36,6 +36,7 @@ def gpus_by(project, field, event="generate"):
     return seen
 
 
+@pytest.mark.slow
 def test_50_measurements_are_spread_by_model_and_stored_after_the_ordinary_tests(project):
     machine = gpus.use(project)
     project.write(f"""{MODELS}
@@ -76,6 +77,7 @@ def test_the_baseline_is_the_same_with_and_without_spreading(project):
     assert project.verdicts == ["pass", "pass"]
 
 
+@pytest.mark.slow
 def test_siblings_raise_no_alarm_and_hide_no_slowdown(project):
     machine = gpus.use(project)
     project.write(TWO_MODELS)

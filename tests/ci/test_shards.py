@@ -51,6 +51,7 @@ def test_a_shard_holds_whole_models_whatever_the_order_and_the_selection(suite):
     assert collected(suite, "3/3", "-p", "randomly", "-k", "not marker") == {"test_one", "test_two", "test_ordinary"}
 
 
+@pytest.mark.slow
 def test_the_baselines_of_shards_merge_by_copying(suite, tmp_path):
     for number in (1, 2):
         assert suite.update(f"--llmperf-shard={number}/2", f"--llmperf-baselines={tmp_path}/{number}").ret == 0

@@ -80,7 +80,7 @@ def test_a_file_means_its_tests_that_did_not_pass_whichever_ran_last(regressed):
 def test_processes_of_other_code_or_other_times_are_not_mixed_in(regressed):
     before = regressed.files()
     regressed.llmperf("accept", "--reason=why").stdout.fnmatch_lines(["*no longer takes the time that it took*"])
-    regressed.write(TWO_TESTS + "# Reverted.")
+    regressed.write(TWO_TESTS + "    # Reverted.")
     result = regressed.llmperf("accept", "--reason=why", FIRST=2)
     result.stdout.fnmatch_lines(["*test_app.py changed since that run*"])
     assert (result.ret, regressed.files()) == (1, before)

@@ -30,6 +30,7 @@ def test_fitness(probes_us, health, answer):
 
 
 @pytest.mark.engine("transformers")
+@pytest.mark.slow
 def test_a_model_with_no_test_file(capsys, tmp_path):
     folder = shutil.copytree(random_models.checkpoint("random:llama-tiny", "dense", print), tmp_path / "model")
     config = folder / "config.json"

@@ -84,7 +84,7 @@ def test_what_a_variable_would_collect_stays(project):
     """
     project.write(source)
     project.update(processes=1, SIZES="1 2").assert_outcomes(passed=3)
-    project.write(source + "# Edited since.")
+    project.write(source + "    # Edited since.")
     project.llmperf("prune").stdout.fnmatch_lines(["Nothing to prune."])
 
 

@@ -51,6 +51,7 @@ def test_record_then_check(case, pytester):
 
 
 @pytest.mark.parametrize("case", params("transformers", "llama-cpp", "exllamav2"), indirect=True)
+@pytest.mark.slow
 def test_sweep_is_recorded_drawn_and_checked(case, pytester):
     body = "assert list(llmperf.sweep(depths=[0, 16, 300, 600], new_tokens=16)) == [0, 16, 300, 600]"
     write_test(pytester, body, backend=case.backend, device=case.device, options=case.options, tolerance="100000%")

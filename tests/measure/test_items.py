@@ -85,6 +85,7 @@ def test_a_burst_that_lost_its_core_half_way_has_no_decode_speed():
 @pytest.mark.parametrize(("most_kept", "expected"), [(10**9, 3 * MIB), (128, 0), (0, 0)], ids=["leak", "cache", "none"])
 def test_memory_counts_as_kept_unless_it_levels_off(monkeypatch, most_kept, expected):
     calls = []
+    monkeypatch.setattr(kept_memory.gc, "collect", int)
     monkeypatch.setattr(kept_memory, "held_bytes", lambda: 3 * MIB * min(len(calls), most_kept))
     process, _ = observed(lambda: calls.append(1) or stream(0.01, 0.001), count_memory=True, warmup=0)
     assert process.kept_bytes == expected

@@ -38,8 +38,8 @@ SUITE = """
             arguments = dict(inputs=torch.tensor([[300, 301]]), min_new_tokens=8, max_new_tokens=8, streamer=streamer)
             threading.Thread(target=tiny.model.generate, kwargs=arguments).start()
             return streamer
-        # An item for each token, and the streamer's last flush. The echo of the prompt is not one.
-        assert len(llmperf.measure(pipeline).token_times_s) == 9
+        # Neither the echo of the prompt nor the closing item is a token.
+        assert len(llmperf.measure(pipeline).token_times_s) == 8
 
     def test_not_on_gpu(llmperf):
         with pytest.raises(AssertionError, match="100.0% on cpu"):

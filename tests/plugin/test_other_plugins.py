@@ -97,6 +97,7 @@ def test_an_async_test_measures_an_async_pipeline(project):
     assert project.verdicts == ["regressed"] * 2
 
 
+@pytest.mark.slow
 def test_all_of_them_together_and_without_the_cache(project):
     plugins = [
         "no:cacheprovider",

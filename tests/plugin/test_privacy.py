@@ -6,7 +6,7 @@ import string
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pytest_llmperf.measure import declaration
@@ -103,7 +103,7 @@ def test_the_report_for_upstream_holds_none(tmp_path, value, text):
 
 
 @pytest.mark.slow
-@settings(max_examples=2, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+@settings(max_examples=2, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(arguments, secrets), min_size=8, max_size=8))
 def test_no_file_or_report_holds_any(project, cases):
     def answer(request):

@@ -81,6 +81,7 @@ def test_with_cuda_in_use_counting_waits_until_every_test_is_timed(project):
 
 
 @pytest.mark.engine("transformers")
+@pytest.mark.slow
 def test_an_update_warns_of_a_wasteful_setup(project):
     project.configure(injected=False)
     project.write("""

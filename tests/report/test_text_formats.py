@@ -78,5 +78,6 @@ def test_for_the_benchmark_action_smaller_is_always_better():
     assert [(each["name"], each["value"], each["unit"]) for each in entries] == [
         ("chat: first token", pytest.approx(100, rel=0.02), "ms"),
         ("chat: time per token", pytest.approx(40, rel=0.02), "ms"),
+        ("chat: latency", pytest.approx(2000, rel=0.02), "ms"),
         ("chat: peak memory", 2048, "MiB"),
     ]

@@ -85,7 +85,8 @@ def test_the_metrics_of_another_release_are_harmless(place, value):
 )
 def test_an_extreme_number_that_does_no_harm_is_let_through(place, value):
     damage(place, value)
-    assert [main(command) for command in (REPORT, COMPARE, ACCEPT)] == [0, 0, 0]
+    # The sample holds an invalid measurement.
+    assert [main(command) for command in (REPORT, COMPARE, ACCEPT)] == [0, 1, 0]
 
 
 @pytest.mark.parametrize("place", [("environments",), (*SWEEP, "measurement", "machine")])

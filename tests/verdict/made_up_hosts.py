@@ -114,3 +114,9 @@ def in_rounds(baseline: list[Process], run: list[Process], tolerances=DEFAULTS, 
         if not judgement.suspect:
             break
     return judgement, len(taken)
+
+
+def of_a_callable(process: Process, kept_bytes: int) -> Process:
+    """With what the metrics of a callable need."""
+    trials = tuple(replace(trial, reasoning=0, tail_us=0) for trial in process.trials)
+    return replace(process, trials=trials, kept_bytes=kept_bytes)

@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from pytest_llmperf.records import metrics
 from pytest_llmperf.records.metrics import METRICS, longest_gap
@@ -31,7 +32,9 @@ def test_a_sweep_has_no_figure_that_counts_from_the_start():
 def test_each_metric_by_its_definition():
     fields = {"prompt_tokens": 500, "load_s": 3.0, "first_call_s": 2.0, "memory": Memory(7, "cuda")}
     fields["unseen"] = process([100, 200, 200]).trials
-    assert summarize([process([100, 20, 60, 20], batch_size=2, **fields)]) == pytest.approx(
+    made = process([100, 20, 60, 20], batch_size=2, kept_bytes=9, **fields)
+    trials = [replace(made.trials[0], reasoning=2, tail_us=tail_us) for tail_us in (5000, 5000, 5000, 400_000)]
+    assert summarize([replace(made, trials=tuple(trials))]) == pytest.approx(
         {
             "ttft_s": 0.1,
             "tokens_per_second": 60,
@@ -40,7 +43,11 @@ def test_each_metric_by_its_definition():
             "unseen_tokens_per_second": 10,
             "end_to_end_tokens_per_second": 40,
             "prefill_tokens_per_second": 5000,
+            "answer_s": 0.18,
             "latency_s": 0.2,
+            "call_s": 0.205,
+            "slow_calls_s": 0.6,
+            "kept_bytes": 9,
             "load_s": 3.0,
             "first_call_s": 2.0,
         }

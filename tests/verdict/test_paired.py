@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from made_up_hosts import DEFAULTS, Host, rewritten, slowed
+from made_up_hosts import DEFAULTS, Host, of_a_callable, rewritten, slowed
 from made_up_pairs import in_pairs, made_up, sides
 from msgspec.structs import replace
 from scipy import stats
@@ -108,7 +108,9 @@ def test_a_hiccup_on_one_side_is_no_change():
     pairs = with_new(
         made_up(), lambda new: rewritten(new, lambda waits, turn: [w * (1 + 9 * (turn == 2)) for w in waits])
     )
-    assert judged(pairs, 2).verdict == "pass"
+    metrics = judged(pairs, 2).metrics
+    assert {name for name, each in metrics.items() if each.verdict not in (None, "pass")} == {"slow_calls_s"}
+    assert metrics["slow_calls_s"].reason == "unconfirmed"
 
 
 def test_whole_processes_that_alternate_say_less():
@@ -150,11 +152,12 @@ def at_new_lengths(process, new_us, known_us):
     return replace(process, unseen=unseen, seen_again=again)
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", [name for name in METRICS if name != "slow_calls_s"])
 @pytest.mark.parametrize(("cost", "verdict"), [(1, "pass"), (2, "regressed"), (0.5, "improved")])
 def test_every_metric_can_be_gated(metric, cost, verdict):
     def costing(process, cost):
         fields = {"load_s": 3 * cost, "first_call_s": cost, "memory": Memory(round(cost * 2**30), "cuda")}
+        process = of_a_callable(process, round(cost * 2**30))
         return at_new_lengths(replace(slowed(process, first=cost, decode=cost), **fields), round(20_000 * cost), 20_000)
 
     pairs = [(costing(old, 1), costing(new, cost)) for old, new in islice(made_up(prompt_tokens=512), 8)]
@@ -287,6 +290,6 @@ def test_any_valid_input_gets_a_verdict_with_finite_figures(old, new):
     tolerances = dict.fromkeys(METRICS, 0.05)
     both = [Measurement(id="test", processes=tuple(each)) for each in (old, new)]
     for metric in paired.judge(*both, tolerances).metrics.values():
-        if metric.verdict:
+        if metric.interval:
             assert -1 <= metric.interval[0] <= metric.change <= metric.interval[1] < math.inf
     assert paired.judge(both[0], both[0], tolerances).verdict in ("pass", "inconclusive")

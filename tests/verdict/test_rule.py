@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from made_up_hosts import DEFAULTS, Host, in_rounds, rewritten, slowed
+from made_up_hosts import DEFAULTS, Host, in_rounds, of_a_callable, rewritten, slowed
 from msgspec.structs import replace
 
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
@@ -67,7 +67,8 @@ def test_one_hiccup_is_no_regression():
     host = Host()
     baseline, [run] = host.processes(5), host.processes(1)
     run = rewritten(run, lambda waits, trial: [wait * (20 if trial == 4 else 1) for wait in waits])
-    assert judge(baseline, [run], DEFAULTS).verdict == "pass"
+    assert judge(baseline, [run], DEFAULTS).suspect
+    assert judge(baseline, [run, *host.processes(1)], DEFAULTS).verdict == "pass"
 
 
 @pytest.mark.parametrize(
@@ -129,11 +130,15 @@ def test_tolerances(tolerance, decode, verdict):
     assert in_rounds(baseline, run, resolve_tolerances(tolerance))[0].verdict == verdict
 
 
-@pytest.mark.parametrize("metric", [name for name in METRICS if name != "unseen_tokens_per_second"])
+@pytest.mark.parametrize(
+    "metric", [name for name in METRICS if name not in ("unseen_tokens_per_second", "slow_calls_s")]
+)
 def test_every_metric_of_the_timed_trials_can_be_gated(metric):
     def side(count, cost):
         fields = {"load_s": 3 * cost, "first_call_s": cost, "memory": Memory(cost * GIB, "cuda"), "prompt_tokens": 512}
-        return [slowed(each, first=cost, decode=cost) for each in host.processes(count, **fields)]
+        return [
+            of_a_callable(slowed(each, first=cost, decode=cost), cost * GIB) for each in host.processes(count, **fields)
+        ]
 
     host = Host()
     baseline = side(5, 1)

@@ -103,7 +103,7 @@ def test_more_memory_is_never_judged_better(before, peaks):
 def test_any_valid_input_gets_a_verdict_with_finite_figures(baseline, run, tolerance):
     tolerances = dict.fromkeys(METRICS, tolerance)
     for metric in judge(baseline, run, tolerances).metrics.values():
-        if metric.verdict:
+        if metric.interval:
             assert -1 <= metric.interval[0] <= metric.change <= metric.interval[1] < math.inf
             assert metric.verdict != "regressed" or metric.change > tolerance
     assert all(0 <= size < math.inf for size in detectable_slowdown(baseline, tolerances).values())

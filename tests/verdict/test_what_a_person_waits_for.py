@@ -122,6 +122,11 @@ def test_memory_kept_by_each_call(before, now, verdict):
     assert ("kept_bytes regressed: 0.00 MiB -> 2.00 MiB  (over 1.00 MiB more)" in explain(outcome)) == (now == 2)
 
 
+@pytest.mark.parametrize(("calls", "verdict"), [(100, "pass"), (200, "regressed")])
+def test_growth_must_outlast_the_baselines_cache(calls, verdict):
+    assert judged(side(kept_bytes=2 * MIB, kept_calls=calls), side(kept_bytes=0, kept_calls=120)).verdict == verdict
+
+
 def test_memory_that_can_no_longer_be_counted_is_not_green_and_wants_no_more_processes():
     outcome = judged(side(), side(memory=Memory(MIB, "cpu")))
     assert (outcome.verdict, outcome.reason, outcome.suspect) == ("inconclusive", "unknown_metric", False)

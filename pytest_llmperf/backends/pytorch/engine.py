@@ -103,7 +103,9 @@ class GenerateEngine:
         if seed is not None:
             torch.manual_seed(seed)
         keeps_cache = request.cached_tokens is not None and self._can_resume()
-        cache, cached = self._take_cache((request.cached_tokens or 0) if self._can_pad(request.prompts) else 0)
+        cache, cached = self._take_cache(
+            (request.cached_tokens or 0) if keeps_cache and self._can_pad(request.prompts) else 0
+        )
         ids = _padded(request.prompts, pad, after=cached)
         mask = _padded([[1] * len(row) for row in request.prompts], 0, after=cached)
         if keeps_cache:

@@ -74,12 +74,14 @@ class StreamKind:
         subject, plan = self._subject, self._plan
         subject.require_real_work(self._first_call, self.trials)
         notes = subject.notes(self._first_call, self.trials)
-        kept_bytes = None
+        kept: tuple[int | None, int] = None, 0
         if self._count_memory and not (self.setup and self.setup.server):
-            kept_bytes = kept_memory.bytes_a_call(lambda: run_trial(subject, plan), self._grown_bytes, len(self.trials))
+            kept = kept_memory.bytes_a_call(lambda: run_trial(subject, plan), self._grown_bytes, len(self.trials))
         unseen, seen_again = unseen_pairs(subject, plan)
         memory = subject.peak_memory(lambda: run_trial(subject, plan)) if self._count_memory else None
-        process = replace(self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept_bytes)
+        process = replace(
+            self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept[0], kept_calls=kept[1]
+        )
         return replace(blank, setup=subject.describe(), notes=notes, processes=(process,))
 
     def close(self) -> None:
