@@ -50,6 +50,11 @@ def is_repeat(item: object) -> bool:
     return isinstance(kind, str) and (kind in _REPEATS or kind.startswith(_REPEAT_PREFIXES))
 
 
+def once_counted(item: object) -> bool:
+    """Whether the first edition of the counting took this bookkeeping for a token."""
+    return bool(_field(item, "type") == "chunk" or _field(_field(item, "delta"), "type") == "signature_delta")
+
+
 def before_the_answer(pieces: Sequence[Piece]) -> int:
     """How many pieces are reasoning, by their field or between tags in the text."""
     marked = next((place for place, piece in enumerate(pieces) if not piece.is_reasoning), len(pieces))

@@ -90,14 +90,10 @@ class CallableSubject:
         return Setup("callable", weight_bytes=self._weights) if self._weights else None
 
     def require_real_work(self, first_call: Trial, trials: Sequence[Trial]) -> None:
-        """The first call took its time, and the others none; or they are far quicker than its tokens came."""
-        waited_us, warm_us = first_call.queued_us or 0, median(trial.whole_us for trial in trials)
-        is_instant = warm_us < _INSTANT_US and first_call.whole_us - waited_us > _SLOW_FIRST_CALL_US
-        pace = decode_waits_us(first_call)
-        was_paced = (
-            pace and median(pace) > _INSTANT_US and sum(pace) - waited_us > max(10 * warm_us, _SLOW_FIRST_CALL_US)
-        )
-        if is_instant or was_paced:
+        """The first call took its time, and the others none; or it had a pace, and they come at once and far sooner."""
+        cold_us, warm_us = first_call.whole_us - (first_call.queued_us or 0), median(each.whole_us for each in trials)
+        has_lost_pace = sum(decode_waits_us(first_call)) > 10 * warm_us and not any(map(decode_waits_us, trials))
+        if cold_us > _SLOW_FIRST_CALL_US and (warm_us < _INSTANT_US or has_lost_pace):
             raise InvalidMeasurementError(
                 "cache_hit",
                 f"{self.name} took {first_call.seconds * 1e3:.0f} ms on the first call and {warm_us / 1e3:.1f} ms "

@@ -15,10 +15,10 @@ _PAUSED_SHARE = 0.25
 _NOTABLE_SHARE = 0.025
 
 
-def is_burst(times: Sequence[float]) -> bool:
+def is_burst(times: Sequence[float], pauses: int | None = None) -> bool:
     """Output that a server or a proxy held back still takes some milliseconds to cross the wire, and to be parsed."""
     waits = sorted(later - earlier for earlier, later in pairwise(times))
-    unpaused_s = sum(waits[: len(waits) - most_pauses(len(times))])
+    unpaused_s = sum(waits[: len(waits) - (most_pauses(len(times)) if pauses is None else pauses)])
     is_short = sum(waits) < _PAUSED_SHARE * times[0]
     return is_short and unpaused_s < min(_BURST_SHARE * times[0], _BURST_WAIT_S * len(times))
 
@@ -28,15 +28,15 @@ def token_times(times: Sequence[float], pieces: Sequence[Piece | None], tokens: 
     held = [(time, piece) for time, piece in zip(times, pieces or [Piece()] * len(times), strict=True) if piece]
     times, sizes = [time for time, _ in held], [len(piece.text) for _, piece in held]
     counts = _shares(sizes, tokens or len(held))
-    # The first edition spread the tokens evenly, and took no chunk without text.
-    is_as_before = abs(counts[0] - sum(counts) // len(counts)) <= max(
-        _NOTABLE_SHARE * sum(counts), sum(counts) < len(held)
-    )
+    # The first edition spread the tokens evenly, took no chunk without text, and allowed a burst no pause.
+    evenly = max(sum(counts) // len(counts), 1)
+    is_as_before = abs(counts[0] - evenly) <= _NOTABLE_SHARE * sum(counts) and held[0][1] != Piece(is_reasoning=True)
+    is_as_before &= is_burst(times) == is_burst(times, pauses=0)
     seen = Seen(
         reasoning=sum(counts[: before_the_answer([piece for _, piece in held])]) if pieces else None,
         chunks=len(held),
         characters=None if tokens or not pieces else sum(sizes),
-        counted_so_since=1 if is_as_before and held[0][1] != Piece(is_reasoning=True) else 2,
+        counted_so_since=1 if is_as_before else 2,
     )
     times = times[:1] * len(times) if is_burst(times) else times
     return [time for time, count in zip(times, counts, strict=True) for _ in range(count)], seen

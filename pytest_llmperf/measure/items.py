@@ -5,7 +5,7 @@ from collections.abc import Callable
 from numbers import Integral
 from types import CellType, FrameType
 
-from pytest_llmperf.backends.chat_chunks import Piece, before_the_answer, is_repeat, read_chunk
+from pytest_llmperf.backends.chat_chunks import Piece, before_the_answer, is_repeat, once_counted, read_chunk
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.chunks import is_burst
@@ -85,6 +85,7 @@ class ItemClock:
             return _NO_TEXT
         if (pieces := read_chunk(item)) is not None:
             self._has_chunks = True
+            self._is_recounted |= not pieces and once_counted(item)
             return pieces[0] if pieces else None
         if self._has_chunks and is_repeat(item):
             self._is_recounted = True

@@ -20,6 +20,7 @@ from pytest_llmperf.store.baseline_folder import Store
 
 # All that a list of parameters may name, and still be the same wherever it is collected.
 _CONSTANT_NAMES = {"pytest", "mark", "param", "range"}
+_MOVED = 2
 
 
 @dataclass
@@ -58,7 +59,8 @@ class Orphans:
             for each in self._all
             if (each.name, each.kind) == (run.name, run.kind)
             and not declaration.differences(each.declared, run.declared)
-            and (self.is_ours(each) or _within_file(each.id) == _within_file(run.id))
+            # Another machine's cannot be pruned from here, so it takes more to suspect it.
+            and kinship(each.id, run.id) >= (int(each.machine != run.machine) if self.is_ours(each) else _MOVED)
         ]
         return sorted(alike, key=lambda each: (-kinship(each.id, run.id), each.machine != run.machine))
 
@@ -89,9 +91,9 @@ class Orphans:
 
 
 def kinship(old_id: str, new_id: str) -> int:
-    """2 for a test that was moved, 1 for one that was renamed in its file, and else 0, as for other parameters."""
+    """Highest for a test that was moved, 1 for one renamed in its file, and else 0, as for other parameters."""
     if _within_file(old_id) == _within_file(new_id):
-        return 2
+        return _MOVED
     is_same_file = old_id.partition("::")[0] == new_id.partition("::")[0]
     return int(is_same_file and old_id.partition("[")[2] == new_id.partition("[")[2])
 

@@ -76,6 +76,11 @@ def test_a_cache_that_takes_some_milliseconds_to_answer_is_invalid_too():
         observed(lambda: stream(0.003, 0) if next(calls) else stream())
 
 
+def test_a_first_call_that_compiles_for_each_token_is_no_cache():
+    calls = count()
+    assert observed(lambda: stream() if next(calls) else stream(gap_s=2))[1]["call_s"] == 0.4
+
+
 def test_a_burst_that_lost_its_core_half_way_has_no_decode_speed():
     waits = (200_000, *[5] * 10, 8000, *[5] * 10)
     assert decode_waits_us(Trial(waits_us=waits, queued_us=8000)) == ()

@@ -131,7 +131,8 @@ def test_burst_has_no_decode_speed(serve, wire_s):
 
 def test_burst_that_is_read_in_parts_has_none_either(serve):
     script = [200, 0.2, *tokens(30, wait=1e-5), 0.02, *tokens(34, wait=1e-5), *END]
-    assert measure(serve(script).url)[1]["tokens_per_second"] is None
+    process, figures = measure(serve(script).url)
+    assert (figures["tokens_per_second"], process.counted_so_since) == (None, 2)
 
 
 def test_tokens_go_to_chunks_by_their_text(serve):
