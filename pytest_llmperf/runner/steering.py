@@ -277,5 +277,5 @@ def _as_kept(process: Process, dropped: Collection[int], loaded_side_by_side: bo
         load_s=None if loaded_side_by_side else process.load_s,
         dropped=len(dropped),
         trials=tuple(trial for place, trial in enumerate(process.trials) if place not in dropped),
-        dropped_trials=tuple(process.trials[place] for place in sorted(dropped)),
+        dropped_trials=tuple([process.trials[place] for place in sorted(dropped)]),
     )
