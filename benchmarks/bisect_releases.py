@@ -13,7 +13,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
+
+from live.neighbours import busy_loops
 
 CASES = {
     "padded-batch": ("4.51.3", "4.55.4", "prompt_tokens=[512, 496, 480, 464], new_tokens=16"),
@@ -69,7 +72,7 @@ def prepare(case, project):
     project.run("git", "add", "--all")
 
 
-def measure(case, folder):
+def measure(case, folder, loops):
     project, cache, answer = Project(folder), folder / "cache", folder / "answer.json"
     if (project.path / ".git").exists():
         project.pip("install", "--no-deps", "--force-reinstall", REPOSITORY)
@@ -79,8 +82,9 @@ def measure(case, folder):
     project.environment["XDG_CACHE_HOME"] = str(cache)
 
     before, used, start_s = project.state(), resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    project.run(project.bin / "llmperf", "bisect", f"--json={answer}")
-    wall_s, now = time.monotonic() - start_s, resource.getrusage(resource.RUSAGE_CHILDREN)
+    with busy_loops(loops, come_and_go=True) if loops else nullcontext():
+        project.run(project.bin / "llmperf", "bisect", f"--json={answer}")
+        wall_s, now = time.monotonic() - start_s, resource.getrusage(resource.RUSAGE_CHILDREN)
 
     print(f"\n{case}, transformers {' -> '.join(CASES[case][:2])}")
     print("answer   ", json.loads(answer.read_text())["culprits"])
@@ -93,6 +97,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--keep", type=Path, help="keep the venv and the baseline in this folder, for the next run")
+    parser.add_argument("--loops", type=int, default=0, help="run it beside so many busy loops that come and go")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        measure(arguments.case, Path(arguments.keep or name, arguments.case).absolute())
+        measure(arguments.case, Path(arguments.keep or name, arguments.case).absolute(), arguments.loops)

@@ -12,7 +12,7 @@ from pytest_llmperf.records.metrics import override_tolerances, resolve_toleranc
 from pytest_llmperf.records.verdicts import Outcome, Paired
 from pytest_llmperf.report import details, table
 from pytest_llmperf.report.explanation import block, explain, printable
-from pytest_llmperf.runner.judging import judge, with_ratios
+from pytest_llmperf.runner.judging import idle_gates, judge, with_ratios
 from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
 from pytest_llmperf.store import input_file, run_file
 from pytest_llmperf.store.pairing import pair_up
@@ -33,6 +33,8 @@ def run(arguments: Namespace) -> int:
     judged = {outcome.key for outcome in outcomes}
     if missing := [label(each.key) for each in old.measurements if each.key not in judged]:
         print(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
+    if problem := idle_gates(tolerance, outcomes):
+        raise InputError(problem)
     has_failed = any(each.verdict in _FAILING or each.reason == "nothing_to_compare" for each in outcomes)
     # A baseline file holds one measurement by its nature, so the others are not missing from it.
     is_unmatched = (missing and not new.is_baseline) or all(each.verdict == "new" for each in outcomes)

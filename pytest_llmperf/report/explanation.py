@@ -39,7 +39,8 @@ def next_steps(outcome: Outcome, settings: Settings) -> list[str]:
     test, flag = shlex.quote(outcome.id), _flags(settings)
     accept = f'llmperf accept {test} --reason "..."'
     if settings.against not in ((), ("baseline",)) and not settings.update:
-        good = " ".join(shlex.quote(f"--good={redacted(word)}") for word in settings.against)
+        words = ("cmd:..." if word.startswith("cmd:") else redacted(word) for word in settings.against)
+        good = " ".join(shlex.quote(f"--good={word}") for word in words)
         return [f"llmperf bisect {test} {good}"] if outcome.verdict == "regressed" and outcome.changed else []
     if outcome.verdict in ("new", "stale", "improved"):
         return [f"pytest --llmperf-update{flag} {test}"]

@@ -14,6 +14,7 @@ from pytest_llmperf.machine import packages, source
 from pytest_llmperf.records.measurement import Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import METRICS, Tolerances, waits_by_position
 from pytest_llmperf.records.samples import VARIED_OUTPUT
+from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import CodeChange, Judgement, Outcome, Paired, Reference, Verdict
 from pytest_llmperf.runner import likeness
 from pytest_llmperf.runner.series import Series
@@ -98,6 +99,14 @@ def differences(
     then = old.source or Source()
     files = source.changes(then, new.source, new.id, root) if then.files else None
     return {"changed": changed, "code": CodeChange(then.commit, new.source.commit, files)}
+
+
+def idle_gates(tolerance: object, outcomes: Sequence[Outcome]) -> str | None:
+    """An error, if a flag gates a further metric that no measurement has."""
+    asked = [name for name in tolerance if METRICS[name].tolerance is None] if isinstance(tolerance, Mapping) else []
+    known = {name for outcome in outcomes for name, each in outcome.metrics.items() if each.value is not None}
+    idle = [name for name in asked if name not in known]
+    return f"The tolerance gates {some(idle)}, which no measurement has. Leave that out." if idle and known else None
 
 
 def races(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:

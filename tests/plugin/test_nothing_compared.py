@@ -84,6 +84,13 @@ def test_a_gate_on_an_unknown_metric_is_invalid(project):
     assert reasons(project) == [("invalid", "unknown_metric")]
 
 
+def test_and_so_is_a_flag_that_gates_what_no_measurement_has(project):
+    project.write()
+    result = project.check("--llmperf-tolerance=load_s=5%,peak_memory_bytes=9%")
+    result.stdout.fnmatch_lines(["The tolerance gates load_s, which no measurement has.*"])
+    assert (result.ret, project.llmperf("compare", "run.json", "run.json", "--tolerance=load_s=5%").ret) == (1, 2)
+
+
 def test_an_update_does_not_record_a_pipeline_that_broke(recorded):
     before = recorded.files()
     recorded.write("def test_chat(llmperf): llmperf.measure(lambda: ('Sorry' for _ in stream(0.01, count=1)))")

@@ -8,13 +8,19 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.privacy import concealed
+from pytest_llmperf.records.verdicts import PackageChange
 from pytest_llmperf.records.workload import Workload
+from pytest_llmperf.report.explanation import next_steps
 from pytest_llmperf.report.upstream import _test_source
+from pytest_llmperf.runner.judging import judge
+from pytest_llmperf.runner.settings import Settings
 from support import paced_backend
+from support.records import measurement
 from support.servers import DONE, chunk, scripted, usage
 
 MARK = "qzx"
@@ -67,7 +73,13 @@ def test_a_new_key_makes_no_baseline_stale(name):
     assert declared(generate={"headers": {name: "one"}}) == declared(generate={"headers": {name: "two"}})
 
 
-def test_other_text_does():
+def test_the_next_step_does_not_repeat_a_command():
+    red = replace(judge(measurement(), None, {}), verdict="regressed", changed=(PackageChange("a", "1", "2"),))
+    (step,) = next_steps(red, Settings(root=".", baselines="baselines", against=(f"cmd:env KEY={MARK}",)))
+    assert step.endswith("--good=cmd:...")
+
+
+def test_other_text_makes_it_stale():
     assert declared(generate={"system": "one"}) != declared(generate={"system": "two"})
     assert declared(generate={"eos_token": "one"}) != declared(generate={"eos_token": "two"})
 

@@ -9,6 +9,7 @@ import pytest
 
 from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.plugin import selection
+from pytest_llmperf.plugin.configuration import read_shard
 from pytest_llmperf.plugin.parent import sharding
 from pytest_llmperf.plugin.parent.our_reports import OurReports
 from pytest_llmperf.plugin.parent.terminal import say
@@ -29,6 +30,7 @@ from pytest_llmperf.report.explanation import (
 )
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.goals import Update
+from pytest_llmperf.runner.judging import idle_gates
 from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.baseline_folder import Store
@@ -121,6 +123,8 @@ class Summary:
             self._config.hook.pytest_runtest_logreport(report=report)
         if self._settings.strict and not (self._results.outcomes or sharding.is_spare(self._config)):
             self._errors.append("--llmperf-strict fails a run that measured nothing. Check which tests are selected.")
+        if self._config.getoption("llmperf_tolerance") and not read_shard(self._config):
+            self._errors += filter(None, [idle_gates(self._settings.tolerances[0], [*self._results.outcomes.values()])])
         session.testsfailed += len(self._errors)
         try:
             self._results.remember()
