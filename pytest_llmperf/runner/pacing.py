@@ -10,8 +10,8 @@ from pytest_llmperf.records.samples import Trial
 _FEWEST_TRIALS = 3
 _BASELINE_TRIALS = 10
 # Every look is another chance of a false alarm, so there are two. The last also bounds a file's size.
-# Nine trials meet one slow call in four, 92 times in 100.
-_LOOKS_AT = (9, 15)
+# Ten trials meet one slow call in four, 94 times in 100.
+_LOOKS_AT = (10, 15)
 _DEFAULT_BUDGET_S = 10.0
 # A spell that outlasts this many trials for each one wanted is the machine's way, and not worth the whole budget.
 _PATIENCE = 4
@@ -74,7 +74,7 @@ def wants_another_turn(
     """
     turns = max(map(len, sides))
     # A verdict takes two pairs, and the sides of a `compare()` can have one from a single process.
-    fewest = _FEWEST_TRIALS if budget_s is not None else _LOOKS_AT[0] if noisy is None else (_LOOKS_AT[0] + 1) // 2
+    fewest = _FEWEST_TRIALS if budget_s is not None else _LOOKS_AT[0] if noisy is None else _LOOKS_AT[0] // 2
     if count or turns < fewest:
         return turns < (count or fewest)
     turn_s = sum(trial.seconds for trials in sides for trial in trials) / turns

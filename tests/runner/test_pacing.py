@@ -71,7 +71,7 @@ def test_a_baseline_has_ten_trials_if_the_budget_allows(ms, budget_s, expected):
     assert (len(kept), dropped) == (expected, 0)
 
 
-@pytest.mark.parametrize(("ms", "budget_s", "expected"), [(100, None, 9), (60_000, None, 9), (60_000, 10, 3)])
+@pytest.mark.parametrize(("ms", "budget_s", "expected"), [(100, None, 10), (60_000, None, 10), (60_000, 10, 3)])
 def test_a_check_can_meet_one_slow_call_in_four_unless_the_user_cuts_it_short(ms, budget_s, expected):
     kept, dropped = Script(then=[trial(ms)]).take(lambda _: True, budget_s=budget_s)
     assert (len(kept), dropped) == (expected, 0)
@@ -80,7 +80,7 @@ def test_a_check_can_meet_one_slow_call_in_four_unless_the_user_cuts_it_short(ms
 def test_an_unclear_check_looks_twice():
     looks = []
     kept, _ = Script().take(lambda trials: bool(looks.append(len(trials))))
-    assert (looks, len(kept)) == ([9, 15], 15)
+    assert (looks, len(kept)) == ([10, 15], 15)
 
 
 @pytest.mark.parametrize("slow", [trial(180, probe_us=9000), trial(180, queued=0.4)], ids=["probe", "run queue"])
