@@ -46,10 +46,10 @@ def noted(root, code="", key="files"):
 
 
 def test_what_was_imported_or_read_is_noted_with_or_without_bytecode(root):
-    write(root, "model.py", "by_path.py", "unused.py", "data/prompts.txt", "../shared/lib.py", "../../outside.txt")
+    write(root, "model.py", "by_path.py", "unused.py", "data/prompts.txt", "../common/lib.py", "../../outside.txt")
     code = """
         import importlib.util
-        sys.path.append(str(root / "../shared"))
+        sys.path.append(str(root / "../common"))
         import model, lib
         spec = importlib.util.spec_from_file_location("by_path", root / "by_path.py")
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
@@ -58,7 +58,7 @@ def test_what_was_imported_or_read_is_noted_with_or_without_bytecode(root):
         os.close(os.open(b"prompts.txt", os.O_RDONLY))
     """
 
-    names = ["../shared/lib.py", "by_path.py", "data/prompts.txt", "model.py"]
+    names = ["../common/lib.py", "by_path.py", "data/prompts.txt", "model.py"]
     assert noted(root, code) == noted(root, code) == {name: source.digest(root / name) for name in names}
 
 
