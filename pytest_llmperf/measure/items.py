@@ -23,8 +23,6 @@ class ItemClock:
     """Starts when it is made."""
 
     def __init__(self, subject: str, on_token: Callable[[], None] | None = None) -> None:
-        self.count = 0
-        """Of the items that may each stand for a token, empty ones too."""
         self.are_token_ids = False
         self._times: list[float] = []
         self._pieces: list[Piece] = []
@@ -35,6 +33,11 @@ class ItemClock:
         self._wait_for_device = devices.stream_waiter()
         self._start = probe.now()
 
+    @property
+    def count(self) -> int:
+        """Of the items that may each stand for a token, empty ones too."""
+        return len(self._times)
+
     def tick(self, item: object, stream: object) -> None:
         now = self._now()
         self._items += 1
@@ -44,7 +47,6 @@ class ItemClock:
                 "Limit the length of its output."
             )
         if piece := self._read(item, stream):
-            self.count += 1
             self._times.append(now)
             self._pieces.append(piece)
             self._has_begun |= piece is not _EMPTY or self._has_streamer or item is None

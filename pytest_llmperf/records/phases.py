@@ -41,7 +41,7 @@ def time_us(measurement: Measurement, phase: Phase) -> float:
 def host_ratio(old: Measurement, new: Measurement) -> float:
     """How many times slower the host is by its probe. It explains nothing where the work mostly waits."""
     before, after = probe_ms(old.processes), probe_ms(new.processes)
-    trials = [trial for process in new.processes for trial in process.trials]
+    trials = new.trials
     on_cpu = sum(trial.cpu_us or 0 for trial in trials) > sum(trial.whole_us for trial in trials) / 4
     return after / before if before and after and on_cpu else 1.0
 

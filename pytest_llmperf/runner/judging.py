@@ -203,8 +203,7 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
     processes, names = baseline.processes, [name for name in tolerances if baseline.kind in METRICS[name].kinds]
     figures = {name: [METRICS[name].value([process]) for process in processes] for name in names}
     known = {name: tuple(each for each in values if each is not None) for name, values in figures.items()}
-    trials = [trial for process in processes for trial in process.trials]
-    waits = () if baseline.is_sweep else np.median(waits_by_position(trials), axis=0)
+    waits = () if baseline.is_sweep else np.median(waits_by_position(baseline.trials), axis=0)
     return Reference(processes={name: each for name, each in known.items() if each}, waits_us=tuple(map(int, waits)))
 
 

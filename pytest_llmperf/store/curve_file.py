@@ -24,7 +24,7 @@ _GROUPED_WITH_DECIMALS = re.compile(r"(?P<thousands>[1-9]\d{0,2})([,.\s'])(?P<re
 
 
 def write(path: Path, measurement: Measurement) -> None:
-    tokens = {trial.depth: len(trial.waits_us) for process in measurement.processes for trial in process.trials}
+    tokens = {trial.depth: len(trial.waits_us) for trial in measurement.trials}
     rows = (f"{depth},{tokens[depth]},{speed:.4f}" for depth, speed in speeds_by_depth(measurement.processes).items())
     write_atomically(path, "\n".join([",".join(_COLUMNS), *rows]) + "\n")
 

@@ -39,7 +39,7 @@ class Curve(Mapping[int, Result]):
         self._result_of = result_of
         self._check_limits = check_limits
         self._speeds = speeds_by_depth(measurement.processes)
-        self._depths = sorted({trial.depth or 0 for process in measurement.processes for trial in process.trials})
+        self._depths = sorted({trial.depth or 0 for trial in measurement.trials})
         shape = curve.describe(measurement.processes)
         self.base_s, self.per_1000_s = (shape.fit.base_s, shape.fit.per_1000_s) if shape.fit else (None, None)
         self.cliff = shape.cliff.depth if shape.cliff else None

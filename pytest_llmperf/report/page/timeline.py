@@ -39,7 +39,7 @@ class Timeline:
 
 
 def of(outcome: Outcome) -> Timeline | None:
-    trials = [trial for process in outcome.measurement.processes for trial in process.trials]
+    trials = outcome.measurement.trials
     if not trials or outcome.verdict == "invalid" or outcome.measurement.is_sweep:
         return None
     sides: dict[str, Sequence[float]] = {"after": np.median(waits_by_position(trials), axis=0).tolist()}
