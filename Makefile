@@ -21,7 +21,7 @@ lint: .venv/.tools
 
 # Real servers, a browser, packaging and searches. `source .ci/programs` installs the programs that they need.
 integration: .venv/.tools
-	OMP_NUM_THREADS=1 $(BIN)/pytest --engines=transformers -m "(program or slow) and not releases" -n auto --maxprocesses=4
+	OMP_NUM_THREADS=1 $(BIN)/pytest --engines=transformers,sentence-transformers -m "(program or slow) and not releases" -n auto --maxprocesses=4
 
 # The quantized engines and old releases of transformers, each in an environment of its own.
 engines: .venv/.tools

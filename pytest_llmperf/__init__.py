@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pytest_llmperf.plugin.results.model import Model
     from pytest_llmperf.plugin.results.race import Race
     from pytest_llmperf.plugin.results.result import Result
+    from pytest_llmperf.plugin.results.trial import TrialResult
     from pytest_llmperf.records.errors import (
         InputError,
         InvalidMeasurementError,
@@ -33,6 +34,7 @@ __all__ = [
     "Models",
     "Race",
     "Result",
+    "TrialResult",
     "TrialTimeoutError",
     "UnavailableError",
 ]
@@ -43,6 +45,7 @@ _MODULES = {
     "Models": "plugin.fixtures",
     "Race": "plugin.results.race",
     "Result": "plugin.results.result",
+    "TrialResult": "plugin.results.trial",
 }
 
 # Hidden from type checkers, which would take any misspelt name for one that it provides.

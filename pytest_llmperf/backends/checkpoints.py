@@ -4,7 +4,7 @@ import importlib.util
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,19 @@ def read_config(spec: ModelSpec) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"{path} is not a model's configuration. Give the folder that holds a saved model.")
     return config
+
+
+def has_file(spec: ModelSpec, name: str) -> bool:
+    """The hub is asked once, and its cache remembers a file that is missing."""
+    name = Path(spec.options.get("subfolder", ""), name).as_posix()
+    if Path(spec.model).exists():
+        return Path(spec.model, name).is_file()
+    with suppress(InputError), hub_errors(spec):
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        known = try_to_load_from_cache(spec.model, name, spec.options.get("cache_dir"), spec.revision)
+        return isinstance(known or hf_hub_download(spec.model, name, **hub_arguments(spec)), str)
+    return False
 
 
 def folder(spec: ModelSpec) -> Path:

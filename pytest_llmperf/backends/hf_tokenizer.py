@@ -30,6 +30,13 @@ def load(spec: ModelSpec) -> Any:
         raise InputError(f"No tokenizer could be loaded from {source!r} ({cause}). Name one with tokenizer=.") from None
 
 
+def loaded(tokenizer: Any) -> Any:
+    """From an object, a spec or `None`."""
+    if tokenizer is None:
+        raise InputError("Text needs a tokenizer. Pass one to wrap(), or give prompt_tokens= instead.")
+    return load(tokenizer) if isinstance(tokenizer, ModelSpec) else tokenizer
+
+
 def encode(tokenizer: Any, text: str | Messages) -> list[int]:
     if isinstance(text, str):
         return list(tokenizer(text)["input_ids"])

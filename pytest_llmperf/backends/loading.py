@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_llmperf.backends import detection, random_models, registry
-from pytest_llmperf.backends.protocol import Engine
+from pytest_llmperf.backends.protocol import Engine, TaskEngine
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
@@ -36,10 +36,15 @@ class Loader:
             context = max(1, -(-needed_context // _DEFAULT_CONTEXT)) * _DEFAULT_CONTEXT
         return replace(spec, backend=entry.name, context=context)
 
-    def load(self, spec: ModelSpec) -> tuple[Engine, float]:
+    def load(self, spec: ModelSpec) -> tuple[Engine | TaskEngine, float]:
         """The engine for a resolved spec, and the seconds that loading took, imports aside."""
         assert spec.backend is not None
         name, entry = spec.model, registry.by_name(spec.backend)
+        if spec.task not in (None, *entry.tasks):
+            raise InputError(
+                f"The {entry.name} backend cannot {spec.task}. Use backend='transformers', or load the model yourself "
+                "and give measure() a function."
+            )
         entry.require()
         choice = self._choices.get(_checkpoint(spec))
         why = f", since {choice.why}" if choice and choice.why and choice.backend == entry.name else ""

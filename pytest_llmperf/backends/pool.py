@@ -5,11 +5,11 @@ from typing import Any
 
 from pytest_llmperf.backends import loading, registry, spanning
 from pytest_llmperf.backends.out_of_memory import is_out_of_memory
-from pytest_llmperf.backends.protocol import Engine
+from pytest_llmperf.backends.protocol import Engine, TaskEngine, task_of
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import gpu_worker
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
-from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.model_spec import ModelSpec, Task
 
 
 @dataclass(eq=False)
@@ -17,7 +17,8 @@ class Slot:
     """A model's place in the pool, loaded or not. A wrapped model has no spec, so it cannot be loaded again."""
 
     spec: ModelSpec | None
-    engine: Engine | None = None
+    engine: Engine | TaskEngine | None = None
+    task: Task = "generate"
     load_s: float | None = None
     problem: InvalidMeasurementError | None = None
     gpu_share: float | None = None
@@ -34,18 +35,21 @@ class Pool:
         """An engine that cannot honour the request is no error yet: it makes each measurement `invalid`."""
         spec = self._loader.resolve(spec, needed_context)
         gpu_worker.require(spanning.keeps_to_first_gpu(spec))
-        slot = next((slot for slot in self._slots if slot.spec == spec), None) or Slot(spec)
+        slot = next((slot for slot in self._slots if slot.spec == spec), None) or Slot(
+            spec, task=spec.task or "generate"
+        )
         self._use(slot)
         gpu_worker.require(slot.gpu_share == 1)
         return slot
 
     def wrap(self, model: Any, tokenizer: Any) -> Slot:
-        slot = Slot(None, registry.for_object(model).open().wrap(model, tokenizer))
+        engine = registry.for_object(model).open().wrap(model, tokenizer)
+        slot = Slot(None, engine, task_of(engine))
         self._slots.append(slot)
         return slot
 
-    def engine(self, slot: Slot) -> Engine:
-        """The slot's engine, loaded again if it was unloaded."""
+    def engine(self, slot: Slot) -> Any:
+        """An `Engine` or a `TaskEngine`, as the slot's task says. It is loaded again if it was unloaded."""
         self._use(slot)
         if slot.problem is not None:
             raise slot.problem
@@ -110,7 +114,7 @@ class Pool:
                 if not self.make_room(error, keep=slot):
                     raise
             else:
-                slot.gpu_share = slot.engine.describe().gpu_share
+                slot.gpu_share, slot.task = slot.engine.describe().gpu_share, task_of(slot.engine)
                 return
 
     def _evictable(self, keep: Slot | None) -> list[Slot]:

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 from pytest_llmperf.backends.chat_chunks import Piece
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
-from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.model_spec import ModelSpec, Task
 from pytest_llmperf.records.samples import Memory
-from pytest_llmperf.records.workload import Messages
+from pytest_llmperf.records.workload import Messages, Workload
 
 SEED = 0
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p")
@@ -28,6 +28,8 @@ class Request:
     cached_tokens: int | None = None
     """So many leading tokens are in the cache that the last request left, and need no computing. With any number,
     even 0, leave this request's cache for the next. An engine that cannot do so computes everything."""
+    may_stop: bool = False
+    """End at the model's own end of text, so that `new_tokens` is only the most."""
 
     def sampler(self) -> tuple[int | None, dict[str, Any]]:
         """The seed, or `None` for greedy decoding, and the rest of `sampling`."""
@@ -108,13 +110,48 @@ class Engine(Protocol):
         """Release the memory."""
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """Those of one trial of a `TaskEngine`."""
+
+    run: Callable[[int, Callable[[Sequence[int]], None]], object]
+    """The public path from raw input to result. One that `streams` makes so many tokens, and reports each step."""
+    rows: int
+    prompt_tokens: int | None = None
+    streams: bool = False
+
+
+class TaskEngine(Protocol):
+    """A loaded model that takes no `Request`. The other members are as in `Engine`."""
+
+    task: Task
+    model: Any
+
+    @property
+    def tokenizer(self) -> Any: ...
+
+    def inputs(self, workload: Workload) -> Inputs: ...
+
+    def reset(self) -> None: ...
+
+    def peak_memory(self, generate: Callable[[], object]) -> Memory | None: ...
+
+    def describe(self) -> Setup: ...
+
+    def close(self) -> None: ...
+
+
+def task_of(engine: Engine | TaskEngine) -> Task:
+    return getattr(engine, "task", "generate")
+
+
 class Backend(Protocol):
     """A module or an object. Importing it imports the engine."""
 
-    def load(self, spec: ModelSpec) -> Engine:
+    def load(self, spec: ModelSpec) -> Engine | TaskEngine:
         """Raise `InvalidMeasurementError` if the GPU was asked for and this build of the engine cannot use it."""
 
-    def wrap(self, model: Any, tokenizer: Any) -> Engine:
+    def wrap(self, model: Any, tokenizer: Any) -> Engine | TaskEngine:
         """Leave the user's object as it is, also on `close()`."""
 
 
@@ -122,5 +159,5 @@ def not_a_model(model: object) -> InputError:
     """The error for an object that `wrap()` cannot time."""
     return InputError(
         f"wrap() takes the model object of one of the backends, and a {type(model).__name__} is none. "
-        "To time anything else, give measure() a callable that returns an iterator of tokens."
+        "To time anything else, give measure() a function, such as lambda: model(inputs)."
     )

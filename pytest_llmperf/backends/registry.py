@@ -5,10 +5,11 @@ import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
-from typing import cast
+from typing import cast, get_args
 
 from pytest_llmperf.backends.protocol import Backend, not_a_model
 from pytest_llmperf.records.errors import InputError, UnavailableError, unknown_name
+from pytest_llmperf.records.model_spec import Task
 
 ENTRY_POINT_GROUP = "pytest_llmperf.backends"
 
@@ -29,6 +30,7 @@ class Entry:
     """The engine sets aside room for the whole context when it loads."""
     cuda_only: bool = False
     """Without a GPU, the engine cannot even be imported."""
+    tasks: tuple[Task, ...] = ("generate",)
 
     @property
     def missing(self) -> str | None:
@@ -52,6 +54,14 @@ _BUILT_IN = (
         needs=("transformers", "torch"),
         install="pip install transformers torch accelerate",
         random_format="dense",
+        tasks=get_args(Task),
+    ),
+    Entry(
+        "sentence-transformers",
+        "pytest_llmperf.backends.engines.sentence_transformers",
+        needs=("sentence_transformers",),
+        install="pip install sentence-transformers",
+        tasks=("embed", "rerank"),
     ),
     Entry(
         "autoawq",

@@ -10,7 +10,7 @@ from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.phases import phases_of
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.records.work import Phase
-from pytest_llmperf.verdict import lost, paired
+from pytest_llmperf.verdict import lost, paired, prompt_sets
 
 # Of the whole slowdown. It is under a half so that each of two equal causes counts as slow.
 _THRESHOLD = 0.4
@@ -50,7 +50,9 @@ class Scale:
         if self.outcome.reason == lost.REASON:
             place = float(bool(lost.output(fast, step)))
             return place, place, place
-        change = paired.estimate(self.metric, fast, step)
+        if part := self.outcome.slower_prompts.get(self.metric):
+            fast, step = prompt_sets.only(fast, part.places), prompt_sets.only(step, part.places)
+        change = paired.estimate(self.metric, *prompt_sets.levelled(self.metric, fast, step))
         if change is None:
             return _THRESHOLD, -math.inf, math.inf
         metric, (low, high) = self.outcome.metrics[self.metric], change.interval

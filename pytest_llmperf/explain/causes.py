@@ -7,7 +7,7 @@ from pytest_llmperf.explain import differences, output, settings
 from pytest_llmperf.explain.differences import Growth
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.phases import IN_PHASE, changed_counts, host_ratio, phases_of, time_us
+from pytest_llmperf.records.phases import changed_counts, host_ratio, in_phase, phases_of, time_us
 from pytest_llmperf.records.units import duration, size
 from pytest_llmperf.records.work import PHASES, Phase, Work
 
@@ -20,12 +20,12 @@ _LEAST_BYTES = 4 * 2**20
 def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *, sure: bool) -> tuple[str, ...]:
     """For the `metrics` that look worse. Until that is `sure`, times are no evidence and only counts are."""
     ranked: list[Iterable[str]] = []
-    if old.work and new.work:
+    if old.work and new.work and old.work.in_threads == new.work.in_threads:
         for phase in phases_of(metrics):
             if sure or changed_counts(old.work, new.work, phase):
                 ranked += _in_time(old, new, old.work, new.work, phase, sure)
         if any(METRICS[name].unit == "bytes" for name in metrics):
-            ranked.insert(1, _in_memory(old.work, new.work))
+            ranked.insert(1, _in_memory(new, old.work, new.work))
     # Each kind of evidence gets a turn, so that one cannot crowd out the rest.
     turns = (line for row in zip_longest(*ranked) for line in row if line)
     in_output = output.changes(old, new, metrics) if sure else ()
@@ -38,34 +38,35 @@ def _in_time(
 ) -> list[Iterable[str]]:
     # A slower host explains a dearer row. A faster one blames none, since native code need not follow the probe.
     least, host = _LEAST_SHARE * time_us(old, phase), max(host_ratio(old, new), 1.0)
+    each = in_phase(new, phase)
 
     def rows(table: str, scale: float) -> list[Growth]:
         found = differences.grown(getattr(before, table), getattr(after, table), phase, least=least, host=scale)
         return [row for row in found if sure or row.counted]
 
-    kernels = [_line(f"GPU kernel {row.name}", row, phase) for row in rows("kernels", 1.0)]
+    kernels = [_line(f"GPU kernel {row.name}", row, each) for row in rows("kernels", 1.0)]
     kernels[1:1] = [
-        f"GPU kernel {name} is gone: it took {duration(amount)} {IN_PHASE[phase]}"
+        f"GPU kernel {name} is gone: it took {duration(amount)} {each}"
         for name, amount in differences.gone(before.kernels, after.kernels, phase)[:1]
         if kernels and amount >= least
     ]
     counts = changed_counts(before, after, phase)
-    totals = [f"work {IN_PHASE[phase]}: {', '.join(counts)}"] if counts else []
+    totals = [f"work {each}: {', '.join(counts)}"] if counts else []
     gpu_gain = (after.totals(phase).gpu_us or 0) - (before.totals(phase).gpu_us or 0)
     if kernels and gpu_gain > (time_us(new, phase) - time_us(old, phase)) / 2:
         return [kernels, totals]  # The host's time would only show where it waits for the GPU.
     functions = rows("functions", host)
-    lines = [_line(row.name, row, phase, after.details.get(row.name)) for row in functions]
+    lines = [_line(row.name, row, each, after.details.get(row.name)) for row in functions]
     for module in rows("modules", host)[:1]:
         own = [row.amount for row in functions if row.name.startswith(f"{module.name.rpartition('.')[2]}.")]
         if module.amount > 2 * max(own, default=0):
             first = not functions or module.weight > functions[0].weight
-            lines.insert(0 if first else 1, _line(f"module {module.name}", module, phase))
-    operators = [_line(f"operator {row.name}", row, phase) for row in rows("operators", host)]
+            lines.insert(0 if first else 1, _line(f"module {module.name}", module, each))
+    operators = [_line(f"operator {row.name}", row, each) for row in rows("operators", host)]
     return [lines, kernels or operators[:1], totals]
 
 
-def _in_memory(before: Work, after: Work) -> Iterator[str]:
+def _in_memory(new: Measurement, before: Work, after: Work) -> Iterator[str]:
     found = [
         (row, phase)
         for phase in PHASES
@@ -73,13 +74,13 @@ def _in_memory(before: Work, after: Work) -> Iterator[str]:
     ]
     for row, phase in sorted(found, key=lambda each: -each[0].amount)[:2]:
         was = f"{size(row.old[1])} -> " if row.old else ""
-        yield f"{row.name} allocates {was}{size(row.new[1])} {IN_PHASE[phase]}{_novelty(row)}"
+        yield f"{row.name} allocates {was}{size(row.new[1])} {in_phase(new, phase)}{_novelty(row)}"
 
 
-def _line(title: str, row: Growth, phase: Phase, detail: str | None = None) -> str:
+def _line(title: str, row: Growth, each: str, detail: str | None = None) -> str:
     was = f"{duration(row.old[1])} -> " if row.old else ""
     calls = f", {row.old[0]:,g} -> {row.new[0]:,g} calls" if row.old and row.counted else ""
-    text = f"{title}: {was}{duration(row.new[1])} {IN_PHASE[phase]}{calls}{_novelty(row)}"
+    text = f"{title}: {was}{duration(row.new[1])} {each}{calls}{_novelty(row)}"
     return f"{text} ({detail})" if detail else text
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from statistics import median
 
+from pytest_llmperf.records.formulas import unseen_penalties
 from pytest_llmperf.records.measurement import Finding, Measurement, Setup
-from pytest_llmperf.records.metrics import unseen_penalties, value
+from pytest_llmperf.records.metrics import value
 from pytest_llmperf.records.units import figure
 from pytest_llmperf.records.verdicts import SpeedLimit
 from pytest_llmperf.records.work import MATH_FALLBACK

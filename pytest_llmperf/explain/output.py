@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterator
 from statistics import median
 
+from pytest_llmperf.records.formulas import bunches
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import bunches
 from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.records.units import duration
 
@@ -52,7 +52,8 @@ def _slow_calls(run: Measurement) -> str:
     is_early = 2 * (slowest.waits_us[0] - usual.waits_us[0]) > slowest.whole_us - usual.whole_us
     return (
         f"the tail: {len(slow):,} of {len(trials):,} calls take {duration(median(each.whole_us for each in slow))}, "
-        f"and the usual one {duration(usual.whole_us)}; they wait {'before' if is_early else 'after'} the first token"
+        f"and the usual one {duration(usual.whole_us)}"
+        + (f"; they wait {'before' if is_early else 'after'} the first token" if run.kind == "stream" else "")
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_llmperf.records.measurement import Measurement, Setup
-from pytest_llmperf.records.phases import IN_PHASE
+from pytest_llmperf.records.phases import in_phase
 from pytest_llmperf.records.units import duration, size
 from pytest_llmperf.records.work import PHASES, Work
 
@@ -16,7 +16,7 @@ def changes(old: Measurement, new: Measurement) -> Iterator[str]:
     if old.setup and new.setup:
         yield from _of_setup(old.setup, new.setup)
     if old.work and new.work and old.work.attention and new.work.attention not in (None, old.work.attention):
-        yield f"attention: {old.work.attention} -> {new.work.attention}{_gpu_gain(old.work, new.work)}"
+        yield f"attention: {old.work.attention} -> {new.work.attention}{_gpu_gain(new, old.work, new.work)}"
     before, after = old.processes[0].prompt_tokens, new.processes[0].prompt_tokens
     if before and after and after > _SAME_SIZE * before:
         yield f"prompt: {before:,} -> {after:,} tokens"
@@ -47,8 +47,8 @@ def _of_setup(old: Setup, new: Setup) -> Iterator[str]:
         yield f"weights and buffers: {size(before)} -> {size(after)}"
 
 
-def _gpu_gain(old: Work, new: Work) -> str:
+def _gpu_gain(run: Measurement, old: Work, new: Work) -> str:
     pairs = {phase: (old.totals(phase).gpu_us, new.totals(phase).gpu_us) for phase in PHASES}
     gains = [(after / before, after - before, phase) for phase, (before, after) in pairs.items() if before and after]
     ratio, gain_us, phase = max(gains, default=(1.0, 0.0, PHASES[0]))
-    return f" (+{duration(gain_us)} of GPU time {IN_PHASE[phase]})" if ratio > _SAME_SIZE else ""
+    return f" (+{duration(gain_us)} of GPU time {in_phase(run, phase)})" if ratio > _SAME_SIZE else ""

@@ -1,62 +1,90 @@
-"""Timing a callable that returns an iterator, or an async iterator, of tokens."""
+"""Timing a callable, sync or async, that returns an iterator of tokens or a finished value."""
 
 import inspect
 import sys
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import AsyncIterable, Callable, Mapping, Sequence
 from functools import partial
 from statistics import median
 from typing import Any
 
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.measure.event_loop import EventLoop
+from pytest_llmperf.measure import event_loop, returned
 from pytest_llmperf.measure.items import ItemClock
 from pytest_llmperf.measure.subject import Seen
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
-from pytest_llmperf.records.measurement import Setup
-from pytest_llmperf.records.metrics import decode_waits_us
+from pytest_llmperf.records.formulas import decode_waits_us
+from pytest_llmperf.records.limits import MAX_ITEMS, whole_number
+from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
-from pytest_llmperf.records.workload import Workload
+from pytest_llmperf.records.workload import Messages, Workload
 
 __tracebackhide__ = True
 
-DESCRIBING_KEYWORDS = ("prompt_tokens", "new_tokens", "batch_size")
+CALLABLE_KEYWORDS = ("prompts", "prompt_tokens", "new_tokens", "batch_size", "items", "audio_s")
 # Below this, a first call that is ten times slower is just Python warming up.
 _SLOW_FIRST_CALL_US = 10_000
-# No model answers within this.
-_INSTANT_US = 1_000
+# No model answers within this. A small one on a GPU finishes a call sooner, but not within the second.
+_INSTANT_US, _INSTANT_ON_A_GPU_US = 1_000, 100
+_ADVICE = {
+    "cached_tokens": "Warm its cache in setup=.",
+    "prompt": "Give prompts=[...], and it gets each as its argument.",
+    "messages": "Give prompts=[...], and it gets each as its argument.",
+}
 
 
 class CallableSubject:
     """The callable brings its own work. Its keywords only describe that."""
 
+    kind: Kind = "stream"
     warmup_tokens = 0
     seen = Seen()
     cached_tokens: int | None = None
     profiled_tokens: int | None = None
 
-    def __init__(self, function: Callable[[], Any], keywords: Mapping[str, Any]) -> None:
-        for name in keywords.keys() - DESCRIBING_KEYWORDS:
-            advice = "Warm its cache in setup=." if name == "cached_tokens" else "Pass it on inside the callable."
+    def __init__(
+        self, function: Callable[..., Any], keywords: Mapping[str, Any], prompt: str | Messages | None = None
+    ) -> None:
+        for name in keywords.keys() - CALLABLE_KEYWORDS:
+            advice = _ADVICE.get(name, "Pass it on inside the callable.")
             raise InputError(f"{name}= has no effect on a callable. {advice}")
         workload = Workload.from_keywords(keywords)
-        self.name = _name(function)
+        self.name = name_of(function)
         self.unit: Unit = "items"
         self.batch_size = workload.batch_size
         self.prompt_tokens = sum(workload.prompt_tokens or ()) if "prompt_tokens" in keywords else None
-        self._least_tokens = workload.new_tokens if "new_tokens" in keywords else 1
-        self._function = function
-        self._loop: EventLoop | None = None
+        self.items = whole_number("items", keywords["items"], most=MAX_ITEMS) if "items" in keywords else None
+        self.audio_s = workload.audio_s and workload.audio_s * workload.batch_size
+        self._function, self._prompt = function, prompt
+        self._least_tokens = workload.new_tokens if "new_tokens" in keywords and not workload.natural else 1
+        self._has_run = self._in_threads = False
         self._weights: dict[str, int] = {}
 
     def prepare(self) -> None:
         devices.synchronize()
 
+    def start(self) -> Any:
+        """A pipeline may add its answer to the chat that it is given, so it gets a copy."""
+        if self._prompt is None:
+            return self._function()
+        return self._function(self._prompt if isinstance(self._prompt, str) else list(map(dict, self._prompt)))
+
     def generate(self) -> Sequence[float]:
-        clock = ItemClock(self.name)
-        self._call(clock)
+        return self.times_of(self._call(ItemClock(self.name)))
+
+    def times_of(self, clock: ItemClock) -> Sequence[float]:
+        """Of a call that has ended."""
         times, self.seen = clock.stop()
+        kind: Kind = "call" if clock.is_one_call else "stream"
+        if self._has_run and kind != self.kind:
+            raise InvalidMeasurementError(
+                "unstable_workload",
+                f"{self.name} returns a stream on some calls and a finished value on others. Check for an error.",
+            )
+        self.kind, self._has_run = kind, True
         self.unit = "tokens" if clock.are_token_ids else "items"
-        if clock.count < self._least_tokens:
+        if kind == "stream" and self.items:
+            raise InputError(f"items= is for a finished value, and {self.name} returns a stream. Leave it out.")
+        if kind == "stream" and clock.count < self._least_tokens:
             raise InvalidMeasurementError(
                 "short_output" if times else "no_output",
                 f"{self.name} gave {clock.count} {self.unit}, and at least {self._least_tokens} must come. "
@@ -79,21 +107,19 @@ class CallableSubject:
             return None
         from pytest_llmperf.backends.pytorch import memory
 
-        modules, in_this_thread = memory.modules_run_by(generate)
+        modules, self._in_threads = memory.modules_run_by(generate)
         self._weights = memory.weight_bytes(modules)
-        # The count on a CPU sees only the calling thread's tensors.
-        if set(self._weights) == {"cpu"} and not in_this_thread:
-            return None
-        return memory.peak(self._weights, generate)
+        return memory.peak(self._weights, generate, in_threads=self._in_threads)
 
     def describe(self) -> Setup | None:
-        return Setup("callable", weight_bytes=self._weights) if self._weights else None
+        return Setup("callable", weight_bytes=self._weights, in_threads=self._in_threads) if self._weights else None
 
     def require_real_work(self, first_call: Trial, trials: Sequence[Trial]) -> None:
         """The first call took its time, and the others none; or it had a pace, and they come at once and far sooner."""
         cold_us, warm_us = first_call.whole_us - (first_call.queued_us or 0), median(each.whole_us for each in trials)
         has_lost_pace = sum(decode_waits_us(first_call)) > 10 * warm_us and not any(map(decode_waits_us, trials))
-        if cold_us > _SLOW_FIRST_CALL_US and (warm_us < _INSTANT_US or has_lost_pace):
+        instant_us = _INSTANT_ON_A_GPU_US if self.kind == "call" and devices.cuda_in_use() else _INSTANT_US
+        if cold_us > _SLOW_FIRST_CALL_US and (warm_us < instant_us or has_lost_pace):
             raise InvalidMeasurementError(
                 "cache_hit",
                 f"{self.name} took {first_call.seconds * 1e3:.0f} ms on the first call and {warm_us / 1e3:.1f} ms "
@@ -105,43 +131,61 @@ class CallableSubject:
         if cold_us < max(10 * warm_us, _SLOW_FIRST_CALL_US):
             return ()
         return (
-            f"The first token took {cold_us / 1e3:.0f} ms on the first call and {warm_us / 1e3:.1f} ms after it. "
-            "If a cache answers the repeats, clear it in setup=.",
+            f"{'It' if self.kind == 'call' else 'The first token'} took {cold_us / 1e3:.0f} ms on the first call and "
+            f"{warm_us / 1e3:.1f} ms after it. If a cache answers the repeats, clear it in setup=.",
         )
 
     def close(self) -> None:
-        if self._loop:
-            self._loop.close()
+        """What the callable holds is the user's."""
 
-    def _call(self, clock: ItemClock) -> None:
-        stream = self._function()
-        if isinstance(stream, AsyncIterable) or inspect.isawaitable(stream):
-            self._loop = self._loop or EventLoop()
-            self._loop.run(self._drain_async(stream, clock))
+    def _call(self, clock: ItemClock) -> ItemClock:
+        value = self.start()
+        if is_async(value):
+            event_loop.run(drain_async(value, clock))
         else:
-            self._drain(stream, clock)
-
-    def _drain(self, stream: Any, clock: ItemClock) -> None:
-        if isinstance(stream, Sized) or not isinstance(stream, Iterable):
-            raise InputError(
-                f"{self.name} returned a {type(stream).__name__}, which cannot say when each token came. "
-                "Return an iterator that yields tokens as they are made."
-            )
-        tick, items = clock.tick, iter(stream)
-        for item in items:
-            tick(item, items)
-
-    async def _drain_async(self, stream: Any, clock: ItemClock) -> None:
-        if not isinstance(stream, AsyncIterable):
-            stream = await stream
-        if not isinstance(stream, AsyncIterable):
-            self._drain(stream, clock)
-            return
-        async for item in stream:
-            clock.tick(item, stream)
+            drain(value, clock)
+        return clock
 
 
-def _name(function: Callable[[], Any]) -> str:
+def is_async(value: object) -> bool:
+    return isinstance(value, AsyncIterable) or inspect.isawaitable(value)
+
+
+def drain(value: Any, clock: ItemClock) -> None:
+    if not returned.is_stream(value):
+        getattr(value, "block_until_ready", lambda: None)()  # JAX returns its arrays before it has computed them.
+        clock.end_call()
+        returned.require_finished(value, clock.subject)
+        return
+    tick, items = clock.tick, iter(value)
+    for item in items:
+        tick(item, items)
+
+
+async def drain_async(value: Any, clock: ItemClock) -> None:
+    if not isinstance(value, AsyncIterable):
+        value = await value
+    if not isinstance(value, AsyncIterable):
+        drain(value, clock)
+        return
+    async for item in value:
+        clock.tick(item, value)
+
+
+def takes(function: Callable[..., Any], arguments: int) -> bool | None:
+    """`None` for one that has no signature."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return None
+    try:
+        signature.bind(*[None] * arguments)
+    except TypeError:
+        return False
+    return True
+
+
+def name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, partial):
         function = function.func
     return f"the callable {getattr(function, '__qualname__', type(function).__name__).replace('.<locals>', '')}"

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 from pytest_llmperf.backends.chat_chunks import Piece, before_the_answer
 from pytest_llmperf.measure.subject import Seen
-from pytest_llmperf.records.metrics import most_pauses
+from pytest_llmperf.records.formulas import most_pauses
 
 # A burst takes under this share of the wait for it, and under this long for each chunk.
 _BURST_SHARE, _BURST_WAIT_S = 0.05, 5e-4
@@ -31,14 +31,15 @@ def token_times(times: Sequence[float], pieces: Sequence[Piece | None], tokens: 
     # The first edition spread the tokens evenly, took no chunk without text, and allowed a burst no pause.
     evenly = max(sum(counts) // len(counts), 1)
     is_as_before = abs(counts[0] - evenly) <= _NOTABLE_SHARE * sum(counts) and held[0][1] != Piece(is_reasoning=True)
-    is_as_before &= is_burst(times) == is_burst(times, pauses=0)
+    came_at_once = is_burst(times)
+    is_as_before &= came_at_once == is_burst(times, pauses=0)
     seen = Seen(
         reasoning=sum(counts[: before_the_answer([piece for _, piece in held])]) if pieces else None,
         chunks=len(held),
         characters=None if tokens or not pieces else sum(sizes),
         counted_so_since=1 if is_as_before else 2,
     )
-    times = times[:1] * len(times) if is_burst(times) else times
+    times = times[:1] * len(times) if came_at_once else times
     return [time for time, count in zip(times, counts, strict=True) for _ in range(count)], seen
 
 

@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pytest_llmperf.measure.prompts import Prompt
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.limits import MAX_NESTING, clamp_number
 from pytest_llmperf.records.model_spec import LOAD_KEYWORDS, ModelSpec
 from pytest_llmperf.records.privacy import concealed, digest
-from pytest_llmperf.records.workload import Workload
+from pytest_llmperf.records.workload import NATURAL, Workload
 
 # Where files are kept and a server listens is no part of the work, and differs from one checkout to the next.
 _LOCATIONS = ("cache_dir", "offload_folder", "local_files_only", "base_url", "api_key_env")
@@ -22,25 +23,28 @@ _LISTED_DEPTHS = 20
 _PLAIN_WORD = re.compile(r"[\w.:/*?+=@%-]{0,100}")
 
 
-def of_model(spec: ModelSpec | None, workload: Workload, root: Path) -> dict[str, Any]:
+def of_model(spec: ModelSpec | None, workload: Workload, root: Path, prompts: Sequence[Prompt] = ()) -> dict[str, Any]:
     """`spec` is `None` for a wrapped model."""
     declared: dict[str, Any] = {"model": "wrapped"}
     if spec is not None:
         declared = {name: _plain(getattr(spec, name), root) for name in LOAD_KEYWORDS if getattr(spec, name)}
         if spec.tokenizer is not None and not isinstance(spec.tokenizer, str):
             declared["tokenizer"] = "an object"
-    declared["new_tokens"] = workload.new_tokens
-    if workload.prompt_tokens:
-        lengths = workload.prompt_tokens
+    if workload.task in ("generate", "transcribe"):
+        declared["new_tokens"] = NATURAL if workload.natural else workload.new_tokens
+    if lengths := workload.prompt_tokens:
         declared["prompt_tokens"] = lengths[0] if len(set(lengths)) == 1 else list(lengths)
-    else:
+    elif workload.text:
         declared["prompt" if workload.prompt else "messages"] = digest(workload.text)
-    if workload.batch_size > 1:
-        declared["batch_size"] = workload.batch_size
-    if workload.cached_tokens:
-        declared["cached_tokens"] = workload.cached_tokens
-    declared["generate"] = _plain(workload.generate, root)
-    return concealed(declared)
+    given = {
+        "task": workload.task != "generate" and workload.task,
+        "batch_size": workload.batch_size > 1 and workload.batch_size,
+        "cached_tokens": workload.cached_tokens,
+        "audio_s": workload.audio_s,
+        "most_tokens": workload.natural and workload.new_tokens,
+        "generate": _plain(workload.generate, root),
+    }
+    return concealed(declared | {name: value for name, value in given.items() if value} | _of_prompts(prompts))
 
 
 def of_sweep(spec: ModelSpec | None, workload: Workload, depths: Sequence[int], root: Path) -> dict[str, Any]:
@@ -49,8 +53,13 @@ def of_sweep(spec: ModelSpec | None, workload: Workload, depths: Sequence[int], 
     return declared | {"depths": list(depths) if len(depths) <= _LISTED_DEPTHS else many}
 
 
-def of_callable(keywords: Mapping[str, Any], root: Path) -> dict[str, Any]:
-    return concealed({"model": "callable", **_plain(keywords, root)})
+def of_callable(keywords: Mapping[str, Any], root: Path, prompts: Sequence[Prompt] = ()) -> dict[str, Any]:
+    described = {name: value for name, value in keywords.items() if name != "prompts"}
+    return concealed({"model": "callable", **_plain(described, root), **_of_prompts(prompts)})
+
+
+def _of_prompts(prompts: Sequence[Prompt]) -> dict[str, str]:
+    return {"prompts": f"{len(prompts)} ({digest([each.text for each in prompts])})"} if prompts else {}
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

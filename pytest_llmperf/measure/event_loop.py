@@ -1,59 +1,53 @@
 """Running async pipelines from a synchronous `measure()`."""
 
 import asyncio
+import atexit
 import threading
 from collections.abc import Coroutine
-from typing import Any
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
 
 __tracebackhide__ = True
 
 _CLEANUP_S = 1.0
+_T = TypeVar("_T")
 
 
-class EventLoop:
-    """One loop for all trials, since a client's connections belong to the loop that opened them.
+def run(coroutine: Coroutine[Any, Any, _T]) -> _T:
+    """On a loop that lasts as long as the process, since a client's connections belong to the loop that opened them.
 
     An async test's own loop is busy running the test, so there ours runs in a thread.
     """
-
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = None
-        if _inside_a_loop():
-            self._thread = threading.Thread(target=self._loop.run_forever, name="llmperf-async", daemon=True)
-            self._thread.start()
-
-    def run(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        if self._thread:
-            asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
-        else:
-            self._loop.run_until_complete(coroutine)
-
-    def close(self) -> None:
-        if self._thread:
-            asyncio.run_coroutine_threadsafe(_wind_down(), self._loop).add_done_callback(
-                lambda _: self._loop.call_soon_threadsafe(self._loop.stop)
-            )
-            self._thread.join(timeout=5)
-        else:
-            self._loop.run_until_complete(_wind_down())
-        if not self._loop.is_running():
-            self._loop.close()
+    if _inside_a_loop():
+        future = asyncio.run_coroutine_threadsafe(coroutine, _loop_in_a_thread())
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+    task = _loop().create_task(coroutine)
+    try:
+        return _loop().run_until_complete(task)
+    finally:
+        if task.cancel():  # After a time-out. No deadline guards this, and a clean-up can hang too.
+            _loop().run_until_complete(asyncio.wait([task], timeout=_CLEANUP_S))
 
 
-async def _wind_down() -> None:
-    """After a time-out, the trial's task is still pending. No deadline guards this, and a clean-up can hang too."""
-    pending = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in pending:
-        task.cancel()
-    if pending:
-        await asyncio.wait(pending, timeout=_CLEANUP_S)
-    await asyncio.wait([asyncio.create_task(asyncio.get_running_loop().shutdown_asyncgens())], timeout=_CLEANUP_S)
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    atexit.register(loop.close)
+    return loop
+
+
+@cache
+def _loop_in_a_thread() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="llmperf-async", daemon=True).start()
+    return loop
 
 
 def _inside_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False

@@ -23,12 +23,12 @@ class ItemClock:
     """Starts when it is made."""
 
     def __init__(self, subject: str, on_token: Callable[[], None] | None = None) -> None:
-        self.are_token_ids = False
+        self.are_token_ids = self.is_one_call = False
         self._times: list[float] = []
         self._pieces: list[Piece] = []
         self._items = 0
         self._has_streamer = self._has_chunks = self._has_begun = self._is_recounted = False
-        self._subject = subject
+        self.subject = subject
         self._on_token = on_token
         self._wait_for_device = devices.stream_waiter()
         self._start = probe.now()
@@ -43,7 +43,7 @@ class ItemClock:
         self._items += 1
         if self._items > MAX_NEW_TOKENS:
             raise TrialTimeoutError(
-                f"A trial of {self._subject} timed out: it gave {MAX_NEW_TOKENS:,} items without ending. "
+                f"A trial of {self.subject} timed out: it gave {MAX_NEW_TOKENS:,} items without ending. "
                 "Limit the length of its output."
             )
         if piece := self._read(item, stream):
@@ -53,7 +53,16 @@ class ItemClock:
             if self._on_token and self._has_begun:
                 self._on_token()
 
+    def end_call(self) -> None:
+        """For a finished value, in place of any item. Every stream of every device in use counts."""
+        devices.synchronize()
+        self._times, self.is_one_call = [probe.now() - self._start], True
+        if self._on_token:
+            self._on_token()
+
     def stop(self) -> tuple[list[float], Seen]:
+        if self.is_one_call:
+            return self._times, Seen()
         end_s, part = self._now(), self._output()
         times, pieces = self._times[part], self._pieces[part]
         if self._has_chunks and len(times) > 1 and times[-1] > times[0] and is_burst(times):

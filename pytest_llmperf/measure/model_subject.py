@@ -10,8 +10,8 @@ from pytest_llmperf.machine import probe
 from pytest_llmperf.measure import chunks
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.subject import Seen
-from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
-from pytest_llmperf.records.measurement import Setup
+from pytest_llmperf.records.errors import InvalidMeasurementError, PromptError
+from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
 from pytest_llmperf.records.workload import Workload
 
@@ -22,7 +22,10 @@ _PROFILED_TOKENS = 4
 
 
 class ModelSubject:
+    kind: Kind = "stream"
     unit: Unit = "tokens"
+    items: int | None = None
+    audio_s: float | None = None
     seen = Seen()
 
     def __init__(self, name: str, engine: Engine, workload: Workload, met: LengthsMet | None = None) -> None:
@@ -39,15 +42,18 @@ class ModelSubject:
         self._lengths = lengths = workload.prompt_tokens or [len(row) for row in self._tokenize()]
         self.prompt_tokens: int | None = sum(lengths)
         if not min(lengths):
-            raise InputError("The tokenizer made no tokens of this text. Check tokenizer=, or give prompt_tokens=.")
+            raise PromptError("The tokenizer made no tokens of this text. Check tokenizer=, or give prompt_tokens=.")
         if workload.cached_tokens >= min(lengths):
-            raise InputError(
+            raise PromptError(
                 f"cached_tokens={workload.cached_tokens:,} is a part of the prompt, which has {min(lengths):,} tokens. "
                 "Lower it, or lengthen the prompt."
             )
+        if workload.natural and engine.context is not None:
+            room = max(engine.context - max(lengths), 1)
+            self._workload = workload = replace(workload, new_tokens=min(workload.new_tokens, room))
         needed = max(lengths) + workload.new_tokens
         if engine.context is not None and needed > engine.context:
-            raise InputError(
+            raise PromptError(
                 f"{max(lengths):,} prompt tokens and {workload.new_tokens:,} new ones do not fit the context of "
                 f"{engine.context:,}. Shorten the workload, or load the model with context={needed}."
             )
@@ -71,7 +77,7 @@ class ModelSubject:
 
         steps.clear()
         start = probe.now()
-        request = self._request(wanted)
+        request = self.request(wanted)
         reply = self._engine.generate(request, on_step) or Reply()
         self._left_cache = request.cached_tokens is not None
         self.prompt_tokens = reply.prompt_tokens or self.prompt_tokens
@@ -82,7 +88,7 @@ class ModelSubject:
             return times
         if steps and len(steps[0]) > self._workload.batch_size:  # Several sequences are returned for each prompt.
             self.batch_size, self.seen = len(steps[0]), Seen(counted_so_since=2)
-        if len(times) < wanted:
+        if len(times) < (1 if self._workload.natural else wanted):
             raise InvalidMeasurementError(
                 "short_output",
                 f"The model stopped after {len(times)} of {wanted} tokens. Look for a limit such as "
@@ -102,12 +108,18 @@ class ModelSubject:
             return None
         lengths = tuple(max(each + length - longest, 1) for each in self._lengths)
         workload = replace(
-            self._workload, prompt=None, messages=None, prompt_tokens=lengths, new_tokens=tokens, cached_tokens=0
+            self._workload,
+            prompt=None,
+            messages=None,
+            prompt_tokens=lengths,
+            new_tokens=tokens,
+            cached_tokens=0,
+            natural=False,
         )
         return ModelSubject(self.name, self._engine, workload, self._met)
 
     def run_profiled(self, on_token: Callable[[], None]) -> None:
-        self._engine.generate(self._request(self.profiled_tokens or 1), lambda _ids: on_token())
+        self._engine.generate(self.request(self.profiled_tokens or 1), lambda _ids: on_token())
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         self._drop_cache()
@@ -120,7 +132,9 @@ class ModelSubject:
         """An engine sees its own cache."""
 
     def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
-        asked = self._workload.cached_tokens
+        asked, most = self._workload.cached_tokens, self._workload.new_tokens
+        if self._workload.natural and any(len(trial.waits_us) >= most for trial in trials):
+            return (f'An answer was cut off at {most:,} tokens. generate={{"max_tokens": ...}} sets that limit.',)
         if self.cached_tokens is None or 2 * self.cached_tokens >= asked:
             return ()
         return (f"Only {self.cached_tokens:,} of the {asked:,} cached_tokens came from the engine's cache.",)
@@ -135,9 +149,14 @@ class ModelSubject:
             self._engine.reset()
         self._left_cache = False
 
-    def _request(self, new_tokens: int) -> Request:
+    def request(self, new_tokens: int) -> Request:
+        workload = self._workload
         return Request(
-            self._ids or self._tokenize(), new_tokens, self._workload.generate, self._workload.cached_tokens or None
+            self._ids or self._tokenize(),
+            new_tokens,
+            workload.generate,
+            workload.cached_tokens or None,
+            workload.natural,
         )
 
     def _tokenize(self) -> list[Sequence[int]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from pytest_llmperf.records.measurement import Setup
+from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
 
 
@@ -21,12 +21,15 @@ class Subject(Protocol):
     """A loaded model with its workload, or a callable."""
 
     name: str
+    kind: Kind
+    items: int | None
+    audio_s: float | None
     prompt_tokens: int | None
     cached_tokens: int | None
     batch_size: int
     warmup_tokens: int
     unit: Unit
-    """Known after the first generation, like the counts of tokens."""
+    """Known after the first generation, like the kind and the counts of tokens."""
     seen: Seen
     """Of the last generation."""
     profiled_tokens: int | None

@@ -14,7 +14,7 @@ from pytest_llmperf.plugin.results.model import Model, parts
 from pytest_llmperf.plugin.results.race import Race
 from pytest_llmperf.plugin.results.result import Result
 from pytest_llmperf.records.errors import InputError, LlmperfError, TrialTimeoutError, UnavailableError
-from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.model_spec import ModelSpec, Task
 
 __tracebackhide__ = True
 
@@ -38,7 +38,7 @@ class LLMPerf:
 
     def measure(
         self,
-        target: Model | Callable[[], Any] | None = None,
+        target: Model | Callable[..., Any] | None = None,
         *,
         name: str | None = None,
         tolerance: str | Mapping[str, str] | None = None,
@@ -47,11 +47,11 @@ class LLMPerf:
         setup: Callable[[], object] | None = None,
         **workload: Any,
     ) -> Result:
-        """Time a loaded model, a callable that returns an iterator of tokens, or the marker's model.
+        """Time a loaded model, the marker's model, or a callable that returns tokens or a finished value.
 
-        The workload is one of `prompt`, `messages` and `prompt_tokens`, with `new_tokens`, `batch_size`,
-        `cached_tokens` and `generate`. `setup` runs before each trial, off the clock. The comparison with the
-        baseline fails the test after its body has run.
+        The workload is one of `prompt`, `prompts`, `messages` and `prompt_tokens`, with `new_tokens`, `batch_size`,
+        `cached_tokens` and `generate`; or `audio_s` for speech, and `items` for a call. `setup` runs before each
+        trial, off the clock. The comparison with the baseline fails the test after its body has run.
         """
         given = {"name": name, "tolerance": tolerance, "trials": trials, "warmup": warmup, "setup": setup, **workload}
         return _for_pytest(lambda: self._recorder.measure(target, given), strict=self._strict)
@@ -73,7 +73,7 @@ class LLMPerf:
         given = {"name": name, "tolerance": tolerance}
         return _for_pytest(lambda: self._recorder.sweep(target, depths, new_tokens, given), strict=self._strict)
 
-    def compare(self, targets: Mapping[str, Model | Callable[[], Any] | None], **keywords: Any) -> Race:
+    def compare(self, targets: Mapping[str, Model | Callable[..., Any] | None], **keywords: Any) -> Race:
         """Time the same work on several targets, in turns. The keywords are those of `measure()`.
 
         race = llmperf.compare({"q8": q8, "f16": f16}, messages=chat, new_tokens=64)
@@ -89,17 +89,17 @@ class LLMPerf:
         """
         return self._recorder.stages.mark(name)
 
-    def assert_tokens_per_second(self, min: float) -> None:
-        self._result().assert_tokens_per_second(min)
+    def assert_tokens_per_second(self, min: float, *, percentile: float | None = None) -> None:
+        self._result().assert_tokens_per_second(min, percentile=percentile)
 
-    def assert_ttft(self, max_s: float) -> None:
-        self._result().assert_ttft(max_s)
+    def assert_ttft(self, max_s: float, *, percentile: float | None = None) -> None:
+        self._result().assert_ttft(max_s, percentile=percentile)
 
-    def assert_token_gap(self, max_s: float) -> None:
-        self._result().assert_token_gap(max_s)
+    def assert_token_gap(self, max_s: float, *, percentile: float | None = None) -> None:
+        self._result().assert_token_gap(max_s, percentile=percentile)
 
-    def assert_latency(self, max_s: float) -> None:
-        self._result().assert_latency(max_s)
+    def assert_latency(self, max_s: float, *, percentile: float | None = None) -> None:
+        self._result().assert_latency(max_s, percentile=percentile)
 
     def assert_peak_memory(self, max_gib: float) -> None:
         self._result().assert_peak_memory(max_gib)
@@ -130,6 +130,7 @@ class Models:
         self,
         model: str | os.PathLike[str],
         *,
+        task: Task | None = None,
         backend: str | None = None,
         device: str | None = None,
         revision: str | None = None,
@@ -143,6 +144,7 @@ class Models:
         def load() -> Model:
             spec = ModelSpec.from_keywords(
                 model=model,
+                task=task,
                 backend=backend,
                 device=device,
                 revision=revision,

@@ -18,7 +18,7 @@ def check(keywords: Iterable[str], known: Iterable[str], kind: str) -> None:
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """By keyword, and the first layer wins. The three ways to give a prompt count as one keyword."""
+    """By keyword, and the first layer wins. The ways to give a prompt count as one keyword."""
     merged: dict[str, Any] = {}
     for layer in reversed(layers):
         given = {name: value for name, value in layer.items() if value is not None}

@@ -1,6 +1,7 @@
 """The measurements of one test in one process: from its arguments to the results that it gets back."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from pytest_llmperf.measure.work.profiled_run import count_work
 from pytest_llmperf.plugin import keywords
 from pytest_llmperf.plugin.results.curve import Curve
 from pytest_llmperf.plugin.results.race import Race, is_undecided
-from pytest_llmperf.plugin.results.result import Result
+from pytest_llmperf.plugin.results.result import MoreTrials, Result
 from pytest_llmperf.plugin.targets import Target, Targets
 from pytest_llmperf.plugin.timing import Timing, WorkerState, refusal
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
@@ -57,9 +58,9 @@ class TestRecorder:
     def measure(self, target_given: object, given: Mapping[str, Any]) -> Result:
         keywords.check(given, keywords.MEASURE_KEYWORDS, "keyword of measure()")
         name, timing = self._unused(self._name(given)), self._timing(given)
-        target = self._targets.stream(target_given, given)
+        target = self._targets.repeated(target_given, given)
         (pooled,) = self._take(timing, [(self._blank(name, target), target)])
-        self._results.append(result := self._result(pooled))
+        self._results.append(result := self._result(pooled, partial(timing.more_trials, target)))
         return result
 
     def sweep(self, target_given: object, depths_given: object, new_tokens: object, given: Mapping[str, Any]) -> Curve:
@@ -87,7 +88,10 @@ class TestRecorder:
             for label, target in targets.items()
         ]
         taken = self._take(timing, sides)
-        by_label = {label: (each.measurement, self._result(each)) for label, each in zip(targets, taken, strict=True)}
+        by_label = {
+            label: (each.measurement, self._result(each, partial(timing.more_trials, target)))
+            for (label, target), each in zip(targets.items(), taken, strict=True)
+        }
         finished = Race(by_label, check_limits=self._state.job.check_limits, may_repeat=taken[0].may_repeat)
         self._results.append(finished)
         return finished
@@ -121,8 +125,10 @@ class TestRecorder:
             pooled = state.ask(Counted(measurement.key, *counted))
         return pooled
 
-    def _result(self, pooled: Pooled) -> Result:
-        return Result(pooled.measurement, pooled.machine_state, check_limits=self._state.job.check_limits)
+    def _result(self, pooled: Pooled, more_trials: MoreTrials | None = None) -> Result:
+        return Result(
+            pooled.measurement, pooled.machine_state, check_limits=self._state.job.check_limits, more_trials=more_trials
+        )
 
     def _blank(self, name: str | None, target: Target, entrant: Entrant | None = None) -> Measurement:
         return Measurement(
@@ -130,6 +136,7 @@ class TestRecorder:
             name=name,
             kind=target.kind,
             declared=target.declared,
+            prompts=tuple((each.number, each.characters) for each in target.prompts),
             entrant=entrant,
             machine=identify(self._settings.machine),
             environment=packages.digest(packages.installed()),

@@ -8,22 +8,24 @@ from typing import Any
 
 from pytest_llmperf.backends import spanning
 from pytest_llmperf.backends.pool import Pool, Slot
-from pytest_llmperf.backends.protocol import Engine
 from pytest_llmperf.machine import gpu_worker
-from pytest_llmperf.measure import declaration
-from pytest_llmperf.measure.callable_subject import DESCRIBING_KEYWORDS, CallableSubject
+from pytest_llmperf.measure import declaration, prompts
+from pytest_llmperf.measure.callable_subject import CALLABLE_KEYWORDS, CallableSubject, name_of, takes
+from pytest_llmperf.measure.kinds.prompt_set import PromptSetKind
 from pytest_llmperf.measure.kinds.stream import StreamKind
 from pytest_llmperf.measure.kinds.sweep import SweepKind, at_depth
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.model_subject import ModelSubject
+from pytest_llmperf.measure.prompts import Prompt
 from pytest_llmperf.measure.subject import Subject
+from pytest_llmperf.measure.task_subject import TaskSubject
 from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.plugin import keywords
 from pytest_llmperf.plugin.results.model import Model, parts
-from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.errors import InputError, PromptError
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.model_spec import LOAD_KEYWORDS, ModelSpec
-from pytest_llmperf.records.workload import WORKLOAD_KEYWORDS, Workload
+from pytest_llmperf.records.workload import KEYWORDS_OF, WORKLOAD_KEYWORDS, Messages, Workload, require_fit
 from pytest_llmperf.runner.settings import Settings
 
 __tracebackhide__ = True
@@ -38,6 +40,27 @@ class Target:
     """It loads the model."""
     to_count: Callable[[Measurement], Subject]
     """From what was timed."""
+    prompts: Sequence[Prompt] = ()
+
+
+@dataclass(frozen=True)
+class _Subjects:
+    """A model with its workload, or a callable."""
+
+    declared: dict[str, Any]
+    slot: Slot | None
+    prompts: Sequence[Prompt]
+    subject_for: Callable[[str | Messages | None], Subject]
+
+    def subjects(self) -> list[Subject]:
+        """One for each prompt. It loads the model."""
+        return list(map(self._subject, self.prompts)) or [self.subject_for(None)]
+
+    def _subject(self, prompt: Prompt) -> Subject:
+        try:
+            return self.subject_for(prompt.text)
+        except PromptError as error:
+            raise prompt.error(str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -49,25 +72,24 @@ class Targets:
     pool: Pool
     met: LengthsMet
 
-    def stream(self, target: object, given: Mapping[str, Any]) -> Target:
-        """The marker's workload is a default for models. A callable brings its own."""
-        root = Path(self.settings.root)
-        if not _is_model(target):
-            function = _as_callable(target)
-            self._require_pinned()
-            described = keywords.select(keywords.merge(given), WORKLOAD_KEYWORDS)
-            return _stream(declaration.of_callable(described, root), None, lambda: CallableSubject(function, described))
-        workload = Workload.from_keywords(keywords.merge(given, self.marker))
-        name, slot, spec = self._model(target, workload)
-        declared = declaration.of_model(spec, workload, root)
-        return _stream(declared, slot, lambda: ModelSubject(name, self._engine(slot), workload, self.met))
+    def repeated(self, target: object, given: Mapping[str, Any]) -> Target:
+        work = self._work(target, given)
+        longest = prompts.longest(work.prompts) if work.prompts else 0
+
+        def open_(plan: TrialPlan) -> StreamKind:
+            subjects = work.subjects()
+            return PromptSetKind(subjects, longest, plan) if work.prompts else StreamKind(subjects[0], plan)
+
+        return Target("stream", work.declared, work.slot, open_, lambda _: work.subjects()[longest], work.prompts)
 
     def sweep(self, target: object, depths: Sequence[int], new_tokens: int) -> Target:
         if not _is_model(target):
             _as_callable(target)
             raise InputError("sweep() cannot set the depth of a callable. Give it a loaded or wrapped model.")
         workload = at_depth(depths[-1], new_tokens)
-        name, slot, spec = self._model(target, workload)
+        name, slot, spec = self._model(target, workload.likely_length)
+        if slot.task != "generate":
+            raise InputError(f"sweep() is for a model that generates, and this one's task is to {slot.task}.")
         make_room = partial(self.pool.make_room, keep=slot)
 
         def deepest(timed: Measurement) -> Subject:
@@ -89,10 +111,49 @@ class Targets:
             raise InputError(
                 'compare() takes two or more targets by name, such as {"old": old_model, "new": new_model}.'
             )
-        described = keywords.select(given, DESCRIBING_KEYWORDS) if any(map(_is_model, sides.values())) else given
-        return {label: self.stream(each, given if _is_model(each) else described) for label, each in sides.items()}
+        described = keywords.select(given, CALLABLE_KEYWORDS) if any(map(_is_model, sides.values())) else given
+        return {label: self.repeated(each, given if _is_model(each) else described) for label, each in sides.items()}
 
-    def _model(self, target: object, workload: Workload) -> tuple[str, Slot, ModelSpec | None]:
+    def _work(self, target: object, given: Mapping[str, Any]) -> _Subjects:
+        if not _is_model(target):
+            return self._of_callable(_as_callable(target), keywords.select(keywords.merge(given), WORKLOAD_KEYWORDS))
+        root, merged = Path(self.settings.root), keywords.merge(given, self.marker)
+        listed = prompts.read(merged["prompts"], root) if "prompts" in merged else []
+        guess = Workload.from_keywords(merged)
+        guess = guess.with_text(listed[prompts.longest(listed)].text) if listed else guess
+        name, slot, spec = self._model(target, guess.likely_length)
+        # A marker may be meant for other models of the test.
+        require_fit(merged if target is None else keywords.merge(given), slot.task)
+        workload = Workload.from_keywords(keywords.select(merged, KEYWORDS_OF[slot.task]), slot.task)
+
+        def subject_for(text: str | Messages | None) -> Subject:
+            its = workload.with_text(text) if text else workload
+            if slot.task == "generate":
+                return ModelSubject(name, self._engine(slot), its, self.met)
+            return TaskSubject(name, self._engine(slot), its)
+
+        return _Subjects(declaration.of_model(spec, workload, root, listed), slot, listed, subject_for)
+
+    def _of_callable(self, function: Callable[..., Any], described: dict[str, Any]) -> _Subjects:
+        """It brings its own work. Of the marker's, it gets only the prompts, and those only if it needs one."""
+        self._require_pinned()
+        if takes(function, 0) is False:
+            described = keywords.merge(described, keywords.select(self.marker, ["prompts"]))
+        has_prompts, root = "prompts" in described, Path(self.settings.root)
+        if takes(function, has_prompts) is False:
+            raise InputError(
+                f"With prompts=, {name_of(function)} must take one of them as its only argument."
+                if has_prompts
+                else f"Arguments are missing for {name_of(function)}. Give prompts=, or call it in a lambda."
+            )
+        listed = prompts.read(described["prompts"], root) if has_prompts else []
+
+        def subject_for(text: str | Messages | None) -> Subject:
+            return CallableSubject(function, described, text)
+
+        return _Subjects(declaration.of_callable(described, root, listed), None, listed, subject_for)
+
+    def _model(self, target: object, likely_length: int) -> tuple[str, Slot, ModelSpec | None]:
         if isinstance(target, Model):
             slot, spec = parts(target)
             if spec is None:
@@ -104,9 +165,9 @@ class Targets:
                 "loaded model or a callable."
             )
         spec = ModelSpec.from_keywords(**keywords.select(self.marker, LOAD_KEYWORDS))
-        return spec.model, self.pool.load(spec, workload.likely_length), spec
+        return spec.model, self.pool.load(spec, likely_length), spec
 
-    def _engine(self, slot: Slot) -> Engine:
+    def _engine(self, slot: Slot) -> Any:
         engine = self.pool.engine(slot)
         if self.settings.machine is None and engine.describe().server == "remote":
             raise InputError(
@@ -120,19 +181,17 @@ class Targets:
         gpu_worker.require(self.marker.get("device") in spanning.FIRST_GPU)
 
 
-def _stream(declared: dict[str, Any], slot: Slot | None, subject: Callable[[], Subject]) -> Target:
-    return Target("stream", declared, slot, lambda plan: StreamKind(subject(), plan), lambda _: subject())
-
-
 def _is_model(target: object) -> bool:
     return target is None or isinstance(target, Model)
 
 
-def _as_callable(target: object) -> Callable[[], Any]:
+def _as_callable(target: object) -> Callable[..., Any]:
     if isinstance(target, str | Path):
         raise InputError("measure() takes a loaded model, not its name. Pass llmperf_models.load(name).")
-    if hasattr(target, "generate"):
-        raise InputError(f"To measure this {type(target).__name__}, pass llmperf_models.wrap(model, tokenizer).")
+    if hasattr(target, "generate") or hasattr(target, "state_dict"):
+        raise InputError(
+            f"To measure this {type(target).__name__}, pass llmperf_models.wrap(model, tokenizer), or a lambda."
+        )
     if not callable(target):
         raise InputError(
             f"measure() cannot repeat a {type(target).__name__}. Pass a callable that starts the work anew, "

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from dataclasses import replace as replace_field
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,14 @@ from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.plugin.targets import Target
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.measurement import Key, Measurement, Problem
+from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.runner.messages import Go, Job, Loaded, Measured, Question, Ready, Timed
 from pytest_llmperf.runner.settings import Settings
 
 __tracebackhide__ = True
 
 _APART = "The models do not fit in memory together, so they ran one after the other. The intervals allow for that."
+_PERCENTILE_TRIALS, _PERCENTILE_S = 1_000, 300
 
 
 @dataclass
@@ -70,6 +73,18 @@ class Timing:
         ][::step]
         return [replace(first, notes=(*first.notes, _APART)), *rest]
 
+    def more_trials(self, target: Target, count: int, each_s: float) -> list[Trial]:
+        """For a percentile. They are no part of the measurement, and there are none if they would take too long."""
+        count += -count % max(len(target.prompts), 1)
+        budget_s = _PERCENTILE_S if self.state.settings.budget_s is None else self.state.settings.budget_s
+        if self.trials or count > _PERCENTILE_TRIALS or count * each_s > budget_s:
+            return []
+        with closing(target.open(replace_field(self.plan, warmup=0))) as kind:
+            kind.warm_up(count_memory=False)
+            for _ in range(count):
+                kind.turn(None)
+            return kind.trials
+
     @contextmanager
     def refusing(self, blank: Measurement) -> Iterator[None]:
         """Around all that can find the numbers wrong, so that the verdict is `invalid`."""
@@ -110,7 +125,9 @@ class Timing:
 
     def _take_turns(self, blanks: Sequence[Measurement], kinds: Sequence[StreamKind]) -> None:
         ask, has_partner = self.state.ask, self.state.job.has_partner
-        described = tuple(replace(blank, setup=kind.setup) for blank, kind in zip(blanks, kinds, strict=True))
+        described = tuple(
+            replace(blank, kind=kind.kind, setup=kind.setup) for blank, kind in zip(blanks, kinds, strict=True)
+        )
         ready = Ready(described, self.tolerances, self.trials)
         order = ask(replace(ready, ports=idling.ports(), restless=idling.is_restless()) if has_partner else ready)
         while isinstance(order, Go):

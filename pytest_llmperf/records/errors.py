@@ -17,6 +17,10 @@ class InputError(LlmperfError, ValueError):
     """An argument, a setting or a file that cannot be used."""
 
 
+class PromptError(InputError):
+    """A prompt that the model cannot take. Of several, whoever knows its place adds that."""
+
+
 class UnavailableError(LlmperfError):
     """An engine or a GPU that this machine lacks. The test is skipped."""
 

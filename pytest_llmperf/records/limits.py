@@ -1,5 +1,7 @@
 """How much input we take, well above real use. docs/formats.md lists the same figures."""
 
+from numbers import Real
+
 from pytest_llmperf.records.errors import InputError
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -11,6 +13,10 @@ MAX_NEW_TOKENS = 1_000_000
 MAX_BATCH_SIZE = 65_536
 MAX_TRIALS = 100_000
 MAX_DEPTHS = 10_000
+MAX_PROMPTS = 1_000
+MAX_PROMPTS_IN_FILE = 200_000
+MAX_AUDIO_S = 3_600
+MAX_ITEMS = 10**9
 MAX_STAGES = 100
 MAX_PROCESSES = 1_000
 MAX_SOURCE_FILES = 2_000
@@ -32,3 +38,9 @@ def whole_number(name: str, value: object, *, least: int = 1, most: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value.__index__() <= most:
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r:.60}.")
     return int(value.__index__())
+
+
+def positive_number(name: str, value: object, *, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= most:
+        raise InputError(f"{name} must be a number above 0 and at most {most:,}, not {value!r:.60}.")
+    return float(value)

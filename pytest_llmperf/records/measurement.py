@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
-from pytest_llmperf.records.limits import MAX_PROCESSES
+from pytest_llmperf.records.limits import MAX_PROCESSES, MAX_PROMPTS
 from pytest_llmperf.records.samples import Count, Process, Record, Trial, Unit
 from pytest_llmperf.records.work import Work
+from pytest_llmperf.records.workload import NATURAL
 
 Key = tuple[str, str | None]
 """A test's node id, and the `name=` of the measurement within it."""
@@ -15,8 +16,8 @@ Key = tuple[str, str | None]
 Packages = dict[str, str]
 """Version by normalized name."""
 
-Kind = Literal["stream", "sweep"]
-"""Trials of one generation, repeated; or one trial at each depth of context."""
+Kind = Literal["stream", "call", "sweep"]
+"""A generation, repeated; a call that returns a finished value, repeated; or one trial at each depth of context."""
 
 Processes = Annotated[tuple[Process, ...], Meta(max_length=MAX_PROCESSES)]
 
@@ -63,6 +64,8 @@ class Setup(Record, frozen=True):
     findings: tuple[Finding, ...] = ()
     server: Literal["local", "remote"] | None = None
     """Where the work is done, if not in this process."""
+    in_threads: bool = False
+    """A callable runs its models in other threads than its own."""
 
     @property
     def threads(self) -> int | None:
@@ -122,6 +125,8 @@ class Measurement(Record, frozen=True, kw_only=True):
     """Never `None` once it is made: where a file names no kind, its trials tell."""
     declared: dict[str, Any] = {}
     """The model and the workload as the user wrote them, with digests in place of text."""
+    prompts: Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=MAX_PROMPTS)] = ()
+    """For each of `prompts=` that is timed: its number in the list or file, from 1, and its characters."""
     entrant: Entrant | None = None
     machine: Machine | None = None
     environment: Annotated[str, Meta(pattern=rf"^{DIGEST}\Z")] | None = None
@@ -140,6 +145,8 @@ class Measurement(Record, frozen=True, kw_only=True):
         if self.kind is None:
             has_depths = bool(self.processes) and self.processes[0].trials[0].depth is not None
             force_setattr(self, "kind", "sweep" if has_depths else "stream")
+        if self.prompts and any(trial.prompt is None or trial.prompt >= len(self.prompts) for trial in self.trials):
+            raise ValueError("a trial names none of the measurement's prompts")
 
     @property
     def unit(self) -> Unit:
@@ -157,6 +164,10 @@ class Measurement(Record, frozen=True, kw_only=True):
     def is_countable(self) -> bool:
         """Whether its work is still to be counted. Of a server, only our own client's could be."""
         return bool(self.processes) and not self.work and not (self.setup and self.setup.server)
+
+    @property
+    def is_natural(self) -> bool:
+        return self.declared.get("new_tokens") == NATURAL
 
     @property
     def is_sweep(self) -> bool:

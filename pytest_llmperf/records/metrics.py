@@ -1,17 +1,19 @@
 """The one table of metrics. The result, the gate and every report loop over it, so a metric is added by one row."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from statistics import median
 from typing import Literal, get_args
 
-import numpy as np
-from numpy.typing import NDArray
-
 from pytest_llmperf.records.errors import InputError, unknown_name
+from pytest_llmperf.records.formulas import (
+    answer_time,
+    decode_speed,
+    known_median,
+    longest_gap,
+    median_of_most,
+    per_second,
+)
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.slow_calls import slowest_quarter_s
@@ -22,12 +24,6 @@ Tolerances = Mapping[str, float]
 Place = Literal["summary", "junit", "race", "doctor"]
 """The reports that have room for only some metrics. The summary is each table, the trend and the benchmark action."""
 
-# No engine makes a token this quickly, so whatever follows the first token so closely came with it.
-_WITH_FIRST_US = 50
-# Output that arrives within this span was buffered, and says nothing about decoding.
-_SHORTEST_DECODE_US = 1_000
-# A reader that loses its core splits a burst, but not into more parts than this.
-_MOST_PAUSES = 3
 _A_TOLERANCE = "A tolerance, alone or in a dict by metric,"
 
 
@@ -36,14 +32,14 @@ class Metric:
     """It has one formula, `of_trial` or `of_processes`, which gives `None` for a figure that is unknown."""
 
     title: str
-    unit: Literal["seconds", "rate", "bytes"]
+    unit: Literal["seconds", "rate", "ratio", "bytes"]
     """More is better only for a rate, whose cost is the time per token. Bytes repeat exactly, and have no noise."""
     of_trial: Callable[[Process, Trial], float | None] | None = None
     of_processes: Callable[[Sequence[Process]], float | None] | None = None
     floor: float
     """A change of cost must pass both this amount and the tolerance."""
     tolerance: float | None = None
-    """Without one, the metric is gated only if the user gives one."""
+    """Without one, the metric is gated only if the user gives one, or `gates()` does."""
     takes_bare_tolerance: bool = False
     """A tolerance that names no metric replaces this one's. Of the other timings it replaces those that it exceeds."""
     follows: tuple[str, ...] = ()
@@ -65,101 +61,16 @@ class Metric:
     series: str | None = None
     """In place of the title in github-action-benchmark, which keeps a history by name."""
 
+    @property
+    def each(self) -> str:
+        """What a rate's cost is the time of."""
+        return (self.counts or "tokens").removesuffix("s")
+
     def value(self, processes: Sequence[Process]) -> float | None:
         """The figure shown. For a formula of trials, the median over processes of each one's median."""
         if of_trial := self.of_trial:
-            return _median(_of_most([of_trial(each, trial) for trial in each.trials]) for each in processes)
+            return known_median(median_of_most([of_trial(each, trial) for trial in each.trials]) for each in processes)
         return self.of_processes(processes) if self.of_processes and processes else None
-
-
-def decode_waits_us(trial: Trial) -> tuple[int, ...]:
-    """The waits for the tokens that came after the first token's burst. Empty if there is no decode speed."""
-    waits = trial.waits_us
-    span_us = sum(waits) - waits[0]
-    if span_us < _SHORTEST_DECODE_US:
-        return ()
-    if span_us - (trial.queued_us or 0) < _SHORTEST_DECODE_US and len(bunches(trial)) - 1 <= most_pauses(len(waits)):
-        return ()
-    with_first, elapsed = 1, waits[1]
-    while elapsed <= _WITH_FIRST_US:
-        with_first += 1
-        elapsed += waits[with_first]
-    return waits[with_first:]
-
-
-def most_pauses(tokens: int) -> int:
-    return min(_MOST_PAUSES, tokens // 8)
-
-
-def bunches(trial: Trial) -> list[int]:
-    """How many tokens came at each moment at which any came."""
-    starts = [place for place, wait in enumerate(trial.waits_us) if not place or wait > _WITH_FIRST_US]
-    return [later - earlier for earlier, later in pairwise([*starts, len(trial.waits_us)])]
-
-
-def answer_time(_: Process, trial: Trial) -> float | None:
-    if trial.reasoning is None or trial.reasoning >= len(trial.waits_us):
-        return None
-    return sum(trial.waits_us[: trial.reasoning + 1]) / 1e6
-
-
-def decode_speed(process: Process, trial: Trial) -> float | None:
-    return _rate(process.batch_size * len(decode_waits_us(trial)), sum(trial.waits_us) - trial.waits_us[0])
-
-
-def speeds_by_depth(processes: Sequence[Process]) -> dict[int, float]:
-    """A sweep's tokens a second by rising depth: the median over the processes that reached it."""
-    found = defaultdict(list)
-    for process in processes:
-        for trial in process.trials:
-            if trial.depth is not None and (speed := decode_speed(process, trial)):
-                found[trial.depth].append(speed)
-    return {depth: median(found[depth]) for depth in sorted(found)}
-
-
-def unseen_penalties(processes: Sequence[Process]) -> list[float]:
-    """For each trial at new lengths, a token's time over that in its repeat."""
-
-    def token_us(trial: Trial) -> float | None:
-        waits = sorted(decode_waits_us(trial))
-        return waits[len(waits) // 4] if waits else None  # The lower quartile, since noise only adds time.
-
-    pairs = (zip(process.unseen, process.seen_again, strict=False) for process in processes)
-    times = [(token_us(first), token_us(again)) for each in pairs for first, again in each]
-    return [first / again for first, again in times if first and again]
-
-
-def waits_by_position(trials: Sequence[Trial]) -> NDArray[np.float64]:
-    """Microseconds, with a row for each trial and a column for each token.
-
-    Where outputs differ in length, only positions that most trials reached count, and only those
-    trials: a median of one or two waits would be mostly noise.
-    """
-    length = sorted(len(trial.waits_us) for trial in trials)[(len(trials) - 1) // 2]
-    return np.array([trial.waits_us[:length] for trial in trials if len(trial.waits_us) >= length], dtype=np.float64)
-
-
-def longest_gap(processes: Sequence[Process]) -> tuple[float, int] | tuple[None, None]:
-    """Of tokens 2 to N, the longest median wait in seconds, and that token's position counted from 1."""
-    waits = waits_by_position([trial for process in processes for trial in process.trials])
-    if waits.shape[1] < 2:
-        return None, None
-    gaps = np.median(waits[:, 1:], axis=0)
-    return float(gaps.max()) / 1e6, int(gaps.argmax()) + 2
-
-
-def _rate(tokens: int | None, elapsed_us: int) -> float | None:
-    return tokens * 1e6 / elapsed_us if tokens and elapsed_us else None
-
-
-def _median(values: Iterable[float | None]) -> float | None:
-    known = [each for each in values if each is not None]
-    return median(known) if known else None
-
-
-def _of_most(values: Sequence[float | None]) -> float | None:
-    """What only a few trials show is an accident of theirs."""
-    return _median(values) if 2 * values.count(None) <= len(values) else None
 
 
 METRICS = {
@@ -215,9 +126,12 @@ METRICS = {
         unit="seconds",
         of_trial=lambda _, trial: sum(trial.waits_us) / 1e6,
         floor=1e-3,
+        takes_bare_tolerance=True,
+        follows=("ttft_s", "tokens_per_second"),
+        kinds=("stream", "call"),
         phases=PHASES,
         waits=slice(None),
-        shown_in=("summary", "race"),
+        shown_in=("summary", "junit", "race"),
         gives_way_to="call_s",
     ),
     "call_s": Metric(
@@ -231,39 +145,62 @@ METRICS = {
         phases=PHASES,
         shown_in=("summary", "junit"),
     ),
+    "items_per_second": Metric(
+        title="throughput",
+        unit="rate",
+        of_trial=lambda process, trial: per_second(process.items, trial.whole_us),
+        floor=0.0,
+        follows=("latency_s",),
+        kinds=("call",),
+        phases=PHASES,
+        shown_in=("summary", "junit"),
+        counts="items",
+    ),
+    "real_time_factor": Metric(
+        title="real-time factor",
+        unit="ratio",
+        of_trial=lambda process, trial: trial.seconds / process.audio_s if process.audio_s else None,
+        floor=0.0,
+        follows=("ttft_s", "tokens_per_second", "latency_s"),
+        kinds=("stream", "call"),
+        phases=PHASES,
+        shown_in=("summary", "junit"),
+    ),
     "slow_calls_s": Metric(
         title="slow calls",
         unit="seconds",
         of_processes=slowest_quarter_s,
         floor=5e-3,
         tolerance=0.50,
-        follows=("call_s",),
+        follows=("call_s", "latency_s"),
+        kinds=("stream", "call"),
         assumed_jitter=0.3,
         shown_in=("junit",),
     ),
     "peak_memory_bytes": Metric(
         title="peak memory",
         unit="bytes",
-        of_processes=lambda processes: _median(each.memory.peak_bytes for each in processes if each.memory),
+        of_processes=lambda processes: known_median(each.memory.peak_bytes for each in processes if each.memory),
         floor=16 * 2**20,
         tolerance=0.05,
-        kinds=("stream", "sweep"),
+        kinds=get_args(Kind),
         comparatives=("lower", "higher"),
     ),
     "kept_bytes": Metric(
         title="kept by each call",
         unit="bytes",
-        of_processes=lambda processes: _median(each.kept_bytes for each in processes),
+        of_processes=lambda processes: known_median(each.kept_bytes for each in processes),
         floor=2**20,
         tolerance=0.0,
+        kinds=("stream", "call"),
         shown_in=("junit",),
         comparatives=("less", "more"),
     ),
     "unseen_tokens_per_second": Metric(
         title="decode at new lengths",
         unit="rate",
-        of_processes=lambda processes: _median(
-            _median(decode_speed(process, trial) for trial in process.unseen) for process in processes
+        of_processes=lambda processes: known_median(
+            known_median(decode_speed(process, trial) for trial in process.unseen) for process in processes
         ),
         floor=5e-5,
         tolerance=0.25,
@@ -274,7 +211,7 @@ METRICS = {
     "end_to_end_tokens_per_second": Metric(
         title="end to end",
         unit="rate",
-        of_trial=lambda process, trial: _rate(process.batch_size * len(trial.waits_us), sum(trial.waits_us)),
+        of_trial=lambda process, trial: per_second(process.batch_size * len(trial.waits_us), sum(trial.waits_us)),
         floor=5e-5,
         phases=PHASES,
         waits=slice(None),
@@ -283,7 +220,7 @@ METRICS = {
     "prefill_tokens_per_second": Metric(
         title="prefill",
         unit="rate",
-        of_trial=lambda process, trial: _rate(process.prompt_tokens, trial.waits_us[0]),
+        of_trial=lambda process, trial: per_second(trial.prompt_tokens or process.prompt_tokens, trial.waits_us[0]),
         floor=0.0,
         phases=("prefill",),
         shown_in=(),
@@ -292,9 +229,9 @@ METRICS = {
     "load_s": Metric(
         title="load",
         unit="seconds",
-        of_processes=lambda processes: _median(each.load_s for each in processes),
+        of_processes=lambda processes: known_median(each.load_s for each in processes),
         floor=0.05,
-        kinds=("stream", "sweep"),
+        kinds=get_args(Kind),
         ungated_in=("sweep",),
         assumed_jitter=0.1,
         shown_in=(),
@@ -302,9 +239,9 @@ METRICS = {
     "first_call_s": Metric(
         title="first call",
         unit="seconds",
-        of_processes=lambda processes: _median(each.first_call_s for each in processes),
+        of_processes=lambda processes: known_median(each.first_call_s for each in processes),
         floor=1e-3,
-        kinds=("stream", "sweep"),
+        kinds=get_args(Kind),
         ungated_in=("sweep",),
         assumed_jitter=0.1,
         shown_in=(),
@@ -322,6 +259,13 @@ def value(name: str, measurement: Measurement) -> float | None:
 
 def summarize(measurement: Measurement) -> dict[str, float | None]:
     return {name: value(name, measurement) for name in METRICS}
+
+
+def gates(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
+    """Those of its kind. Where no length is fixed, the time to the end is gated as a callable's whole time is."""
+    ends_freely = measurement.kind == "call" or measurement.is_natural
+    implied = {"latency_s": tolerances["call_s"]} if ends_freely and "call_s" in tolerances else {}
+    return {name: each for name, each in {**implied, **tolerances}.items() if measurement.kind in METRICS[name].kinds}
 
 
 def resolve_tolerances(*layers: object) -> dict[str, float]:
@@ -345,7 +289,7 @@ def override_tolerances(tolerances: Tolerances, *layers: object) -> dict[str, fl
             bare = parse_share(layer, _A_TOLERANCE)
             for name, metric in METRICS.items():
                 is_wider = metric.unit != "bytes" and metric.tolerance is not None and bare > metric.tolerance
-                resolved |= {name: bare} if metric.takes_bare_tolerance or is_wider else {}
+                resolved |= {name: bare} if name in resolved and (metric.takes_bare_tolerance or is_wider) else {}
     return resolved
 
 

@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal, get_args
 
-from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.errors import InputError, unknown_name
 from pytest_llmperf.records.limits import MAX_PROMPT_TOKENS, whole_number
+
+Task = Literal["generate", "embed", "rerank", "transcribe"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class ModelSpec:
     tokenizer: Any = None
     context: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    task: Task | None = None
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> "ModelSpec":
@@ -41,6 +44,8 @@ class ModelSpec:
             raise InputError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'mps', not {given['device']!r:.60}.")
         if not isinstance(given.get("options", {}), Mapping):
             raise InputError("options must be a dict of the engine's own keywords.")
+        if given.get("task", "generate") not in get_args(Task):
+            raise unknown_name("task", str(given["task"]), get_args(Task))
         if "context" in given:
             given["context"] = whole_number("context", given["context"], most=MAX_PROMPT_TOKENS)
         return cls(**given)

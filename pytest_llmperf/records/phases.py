@@ -5,11 +5,8 @@ from collections.abc import Collection, Iterator
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, value
 from pytest_llmperf.records.samples import probe_ms
-from pytest_llmperf.records.work import PHASES, Phase, Work
+from pytest_llmperf.records.work import PHASES, Phase, Work, are_comparable
 
-IN_PHASE: dict[Phase, str] = {"prefill": "in prefill", "decode": "a token"}
-PHASE_METRICS: dict[Phase, str] = {"prefill": "ttft_s", "decode": "tokens_per_second"}
-"""The metric whose cost is the phase's time."""
 COUNT_TITLES = {
     "python_calls": "Python calls",
     "operators": "operators",
@@ -25,6 +22,17 @@ _SAME_COUNT = 0.03
 _A_HANDFUL = 20
 
 
+def phase_metrics(measurement: Measurement) -> dict[Phase, str]:
+    """The metric whose cost is each phase's time. All the work of a call counts as its first phase."""
+    if measurement.kind == "call":
+        return {"prefill": "latency_s"}
+    return {"prefill": "ttft_s", "decode": "tokens_per_second"}
+
+
+def in_phase(measurement: Measurement, phase: Phase) -> str:
+    return "a call" if measurement.kind == "call" else "in prefill" if phase == "prefill" else "a token"
+
+
 def phases_of(metrics: Collection[str]) -> list[Phase]:
     """Decoding first, since what slows each token slows the first one too."""
     return [phase for phase in reversed(PHASES) if any(phase in METRICS[name].phases for name in metrics)]
@@ -32,7 +40,8 @@ def phases_of(metrics: Collection[str]) -> list[Phase]:
 
 def time_us(measurement: Measurement, phase: Phase) -> float:
     """From the timed trials. For decoding, that of one step of the batch."""
-    figure = value(PHASE_METRICS[phase], measurement)
+    name = phase_metrics(measurement).get(phase)
+    figure = value(name, measurement) if name else None
     if not figure:
         return 0
     return 1e6 * figure if phase == "prefill" else 1e6 * measurement.processes[0].batch_size / figure
@@ -56,7 +65,7 @@ def grown_counts(old: Work, new: Work, phase: Phase) -> list[str]:
 
 
 def _changes(old: Work, new: Work, phase: Phase) -> Iterator[tuple[float, str]]:
-    for name, word in COUNT_TITLES.items() if not (old.varies or new.varies) else ():
+    for name, word in COUNT_TITLES.items() if are_comparable(old, new) else ():
         before, after = getattr(old.totals(phase), name), getattr(new.totals(phase), name)
         if before is not None and after is not None and not is_same_count(before, after):
             yield after - before, f"{before:,.0f} -> {after:,.0f} {word}"

@@ -32,14 +32,16 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
 
 class Trial(Record, frozen=True, kw_only=True):
-    """One warm generation."""
+    """One warm generation. A call that returns a finished value has one wait, which is all of its time."""
 
     start_us: Count | None = None
     """When it began, counted from the start of the measurement's first call in its process."""
     turn: Count | None = None
     """In a paired run, the trials of one turn ran next to each other."""
     prompt: Count | None = None
-    """Which of several prompts it answered, counted from 0."""
+    """Which of the measurement's prompts it answered, counted from 0."""
+    prompt_tokens: Count | None = None
+    """Of that prompt."""
     error: str | None = None
     """Why it ended early, for a request that may fail without ending the measurement."""
     depth: PromptTokens | None = None
@@ -79,6 +81,13 @@ class Trial(Record, frozen=True, kw_only=True):
 
 
 Trials = Annotated[tuple[Trial, ...], Meta(max_length=MAX_TRIALS)]
+
+
+def by_prompt(trials: Iterable[Trial]) -> dict[int | None, list[Trial]]:
+    groups: dict[int | None, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(trial.prompt, []).append(trial)
+    return groups
 
 
 def to_waits_us(token_times_s: Iterable[float]) -> tuple[int, ...]:
@@ -124,11 +133,15 @@ class Process(Record, frozen=True, kw_only=True):
     """The trials of one measurement in one process. They share its noise, so this is the unit of sampling."""
 
     prompt_tokens: Count | None = None
-    """As the engine saw them, summed over a batch, without padding."""
+    """As the engine saw them, summed over a batch, without padding. Of several prompts, the median."""
     cached_tokens: Count | None = None
     """Of those, how many the engine took from its cache. `None` if none was asked for or taken."""
     batch_size: Annotated[int, Meta(ge=1, le=MAX_BATCH_SIZE)] = 1
     unit: Unit = "tokens"
+    items: Count | None = None
+    """How many texts, or other things, one call works through."""
+    audio_s: Seconds | None = None
+    """The speech in one trial, summed over a batch."""
     counting: Count = 1
     """The edition of `COUNTING` that read its output."""
     counted_so_since: Count = 1

@@ -14,7 +14,7 @@ def figure(metric: str, value: float | None, unit: str = "tokens") -> str:
         return f"{_digits(value)} {row.counts or unit}/s"
     if row.unit == "bytes":
         return size(value)
-    return duration(value * 1e6)
+    return f"{value:.3g}" if row.unit == "ratio" else duration(value * 1e6)
 
 
 def size(count: float) -> str:

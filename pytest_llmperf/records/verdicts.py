@@ -38,6 +38,15 @@ class MetricVerdict(Struct, frozen=True, kw_only=True):
     """For `token_gap_s`: the token, counted from 1, that was waited for."""
 
 
+class SlowerPrompts(Struct, frozen=True):
+    """Some of a measurement's prompts, where they decide a metric. The figures are theirs alone."""
+
+    places: tuple[Count, ...]
+    """In `Measurement.prompts`."""
+    value: Size
+    baseline: Size
+
+
 class Judgement(Record, frozen=True, kw_only=True):
     """The rule's answer."""
 
@@ -51,6 +60,7 @@ class Judgement(Record, frozen=True, kw_only=True):
     """Inconclusive so far, and another process or pair could settle it."""
     worse: tuple[int, int] | None = None
     """In a sweep, the first and the last depth of the stretch that regressed."""
+    slower_prompts: dict[str, SlowerPrompts] = {}
 
 
 class PackageChange(Struct, frozen=True):
@@ -151,6 +161,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     stages: dict[str, Figure] = {}
     """Seconds in each part that a pipeline marked."""
     curve: CurveShape | None = None
+    slower_prompts: dict[str, SlowerPrompts] = {}
+    """By metric."""
     ratios: dict[str, Ratio] = {}
     """In a `compare()`, by metric, against its first side."""
     paired: Paired | None = None

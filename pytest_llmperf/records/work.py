@@ -44,6 +44,8 @@ class Work(Record, frozen=True, kw_only=True):
     decode: Totals = Totals()
     varies: bool = False
     """The counts differed from one pass to the next, as with threads, so they settle nothing."""
+    in_threads: bool = False
+    """The operators of all threads were counted, and not only the calling one's."""
     attention: str | None = None
     """The kernel that torch chose for scaled dot-product attention."""
     bandwidth_bytes_per_s: Quantity | None = None
@@ -60,6 +62,11 @@ class Work(Record, frozen=True, kw_only=True):
 
     def totals(self, phase: Phase) -> Totals:
         return self.prefill if phase == "prefill" else self.decode
+
+
+def are_comparable(old: Work, new: Work) -> bool:
+    """Whether a difference of their counts means anything."""
+    return not (old.varies or new.varies) and old.in_threads == new.in_threads
 
 
 def cost(row: Row, phase: Phase) -> tuple[float, float]:

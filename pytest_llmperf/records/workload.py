@@ -1,22 +1,44 @@
 """The work that one trial asks of a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.limits import MAX_BATCH_SIZE, MAX_DEPTHS, MAX_NEW_TOKENS, MAX_PROMPT_TOKENS, whole_number
+from pytest_llmperf.records.limits import (
+    MAX_AUDIO_S,
+    MAX_BATCH_SIZE,
+    MAX_DEPTHS,
+    MAX_NEW_TOKENS,
+    MAX_PROMPT_TOKENS,
+    positive_number,
+    whole_number,
+)
+from pytest_llmperf.records.model_spec import Task
 
 Messages = Sequence[Mapping[str, Any]]
-PROMPT_KEYWORDS = ("prompt", "messages", "prompt_tokens")
+PROMPT_KEYWORDS = ("prompt", "messages", "prompt_tokens", "prompts")
+WORKLOAD_KEYWORDS = (*PROMPT_KEYWORDS, "new_tokens", "batch_size", "cached_tokens", "generate", "audio_s", "items")
+NATURAL = "natural"
+KEYWORDS_OF: dict[Task, tuple[str, ...]] = {
+    "generate": (*PROMPT_KEYWORDS, "new_tokens", "batch_size", "cached_tokens", "generate"),
+    "embed": (*PROMPT_KEYWORDS, "batch_size"),
+    "rerank": (*PROMPT_KEYWORDS, "batch_size"),
+    "transcribe": ("audio_s", "new_tokens", "batch_size", "generate"),
+}
 _DEFAULT_PROMPT_TOKENS = 512
+# Many embedders hold no more.
+_DEFAULT_PASSAGE_TOKENS = 128
 _DEFAULT_NEW_TOKENS = 64
+_DEFAULT_AUDIO_S = 30.0
+_LONGEST_NATURAL = 1024
+_MOST_NAMES = ("max_new_tokens", "max_tokens")
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Exactly one of `prompt`, `messages` and `prompt_tokens` is set."""
+    """At most one of `prompt`, `messages` and `prompt_tokens` is set. With `prompts=`, each has its own workload."""
 
     prompt: str | None = field(repr=False)
     messages: Messages | None = field(repr=False)
@@ -27,27 +49,47 @@ class Workload:
     cached_tokens: int
     """So many tokens at the start of the prompt are put in the cache before each trial."""
     generate: Mapping[str, Any]
+    natural: bool = False
+    """The model may stop, and `new_tokens` is only the most."""
+    audio_s: float | None = None
+    task: Task = "generate"
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Workload":
+    def from_keywords(cls, keywords: Mapping[str, Any], task: Task = "generate") -> "Workload":
         prompts = [name for name in PROMPT_KEYWORDS if name in keywords]
         if len(prompts) > 1:
-            raise InputError(f"Give one of prompt, messages and prompt_tokens, not {' and '.join(prompts)}.")
+            raise InputError(f"Give one of prompt, prompts, messages and prompt_tokens, not {' and '.join(prompts)}.")
         batch_size = whole_number("batch_size", keywords.get("batch_size", 1), most=MAX_BATCH_SIZE)
         lengths = None
-        if prompts in ([], ["prompt_tokens"]):
-            lengths = _lengths(keywords.get("prompt_tokens", _DEFAULT_PROMPT_TOKENS), batch_size)
+        if prompts in ([], ["prompt_tokens"]) and task != "transcribe":
+            usual = _DEFAULT_PROMPT_TOKENS if task == "generate" else _DEFAULT_PASSAGE_TOKENS
+            lengths = _lengths(keywords.get("prompt_tokens", usual), batch_size)
             if "batch_size" in keywords and len(lengths) != batch_size:
                 raise InputError(f"batch_size is {batch_size}, but prompt_tokens lists {len(lengths)}. Leave it out.")
+            batch_size = len(lengths)
+        new_tokens = keywords.get("new_tokens", _DEFAULT_NEW_TOKENS)
+        natural = isinstance(new_tokens, str) and new_tokens == NATURAL
+        if natural and (batch_size > 1 or task != "generate"):
+            raise InputError('new_tokens="natural" is for the answer to one prompt. Give a batch or speech a number.')
+        generate = _sampling(keywords.get("generate", {}), _MOST_NAMES if natural else ())
+        if natural:
+            new_tokens = next((generate[name] for name in _MOST_NAMES if name in generate), _LONGEST_NATURAL)
+        audio_s = keywords.get("audio_s", _DEFAULT_AUDIO_S if task == "transcribe" else None)
         return cls(
             prompt=_prompt(keywords["prompt"]) if "prompt" in keywords else None,
             messages=_messages(keywords["messages"]) if "messages" in keywords else None,
             prompt_tokens=lengths,
-            new_tokens=whole_number("new_tokens", keywords.get("new_tokens", _DEFAULT_NEW_TOKENS), most=MAX_NEW_TOKENS),
-            batch_size=len(lengths) if lengths else batch_size,
+            new_tokens=whole_number('new_tokens, unless it is "natural",', new_tokens, most=MAX_NEW_TOKENS),
+            batch_size=batch_size,
             cached_tokens=_cached(keywords.get("cached_tokens", 0), lengths),
-            generate=_sampling(keywords.get("generate", {})),
+            generate={name: value for name, value in generate.items() if name not in _MOST_NAMES},
+            natural=natural,
+            audio_s=None if audio_s is None else positive_number("audio_s", audio_s, most=MAX_AUDIO_S),
+            task=task,
         )
+
+    def with_text(self, text: str | Messages) -> "Workload":
+        return replace(self, prompt=text) if isinstance(text, str) else replace(self, messages=text)
 
     @property
     def text(self) -> str | Messages | None:
@@ -60,7 +102,18 @@ class Workload:
         return prompt + self.new_tokens
 
 
-WORKLOAD_KEYWORDS = tuple(each.name for each in fields(Workload))
+def require_fit(keywords: Iterable[str], task: Task) -> None:
+    for name in keywords:
+        if name in WORKLOAD_KEYWORDS and name not in KEYWORDS_OF[task]:
+            raise InputError(
+                f"{name}= has no effect on a model whose task is to {task}. It takes {', '.join(KEYWORDS_OF[task])}."
+            )
+
+
+def is_chat(value: object) -> bool:
+    return bool(
+        isinstance(value, list | tuple) and value and all(isinstance(m, Mapping) and "role" in m for m in value)
+    )
 
 
 def parse_depths(value: object, new_tokens: int) -> tuple[int, ...]:
@@ -98,16 +151,16 @@ def _prompt(value: object) -> str:
     return value
 
 
-def _messages(value: object) -> Messages:
-    if not (isinstance(value, list | tuple) and value and all(isinstance(m, Mapping) and "role" in m for m in value)):
+def _messages(value: Any) -> Messages:
+    if not is_chat(value):
         raise InputError('messages must be a list such as [{"role": "user", "content": "Hello"}].')
-    return value
+    return cast(Messages, value)
 
 
-def _sampling(value: object) -> Mapping[str, Any]:
+def _sampling(value: object, allowed: Sequence[str]) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError('generate must be a dict such as {"temperature": 0.7, "top_p": 0.9}.')
     for name in ("max_new_tokens", "min_new_tokens", "max_tokens", "max_length"):
-        if name in value:
+        if name in value and name not in allowed:
             raise InputError(f"generate cannot set {name}. Give the length as new_tokens=.")
     return value

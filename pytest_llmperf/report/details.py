@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_llmperf.records.measurement import label
-from pytest_llmperf.records.metrics import metrics_in
+from pytest_llmperf.records.metrics import METRICS, metrics_in
 from pytest_llmperf.records.units import duration, figure, percent
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.report import curve
+from pytest_llmperf.report import curve, wording
 from pytest_llmperf.report.explanation import block, printable
 from pytest_llmperf.report.table import aligned
 from pytest_llmperf.runner.judging import races
@@ -38,7 +38,8 @@ def _stages(outcome: Outcome) -> Iterator[tuple[str, ...]]:
 
 
 def _sides(sides: Sequence[Outcome]) -> Iterator[tuple[str, ...]]:
-    timings = {name: metric.title for name, metric in metrics_in("race").items() if metric.unit != "bytes"}
+    known = (name for name in metrics_in("race") if any(name in side.metrics for side in sides))
+    timings = {name: wording.heading(name, sides) for name in known if METRICS[name].unit != "bytes"}
     yield *timings.values(), "side"
     for side in sides:
         entrant = side.measurement.entrant

@@ -65,6 +65,8 @@ def printable(text: str) -> str:
 def evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
     for name in changes.moved(outcome)[outcome.reason != "out_of_memory" :]:
         yield "also", _change(name, outcome)
+    if prompts := changes.slower_prompts(outcome):
+        yield "prompts", prompts
     if outcome.reason == "more_work":
         yield "sure", outcome.message
     for cause in outcome.causes:
@@ -117,7 +119,7 @@ def _certainty(name: str, metric: MetricVerdict) -> str:
     seen = shown_ratio(name, metric) - 1
     if metric.change is None:
         return f"over {figure(name, METRICS[name].floor)} {METRICS[name].comparatives[metric.verdict == 'regressed']}"
-    parts = [percent(seen) + (" time per token" if is_rate else "")]
+    parts = [percent(seen) + (f" time per {METRICS[name].each}" if is_rate else "")]
     # The rule allows for the machine and for what a baseline carries, and the interval is around its estimate.
     if abs(seen - change) > _SAME_CHANGE * (1 + seen):
         parts.append(f"judged as {percent(change)}")

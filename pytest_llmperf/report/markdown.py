@@ -52,7 +52,7 @@ def _parts(outcomes: Sequence[Outcome], describe: Describe, failures: Mapping[st
     ]
     yield from blocks[:_ABOVE_TABLE]
     if outcomes:
-        titles = " | ".join(map(wording.title, columns))
+        titles = " | ".join(wording.title(each, outcomes) for each in columns)
         yield f"| Verdict | Measurement | {titles} |\n|:--|:--|{'--:|' * len(columns)}\n"
     for outcome in outcomes:
         # A table is split into cells before code is recognised.

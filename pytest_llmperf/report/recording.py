@@ -10,8 +10,7 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report.diagnosis import diagnosis
 from pytest_llmperf.report.explanation import block
 from pytest_llmperf.verdict.drift import can_drift
-from pytest_llmperf.verdict.rule import detectable_slowdown
-from pytest_llmperf.verdict.windows import flattened
+from pytest_llmperf.verdict.renewal import smallest_shown
 
 # Up to this many times the tolerance is what a calm machine gives, and is not worth a warning.
 _NOISY = 2.5
@@ -35,9 +34,7 @@ def _replaced(outcome: Outcome) -> Iterator[tuple[str, str]]:
 
 
 def _coarseness(outcome: Outcome) -> Iterator[str]:
-    processes = outcome.measurement.processes
-    judged = flattened(processes) if outcome.curve else processes
-    reach = detectable_slowdown(judged, outcome.tolerances, drifts=can_drift(outcome.measurement))
+    reach = smallest_shown(outcome.measurement, outcome.tolerances, drifts=can_drift(outcome.measurement))
     coarse = [
         f"{percent(reach[name], signed=False)} in {name}"
         for name in outcome.metrics

@@ -6,7 +6,6 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from pytest_llmperf.records.measurement import label
-from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import figure, percent
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
@@ -19,7 +18,7 @@ def lines(outcomes: Sequence[Outcome]) -> list[str]:
     The id comes last and is never cut or folded, so that it can be searched for and copied.
     """
     columns = wording.columns(outcomes)
-    heading = "verdict", *(METRICS[name].title for name in columns), "trials", "measurement"
+    heading = "verdict", *(wording.heading(name, outcomes) for name in columns), "trials", "measurement"
     return aligned([heading, *(_row(outcome, columns) for outcome in outcomes)])
 
 

@@ -21,8 +21,17 @@ _BY_URGENCY: dict[Verdict, str] = {
 }
 
 
-def title(metric: str) -> str:
-    return METRICS[metric].title[:1].upper() + METRICS[metric].title[1:]
+def title(metric: str, outcomes: Iterable[Outcome] = ()) -> str:
+    text = heading(metric, outcomes)
+    return text[:1].upper() + text[1:]
+
+
+def heading(metric: str, outcomes: Iterable[Outcome]) -> str:
+    """For a column. The latency of what returns a finished value is that of a call."""
+    kinds = {each.measurement.kind for each in outcomes if metric in each.metrics}
+    if metric == "latency_s" and "call" in kinds:
+        return "call" if len(kinds) == 1 else "latency or call"
+    return METRICS[metric].title
 
 
 def columns(outcomes: Iterable[Outcome]) -> list[str]:

@@ -11,15 +11,16 @@ from msgspec.structs import asdict, replace
 from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
 from pytest_llmperf.machine import packages, source
+from pytest_llmperf.records.formulas import waits_by_position
 from pytest_llmperf.records.measurement import Machine, Measurement, Packages, Source
-from pytest_llmperf.records.metrics import METRICS, Tolerances, waits_by_position
+from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 from pytest_llmperf.records.samples import VARIED_OUTPUT
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import CodeChange, Judgement, Outcome, Paired, Reference, Verdict
 from pytest_llmperf.runner import likeness
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.store.baseline_file import Baseline
-from pytest_llmperf.verdict import ageing, curve, curve_rule, drift, lost, race, rule, work_rule
+from pytest_llmperf.verdict import ageing, curve, curve_rule, drift, lost, prompt_sets, race, rule, work_rule
 from pytest_llmperf.verdict import paired as paired_rule
 from pytest_llmperf.verdict.judgement import figures, leading
 from pytest_llmperf.verdict.machine_state import describe_machine
@@ -42,15 +43,13 @@ def judge(
 
     `unchanged` says that code and packages are known to be those of the baseline, so that a pass takes less proof.
     """
+    tolerances = gates(run, tolerances)
     judgement = _without_comparing(run, baseline, other_machines)
     compared = baseline if judgement is None else None
     before, causes = compared.processes if compared else (), tuple[str, ...]()
-    marked = stages.figures(run.processes, before)
     if judgement is None:
         assert baseline is not None
         judgement, causes = _compare(run, baseline, tolerances, paired=paired, unchanged=unchanged)
-    if judgement.verdict == "regressed":
-        causes = (*stages.grown(marked), *causes)
     limit = speed_limit.of(run)
     return Outcome(
         id=run.id,
@@ -60,7 +59,8 @@ def judge(
         message=judgement.message,
         causes=causes,
         metrics=judgement.metrics,
-        stages=marked,
+        stages=stages.figures(run.processes, before),
+        slower_prompts=judgement.slower_prompts,
         curve=curve.describe(run.processes, before, judgement.worse if judgement.verdict == "regressed" else None)
         if run.is_sweep and run.processes
         else None,
@@ -138,6 +138,8 @@ def _without_comparing(
             message = f"There is no baseline for this machine. The nearest differs in {'; '.join(nearest)}."
             return _uncompared(run, "new", "other_hardware", message)
         return _uncompared(run, "new", "no_baseline", "There is no baseline yet.")
+    if message := lost.stream(baseline, run):
+        return _uncompared(run, "regressed", lost.REASON, message)
     stale = likeness.staleness(baseline, run)
     return _uncompared(run, "stale", stale.reason, stale.message) if stale else None
 
@@ -148,7 +150,7 @@ def _compare(
     by_rule = _by_pairs if paired else partial(_by_stored_times, unchanged=unchanged)
     tolerances = likeness.for_these_items(baseline, run, tolerances)
     judgement, causes = by_rule(run, baseline, tolerances)
-    if trend := ageing.trend(baseline, run, tolerances):
+    if trend := ageing.trend(*prompt_sets.levelled("latency_s", baseline, run), tolerances):
         late = by_rule(ageing.late_part(run), ageing.late_part(baseline), tolerances)
         judgement, causes = max(late, (judgement, causes), key=lambda each: _ALARM.get(each[0].verdict, -1))
         causes = (trend, *causes) if judgement.verdict == "regressed" else causes
@@ -165,7 +167,7 @@ def _compare(
 
 def _by_pairs(run: Measurement, old: Measurement, tolerances: Tolerances) -> tuple[Judgement, tuple[str, ...]]:
     """Pairs need no help from the counted work, which only names the causes."""
-    judgement = paired_rule.judge(old, run, tolerances, _carried(old))
+    judgement = _by_prompt(old, run, tolerances, partial(paired_rule.judge, carried=_carried(old)))
     return judgement, _causes(judgement, old, run)
 
 
@@ -173,17 +175,18 @@ def _by_stored_times(
     run: Measurement, baseline: Measurement, tolerances: Tolerances, *, unchanged: bool
 ) -> tuple[Judgement, tuple[str, ...]]:
     by_kind = curve_rule.judge if run.is_sweep else partial(rule.judge, kind=run.kind)
-    judgement = by_kind(
-        baseline.processes,
-        run.processes,
-        tolerances,
-        _carried(baseline),
-        drifts=drift.can_drift(baseline),
-        unchanged=unchanged,
+    how: dict[str, Any] = {"carried": _carried(baseline), "drifts": drift.can_drift(baseline), "unchanged": unchanged}
+    judgement = _by_prompt(
+        baseline, run, tolerances, lambda old, new, its: by_kind(old.processes, new.processes, its, **how)
     )
-    judgement = work_rule.confirm(judgement, baseline, run)
+    counted = prompt_sets.of_longest(baseline), prompt_sets.of_longest(run)
+    judgement = work_rule.confirm(judgement, *counted)
     causes = _causes(judgement, baseline, run)
-    return work_rule.clear(judgement, baseline, run, has_cause=bool(causes)), causes
+    return work_rule.clear(judgement, *counted, has_cause=bool(causes)), causes
+
+
+def _by_prompt(old: Measurement, new: Measurement, tolerances: Tolerances, by_rule: prompt_sets.Rule) -> Judgement:
+    return prompt_sets.judge(old, new, tolerances, by_rule) if new.prompts else by_rule(old, new, tolerances)
 
 
 def _carried(baseline: Measurement) -> dict[str, float]:
@@ -191,19 +194,22 @@ def _carried(baseline: Measurement) -> dict[str, float]:
 
 
 def _causes(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[str, ...]:
-    worse = work_rule.looks_worse(judgement.metrics)
-    return (
-        find_causes(baseline, run, leading(judgement.metrics, worse), sure=judgement.verdict == "regressed")
-        if worse
-        else ()
-    )
+    if not (worse := leading(judgement.metrics, work_rule.looks_worse(judgement.metrics))):
+        return ()
+    if part := next((judgement.slower_prompts[name] for name in worse if name in judgement.slower_prompts), None):
+        baseline, run = prompt_sets.only(baseline, part.places), prompt_sets.only(run, part.places)
+    if "slow_calls_s" in worse:
+        baseline, run = prompt_sets.levelled("latency_s", baseline, run)
+    sure = judgement.verdict == "regressed"
+    grown = stages.grown(stages.figures(run.processes, baseline.processes)) if sure else ()
+    return *grown, *find_causes(baseline, run, worse, sure=sure)
 
 
 def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
     processes, names = baseline.processes, [name for name in tolerances if baseline.kind in METRICS[name].kinds]
     figures = {name: [METRICS[name].value([process]) for process in processes] for name in names}
     known = {name: tuple(each for each in values if each is not None) for name, values in figures.items()}
-    waits = () if baseline.is_sweep else np.median(waits_by_position(baseline.trials), axis=0)
+    waits = () if baseline.kind != "stream" else np.median(waits_by_position(baseline.trials), axis=0)
     return Reference(processes={name: each for name, each in known.items() if each}, waits_us=tuple(map(int, waits)))
 
 

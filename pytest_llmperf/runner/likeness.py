@@ -5,8 +5,9 @@ from statistics import median
 
 from pytest_llmperf.explain.output import other_items
 from pytest_llmperf.measure import declaration
+from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.records.measurement import Machine, Measurement, Problem
-from pytest_llmperf.records.metrics import METRICS, Tolerances, speeds_by_depth, value
+from pytest_llmperf.records.metrics import METRICS, Tolerances, value
 from pytest_llmperf.records.samples import VARIED_OUTPUT
 from pytest_llmperf.records.units import duration, some
 from pytest_llmperf.verdict.interference import cpu_share
@@ -17,7 +18,7 @@ _SAME_LENGTH = 1.1
 _STARTS, _MUCH_SLOWER, _NOTABLE_S = ("load_s", "first_call_s"), 1.5, 0.1
 _ONLY_WAITS = 0.1
 # Arguments that can be spelled out, or left out, with no change in the work.
-_DESCRIBING = ("prompt_tokens", "new_tokens", "batch_size", "device", "backend", "context")
+_DESCRIBING = ("prompt_tokens", "new_tokens", "batch_size", "items", "device", "backend", "context", "task")
 
 
 def staleness(baseline: Measurement, run: Measurement) -> Problem | None:
@@ -26,6 +27,8 @@ def staleness(baseline: Measurement, run: Measurement) -> Problem | None:
         return Problem(OTHER_WORK, f"The baseline is for other work: {'; '.join(found)}.")
     if baseline.kind != run.kind:
         return Problem(OTHER_WORK, f"The baseline is a {baseline.kind}, not a {run.kind}.")
+    if len(baseline.prompts) != len(run.prompts):
+        return Problem(OTHER_WORK, f"The baseline has {len(baseline.prompts)} prompts, not {len(run.prompts)}.")
     old, new = baseline.processes[0], run.processes[0]
     if (
         baseline.declared
@@ -63,9 +66,11 @@ def still_comparable(baseline: Measurement, run: Measurement, tolerances: Tolera
     if changed and not (is_same_prompt and old.batch_size == new.batch_size and setups[0] == setups[1]):
         return {}
     if old.counting < new.counted_so_since:  # No edition has put the last token later.
-        return {} if changed else {"latency_s": tolerances["call_s"]}
+        return {"latency_s": tolerances["call_s"]} if "call_s" in tolerances and not changed else {}
+    if "items" in changed and old.items and new.items:
+        return {}
     is_same_output = "new_tokens" not in changed or _length(baseline) == _length(run)
-    return tolerances if is_same_output else {"ttft_s": tolerances["ttft_s"]}
+    return tolerances if is_same_output else {name: each for name, each in tolerances.items() if name == "ttft_s"}
 
 
 def for_these_items(baseline: Measurement, run: Measurement, tolerances: Tolerances) -> Tolerances:

@@ -22,7 +22,7 @@ OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the sam
 Location = tuple[str, int | None, str]
 
 # A worker in a container may be of another release. The number rises with each change to this file's types.
-_PROTOCOL = 3
+_PROTOCOL = 4
 _LINE = re.compile(r"llmperf-(\d+):(.*)")
 # The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
 _shared_int = lru_cache(maxsize=2**15)(int)

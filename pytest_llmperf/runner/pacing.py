@@ -66,20 +66,25 @@ def alone(
 
 
 def wants_another_turn(
-    sides: Sequence[Sequence[Trial]], *, count: int | None, budget_s: float | None, noisy: bool | None = None
+    sides: Sequence[Sequence[Trial]],
+    *,
+    count: int | None,
+    budget_s: float | None,
+    noisy: bool | None = None,
+    prompts: int = 0,
 ) -> bool:
     """For sides that take turns, each of which has the budget. No trial is dropped, so that turns stay whole.
 
-    `noisy` says of a pair whether more turns would still sharpen it.
+    `noisy` says of a pair whether more turns would still sharpen it. So many `prompts` take whole rounds.
     """
-    turns = max(map(len, sides))
+    turns, each = max(map(len, sides)), max(prompts, 1)
     # A verdict takes two pairs, and the sides of a `compare()` can have one from a single process.
     fewest = _FEWEST_TRIALS if budget_s is not None else _LOOKS_AT[0] if noisy is None else _LOOKS_AT[0] // 2
-    if count or turns < fewest:
-        return turns < (count or fewest)
+    if count or turns < fewest or turns % each:
+        return not count or turns < count * each
     turn_s = sum(trial.seconds for trials in sides for trial in trials) / turns
-    wanted = turns < _BASELINE_TRIALS if noisy is None else noisy
-    return wanted and turn_s * (turns + 1 - _FEWEST_TRIALS) <= len(sides) * _seconds(budget_s)
+    wanted = turns < _FEWEST_TRIALS * each or (turns < _BASELINE_TRIALS if noisy is None else noisy)
+    return wanted and turn_s * (turns + each - max(_FEWEST_TRIALS, each)) <= len(sides) * _seconds(budget_s)
 
 
 def _seconds(budget_s: float | None) -> float:

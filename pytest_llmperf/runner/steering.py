@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.metrics import gates
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner import judging, pacing
@@ -128,7 +129,7 @@ class Steering:
 
     def _take_turns(self, ready: Ready) -> _Turns:
         partner = self._partner if self._partner and self._partner.meets(ready) else None
-        if partner or len(ready.blanks) > 1 or ready.blanks[0].is_sweep:
+        if partner or len(ready.blanks) > 1 or ready.blanks[0].is_sweep or ready.blanks[0].prompts:
             return self._in_turns(ready, partner)
         return self._alone(ready)
 
@@ -173,7 +174,11 @@ class Steering:
                 noisy = None if partner is None or len(going) < len(sides) else self._is_noisy(ready, partner, last)
                 budget_s = self._goal.settings.budget_s
                 wanted = pacing.wants_another_turn(
-                    [*sides.values()], count=ready.trials, budget_s=budget_s, noisy=noisy
+                    [*sides.values()],
+                    count=ready.trials,
+                    budget_s=budget_s,
+                    noisy=noisy,
+                    prompts=len(ready.blanks[0].prompts),
                 )
             if not wanted:
                 return
@@ -182,7 +187,7 @@ class Steering:
         self, ready: Ready, partner: "Partner", so_far: Mapping[tuple["Partner | None", int], Process]
     ) -> bool:
         return any(
-            paired.wants_more_turns(so_far[partner, place], so_far[None, place], ready.tolerances)
+            paired.wants_more_turns(so_far[partner, place], so_far[None, place], gates(blank, ready.tolerances))
             for place, blank in enumerate(ready.blanks)
             if self._goal.takes(blank.key, partner.side)
         )

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_llmperf.machine.text_files import BadFileError, write_atomically
+from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.records.limits import MAX_DEPTHS, MAX_NEW_TOKENS, MAX_PROMPT_TOKENS
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import speeds_by_depth
 from pytest_llmperf.records.samples import Process, Trial, to_waits_us
 
 _COLUMNS = ("depth", "new_tokens", "tokens_per_second")

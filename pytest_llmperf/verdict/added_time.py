@@ -3,7 +3,7 @@
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.phases import changed_counts, time_us
 from pytest_llmperf.records.samples import probe_ms
-from pytest_llmperf.records.work import UNLISTED, Phase, Totals, Work, cost
+from pytest_llmperf.records.work import UNLISTED, Phase, Totals, Work, are_comparable, cost
 from pytest_llmperf.verdict.machine_state import worst_interference
 
 # Microseconds that one more of each costs at the very least, where the host probe takes this long.
@@ -21,7 +21,7 @@ _SAME_CALLS = 1.05
 
 def least_us(old: Measurement, new: Measurement, phase: Phase) -> float:
     """On the baseline's machine. Work that was saved counts against work that was added."""
-    if not (old.work and new.work) or old.work.varies or new.work.varies:
+    if not (old.work and new.work and are_comparable(old.work, new.work)):
         return 0.0
     before, after, took_us = old.work.totals(phase), new.work.totals(phase), time_us(old, phase)
     host = (probe_ms(old.processes) or _AT_PROBE_MS) / _AT_PROBE_MS

@@ -18,7 +18,7 @@ def trend(baseline: Measurement, run: Measurement, tolerances: Tolerances) -> st
     if run.is_sweep or not all(map(_is_long, run.processes)):
         return None
     before = [last / first for first, last in map(_ends_us, filter(_is_long, baseline.processes))]
-    allowed = (1 + tolerances.get("call_s", 0)) * max(1.0, median(before or [1.0]))
+    allowed = (1 + tolerances.get("call_s", tolerances.get("latency_s", 0))) * max(1.0, median(before or [1.0]))
     ends = list(map(_ends_us, run.processes))
     if not all(last > allowed * first + METRICS["call_s"].floor * 1e6 for first, last in ends):
         return None
@@ -35,7 +35,8 @@ def late_part(measurement: Measurement) -> Measurement:
 
 
 def _is_long(process: Process) -> bool:
-    return len(process.trials) >= _FEWEST_TRIALS
+    """Of several prompts, the late part must hold each."""
+    return len(process.trials) >= max(_FEWEST_TRIALS, 4 * len({trial.prompt for trial in process.trials}))
 
 
 def _quarter(process: Process) -> int:

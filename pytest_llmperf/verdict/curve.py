@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pytest_llmperf.records.metrics import speeds_by_depth
+from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Cliff, CurveFit, CurveShape
 from pytest_llmperf.verdict.readings import Floats

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pytest_llmperf.records.metrics import Tolerances, speeds_by_depth
+from pytest_llmperf.records.formulas import speeds_by_depth
+from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Judgement
 from pytest_llmperf.verdict import rule, stretches, windows

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from pytest_llmperf.records.formulas import longest_gap
 from pytest_llmperf.records.measurement import Kind
-from pytest_llmperf.records.metrics import METRICS, Tolerances, longest_gap
+from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process
-from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, worst
+from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerdict, Verdict, worst
 from pytest_llmperf.verdict.machine_state import describe_machine
 from pytest_llmperf.verdict.messages import explain
 
@@ -43,24 +44,33 @@ def conclude(
     paired: bool = False,
 ) -> Judgement:
     """The worst metric decides. One that is in doubt makes a suspect."""
-    verdict = worst(each.verdict for each in metrics.values() if each.verdict)
-    candidates = [name for name, each in metrics.items() if each.verdict == verdict]
-    if not candidates:
-        reason, message = "nothing_to_compare", "No gated metric is known on both sides."
-    else:
-        candidates = leading(metrics, [name for name in candidates if metrics[name].change is not None] or candidates)
-        deciding = (min if verdict == "improved" else max)(candidates, key=lambda name: _severity(metrics[name]))
-        reason = metrics[deciding].reason or verdict
-        message = explain(deciding, metrics[deciding], baseline, run, carried.get(deciding, 1.0), paired=paired)
+    verdict: Verdict = "inconclusive"
+    reason, message = "nothing_to_compare", "No gated metric is known on both sides."
+    if name := deciding(metrics):
+        verdict = metrics[name].verdict or verdict
+        reason = metrics[name].reason or verdict
+        message = explain(name, metrics[name], baseline, run, carried.get(name, 1.0), paired=paired)
     return Judgement(
-        verdict=verdict if candidates else "inconclusive",
+        verdict=verdict,
         reason=reason,
         message=message,
         metrics=metrics,
         # Both sides of a pair met one machine, so there is no earlier state to set it against.
         machine_state=describe_machine(() if paired else baseline, run),
-        suspect=verdict == "inconclusive",
+        suspect=bool(name) and verdict == "inconclusive",
     )
+
+
+def deciding(metrics: Mapping[str, MetricVerdict]) -> str | None:
+    verdict = worst(each.verdict for each in metrics.values() if each.verdict)
+    candidates = [name for name, each in metrics.items() if each.verdict == verdict]
+    candidates = leading(metrics, [name for name in candidates if metrics[name].change is not None] or candidates)
+    return (min if verdict == "improved" else max)(candidates, key=lambda name: _severity(metrics[name]), default=None)
+
+
+def badness(judgement: Judgement) -> int:
+    """Among the parts of a measurement. It has improved only if no part is in doubt."""
+    return 0 if judgement.verdict == "improved" else BEST_TO_WORST.index(judgement.verdict) + 1
 
 
 def leading(metrics: Mapping[str, MetricVerdict], names: Collection[str]) -> list[str]:

@@ -5,9 +5,10 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from pytest_llmperf.records.formulas import answer_time, decode_waits_us
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import answer_time, decode_waits_us, value
-from pytest_llmperf.records.samples import Trial
+from pytest_llmperf.records.metrics import value
+from pytest_llmperf.records.samples import Trial, by_prompt
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import Judgement
 from pytest_llmperf.verdict.machine_state import worst_interference
@@ -17,7 +18,9 @@ _NEARLY_ALL = 0.9
 _FEWEST_TRIALS = 3
 # Output that took less than this can pass for one burst by chance.
 _SURE_PACE_US = 5_000
-_NO_MEMORY = "peak_memory_bytes is gated, and can no longer be counted. Accept that, or run the model in this thread."
+_NO_MEMORY = (
+    "peak_memory_bytes is gated, and can no longer be counted. Check that the model still runs, or accept that."
+)
 
 
 def judge(judgement: Judgement, old: Measurement, new: Measurement, *, paired: bool) -> Judgement:
@@ -26,7 +29,8 @@ def judge(judgement: Judgement, old: Measurement, new: Measurement, *, paired: b
     if message := output(old, new):
         is_sure = min(len(old.trials), len(new.trials)) >= _FEWEST_TRIALS and len(new.processes) > paired
         # A reader that waits for a core finds a whole answer there at once.
-        is_late_reader = not _shrunk(old, new) and "cpu_contended" in worst_interference(new.processes)
+        has_shrunk = any(_has_shrunk(*pair) for pair in _by_prompt(old, new))
+        is_late_reader = not has_shrunk and "cpu_contended" in worst_interference(new.processes)
         if is_sure and not (is_late_reader and not paired):
             return replace(judgement, verdict="regressed", reason=REASON, message=message, suspect=False)
         return replace(judgement, verdict="inconclusive", reason="unconfirmed", message=message, suspect=True)
@@ -36,13 +40,23 @@ def judge(judgement: Judgement, old: Measurement, new: Measurement, *, paired: b
     return judgement
 
 
+def stream(old: Measurement, new: Measurement) -> str | None:
+    """A stream of one item was how a call used to be timed, so that one has lost nothing."""
+    if (old.kind, new.kind) == ("stream", "call") and old.declared == new.declared and value("token_gap_s", old):
+        return "It now returns a finished value, and no stream. Look for buffering, or an error."
+    return None
+
+
 def output(old: Measurement, new: Measurement) -> str | None:
     before, now, unit = old.trials, new.trials, new.unit.removesuffix("s")
-    if new.is_sweep:
-        return None
-    if _shrunk(old, new):
-        was, count = (round(median(len(trial.waits_us) for trial in trials)) for trials in (before, now))
-        return f"The output has shrunk to {counted(count, unit)}, from {was:,}. Check that it is still an answer."
+    if new.kind != "stream":
+        return stream(old, new)
+    if shrunk := next((pair for pair in _by_prompt(old, new) if _has_shrunk(*pair)), None):
+        was, count = (round(median(len(trial.waits_us) for trial in trials)) for trials in shrunk)
+        which = "" if shrunk[1][0].prompt is None else f" for prompt {new.prompts[shrunk[1][0].prompt][0]:,}"
+        return (
+            f"The output{which} has shrunk to {counted(count, unit)}, from {was:,}. Check that it is still an answer."
+        )
     had_answer = _nearly_all(before, lambda trial: answer_time(old.processes[0], trial) is not None)
     if had_answer and now[0].reasoning is not None and value("answer_s", new) is None:
         return f"The answer no longer comes: reasoning takes all {counted(len(now[0].waits_us), unit)}."
@@ -52,9 +66,15 @@ def output(old: Measurement, new: Measurement) -> str | None:
     return None
 
 
-def _shrunk(old: Measurement, new: Measurement) -> bool:
+def _by_prompt(old: Measurement, new: Measurement) -> list[tuple[list[Trial], list[Trial]]]:
+    before, now = by_prompt(old.trials), by_prompt(new.trials)
+    # A sampled answer can be short by chance.
+    fewest = _FEWEST_TRIALS if new.prompts else 1
+    return [(before[each], now[each]) for each in now if min(len(before.get(each, ())), len(now[each])) >= fewest]
+
+
+def _has_shrunk(before: Sequence[Trial], now: Sequence[Trial]) -> bool:
     """The longest output is under half of the shortest before. Text counts by its characters."""
-    before, now = old.trials, new.trials
     if all(trial.characters for trial in (*before, *now)):
         return 2 * max(each.characters or 0 for each in now) < min(each.characters or 0 for each in before)
     return 2 * max(len(each.waits_us) for each in now) < min(len(each.waits_us) for each in before)

@@ -29,7 +29,7 @@ def explain(
 ) -> str:
     """For the metric that decided a measurement's verdict."""
     change = metric.change or 0.0
-    subject = f"Time per token ({name})" if METRICS[name].unit == "rate" else name
+    subject = f"Time per {METRICS[name].each} ({name})" if METRICS[name].unit == "rate" else name
     if metric.position:
         subject += f", the wait for token {metric.position},"
     finding = f"{subject} changed by {change:+.1%}"

@@ -13,8 +13,9 @@ from types import MappingProxyType
 import numpy as np
 from msgspec.structs import replace
 
+from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.records.measurement import Kind, Measurement
-from pytest_llmperf.records.metrics import METRICS, Tolerances, speeds_by_depth
+from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Verdict
 from pytest_llmperf.verdict import memory, slow_calls, stretches, turns, unseen, windows

@@ -21,6 +21,8 @@ def ratio_metrics() -> list[str]:
 
 def ratio(metric: str, side: Measurement, other: Measurement) -> Ratio | None:
     """`side`'s cost over `other`'s, with its 95% interval."""
+    if not {side.kind, other.kind} <= {*METRICS[metric].kinds}:
+        return None
     change = paired.estimate(metric, _with_turns(other), _with_turns(side))
     if change is None:
         return None
@@ -50,7 +52,9 @@ def unequal_work(sides: Mapping[str, Process]) -> Iterator[str]:
         "tokens of output": {
             label: process.batch_size * median(len(trial.waits_us) for trial in process.trials)
             for label, process in sides.items()
+            if not process.items
         },
+        "items": {label: process.items for label, process in sides.items()},
     }
     for what, by_side in counts.items():
         known = {label: count for label, count in by_side.items() if count}

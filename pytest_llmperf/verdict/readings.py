@@ -17,7 +17,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmperf.records.metrics import METRICS, waits_by_position
+from pytest_llmperf.records.formulas import waits_by_position
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process
 
 Floats = NDArray[np.float64]

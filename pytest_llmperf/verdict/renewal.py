@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping
 
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import METRICS, Tolerances
+from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.verdict import prompt_sets
 from pytest_llmperf.verdict.machine_state import worst_interference
 from pytest_llmperf.verdict.rule import detectable_slowdown
 from pytest_llmperf.verdict.windows import flattened
@@ -49,7 +50,15 @@ def loss_to_carry(outcome: Outcome, carried: Mapping[str, float], *, unchanged: 
 
 def _reach(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
     """The logarithm of the smallest slowdown that it could show. Drift is the machine's, whichever the recording."""
-    processes = flattened(measurement.processes) if measurement.is_sweep else measurement.processes
-    timings = {name: each for name, each in tolerances.items() if measurement.kind in METRICS[name].kinds}
-    gated = {name: each for name, each in timings.items() if measurement.kind not in METRICS[name].ungated_in}
-    return {name: math.log1p(size) for name, size in detectable_slowdown(processes, gated).items()}
+    return {name: math.log1p(size) for name, size in smallest_shown(measurement, tolerances).items()}
+
+
+def smallest_shown(measurement: Measurement, tolerances: Tolerances, *, drifts: bool = False) -> dict[str, float]:
+    """For each gated timing, the smallest slowdown that it can show as a baseline."""
+    found: dict[str, float] = {}
+    for name, tolerance in gates(measurement, tolerances).items():
+        if measurement.kind not in METRICS[name].ungated_in:
+            processes = prompt_sets.levelled(name, measurement, measurement)[0].processes
+            judged = flattened(processes) if measurement.is_sweep else processes
+            found |= detectable_slowdown(judged, {name: tolerance}, drifts=drifts)
+    return found

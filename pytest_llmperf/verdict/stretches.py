@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import Tolerances, speeds_by_depth
+from pytest_llmperf.records.formulas import speeds_by_depth
+from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.records.samples import Process
-from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement
+from pytest_llmperf.records.verdicts import Judgement
 from pytest_llmperf.verdict import curve
-from pytest_llmperf.verdict.judgement import figures
+from pytest_llmperf.verdict.judgement import badness, figures
 from pytest_llmperf.verdict.readings import Floats
 
 Stretch = tuple[int, int]
@@ -43,7 +44,7 @@ def judge(
     speed_only = {_SPEED: tolerances[_SPEED]}
     judged = [(whole if each == depths else judge_stretch(each, speed_only), each) for each in stretches]
     # Of equally bad verdicts the first counts: the widest stretch, which says where it starts.
-    chosen, where = max([*judged, (whole, depths)], key=lambda each: _badness(each[0]))
+    chosen, where = max([*judged, (whole, depths)], key=lambda each: badness(each[0]))
     # The figures on show are those of the whole sweeps.
     verdicts = whole.metrics | {_SPEED: chosen.metrics[_SPEED]}
     metrics = {
@@ -85,11 +86,6 @@ def _largest_sum(values: Floats) -> slice:
     sums = np.concatenate([[0.0], np.cumsum(values)])
     stop = int((sums - np.minimum.accumulate(sums)).argmax())
     return slice(int(sums[: stop + 1].argmin()), stop)
-
-
-def _badness(judgement: Judgement) -> int:
-    """A curve is improved only if no stretch of it is in doubt."""
-    return 0 if judgement.verdict == "improved" else BEST_TO_WORST.index(judgement.verdict) + 1
 
 
 def _with_reach(judgement: Judgement, baseline: Sequence[Process], run: Sequence[Process]) -> Judgement:

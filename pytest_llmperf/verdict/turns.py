@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from pytest_llmperf.records.metrics import METRICS, longest_gap, unseen_penalties
+from pytest_llmperf.records.formulas import longest_gap, unseen_penalties
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process, Trial, probe_ms
 from pytest_llmperf.verdict.interference import cpu_share
 from pytest_llmperf.verdict.pairs import Pair

@@ -9,7 +9,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import METRICS, unseen_penalties
+from pytest_llmperf.records.formulas import unseen_penalties
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import MetricVerdict, Verdict
 

@@ -7,7 +7,7 @@ from statistics import geometric_mean, median
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import decode_waits_us, speeds_by_depth, unseen_penalties
+from pytest_llmperf.records.formulas import decode_waits_us, speeds_by_depth, unseen_penalties
 from pytest_llmperf.records.samples import Process, Trial
 
 # Fewer windows than this cannot show their jitter, so each is cut into pieces of at least so many tokens.

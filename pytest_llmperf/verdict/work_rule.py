@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.phases import IN_PHASE, PHASE_METRICS, changed_counts, host_ratio, phases_of, time_us
+from pytest_llmperf.records.phases import changed_counts, host_ratio, in_phase, phase_metrics, phases_of, time_us
 from pytest_llmperf.records.units import duration, percent
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
+from pytest_llmperf.records.work import are_comparable
 from pytest_llmperf.verdict import added_time
 from pytest_llmperf.verdict.decision import NOTABLE_HOST
 from pytest_llmperf.verdict.machine_state import describe_host
@@ -33,7 +34,7 @@ def confirm(judgement: Judgement, old: Measurement, new: Measurement) -> Judgeme
     if judgement.verdict != "inconclusive":
         return judgement
     metrics, sentences, worse = dict(judgement.metrics), [], looks_worse(judgement.metrics)
-    for phase, name in PHASE_METRICS.items():
+    for phase, name in phase_metrics(new).items():
         if name not in worse:
             continue
         metric = metrics[name]
@@ -43,7 +44,7 @@ def confirm(judgement: Judgement, old: Measurement, new: Measurement) -> Judgeme
             metrics[name] = replace(metric, verdict="regressed", reason="more_work", interval=None)
             sentences.append(
                 f"{name} is {percent(shown_ratio(name, metric) - 1, signed=False)} worse, and the added work costs at "
-                f"least {duration(extra_us)} {IN_PHASE[phase]} however quiet the machine."
+                f"least {duration(extra_us)} {in_phase(new, phase)} however quiet the machine."
             )
     if not sentences:
         return judgement
@@ -74,6 +75,8 @@ def clear(judgement: Judgement, old: Measurement, new: Measurement, *, has_cause
 
 
 def _same_work(old: Measurement, new: Measurement, metrics: list[str]) -> bool:
-    if not (old.work and new.work and old.work.functions and new.work.functions) or old.work.varies or new.work.varies:
+    if not (old.work and new.work and old.work.functions and new.work.functions):
         return False
-    return not any(changed_counts(old.work, new.work, phase) for phase in phases_of(metrics))
+    return are_comparable(old.work, new.work) and not any(
+        changed_counts(old.work, new.work, phase) for phase in phases_of(metrics)
+    )

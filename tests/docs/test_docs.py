@@ -64,7 +64,7 @@ def test_getting_started_works_as_written(project):
 @pytest.mark.engine("transformers")
 def test_the_examples_of_workloads_pass(project):
     project.configure("llmperf_budget = 0", injected=False)
-    files = [ROOT / "examples" / name for name in ("test_depth.py", "test_pipeline.py")]
+    files = [ROOT / "examples" / name for name in ("test_depth.py",)]
     result = project.check(*files, "-c", "tox.ini", "--rootdir=.")
     result.assert_outcomes(passed=3)
     result.stdout.fnmatch_lines(["speed over depth: *", "stages: *", "* retrieve", "* prompt", "* generate"])

@@ -10,7 +10,8 @@ import pytest
 from pytest_llmperf.measure import kept_memory
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.records.errors import InvalidMeasurementError
-from pytest_llmperf.records.metrics import decode_waits_us, summarize
+from pytest_llmperf.records.formulas import decode_waits_us
+from pytest_llmperf.records.metrics import summarize
 from pytest_llmperf.records.samples import Trial
 from support import injected
 from support.injected import sleep, stream

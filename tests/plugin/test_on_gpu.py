@@ -5,7 +5,7 @@ import pytest
 pytestmark = [pytest.mark.gpu, pytest.mark.engine("transformers")]
 
 KERNELS = """
-    import time, torch
+    import statistics, time, torch
 
     def queue_kernel():
         torch.cuda._sleep(400_000_000)
@@ -27,6 +27,20 @@ KERNELS = """
             queue_kernel()
             yield 1
         assert llmperf.measure(stream, trials=3).ttft_s > kernel_s / 4
+
+    @pytest.mark.parametrize("on_its_own_stream", [False, True])
+    def test_a_call_that_only_queues_kernels_agrees_with_cuda_events(llmperf, on_its_own_stream):
+        stream, events = torch.cuda.Stream() if on_its_own_stream else torch.cuda.current_stream(), []
+        def call():
+            with torch.cuda.stream(stream):
+                events.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
+                events[-1][0].record()
+                torch.cuda._sleep(100_000_000)
+                events[-1][1].record()
+        ours_s = llmperf.measure(call, trials=5).latency_s
+        theirs_s = statistics.median(start.elapsed_time(end) for start, end in events) / 1e3
+        print(f"{ours_s=} {theirs_s=}")
+        assert ours_s == pytest.approx(theirs_s, rel=0.03)
 
     def test_memory_is_the_targets_own(llmperf):
         layer = torch.nn.Linear(4096, 4096, bias=False, device="cuda").requires_grad_(False)
@@ -53,7 +67,7 @@ def test_clock_memory_and_faults(project):
     project.configure(injected=False)
     project.write(KERNELS)
     result = project.check()
-    result.assert_outcomes(passed=4, failed=2)
+    result.assert_outcomes(passed=6, failed=2)
     result.stdout.fnmatch_lines(["*_ test_out_of_memory _*", "E*out of memory*", "*_ test_device_side_assert _*"])
     machine = project.entries[0]["measurement"]["machine"]
     assert machine["gpu_count"] >= 1

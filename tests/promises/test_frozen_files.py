@@ -9,7 +9,8 @@ from record_samples import ON_THE_INJECTED_CLOCK, SLOWER
 
 from pytest_llmperf.cli import main
 from pytest_llmperf.machine.packages import digest
-from pytest_llmperf.records.metrics import speeds_by_depth, summarize
+from pytest_llmperf.records.formulas import speeds_by_depth
+from pytest_llmperf.records.metrics import summarize
 from pytest_llmperf.store import baseline_file, input_file, run_file
 from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.documents import FORMAT

@@ -5,15 +5,11 @@ import pytest
 import smollm2
 
 from support import manual
+from support.project import QUICK
 from support.servers import LLAMA_SERVER, llama_server
 
 pytestmark = pytest.mark.program("llama-server", **LLAMA_SERVER)
 EXAMPLE = (Path(__file__).parents[2] / "examples" / "test_server.py").read_text()
-QUICK = [
-    "--llmperf-budget=0",
-    "--llmperf-processes=1",
-    "--llmperf-tolerance=ttft_s=900%,tokens_per_second=900%,token_gap_s=9000%",
-]
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.metrics import speeds_by_depth
+from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.store import input_file
 
 

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.measure import declaration
+from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.records.limits import MAX_PROMPT_TOKENS, MAX_WAIT_US
 from pytest_llmperf.records.measurement import Entrant, Setup
-from pytest_llmperf.records.metrics import METRICS, resolve_tolerances, speeds_by_depth
+from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
 from pytest_llmperf.records.samples import Health, Memory, Process, Trial
 from pytest_llmperf.runner import judging
 from pytest_llmperf.store import curve_file, input_file, run_file

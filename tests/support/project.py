@@ -11,6 +11,8 @@ ONE_TEST = """
     def test_chat(llmperf):
         llmperf.measure(stream)
 """
+QUICK = ["--llmperf-budget=0", "--llmperf-processes=1", "--llmperf-tolerance=9000%"]
+"""For real times, which no test may judge."""
 _HOME = Path.home()
 
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from pytest_llmperf.records import metrics
-from pytest_llmperf.records.metrics import METRICS, longest_gap
+from pytest_llmperf.records.formulas import longest_gap
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from support.records import measurement
 

@@ -137,6 +137,7 @@ class GeneratorEngine:
             max_new_tokens=request.new_tokens + self.model.num_draft_tokens,
             gen_settings=settings(**sampling),
             seed=seed,
+            stop_conditions=self._ends() if request.may_stop else None,
         )
         self.model.enqueue(job)
         known = len(prompt)
@@ -158,6 +159,10 @@ class GeneratorEngine:
                 "Make sure that nothing else uses this generator while it is measured.",
             )
         return Reply(cached_tokens=cached)
+
+    def _ends(self) -> list[int]:
+        ends = (self.model.model.config.generation_config or {}).get("eos_token_id")
+        return list({self.model.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None})
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         """The cache and the scratch space are set aside at load, through torch like everything else."""

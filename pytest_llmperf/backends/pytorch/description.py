@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 
-def settings(model: Any, of_generation: Callable[[str], Any]) -> dict[str, str]:
+def settings(model: Any, of_generation: Callable[[str], Any] | None = None) -> dict[str, str]:
     config = model.config
     found = {
         "dtype": str(model.dtype).removeprefix("torch."),
         "attention": getattr(config, "_attn_implementation", None),
-        "kv_cache": _kv_cache(model, of_generation),
+        "kv_cache": of_generation and _kv_cache(model, of_generation),
         "kernel": _quantized_layers(model),
         "threads": torch.get_num_threads(),
         "build": f"torch {torch.__version__}",

@@ -10,7 +10,6 @@ from pytest_llmperf.backends.protocol import Reply, Request, not_a_model
 from pytest_llmperf.backends.pytorch import description, devices, memory, traffic
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Finding, Setup
-from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.samples import Memory
 from pytest_llmperf.records.workload import Messages
 
@@ -70,10 +69,7 @@ class GenerateEngine:
 
     @property
     def tokenizer(self) -> Any:
-        if self._tokenizer is None:
-            raise InputError("Text needs a tokenizer. Pass one to wrap(), or give prompt_tokens= instead.")
-        if isinstance(self._tokenizer, ModelSpec):
-            self._tokenizer = hf_tokenizer.load(self._tokenizer)
+        self._tokenizer = hf_tokenizer.loaded(self._tokenizer)
         return self._tokenizer
 
     def tokenize(self, text: str | Messages) -> Sequence[int]:
@@ -98,7 +94,7 @@ class GenerateEngine:
         if (self._setting("num_beams") or 1) > 1:
             raise InputError(
                 "A beam search knows no token until it has ended, so it has no first token and no pace. "
-                'Give generate={"num_beams": 1}, or time the whole search in a callable that yields its result.'
+                'Give generate={"num_beams": 1}, or give measure() a function that runs the whole search.'
             )
         if seed is not None:
             torch.manual_seed(seed)
@@ -113,9 +109,9 @@ class GenerateEngine:
         output = self.model.generate(
             input_ids=torch.tensor(ids, device=device),
             attention_mask=torch.tensor(mask, device=device),
-            min_new_tokens=request.new_tokens,
+            **({} if request.may_stop else {"min_new_tokens": request.new_tokens}),
             max_new_tokens=request.new_tokens,
-            streamer=_Streamer(on_step),
+            streamer=Streamer(on_step),
             **{"pad_token_id": pad, "do_sample": seed is not None, **sampling},
         )
         if keeps_cache:
@@ -195,7 +191,7 @@ def _padded(rows: Sequence[Sequence[int]], pad: int, *, after: int) -> list[list
     return [[*row[:after], *[pad] * (width - len(row)), *row[after:]] for row in rows]
 
 
-class _Streamer:
+class Streamer:
     """`generate` copies each step's ids to the host before it calls `put`, so the device has finished them."""
 
     def __init__(self, on_step: Callable[[Sequence[int]], None]) -> None:
@@ -212,4 +208,5 @@ class _Streamer:
                 self._on_step(step)
 
     def end(self) -> None:
-        """Part of the streamer interface."""
+        """Whisper may start over."""
+        self._prompt_seen = False

@@ -1,7 +1,6 @@
 """Counting tensors: where the weights lie, and the most that a generation adds."""
 
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
@@ -9,7 +8,7 @@ from typing import Any
 
 import torch
 
-from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.backends.pytorch import devices, threads
 from pytest_llmperf.records.samples import Memory
 
 
@@ -29,11 +28,13 @@ def weight_bytes(modules: Iterable[Any]) -> dict[str, int]:
     return {place: size for place, size in sorted(places.items()) if size and place in registered_on}
 
 
-def peak(weights: Mapping[str, int], generate: Callable[[], object]) -> Memory | None:
+def peak(weights: Mapping[str, int], generate: Callable[[], object], *, in_threads: bool = False) -> Memory | None:
     """Weights plus additions, on the device that does the work. Other models in the process do not count."""
     on_cuda = sum(size for place, size in weights.items() if place.startswith("cuda"))
     if on_cuda:
         return Memory(on_cuda + _added_on_cuda(generate), "tensors on cuda")
+    if set(weights) == {"cpu"} and in_threads:
+        return Memory(weights["cpu"] + threads.added_on_cpu(generate), "tensors on cpu, in threads")
     if set(weights) == {"cpu"}:
         added = _added_on_cpu(generate)
         return None if added is None else Memory(weights["cpu"] + added, "tensors on cpu")
@@ -41,21 +42,18 @@ def peak(weights: Mapping[str, int], generate: Callable[[], object]) -> Memory |
 
 
 def modules_run_by(call: Callable[[], object]) -> tuple[list[Any], bool]:
-    """The modules that a callable runs, and whether it ran them all in the calling thread."""
+    """The modules that a callable runs, and whether it ran any in another thread."""
     called: dict[int, Any] = {}
-    threads = set()
+    ran_in = set()
 
-    def note(module: Any, _inputs: object) -> None:
+    def note(module: Any) -> None:
         called[id(module)] = module
-        threads.add(threading.get_ident())
+        ran_in.add(threading.get_ident())
 
-    # A compiled module would compile the hook in, and warns that it is there.
-    hook = torch.compiler.disable(note) if "_dynamo" in vars(torch) and hasattr(torch, "compiler") else note
-    with warnings.catch_warnings(), torch.nn.modules.module.register_module_forward_pre_hook(hook):
-        warnings.filterwarnings("ignore", message=".*global hooks on modules")
+    with threads.around_modules(note):
         call()
-    modules = {id(inner): inner for module in called.values() for inner in module.modules()}
-    return list(modules.values()), threads == {threading.get_ident()}
+    modules = {id(inner): inner for module in list(called.values()) for inner in module.modules()}
+    return list(modules.values()), bool(ran_in - {threading.get_ident()})
 
 
 def _tensors(module: Any) -> Iterator[tuple[Any, bool]]:

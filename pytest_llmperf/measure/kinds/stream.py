@@ -1,5 +1,6 @@
-"""One generation, repeated: first call, warm-up, a timed trial in each turn, then the untimed count of memory."""
+"""One generation or call, repeated: first call, warm-up, a timed trial in each turn, then the count of memory."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import median_low
 
@@ -12,7 +13,8 @@ from pytest_llmperf.measure import kept_memory
 from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.measure.trials import TrialPlan, run_trial, served_trial, unseen_pairs
 from pytest_llmperf.measure.warm_up import warm_up
-from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.measurement import Kind, Measurement
+from pytest_llmperf.records.privacy import digest
 from pytest_llmperf.records.samples import COUNTING, VARIED_OUTPUT, Process, Trial
 
 __tracebackhide__ = True
@@ -27,19 +29,24 @@ class StreamKind:
         self.trials: list[Trial] = []
         self._subject = subject
         self._plan = plan
-        self._outputs: set[str | None] = set()
+        self._outputs: defaultdict[Subject, set[str | None]] = defaultdict(set)
         self._editions: list[int] = []
 
     def warm_up(self, *, count_memory: bool = True) -> None:
         subject, plan, self._count_memory = self._subject, self._plan, count_memory
         self._began_s = probe.now()
         self._first_call = run_trial(subject, plan)
-        self._warmups = warm_up(lambda: run_trial(subject, plan), count=plan.warmup, least_tokens=subject.warmup_tokens)
+        self._warmups = self._warm()
         self.setup = setup = subject.describe()
         on_gpu = bool(setup.gpu_share if setup else devices.cuda_in_use())
         self._watch = HealthWatch(threads=setup.threads if setup else None, on_gpu=on_gpu)
         self._held_bytes = kept_memory.held_bytes()
         self._run = served_trial if setup and setup.server == "local" else run_trial
+
+    @property
+    def kind(self) -> Kind:
+        """A callable's is known once it has run."""
+        return self._subject.kind
 
     def around(self, take_turns: Callable[[], None]) -> None:
         take_turns()
@@ -55,12 +62,14 @@ class StreamKind:
             cached_tokens=self._subject.cached_tokens,
             batch_size=self._subject.batch_size,
             unit=self._subject.unit,
+            items=self._subject.items,
+            audio_s=self._subject.audio_s,
             counting=COUNTING,
             counted_so_since=median_low(self._editions[-_RECENT:]),
             first_call_s=self._first_call.seconds,
             warmups=self._warmups,
             health=self._watch.finish() if with_health else None,
-            output=next(iter(self._outputs)) if len(self._outputs) == 1 else VARIED_OUTPUT,
+            output=self._output(),
             trials=tuple(trials),
         )
 
@@ -82,16 +91,26 @@ class StreamKind:
         process = replace(
             self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept[0], kept_calls=kept[1]
         )
-        return replace(blank, setup=subject.describe(), notes=notes, processes=(process,))
+        return replace(blank, kind=self.kind, setup=subject.describe(), notes=notes, processes=(process,))
 
     def close(self) -> None:
         self._subject.close()
+
+    def _warm(self) -> int:
+        subject, plan = self._subject, self._plan
+        return warm_up(lambda: run_trial(subject, plan), count=plan.warmup, least_tokens=subject.warmup_tokens)
+
+    def _output(self) -> str | None:
+        if any(len(outputs) > 1 for outputs in self._outputs.values()):
+            return VARIED_OUTPUT
+        each = [output for outputs in self._outputs.values() for output in outputs]
+        return each[0] if len(each) == 1 or None in each else digest(each).removeprefix("sha256:")
 
     def _timed(self, subject: Subject, turn: int | None) -> Trial:
         """Of the subject that was warmed up, or of other work on its engine."""
         start_us = round(1e6 * (probe.now() - self._began_s))
         trial = self._run(subject, self._plan)
-        self._outputs.add(subject.output() if subject is self._subject else None)
+        self._outputs[subject].add(subject.output())
         self._editions.append(subject.seen.counted_so_since)
         self._watch.sample()
         return replace(trial, start_us=start_us, turn=turn)

@@ -11,7 +11,7 @@ from pytest_llmperf.measure.kinds.stream import StreamKind
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.model_subject import ModelSubject
 from pytest_llmperf.measure.trials import TrialPlan, unseen_pairs
-from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.samples import Memory, Trial
 from pytest_llmperf.records.workload import Workload
 
@@ -50,6 +50,10 @@ class SweepKind(StreamKind):
         self._make_room = make_room
         self._on_gpu = bool(engine.describe().gpu_share)
         self._memory: Memory | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return "sweep"
 
     def warm_up(self, *, count_memory: bool = True) -> None:
         super().warm_up(count_memory=count_memory)
@@ -119,11 +123,14 @@ class _Windows(ModelSubject):
         self._in_cache = self.length + max(len(generated) - 1, 0)  # The last token is never fed back.
         return times
 
+    def output(self) -> None:
+        """Each window has its own."""
+
     def forget(self) -> None:
         self._in_cache = 0
         self._engine.reset()
 
-    def _request(self, new_tokens: int) -> Request:
+    def request(self, new_tokens: int) -> Request:
         return Request([self._sequence[: self.length]], new_tokens, {}, min(self._in_cache, self.length - 1))
 
 

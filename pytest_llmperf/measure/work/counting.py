@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import pairwise
 from time import perf_counter_ns
@@ -30,6 +31,7 @@ _ROOM = {"modules": 800, "functions": 3400, "operators": 1300, "kernels": 1500, 
 @dataclass
 class _Pass:
     tracer: Tracer | None
+    in_threads: bool = False
     start_ns: int = 0
     token_times_ns: list[int] = field(default_factory=list)
     events: list[torch_events.ProfilerEvent] = field(default_factory=list)
@@ -53,14 +55,17 @@ class _Pass:
                     self.tracer.stop()
 
         try:
-            run_profiled(on_start, on_token)
+            with _joining(self.tracer) if self.in_threads and self.tracer else nullcontext():
+                run_profiled(on_start, on_token)
         finally:
             if self.tracer:
                 self.tracer.stop()
         return self
 
 
-def count(run_profiled: RunProfiled, tokens: int, *, on_gpu: bool) -> tuple[Work, Callable[[], str]]:
+def count(
+    run_profiled: RunProfiled, tokens: int, *, on_gpu: bool, in_threads: bool = False
+) -> tuple[Work, Callable[[], str]]:
     """The work, and a function that renders the last pass as a trace. `tokens` is how many a generation gives."""
     notes, passes = [], list[_Pass]()
     can_trace, has_torch = Tracer.is_free(), "torch" in sys.modules
@@ -68,13 +73,14 @@ def count(run_profiled: RunProfiled, tokens: int, *, on_gpu: bool) -> tuple[Work
         notes.append("Python calls were not counted: another profiler is in use.")
     started_ns = perf_counter_ns()
     while can_trace and len(passes) < _MOST_PASSES and perf_counter_ns() - started_ns < _REPEAT_WITHIN_NS:
-        passes.append(_Pass(Tracer(keep_timeline=not has_torch)).run(run_profiled, tokens))
+        passes.append(_Pass(Tracer(keep_timeline=not has_torch), in_threads).run(run_profiled, tokens))
     work = _python_part(passes) if passes else Work()
     last = passes[-1] if passes else _Pass(None, token_times_ns=[0])
     if has_torch:
         try:
-            with torch_events.recording(on_gpu=on_gpu) as events:
-                last = _Pass(Tracer(keep_timeline=True) if can_trace else None, events=events).run(run_profiled, tokens)
+            with torch_events.recording(on_gpu=on_gpu, in_threads=in_threads) as events:
+                tracer = Tracer(keep_timeline=True) if can_trace else None
+                last = _Pass(tracer, in_threads, events=events).run(run_profiled, tokens)
         except torch_events.ProfilerError as error:
             notes.append(f"Operators and kernels were not counted by torch's profiler: {error}.")
         work = _with_torch_part(work, last)
@@ -82,9 +88,20 @@ def count(run_profiled: RunProfiled, tokens: int, *, on_gpu: bool) -> tuple[Work
             notes.append("GPU kernels were not counted: CUPTI is unavailable, or another profiler holds it.")
     timeline = last.tracer.timeline if last.tracer else []
     return (
-        replace(work, notes=tuple(notes), varies=_varies([*passes, *([] if last in passes else [last])])),
+        replace(
+            work,
+            notes=tuple(notes),
+            in_threads=in_threads,
+            varies=_varies([*passes, *([] if last in passes else [last])]),
+        ),
         lambda: trace_file.render(last.start_ns, last.token_times_ns, timeline, last.events),
     )
+
+
+def _joining(tracer: Tracer) -> AbstractContextManager[None]:
+    from pytest_llmperf.backends.pytorch import threads
+
+    return threads.around_modules(lambda _: tracer.join())
 
 
 def _varies(passes: list[_Pass]) -> bool:
@@ -120,7 +137,7 @@ def _with_torch_part(work: Work, profiled: _Pass) -> Work:
         sums = {kind: tables.sums(table) for kind, table in seen.items()}
         if seen["operator"]:
             known = replace(known, operators=sums["operator"][calls], operator_us=sums["operator"][amount])
-            known = replace(known, allocated_bytes=sums["allocation"][amount])
+            known = replace(known, allocated_bytes=None if profiled.in_threads else sums["allocation"][amount])
             known = replace(known, flops=arithmetic[calls], moved_bytes=arithmetic[amount])
         if seen["kernel"]:
             known = replace(known, kernels=sums["kernel"][calls], gpu_us=sums["kernel"][amount])

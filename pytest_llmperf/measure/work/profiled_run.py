@@ -27,10 +27,12 @@ def count_work(
             on_start()
             subject.run_profiled(on_token)
 
-    tokens = subject.profiled_tokens or len(timed.processes[-1].trials[0].waits_us)
+    tokens = subject.profiled_tokens or max(len(trial.waits_us) for trial in timed.processes[-1].trials)
     try:
         with closing(subject):
-            work, render_trace = counting.count(run_profiled, tokens, on_gpu=on_gpu)
+            work, render_trace = counting.count(
+                run_profiled, tokens, on_gpu=on_gpu, in_threads=bool(timed.setup and timed.setup.in_threads)
+            )
     except Exception as error:
         if not is_out_of_memory(error):
             raise

@@ -61,6 +61,11 @@ class Tracer:
         threading.setprofile(lambda *_: sys.setprofile(self._hook(keep_timeline=False)))
         sys.setprofile(self._hook(self._keep_timeline))
 
+    def join(self) -> None:
+        """For a thread that was there before, such as one of a pool."""
+        if self._running and self.is_free():
+            sys.setprofile(self._hook(keep_timeline=False))
+
     def stop(self) -> None:
         """From any thread. Each drops its hook at its next call."""
         self._running = False

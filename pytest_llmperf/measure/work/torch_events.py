@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from time import perf_counter_ns
 from typing import Any, Literal, NamedTuple
 
-# The profiler has a clock of its own. Allocations of this odd size, before and after, tie it to ours.
-_MARK_BYTES = 7_777
+# The profiler has a clock of its own. Marks of this name, before and after, tie it to ours.
+_MARK = "llmperf mark"
 _MARKS = 4
 _BYTES = {
     "c10::BFloat16": 2,
@@ -41,14 +41,27 @@ class ProfilerError(Exception):
 
 
 @contextmanager
-def recording(*, on_gpu: bool) -> Iterator[list[ProfilerEvent]]:
-    """The list is filled on leaving, in order of time. torch must already be imported."""
+def recording(*, on_gpu: bool, in_threads: bool = False) -> Iterator[list[ProfilerEvent]]:
+    """The list is filled on leaving, in order of time. torch must already be imported.
+
+    `in_threads` it sees the operators of every thread, and no allocations.
+    """
     torch = sys.modules["torch"]
     if torch.autograd._profiler_enabled():
         raise ProfilerError("it is already in use")
     kinds = torch.profiler.ProfilerActivity
     activities = [kinds.CPU, *([kinds.CUDA] if on_gpu else [])]
-    profiler = torch.profiler.profile(activities=activities, profile_memory=True, record_shapes=True, with_flops=True)
+    try:
+        more = (
+            {"experimental_config": torch._C._profiler._ExperimentalConfig(profile_all_threads=True)}
+            if in_threads
+            else {}
+        )
+    except TypeError:
+        raise ProfilerError("before torch 2.9 it sees no other thread") from None
+    profiler = torch.profiler.profile(
+        activities=activities, profile_memory=True, record_shapes=True, with_flops=True, **more
+    )
     events: list[ProfilerEvent] = []
     _attempt(profiler.start)
     try:
@@ -74,9 +87,8 @@ def _marks(torch: Any) -> list[int]:
     """Several, since the first ones are slow."""
     times = []
     for _ in range(_MARKS):
-        held = torch.empty(_MARK_BYTES, dtype=torch.uint8, device="cpu")
-        times.append(perf_counter_ns())
-        del held
+        with torch.autograd.profiler.record_function(_MARK):
+            times.append(perf_counter_ns())
     return times
 
 
@@ -84,10 +96,10 @@ def _convert(raw: list[Any], marks: list[int], on_gpu: bool) -> list[ProfilerEve
     found, their_marks = [], []
     for event in raw:
         name, start, on_host = event.name(), event.start_ns(), event.device_type().name == "CPU"
-        if name == "[memory]":
-            if event.nbytes() == _MARK_BYTES:
-                their_marks.append(start)
-            elif event.nbytes() > 0 and on_host != on_gpu:
+        if name == _MARK:
+            their_marks += [start + event.duration_ns() // 2] * on_host
+        elif name == "[memory]":
+            if event.nbytes() > 0 and on_host != on_gpu:
                 found.append(ProfilerEvent(start, start, "allocation", "", event.nbytes()))
         elif kind := _kind(name, on_host):
             name = name if on_host else _kernel_name(name)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_llmperf.records.metrics import decode_speed
+from pytest_llmperf.records.formulas import decode_speed
 from pytest_llmperf.records.verdicts import Outcome
 
 if TYPE_CHECKING:  # A worker imports this file too, and judges nothing.

@@ -1,11 +1,17 @@
 """What `measure()` returns: the figures, and the limits that a test can put on them."""
 
+import math
+from collections.abc import Callable, Sequence
 from numbers import Real
+from statistics import fmean
 
 from pytest_llmperf.explain import stages
+from pytest_llmperf.plugin.results.trial import TrialResult, at_percentile, figures_of, parse_percentile, trials_needed
 from pytest_llmperf.records.errors import InputError, LimitError
-from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import longest_gap, summarize
+from pytest_llmperf.records.formulas import longest_gap
+from pytest_llmperf.records.measurement import Kind, Measurement
+from pytest_llmperf.records.metrics import METRICS, summarize
+from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.records.units import figure
 
 __tracebackhide__ = True
@@ -15,6 +21,13 @@ _WHY_UNKNOWN = {
     "token_gap_s": "there was only one token",
     "peak_memory_bytes": "it cannot be counted for this target on this device",
 }
+_WHY_NONE: dict[Kind | None, str] = {
+    "sweep": "a sweep times only the decoding",
+    "call": "a call has no tokens. Use assert_latency()",
+}
+
+MoreTrials = Callable[[int, float], Sequence[Trial]]
+"""From how many are wanted, and the seconds that each will take."""
 
 
 class Result:
@@ -34,6 +47,8 @@ class Result:
     answer_s: float | None
     latency_s: float | None
     call_s: float | None
+    items_per_second: float | None
+    real_time_factor: float | None
     slow_calls_s: float | None
     kept_bytes: int | None
     load_s: float | None
@@ -42,37 +57,51 @@ class Result:
     """When each token came, in this process's trial of median length."""
     stages_s: dict[str, float]
     """The time in each part that the pipeline marked with `llmperf.stage()`."""
+    trials: tuple[TrialResult, ...]
+    """Of all processes so far, with any that a percentile took."""
 
     def __init__(
-        self, measurement: Measurement, machine_state: str | None = None, *, check_limits: bool = True
+        self,
+        measurement: Measurement,
+        machine_state: str | None = None,
+        *,
+        check_limits: bool = True,
+        more_trials: MoreTrials | None = None,
     ) -> None:
         self._measurement = measurement
         self._machine_state = machine_state
         self._check_limits = check_limits
+        self._more_trials = more_trials
         vars(self).update(summarize(measurement))
         trials = sorted(measurement.processes[-1].trials, key=lambda trial: sum(trial.waits_us))
-        self.token_times_s = trials[len(trials) // 2].token_times_s
+        self.token_times_s = () if measurement.kind == "call" else trials[len(trials) // 2].token_times_s
+        self.trials = tuple(
+            figures_of(measurement, process, trial) for process in measurement.processes for trial in process.trials
+        )
         self.stages_s = stages.seconds(measurement.processes)
 
     def __repr__(self) -> str:
+        if self._measurement.kind == "call":
+            return f"<Result latency_s={self.latency_s!r}>"
         return f"<Result ttft_s={self.ttft_s!r} tokens_per_second={self.tokens_per_second!r}>"
 
-    def assert_tokens_per_second(self, min: float) -> None:
-        """Decode speed, without the first token."""
-        self._check("tokens_per_second", parse_limit("min", min), at_least=True)
+    def assert_tokens_per_second(self, min: float, *, percentile: float | None = None) -> None:
+        """Decode speed, without the first token. With `percentile=95`, so many trials in a hundred must reach it."""
+        self._check("tokens_per_second", parse_limit("min", min), percentile, at_least=True)
 
-    def assert_ttft(self, max_s: float) -> None:
+    def assert_ttft(self, max_s: float, *, percentile: float | None = None) -> None:
         """Time to the first token."""
-        self._check("ttft_s", parse_limit("max_s", max_s))
+        self._check("ttft_s", parse_limit("max_s", max_s), percentile)
 
-    def assert_token_gap(self, max_s: float) -> None:
+    def assert_token_gap(self, max_s: float, *, percentile: float | None = None) -> None:
         """The longest wait between two tokens."""
         _, position = longest_gap(self._measurement.processes)
-        self._check("token_gap_s", parse_limit("max_s", max_s), where=f" before token {position}")
+        where = "" if percentile else f" before token {position}"
+        self._check("token_gap_s", parse_limit("max_s", max_s), percentile, where=where)
 
-    def assert_latency(self, max_s: float) -> None:
-        """Time to the last token."""
-        self._check("latency_s", parse_limit("max_s", max_s))
+    def assert_latency(self, max_s: float, *, percentile: float | None = None) -> None:
+        """Time to the last token, or of one call."""
+        self._check("latency_s", parse_limit("max_s", max_s), percentile)
 
     def assert_peak_memory(self, max_gib: float) -> None:
         """The weights plus the most that a generation adds."""
@@ -91,12 +120,23 @@ class Result:
                 "and that it was built for this GPU."
             )
 
-    def _check(self, metric: str, limit: float, *, at_least: bool = False, where: str = "") -> None:
+    def _check(
+        self, metric: str, limit: float, percentile: float | None = None, *, at_least: bool = False, where: str = ""
+    ) -> None:
+        percentile = None if percentile is None else parse_percentile(percentile)
         if not self._check_limits:
             return
         value, processes = getattr(self, metric), self._measurement.processes
         if value is None:
-            raise LimitError(f"{metric} is unknown: {_WHY_UNKNOWN.get(metric, 'a sweep times only the decoding')}.")
+            kind = self._measurement.kind
+            why = _WHY_UNKNOWN.get(metric, "it was not measured") if kind in METRICS[metric].kinds else _WHY_NONE[kind]
+            raise LimitError(f"{metric} is unknown: {why}.")
+        if percentile:
+            figures = sorted(self._enough(metric, percentile), reverse=at_least)
+            value, where = (
+                at_percentile(figures, percentile),
+                f" at percentile {percentile:g} of {len(figures):,} trials",
+            )
         if value >= limit if at_least else value <= limit:
             return
         unit = processes[-1].unit
@@ -105,6 +145,20 @@ class Result:
         if metric != "peak_memory_bytes" and self._machine_state:
             lines.append(f"  machine   {self._machine_state}")
         raise LimitError("\n".join(lines))
+
+    def _enough(self, metric: str, percentile: float) -> list[float]:
+        """Its figure in as many trials as the percentile needs."""
+        measurement, needed = self._measurement, trials_needed(percentile)
+        if self._more_trials and len(self.trials) < needed:
+            more = self._more_trials(needed - len(self.trials), fmean(trial.seconds for trial in measurement.trials))
+            self.trials += tuple(figures_of(measurement, measurement.processes[-1], trial) for trial in more)
+        figures = [figure for trial in self.trials if (figure := getattr(trial, metric)) is not None]
+        if len(figures) < needed:
+            raise LimitError(
+                f"Percentile {percentile:g} of {metric} needs {needed:,} trials, and {len(figures):,} are too few. "
+                f"Give trials={math.ceil(needed / max(len(measurement.prompts), 1))}, or a lower percentile."
+            )
+        return figures
 
 
 def parse_limit(name: str, value: object) -> float:

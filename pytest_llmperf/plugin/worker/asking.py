@@ -69,7 +69,8 @@ class Asking:
                 return Stop()
             self._trials[self._place] += question.process.trials
             self._place = (self._place + 1) % len(self._trials)
-            more = pacing.wants_another_turn(self._trials, count=self._ready.trials, budget_s=self._budget_s)
+            count, prompts = self._ready.trials, len(self._ready.blanks[0].prompts)
+            more = pacing.wants_another_turn(self._trials, count=count, budget_s=self._budget_s, prompts=prompts)
             turn = len(self._trials[self._place]) if len(self._trials) > 1 else None
             return Go(self._place, turn) if self._place or more or self._ready.blanks[0].is_sweep else Stop()
         if isinstance(question, Measured):

@@ -7,7 +7,8 @@ from statistics import fmean, median
 
 import numpy as np
 
-from pytest_llmperf.records.metrics import METRICS, waits_by_position
+from pytest_llmperf.records.formulas import waits_by_position
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import duration
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report.page.plot import Plot, Point
@@ -40,7 +41,7 @@ class Timeline:
 
 def of(outcome: Outcome) -> Timeline | None:
     trials = outcome.measurement.trials
-    if not trials or outcome.verdict == "invalid" or outcome.measurement.is_sweep:
+    if not trials or outcome.verdict == "invalid" or outcome.measurement.kind != "stream":
         return None
     sides: dict[str, Sequence[float]] = {"after": np.median(waits_by_position(trials), axis=0).tolist()}
     if outcome.reference and outcome.reference.waits_us:

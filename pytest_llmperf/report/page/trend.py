@@ -15,7 +15,12 @@ from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.run_file import Run
 
 # For each unit, that of the axis, and how many of it make one of the metric's.
-_AXES = {"seconds": ("ms", 1e3), "rate": ("{unit}/s", 1), "bytes": ("GiB", 2**-30)}
+_AXES = {
+    "ratio": ("seconds for each second of speech", 1),
+    "seconds": ("ms", 1e3),
+    "rate": ("{unit}/s", 1),
+    "bytes": ("GiB", 2**-30),
+}
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,9 @@ def _plot(outcome: Outcome, metric: str, points: Sequence[_TrendPoint], events: 
         return None
     line, last = [(index, each * factor) for index, each in known.items()], len(points) - 1
     counts_in = METRICS[metric].counts or outcome.measurement.unit
-    plot = Plot.around(f"{wording.title(metric)}, in {unit.format(unit=counts_in)}", [*line, (0, 0), (last, 0)])
+    plot = Plot.around(
+        f"{wording.title(metric, [outcome])}, in {unit.format(unit=counts_in)}", [*line, (0, 0), (last, 0)]
+    )
     plot.x_ticks = [(plot.x(index), points[index].name.partition(",")[0]) for index in (0, last)]
     plot.line("before", line)
     for index, height in line:

@@ -132,6 +132,8 @@ class LlamaEngine:
                     on_step((token,))
                     if step == 0:
                         cached = self._count_cached(len(prompt), request.cached_tokens or 0)
+                    if request.may_stop and llama_cpp.llama_vocab_is_eog(self.model._model.vocab, token):
+                        break
         finally:
             self.model.set_seed(users_seed)
         return Reply(cached_tokens=cached)

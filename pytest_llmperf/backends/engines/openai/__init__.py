@@ -5,9 +5,10 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from pytest_llmperf.backends.engines.openai.connection import Connection, RejectedError
-from pytest_llmperf.backends.engines.openai.prompts import WORDS, Prompts
+from pytest_llmperf.backends.engines.openai.prompts import Prompts
 from pytest_llmperf.backends.engines.openai.stream import Stream
 from pytest_llmperf.backends.protocol import Reply, Request, not_a_model
+from pytest_llmperf.backends.words import WORDS
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, unknown_name
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec
@@ -76,7 +77,7 @@ class ServerEngine:
     def generate(self, request: Request, on_step: Callable[[Sequence[int]], None]) -> Reply:
         ids = request.only_prompt("openai")
         stream, endpoint = self._send(request, self._prompts.decode(ids), on_step)
-        pieces = stream.complete(request.new_tokens)
+        pieces = stream.complete(request.new_tokens, may_stop=request.may_stop)
         # A server may give the path of its file as the model, and a path is no part of a baseline.
         told = {"endpoint": endpoint, "served_model": PureWindowsPath(stream.model).name, "build": stream.build}
         self._settings = {name: value for name, value in told.items() if value}
@@ -117,9 +118,9 @@ class ServerEngine:
 
     def _body(self, request: Request, prompt: str | Messages, endpoint: str, refused: set[str]) -> dict[str, Any]:
         seed, sampling = request.sampler()
-        ours = {"max_tokens": request.new_tokens, "ignore_eos": True, "stream_options": {"include_usage": True}}
+        ours = {"max_tokens": request.new_tokens, "stream_options": {"include_usage": True}}
         # Past the end of text vLLM often makes only special tokens, and would stream them as empty chunks.
-        ours |= {"skip_special_tokens": False}
+        ours |= {} if request.may_stop else {"ignore_eos": True, "skip_special_tokens": False}
         ours |= {"temperature": 0} if seed is None else {"seed": seed}
         if endpoint != "chat":
             # Only a chat has the other name. vLLM would ignore it, and its error for a full context names both.

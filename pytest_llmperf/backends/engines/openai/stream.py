@@ -67,7 +67,7 @@ class Stream:
             if self._event_bytes > _LONGEST_EVENT or len(self._pieces) > MAX_NEW_TOKENS:
                 raise InvalidMeasurementError("bad_stream", "The server's answer does not end. Check base_url.")
 
-    def complete(self, wanted: int) -> list[Piece | None]:
+    def complete(self, wanted: int, *, may_stop: bool = False) -> list[Piece | None]:
         """What each reported chunk held. Raises unless the answer had so many tokens."""
         # Ollama streams a model's thinking on /completions as chunks with no text. One alone may be a greeting.
         if self._pieces.count(None) > 1 and (self._generated or wanted) >= len(self._pieces):
@@ -85,7 +85,7 @@ class Stream:
             raise cut_off(self.chunks)
         # Without a usage report, only the reason to finish can vouch for chunks that hold several tokens.
         count = self._generated or (wanted if self._finish_reason == "length" else self.chunks)
-        if count < wanted or not self.chunks:
+        if (count < wanted and not may_stop) or not self.chunks:
             raise InvalidMeasurementError(
                 "short_output" if self.chunks else "no_output",
                 f"The server stopped after {count if self.chunks else 0} of {wanted} tokens. If it does not honour "

@@ -1,0 +1,51 @@
+"""sentence-transformers: `encode()` of an embedder, and `predict()` of a cross-encoder."""
+
+from typing import Any
+
+from sentence_transformers import CrossEncoder, SentenceTransformer
+
+from pytest_llmperf.backends import checkpoints, passages, tasks
+from pytest_llmperf.backends.load_warnings import logged_warnings
+from pytest_llmperf.backends.protocol import Inputs, not_a_model
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.backends.pytorch.task_engine import TorchTaskEngine
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.workload import Workload
+
+_CLASSES = {"embed": SentenceTransformer, "rerank": CrossEncoder}
+
+
+def load(spec: ModelSpec) -> "SentenceEngine":
+    task = spec.task or tasks.choose(checkpoints.read_config(spec), lambda: checkpoints.has_file(spec, "modules.json"))
+    if task not in _CLASSES:
+        raise InputError(f"This model's task is to {task}, which sentence-transformers cannot. Leave out backend=.")
+    options = {"device": devices.choose(spec.device), "revision": spec.revision, **spec.options}
+    with logged_warnings(spec) as warned:
+        model = _CLASSES[task](spec.model, **options)
+    return SentenceEngine(task, model, None, context=spec.context, warnings=warned)
+
+
+def wrap(model: Any, tokenizer: Any) -> "SentenceEngine":
+    if not hasattr(model, "encode") and not isinstance(model, CrossEncoder):
+        raise not_a_model(model)
+    return SentenceEngine("rerank" if isinstance(model, CrossEncoder) else "embed", model, None)
+
+
+class SentenceEngine(TorchTaskEngine):
+    backend = "sentence-transformers"
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.model.tokenizer
+
+    def inputs(self, workload: Workload) -> Inputs:
+        model, query = self.model, [passages.QUERY] * (self.task == "rerank")
+        context = self._context or getattr(model, "max_seq_length", None) or model.max_length
+        texts, tokens = passages.of(workload, lambda text: len(self.tokenizer.encode(*query, text)), context)
+        call, given = (model.predict, [(*query, text) for text in texts]) if query else (model.encode, texts)
+        return Inputs(lambda *_: call(given, batch_size=len(texts), show_progress_bar=False), len(texts), tokens)
+
+    def _modules(self) -> list[Any]:
+        """Before release 4, a cross-encoder is no module itself."""
+        return list((self.model if hasattr(self.model, "modules") else self.model.model).modules())

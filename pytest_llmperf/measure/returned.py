@@ -1,0 +1,86 @@
+"""What a callable has returned: a stream, a finished value, or something whose work is still to come."""
+
+import threading
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, MappingView, Set
+from concurrent.futures import Future
+from inspect import isawaitable
+from itertools import islice
+from multiprocessing.pool import ApplyResult
+from typing import Any
+
+from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
+
+__tracebackhide__ = True
+
+_MOST_PARTS = 16
+_FIRST_ERROR_STATUS = 400
+
+
+class HTTPStatusError(InvalidMeasurementError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__("server_error", message)
+        self.status = status
+
+
+def is_stream(value: object) -> bool:
+    if _status(value) is not None:
+        return False
+    if isinstance(value, Iterator | AsyncIterable):
+        return True
+    kind = type(value)  # An SDK's answer is a model of pydantic, which iterates over its fields.
+    is_whole = isinstance(value, Set | MappingView) or hasattr(kind, "__getitem__") or hasattr(kind, "model_dump")
+    return isinstance(value, Iterable) and not is_whole
+
+
+def require_finished(value: Any, subject: str) -> None:
+    """Off the clock. Only the start of its work would have been timed."""
+    start = f"{subject} returned a {type(value).__name__}"
+    if (status := _status(value)) is not None:
+        if _is_unread(value):
+            raise InputError(
+                f"{start} whose body is not read yet. Read it in the callable, or yield its lines as they come."
+            )
+        if status >= _FIRST_ERROR_STATUS:
+            raise HTTPStatusError(status, f"{start} with HTTP {status}, so an error would be timed. Mend the request.")
+    elif _is_running(value):
+        raise InputError(f"{start}, whose work goes on. Wait for it in the callable, as with .result() or await.")
+    elif any(map(hasattr, [type(value)] * 2, ("__enter__", "__aenter__"))) and not hasattr(
+        value, "__array_interface__"
+    ):
+        raise InputError(
+            f"{start}, a context manager, which works only once it is entered. "
+            "Write a function that does so: with ... as stream: yield from stream"
+        )
+    for part in islice(_parts(value), _MOST_PARTS):
+        if isinstance(part, Iterator | AsyncIterable) or _is_running(part):
+            raise InputError(
+                f"{start} that holds an unfinished {type(part).__name__}. Return only that, or finish it first."
+            )
+
+
+def _status(value: Any) -> int | None:
+    """Of an HTTP response of any client."""
+    for name in ("status_code", "status") if hasattr(value, "headers") else ():
+        if isinstance(status := getattr(value, name, None), int):
+            return status
+    return None
+
+
+def _is_unread(response: Any) -> bool:
+    if hasattr(response, "isclosed"):  # http.client and urllib3.
+        return not response.isclosed()
+    # Those of httpx, requests and aiohttp.
+    flags = (getattr(response, name, None) for name in ("is_stream_consumed", "_content_consumed", "closed"))
+    return any(flag is False for flag in flags) or hasattr(response, "body_iterator")
+
+
+def _is_running(value: object) -> bool:
+    if isinstance(value, threading.Thread):
+        return value.is_alive()
+    return isinstance(value, Future | ApplyResult) or isawaitable(value)
+
+
+def _parts(value: object) -> Iterable[object]:
+    if isinstance(value, list | tuple):
+        return value
+    return value.values() if isinstance(value, Mapping) else getattr(value, "__dict__", {}).values()

@@ -1,0 +1,75 @@
+"""Timing a loaded model that embeds, reranks or transcribes."""
+
+from collections.abc import Callable, Sequence
+
+from pytest_llmperf.backends.protocol import TaskEngine
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.machine import probe
+from pytest_llmperf.measure.subject import Seen
+from pytest_llmperf.records.errors import InvalidMeasurementError
+from pytest_llmperf.records.measurement import Kind, Setup
+from pytest_llmperf.records.samples import Memory, Trial, Unit
+from pytest_llmperf.records.workload import Workload
+
+__tracebackhide__ = True
+
+_PROFILED_TOKENS = 4
+
+
+class TaskSubject:
+    unit: Unit = "tokens"
+    seen = Seen()
+    warmup_tokens = 0
+    cached_tokens: int | None = None
+
+    def __init__(self, name: str, engine: TaskEngine, workload: Workload) -> None:
+        self.name, self._engine, self._new_tokens = name, engine, workload.new_tokens
+        self._inputs = inputs = engine.inputs(workload)
+        self.kind: Kind = "stream" if inputs.streams else "call"
+        self.prompt_tokens, self.batch_size = inputs.prompt_tokens, inputs.rows
+        self.items = None if workload.audio_s else inputs.rows
+        self.audio_s = workload.audio_s and workload.audio_s * workload.batch_size
+        self.profiled_tokens: int | None = min(workload.new_tokens, _PROFILED_TOKENS) if inputs.streams else 1
+
+    def prepare(self) -> None:
+        self._engine.reset()
+
+    def generate(self) -> Sequence[float]:
+        times: list[float] = []
+        start = probe.now()
+        self._run(self._new_tokens, lambda: times.append(probe.now() - start))
+        if self._inputs.streams and len(times) < self._new_tokens:
+            raise InvalidMeasurementError(
+                "short_output", f"The model stopped after {len(times)} of {self._new_tokens} tokens. Lower new_tokens."
+            )
+        return times
+
+    def output(self) -> None:
+        """Its input is made up, or its output no tokens."""
+
+    def at_unseen_lengths(self) -> None:
+        """Only decoding of text is timed at new lengths."""
+
+    def run_profiled(self, on_token: Callable[[], None]) -> None:
+        self._run(self.profiled_tokens or 1, on_token)
+
+    def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
+        return self._engine.peak_memory(generate)
+
+    def describe(self) -> Setup:
+        return self._engine.describe()
+
+    def require_real_work(self, first_call: Trial, trials: Sequence[Trial]) -> None:
+        """These engines have no cache."""
+
+    def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
+        return ()
+
+    def close(self) -> None:
+        """The engine belongs to the pool."""
+
+    def _run(self, new_tokens: int, on_token: Callable[[], None]) -> None:
+        self._inputs.run(new_tokens, lambda _ids: on_token())
+        if not self._inputs.streams:
+            devices.synchronize()
+            on_token()

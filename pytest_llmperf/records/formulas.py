@@ -1,0 +1,108 @@
+"""From the waits of trials to figures. Each gives `None` for a figure that is unknown."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from statistics import median
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_llmperf.records.samples import Process, Trial
+
+# No engine makes a token this quickly, so whatever follows the first token so closely came with it.
+_WITH_FIRST_US = 50
+# Output that arrives within this span was buffered, and says nothing about decoding.
+_SHORTEST_DECODE_US = 1_000
+# A reader that loses its core splits a burst, but not into more parts than this.
+_MOST_PAUSES = 3
+
+
+def decode_waits_us(trial: Trial) -> tuple[int, ...]:
+    """The waits for the tokens that came after the first token's burst. Empty if there is no decode speed."""
+    waits = trial.waits_us
+    span_us = sum(waits) - waits[0]
+    if span_us < _SHORTEST_DECODE_US:
+        return ()
+    if span_us - (trial.queued_us or 0) < _SHORTEST_DECODE_US and len(bunches(trial)) - 1 <= most_pauses(len(waits)):
+        return ()
+    with_first, elapsed = 1, waits[1]
+    while elapsed <= _WITH_FIRST_US:
+        with_first += 1
+        elapsed += waits[with_first]
+    return waits[with_first:]
+
+
+def most_pauses(tokens: int) -> int:
+    return min(_MOST_PAUSES, tokens // 8)
+
+
+def bunches(trial: Trial) -> list[int]:
+    """How many tokens came at each moment at which any came."""
+    starts = [place for place, wait in enumerate(trial.waits_us) if not place or wait > _WITH_FIRST_US]
+    return [later - earlier for earlier, later in pairwise([*starts, len(trial.waits_us)])]
+
+
+def answer_time(_: Process, trial: Trial) -> float | None:
+    if trial.reasoning is None or trial.reasoning >= len(trial.waits_us):
+        return None
+    return sum(trial.waits_us[: trial.reasoning + 1]) / 1e6
+
+
+def decode_speed(process: Process, trial: Trial) -> float | None:
+    return per_second(process.batch_size * len(decode_waits_us(trial)), sum(trial.waits_us) - trial.waits_us[0])
+
+
+def speeds_by_depth(processes: Sequence[Process]) -> dict[int, float]:
+    """A sweep's tokens a second by rising depth: the median over the processes that reached it."""
+    found = defaultdict(list)
+    for process in processes:
+        for trial in process.trials:
+            if trial.depth is not None and (speed := decode_speed(process, trial)):
+                found[trial.depth].append(speed)
+    return {depth: median(found[depth]) for depth in sorted(found)}
+
+
+def unseen_penalties(processes: Sequence[Process]) -> list[float]:
+    """For each trial at new lengths, a token's time over that in its repeat."""
+
+    def token_us(trial: Trial) -> float | None:
+        waits = sorted(decode_waits_us(trial))
+        return waits[len(waits) // 4] if waits else None  # The lower quartile, since noise only adds time.
+
+    pairs = (zip(process.unseen, process.seen_again, strict=False) for process in processes)
+    times = [(token_us(first), token_us(again)) for each in pairs for first, again in each]
+    return [first / again for first, again in times if first and again]
+
+
+def waits_by_position(trials: Sequence[Trial]) -> NDArray[np.float64]:
+    """Microseconds, with a row for each trial and a column for each token.
+
+    Where outputs differ in length, only positions that most trials reached count, and only those
+    trials: a median of one or two waits would be mostly noise.
+    """
+    length = sorted(len(trial.waits_us) for trial in trials)[(len(trials) - 1) // 2]
+    return np.array([trial.waits_us[:length] for trial in trials if len(trial.waits_us) >= length], dtype=np.float64)
+
+
+def longest_gap(processes: Sequence[Process]) -> tuple[float, int] | tuple[None, None]:
+    """Of tokens 2 to N, the longest median wait in seconds, and that token's position counted from 1."""
+    waits = waits_by_position([trial for process in processes for trial in process.trials])
+    if waits.shape[1] < 2:
+        return None, None
+    gaps = np.median(waits[:, 1:], axis=0)
+    return float(gaps.max()) / 1e6, int(gaps.argmax()) + 2
+
+
+def per_second(tokens: int | None, elapsed_us: int) -> float | None:
+    return tokens * 1e6 / elapsed_us if tokens and elapsed_us else None
+
+
+def known_median(values: Iterable[float | None]) -> float | None:
+    known = [each for each in values if each is not None]
+    return median(known) if known else None
+
+
+def median_of_most(values: Sequence[float | None]) -> float | None:
+    """What only a few trials show is an accident of theirs."""
+    return known_median(values) if 2 * values.count(None) <= len(values) else None

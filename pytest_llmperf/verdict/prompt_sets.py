@@ -1,0 +1,147 @@
+"""The verdict on several prompts, by either rule. docs/verdicts.md explains it.
+
+For each metric, trials are scaled until all prompts cost the same in the baseline, so that their mix is no noise.
+The whole set is judged, and so is the part of it that stands out most.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import chain, pairwise
+from statistics import fmean, median
+
+from msgspec.structs import replace
+
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import METRICS, Tolerances
+from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, SlowerPrompts
+from pytest_llmperf.verdict.decision import Gate
+from pytest_llmperf.verdict.judgement import badness, deciding, figures
+from pytest_llmperf.verdict.turns import cost_of
+
+Rule = Callable[[Measurement, Measurement, Tolerances], Judgement]
+"""From the old side, the new side and the gates."""
+Costs = dict[int, list[float]]
+"""By prompt, the logarithm of each trial's cost."""
+
+# A part that stands out by this share of what chance could give is worth another process.
+_SUSPECT = 0.75
+# The standard deviation of a median, over that of a mean; and of a normal variable, over its median distance.
+_OF_A_MEDIAN, _OF_A_DISTANCE = 1.25, 1.48
+_LEAST_JITTER = 0.005
+
+
+def judge(old: Measurement, new: Measurement, tolerances: Tolerances, rule: Rule) -> Judgement:
+    metrics, judged, slower = figures(new.kind, old.processes, new.processes), {}, {}
+    for name, tolerance in tolerances.items():
+        gate = {name: tolerance}
+        judgement = rule(*levelled(name, old, new), gate)
+        if METRICS[name].of_trial and (found := _standing_out(name, old, new, tolerance)):
+            places, is_sure = found
+            before, after = only(old, places), only(new, places)
+            part = rule(*levelled(name, before, after), gate)
+            part = part if is_sure or part.verdict != "regressed" else _unconfirmed(part, name)
+            if badness(part) > badness(judgement) or part.verdict == judgement.verdict == "regressed":
+                judgement = replace(part, message=f"On {len(places)} of {len(new.prompts)} prompts: {part.message}")
+                now, was = (METRICS[name].value(side.processes) or 0 for side in (after, before))
+                slower[name] = SlowerPrompts(tuple(sorted(places)), now, was)
+        if (verdict := judgement.metrics[name]).verdict:
+            judged[name] = judgement
+            metrics[name] = replace(verdict, value=metrics[name].value, baseline=metrics[name].baseline)
+    if not (name := deciding(metrics)):
+        return rule(old, new, {})
+    suspect = judged[name].verdict == "inconclusive" and any(each.suspect for each in judged.values())
+    return replace(judged[name], metrics=metrics, suspect=suspect, slower_prompts=slower)
+
+
+def only(measurement: Measurement, places: Collection[int]) -> Measurement:
+    parts = ((each, tuple(trial for trial in each.trials if trial.prompt in places)) for each in measurement.processes)
+    return replace(measurement, processes=tuple(replace(each, trials=trials) for each, trials in parts if trials))
+
+
+def of_longest(measurement: Measurement) -> Measurement:
+    """The trials of the prompt whose work is counted."""
+    characters = [count for _, count in measurement.prompts]
+    return only(measurement, [characters.index(max(characters))]) if characters else measurement
+
+
+def levelled(name: str, old: Measurement, new: Measurement) -> tuple[Measurement, Measurement]:
+    """Both, scaled by what brings each prompt of the old side to their common cost."""
+    if not new.prompts or METRICS[name].unit == "bytes":
+        return old, new
+    basis = name if METRICS[name].of_trial else "tokens_per_second" if name == "token_gap_s" else "latency_s"
+    levels = {place: median(costs) for place, costs in _costs(basis, old.processes).items()}
+    common = fmean(levels.values() or [0.0])
+    factors: dict[int | None, float] = {place: math.exp(common - level) for place, level in levels.items()}
+
+    def scaled(process: Process) -> Process:
+        return replace(process, trials=tuple(_scaled(each, factors.get(each.prompt, 1.0)) for each in process.trials))
+
+    before, after = (replace(side, processes=tuple(map(scaled, side.processes))) for side in (old, new))
+    return before, after
+
+
+def _scaled(trial: Trial, factor: float) -> Trial:
+    times = {name: getattr(trial, name) for name in ("cpu_us", "queued_us", "tail_us")}
+    return replace(
+        trial,
+        waits_us=tuple([round(wait * factor) for wait in trial.waits_us]),
+        **{name: round(time * factor) for name, time in times.items() if time},
+    )
+
+
+def _costs(name: str, processes: Sequence[Process]) -> Costs:
+    formula, costs = METRICS[name].of_trial, Costs()
+    for process in processes:
+        for trial in process.trials:
+            if formula and trial.prompt is not None and (value := formula(process, trial)) is not None:
+                costs.setdefault(trial.prompt, []).append(math.log(cost_of(name, value)))
+    return costs
+
+
+def _standing_out(name: str, old: Measurement, new: Measurement, tolerance: float) -> tuple[list[int], bool] | None:
+    """Prompts that are worse than the gate and than the rest, and whether chance could not have picked as bad ones."""
+    before, after = _costs(name, old.processes), _costs(name, new.processes)
+    changes = {place: median(after[place]) - median(costs) for place, costs in before.items() if place in after}
+    if len(changes) < 2:
+        return None
+    usual = max(0.0, sorted(changes.values())[(len(changes) - 1) // 2])
+    levels = {place: median(before[place]) for place in changes}
+    excess = {
+        place: change - usual - Gate.around(name, math.exp(levels[place]), tolerance).worse
+        for place, change in changes.items()
+    }
+    error, count = _error(name, before, after), len(changes)
+
+    def score(part: Sequence[int], choices: int) -> float:
+        """Over what the best of so many choices reaches by chance."""
+        return sum(map(excess.__getitem__, part)) / math.sqrt(len(part)) / error / math.sqrt(2 * math.log(choices))
+
+    worst_first, dearest_first = (sorted(changes, key=each.__getitem__, reverse=True) for each in (excess, levels))
+    parts = [(worst_first[:size], math.comb(count, size)) for size in range(1, count // 2 + 1)]
+    parts += [(order[:size], 2 * count) for order in (dearest_first, dearest_first[::-1]) for size in range(1, count)]
+    best, part = max((score(*each), each[0]) for each in parts)
+    if best < _SUSPECT:
+        return None
+    named = {place for place in changes if score([place], count) > 1} | {each for each in part if excess[each] > 0}
+    return sorted(named), best > 1
+
+
+def _error(name: str, *sides: Mapping[int, Sequence[float]]) -> float:
+    """Of one prompt's change, going by the steps between trials of the same prompt."""
+    steps = [[abs(a - b) for costs in side.values() for a, b in pairwise(costs)] for side in sides]
+    either = [*chain(*steps)]
+    variance = 0.0
+    for side, its_steps in zip(sides, steps, strict=True):
+        seen = its_steps or either
+        jitter = _OF_A_DISTANCE * median(seen) / math.sqrt(2) if seen else METRICS[name].assumed_jitter
+        variance += (_OF_A_MEDIAN * max(jitter, _LEAST_JITTER)) ** 2 / median(map(len, side.values()))
+    return math.sqrt(variance)
+
+
+def _unconfirmed(judgement: Judgement, name: str) -> Judgement:
+    metric: MetricVerdict = replace(judgement.metrics[name], verdict="inconclusive", reason="unconfirmed")
+    message = f"{name} looks worse, but among so many prompts that can be chance."
+    return replace(
+        judgement, verdict="inconclusive", reason="unconfirmed", message=message, metrics={name: metric}, suspect=True
+    )

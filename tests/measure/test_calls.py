@@ -1,0 +1,111 @@
+import asyncio
+import contextlib
+import threading
+from concurrent.futures import Future
+from urllib.request import Request, urlopen
+
+import httpx
+import numpy as np
+import pytest
+
+from pytest_llmperf import InputError, InvalidMeasurementError
+from pytest_llmperf.measure.callable_subject import CallableSubject
+from pytest_llmperf.records.metrics import summarize
+from support import injected, servers
+from support.timing import timed
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    injected.install(monkeypatch)
+
+
+class Answer:
+    """As pydantic's models, it iterates over its fields."""
+
+    def __iter__(self):
+        yield from [("a", 1), ("b", 2)]
+
+    def model_dump(self):
+        return dict(self)
+
+
+def taking(seconds, value):
+    return lambda: (injected.sleep(seconds), value)[1]
+
+
+@pytest.mark.parametrize(
+    "value", [None, "text", [1, 2], {"a": 1}, {1}, np.ones(3), Answer(), 7, httpx.Response(200, text="a")]
+)
+def test_a_finished_value_is_one_call(value):
+    measurement = timed(CallableSubject(taking(0.25, value), {"items": 32, "audio_s": 5}))
+    figures = summarize(measurement)
+    assert measurement.kind == "call"
+    assert (figures["latency_s"], figures["items_per_second"], figures["real_time_factor"]) == (0.25, 128, 0.05)
+    assert figures["ttft_s"] is figures["tokens_per_second"] is None
+
+
+def test_async_calls_share_one_loop_across_measurements():
+    loops = set()
+
+    async def call():
+        loops.add(asyncio.get_running_loop())
+        await asyncio.sleep(0)
+        injected.sleep(0.1)
+        return [0.5]
+
+    assert [summarize(timed(CallableSubject(call, {})))["latency_s"] for _ in range(2)] == [0.1, 0.1]
+    assert len(loops) == 1
+
+
+def test_the_clock_stops_when_the_devices_have_finished(monkeypatch):
+    queued = []
+    monkeypatch.setattr(
+        "pytest_llmperf.backends.pytorch.devices.synchronize", lambda: queued and injected.sleep(queued.pop())
+    )
+    assert summarize(timed(CallableSubject(lambda: queued.append(0.3), {})))["latency_s"] == 0.3
+
+
+@pytest.mark.parametrize(
+    ("value", "advice"),
+    [
+        (contextlib.nullcontext(), "context manager.*yield from"),
+        (Future(), r"\.result\(\)"),
+        (("sources", iter("ab")), "holds an unfinished"),
+        ({"job": Future()}, "holds an unfinished Future"),
+    ],
+)
+def test_what_has_not_done_its_work_is_refused(value, advice):
+    with pytest.raises(InputError, match=advice):
+        timed(CallableSubject(lambda: value, {}))
+
+
+def test_a_running_thread_is_refused():
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    with pytest.raises(InputError, match="work goes on"):
+        timed(CallableSubject(lambda: (thread.start(), thread)[1], {}))
+    done.set()
+
+
+def test_a_response_must_be_read_and_be_no_error():
+    with servers.scripted(lambda request: [request.get("status", 200), b"text"]) as server, httpx.Client() as client:
+        unread = client.send(client.build_request("POST", server.url, json={}), stream=True)
+        with urlopen(Request(server.url, b"{}")) as opened:
+            for response in (unread, opened):
+                with pytest.raises(InputError, match="not read yet"):
+                    timed(CallableSubject(taking(0.1, response), {}))
+        with pytest.raises(InvalidMeasurementError, match="HTTP 503"):
+            timed(CallableSubject(lambda: client.post(server.url, json={"status": 503}), {}))
+
+
+def test_a_cached_call_is_invalid():
+    waits = iter([0.5])
+    with pytest.raises(InvalidMeasurementError, match="a cache answers"):
+        timed(CallableSubject(lambda: injected.sleep(next(waits, 1e-5)), {}))
+
+
+def test_a_stream_that_turns_into_a_value_on_the_way_is_invalid():
+    answers = iter([injected.stream(), injected.stream()])
+    with pytest.raises(InvalidMeasurementError, match="a finished value on others"):
+        timed(CallableSubject(lambda: next(answers, "Sorry, that failed."), {}))
