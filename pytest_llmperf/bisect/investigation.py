@@ -63,7 +63,9 @@ def _investigate(runner: SearchRunner, good: _End | None, bad: _End) -> Answer:
         raise InputError(f"Nothing was measured on the bad side: {runner.side(bad.packages).account.why_not()}")
     store, keys = Store(Path(session.settings.baselines)), None
     if good is None:
-        once = Check(replace(session.settings, processes=1), session.tolerance)
+        once = Check(
+            replace(session.settings, processes=1, budget_s=session.settings.budget_s or 0.0), session.tolerance
+        )
         first = runner.run(lambda: once, bad.packages, tests, "measuring the bad side", "once")
         recorded, keys = _recorded(store, first)
         good, tests = _End(*environments.rebuilt(recorded)), ids_of(keys)

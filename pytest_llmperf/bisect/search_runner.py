@@ -3,23 +3,20 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from pytest_llmperf.bisect.answers import TOO_NOISY
 from pytest_llmperf.bisect.journal import Journal
 from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.session import Session
+from pytest_llmperf.bisect.step import StepGoal, in_words
 from pytest_llmperf.environments.installer import InstallError
 from pytest_llmperf.environments.pins import Pins
 from pytest_llmperf.machine.packages import changes, digest
 from pytest_llmperf.records.measurement import Key, Packages
 from pytest_llmperf.records.units import some
-from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.comparison import Against, Comparison, ids_of
 from pytest_llmperf.runner.goals import Check
-from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.sides import Side
 
 CONFIRMING_STEPS = 2
-_MOST_FOR_A_STEP = 4
 
 
 class SearchRunner:
@@ -56,26 +53,6 @@ class SearchRunner:
         )
 
 
-class _StepGoal(Against):
-    """Pairs with the good side, until the scale has an answer."""
-
-    def __init__(self, steps: "Steps") -> None:
-        super().__init__(steps.runner.session.settings, steps.runner.side(steps.good))
-        self._steps = steps
-        self._series: Series | None = None
-
-    def judge(self, series: Series, packages: Packages) -> Outcome:
-        if series.latest.key == self._steps.scale.outcome.key:
-            self._series = series
-        return super().judge(series, packages)
-
-    def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
-        series, steps = self._series, self._steps
-        if not (series and series.old and series.new) or number >= steps.most_pairs:
-            return False
-        return steps.scale.is_slow(series.old, series.new, hasty=steps.hasty, final=False) is None
-
-
 @dataclass
 class Steps:
     """The `SearchOracle` of one search, for one measurement."""
@@ -92,7 +69,6 @@ class Steps:
         self._resolver = self._session.builder.environments.resolver
         self._verdicts |= {digest(self.good): False, digest(self.bad): True}
         self.runner.places = {digest(self.good): 0.0, digest(self.bad): 1.0}
-        self.most_pairs = min(_MOST_FOR_A_STEP * (2 - self.hasty), self._session.most_pairs)
 
     def conflicts(self, packages: Packages) -> Iterable[tuple[str, str]]:
         return self._resolver.conflicts(packages)
@@ -129,23 +105,18 @@ class Steps:
             verdict = self._measure(packages, title)
             if isinstance(verdict, str):
                 self.runner.reasons |= dict.fromkeys(packages.items(), verdict)
-            word = {True: "slow", False: "fast"}[verdict] if isinstance(verdict, bool) else f"skipped, since {verdict}"
-            self._session.progress(f"{title}: {word}")
+            self._session.progress(f"{title}: {in_words(verdict)}")
             self._verdicts[key] = verdict if isinstance(verdict, bool) else None
         return self._verdicts[key]
 
     def _measure(self, packages: Packages, title: str) -> bool | str:
         """The verdict, or why there is none."""
         key, about = self.scale.outcome.key, f"step from {digest(self.good)} {self.hasty}"
-        comparison = self.runner.run(lambda: _StepGoal(self), packages, ids_of([key]), f"trying {title}", about)
-        old, new = comparison.old_of(key), next((each for each in comparison.outcomes if each.key == key), None)
-        if old is None or new is None or not new.measurement.processes:
-            account = comparison.old if key in comparison.new.measured else comparison.new
-            return f"it cannot run: {account.why_not(key[0]).splitlines()[0]}"
-        self.runner.places[digest(packages)] = self.scale.by_time(old, new.measurement)[0]
-        final = len(old.processes) >= self.most_pairs
-        verdict = self.scale.is_slow(old, new.measurement, hasty=self.hasty, final=final)
-        return TOO_NOISY if verdict is None else verdict
+        goal = StepGoal(self._session, self.runner.side(self.good), self.scale, hasty=self.hasty)
+        comparison = self.runner.run(lambda: goal, packages, ids_of([key]), f"trying {title}", about)
+        if sides := goal.sides(comparison):
+            self.runner.places[digest(packages)] = self.scale.by_time(*sides)[0]
+        return goal.is_slow(comparison)
 
 
 def differences(packages: Packages, other: Packages) -> str:

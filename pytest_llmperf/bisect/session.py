@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from pytest_llmperf.environments.from_specs import SpecBuilder
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Key
+from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.runner.comparison import Against, Comparison
 from pytest_llmperf.runner.goals import Check
 from pytest_llmperf.runner.loop import Loop, survey
@@ -34,6 +36,7 @@ class Session:
         self.steps_left = 0
         """A step is one process, or one pair."""
         self._times_s: list[float] = []
+        self._gates: dict[Key, Tolerances] = {}
 
     @property
     def most_pairs(self) -> int:
@@ -75,7 +78,9 @@ class Session:
             self.progress((title or text) + self._left("about" if title else "at most"))
             self.steps_left -= 1
 
-        comparison = Comparison.of(Loop(goal, side, self.job, lambda _: None, on_round=on_round), tests)
+        loop = Loop(goal, side, self.job, lambda _: None, on_round=on_round, known_gates=[*self._gates.values()])
+        comparison = Comparison.of(loop, tests)
+        self._gates |= {outcome.key: outcome.tolerances for outcome in comparison.outcomes}
         self._times_s += [time.monotonic() - starts_s[-1]] if comparison.outcomes else []
         return comparison
 

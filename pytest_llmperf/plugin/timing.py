@@ -115,7 +115,7 @@ class Timing:
             order = self.state.ask(Loaded(tuple(blank.key for blank in blanks)))
             for blank, kind in zip(blanks, kinds, strict=True):
                 with self.refusing(blank):
-                    kind.warm_up(count_memory=order.count_memory)
+                    kind.warm_up(count_memory=order.count_memory, at_unseen_lengths=order.at_unseen_lengths)
                 _require_loaded(targets)  # A callable may have loaded a model of its own.
             kinds[0].around(lambda: self._take_turns(blanks, kinds))
             for kind in kinds:

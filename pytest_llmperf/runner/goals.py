@@ -45,6 +45,8 @@ class Recording:
     """The side that each test starts out against."""
     looks = False
     """Whether trials end as soon as the verdict is clear."""
+    only_metric: str | None = None
+    """If no other is of any use, the extra generations that those take are spared."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -8,6 +8,7 @@ from dataclasses import replace as replace_field
 from msgspec.structs import replace
 
 from pytest_llmperf.records.measurement import Key
+from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import Assignment, Say, Workers
 from pytest_llmperf.runner.goals import Recording
@@ -44,6 +45,8 @@ class Loop:
     """Started already, for the first round."""
     on_round: Callable[[str], None] | None = None
     """It is told of each round, in place of `say`."""
+    known_gates: Sequence[Tolerances] = ()
+    """Of these tests, from an earlier loop. Until it is known that none gates `load_s`, the sides load one by one."""
 
     def run(
         self,
@@ -99,9 +102,10 @@ class Loop:
             if old:
                 theirs = replace(job, tests=shares[0].tests, check_limits=False)
                 known = [each.tolerances for (test_id, _), each in series.items() if test_id in theirs.tests]
+                known += self.known_gates
                 partner = Partner(
                     Assignment(workers, old.environment, theirs, prefix="old side: "),
-                    Steering(_OldSide(self.goal.settings), old, {}, has_memory=has_memory),
+                    Steering(_OldSide(self.goal), old, {}, has_memory=has_memory),
                     overlaps=job.has_partner and bool(known) and not any("load_s" in each for each in known),
                 )
                 if is_apart:
@@ -149,8 +153,12 @@ def survey(sides: Sequence[Side], job: Job) -> list[Suite | None]:
 
 
 class _OldSide(Recording):
+    def __init__(self, goal: Recording) -> None:
+        super().__init__(goal.settings)
+        self.only_metric = goal.only_metric
+
     def wants_count(self, outcome: Outcome) -> bool:
-        return True
+        return self.only_metric is None
 
     def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
         return False

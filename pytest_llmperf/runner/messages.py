@@ -96,6 +96,7 @@ class Loaded(_Line, frozen=True):
 class WarmUp(_Line, frozen=True):
     count_memory: bool = True
     """It hardly varies, so one process counts it."""
+    at_unseen_lengths: bool = True
 
 
 class Ready(_Line, frozen=True):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Packages
-from pytest_llmperf.records.metrics import gates
+from pytest_llmperf.records.metrics import METRICS, gates
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner import judging, pacing
@@ -38,7 +38,7 @@ from pytest_llmperf.runner.messages import (
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.last_runs import LastRuns
-from pytest_llmperf.verdict import paired
+from pytest_llmperf.verdict import paired, unseen
 
 if TYPE_CHECKING:
     from pytest_llmperf.runner.partner import Partner
@@ -119,7 +119,12 @@ class Steering:
     def _warm_up(self, keys: tuple[Key, ...]) -> WarmUp:
         if self._partner:
             self._partner.warm_up(keys)
-        return WarmUp(count_memory=any(key not in self._has_memory for key in keys))
+        only = self._goal.only_metric
+        wants_memory = only is None or METRICS[only].unit == "bytes"
+        return WarmUp(
+            count_memory=wants_memory and any(key not in self._has_memory for key in keys),
+            at_unseen_lengths=only in (None, unseen.METRIC),
+        )
 
     def _next_turn(self, timed: Process | None) -> Go | Stop:
         try:

@@ -45,7 +45,8 @@ def test_pairs_of_prompts_name_the_slow_ones(project):
     project.write("""
         def test_answer(llmperf):
             by = float(os.environ.get("LONG", 1))
-            llmperf.measure(lambda text: sleep(len(text) / 10 * (by if text == "ccc" else 1)), prompts=["a", "bb", "ccc"])
+            seconds = {"a": 0.1, "bb": 0.2, "ccc": 0.3 * by}
+            llmperf.measure(lambda text: sleep(seconds[text]), prompts=list(seconds))
     """)
     result = project.llmperf("ab", "--old", "cmd:LONG=1", LONG=2)
     assert result.ret == 1

@@ -32,7 +32,8 @@ class StreamKind:
         self._outputs: defaultdict[Subject, set[str | None]] = defaultdict(set)
         self._editions: list[int] = []
 
-    def warm_up(self, *, count_memory: bool = True) -> None:
+    def warm_up(self, *, count_memory: bool = True, at_unseen_lengths: bool = True) -> None:
+        self._at_unseen_lengths = at_unseen_lengths
         subject, plan, self._count_memory = self._subject, self._plan, count_memory
         self._began_s = probe.now()
         self._first_call = run_trial(subject, plan)
@@ -86,7 +87,7 @@ class StreamKind:
         kept: tuple[int | None, int] = None, 0
         if self._count_memory and not (self.setup and self.setup.server):
             kept = kept_memory.bytes_a_call(lambda: run_trial(subject, plan), self._grown_bytes, len(self.trials))
-        unseen, seen_again = unseen_pairs(subject, plan)
+        unseen, seen_again = unseen_pairs(subject, plan) if self._at_unseen_lengths else ((), ())
         memory = subject.peak_memory(lambda: run_trial(subject, plan)) if self._count_memory else None
         process = replace(
             self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept[0], kept_calls=kept[1]

@@ -55,9 +55,9 @@ class SweepKind(StreamKind):
     def kind(self) -> Kind:
         return "sweep"
 
-    def warm_up(self, *, count_memory: bool = True) -> None:
+    def warm_up(self, *, count_memory: bool = True, at_unseen_lengths: bool = True) -> None:
         super().warm_up(count_memory=count_memory)
-        self._unseen = unseen_pairs(self._subject, self._plan) if self._on_gpu else ((), ())
+        self._unseen = unseen_pairs(self._subject, self._plan) if self._on_gpu and at_unseen_lengths else ((), ())
 
     def around(self, take_turns: Callable[[], None]) -> None:
         # A GPU keeps count of its peak anyway. On a CPU, counting would take a second pass.
