@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_llmperf.plugin.fixtures import LLMPerf, Models
     from pytest_llmperf.plugin.results.curve import Curve
+    from pytest_llmperf.plugin.results.load import LoadCurve, LoadResult
     from pytest_llmperf.plugin.results.model import Model
     from pytest_llmperf.plugin.results.race import Race
     from pytest_llmperf.plugin.results.result import Result
@@ -30,6 +31,8 @@ __all__ = [
     "LLMPerf",
     "LimitError",
     "LlmperfError",
+    "LoadCurve",
+    "LoadResult",
     "Model",
     "Models",
     "Race",
@@ -41,6 +44,8 @@ __all__ = [
 _MODULES = {
     "Curve": "plugin.results.curve",
     "LLMPerf": "plugin.fixtures",
+    "LoadCurve": "plugin.results.load",
+    "LoadResult": "plugin.results.load",
     "Model": "plugin.results.model",
     "Models": "plugin.fixtures",
     "Race": "plugin.results.race",

@@ -1,13 +1,15 @@
 """From what the user asked for to a loaded engine."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pytest_llmperf.backends import detection, random_models, registry
 from pytest_llmperf.backends.protocol import Engine, TaskEngine
 from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.records import privacy
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec
@@ -63,6 +65,15 @@ class Loader:
         engine.reset()
         load_s = time.perf_counter() - start
         self._progress(f"loaded {name}{_places(engine.describe())} in {load_s:.1f} s")
+        return engine, load_s
+
+    def serve(self, spec: ModelSpec, command: Sequence[str], ready_s: float) -> tuple[Engine, float]:
+        backend: Any = registry.by_name("openai").open()
+        self._progress(f"starting {' '.join(privacy.of_command(command)[0])}")
+        start = time.perf_counter()
+        engine = backend.serve(spec, command, ready_s)
+        load_s = time.perf_counter() - start
+        self._progress(f"the server is ready after {load_s:.1f} s")
         return engine, load_s
 
 

@@ -1,6 +1,6 @@
 """The models of one process. Each loads once, however many tests use it, unless GPU memory is short."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_llmperf.backends import loading, registry, spanning
@@ -23,11 +23,14 @@ class Slot:
     problem: InvalidMeasurementError | None = None
     gpu_share: float | None = None
     """Of its weights, when it was last loaded."""
+    command: tuple[str, ...] = field(default=(), repr=False)
+    """Of a server that we start."""
+    ready_s: float = 0
 
 
 class Pool:
     def __init__(self, progress: loading.Progress) -> None:
-        self._progress = progress
+        self.progress = progress
         self._loader = loading.Loader(progress)
         self._slots: list[Slot] = []  # The least recently used comes first.
 
@@ -35,11 +38,18 @@ class Pool:
         """An engine that cannot honour the request is no error yet: it makes each measurement `invalid`."""
         spec = self._loader.resolve(spec, needed_context)
         gpu_worker.require(spanning.keeps_to_first_gpu(spec))
-        slot = next((slot for slot in self._slots if slot.spec == spec), None) or Slot(
+        slot = next((slot for slot in self._slots if slot.spec == spec and not slot.command), None) or Slot(
             spec, task=spec.task or "generate"
         )
         self._use(slot)
         gpu_worker.require(slot.gpu_share == 1)
+        return slot
+
+    def serve(self, spec: ModelSpec, command: tuple[str, ...], ready_s: float) -> Slot:
+        """One that dies or does not get ready makes each measurement `invalid`."""
+        gpu_worker.require(False)
+        same = (slot for slot in self._slots if (slot.spec, slot.command) == (spec, command))
+        self._use(slot := next(same, None) or Slot(spec, command=command, ready_s=ready_s))
         return slot
 
     def wrap(self, model: Any, tokenizer: Any) -> Slot:
@@ -62,9 +72,10 @@ class Pool:
         if engine is not None:
             engine.close()
 
-    def release_wrapped(self) -> None:
+    def end_session(self) -> None:
+        """Releases what is wrapped, and stops servers."""
         for slot in self._slots:
-            if slot.spec is None:
+            if slot.spec is None or slot.command:
                 self.unload(slot)
 
     def make_room(self, error: BaseException, keep: Slot | None) -> bool:
@@ -77,12 +88,24 @@ class Pool:
     def _use(self, slot: Slot) -> None:
         if slot.engine is None and slot.problem is None and slot.spec is not None:
             try:
-                self._fill(slot, slot.spec)
+                (self._start if slot.command else self._fill)(slot, slot.spec)
             except InvalidMeasurementError as problem:
                 slot.problem = problem.with_traceback(None)
         if slot in self._slots:
             self._slots.remove(slot)
         self._slots.append(slot)
+
+    def _start(self, slot: Slot, spec: ModelSpec) -> None:
+        try:
+            slot.engine, slot.load_s = self._loader.serve(spec, slot.command, slot.ready_s)
+        except InvalidMeasurementError as error:
+            # They may hold its port or its GPU, and start again when they are used.
+            others = [each for each in self._slots if each.engine and (each.command or each.gpu_share)]
+            if error.reason != "server_died" or not others:
+                raise
+            for other in others:
+                self._evict(other)
+            self._start(slot, spec)
 
     def _fill(self, slot: Slot, spec: ModelSpec) -> None:
         expected_share = 1.0 if slot.gpu_share is None else slot.gpu_share
@@ -123,5 +146,5 @@ class Pool:
 
     def _evict(self, slot: Slot) -> None:
         assert slot.spec is not None
-        self._progress(f"unloading {slot.spec.model} to free GPU memory")
+        self.progress(f"unloading {slot.spec.model} to free GPU memory")
         self.unload(slot)

@@ -1,10 +1,14 @@
 """What a backend provides. It computes no metric and reads no clock."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
+
+import psutil
 
 from pytest_llmperf.backends.chat_chunks import Piece
+from pytest_llmperf.machine.process_trees import Loaded
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec, Task
@@ -139,6 +143,32 @@ class TaskEngine(Protocol):
     def describe(self) -> Setup: ...
 
     def close(self) -> None: ...
+
+
+Send = Callable[[Request, Callable[[bytes], None]], Awaitable[str | None]]
+"""It hands over each part of the answer unread, and gives the reason if the request failed."""
+
+
+@runtime_checkable
+class Server(Protocol):
+    """What an engine has beyond `Engine` if another process does its work."""
+
+    def many_at_once(self) -> AbstractAsyncContextManager[Send]: ...
+
+    def read(self, request: Request, parts: Iterable[bytes], on_step: Callable[[], None]) -> Reply:
+        """One of those answers. It calls `on_step` for each chunk before it takes the next part."""
+
+    def begin_report(self) -> None: ...
+
+    def end_report(self) -> dict[str, float]:
+        """What the server has said of its own work meanwhile."""
+
+    def processes(self) -> list[psutil.Process]:
+        """Those that can be seen from here."""
+
+    def loaded(self) -> Loaded | None: ...
+
+    def require_alive(self) -> None: ...
 
 
 def task_of(engine: Engine | TaskEngine) -> Task:

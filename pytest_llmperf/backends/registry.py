@@ -106,7 +106,7 @@ _BUILT_IN = (
         "openai",
         "pytest_llmperf.backends.engines.openai",
         needs=("httpx", "httpx_sse"),
-        install="pip install httpx httpx-sse",
+        install="pip install aiohttp httpx httpx-sse",
     ),
 )
 

@@ -6,11 +6,13 @@ Only the last pair is held to the plugin's rule. A step has an easier question, 
 import math
 from dataclasses import dataclass
 
+from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import value
 from pytest_llmperf.records.phases import phases_of
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.records.work import Phase
-from pytest_llmperf.verdict import lost, paired, prompt_sets
+from pytest_llmperf.verdict import failures, lost, paired, prompt_sets
 
 # Of the whole slowdown. It is under a half so that each of two equal causes counts as slow.
 _THRESHOLD = 0.4
@@ -18,6 +20,7 @@ _THRESHOLD = 0.4
 _HASTY_MARGIN = 0.7
 # Once no more processes are to be had, an estimate this near the threshold is no answer.
 _TOO_NEAR = 0.1
+_FAILURES_MISSED = 1.5
 # Counts repeat, but harmless changes move them too. Only a large rise is taken for the slowdown's own.
 _TELLING_RISE = 1.25
 _FAST_WORK, _SLOW_WORK = 0.3, 0.6
@@ -50,6 +53,16 @@ class Scale:
         if self.outcome.reason == lost.REASON:
             place = float(bool(lost.output(fast, step)))
             return place, place, place
+        if self.metric == failures.METRIC:
+            ends = self.outcome.metrics[self.metric]
+            seen = (value(self.metric, step) or 0) - (ends.baseline or 0)
+            place = seen / ((ends.value or 1) - (ends.baseline or 0))
+            # Few requests can all succeed by luck.
+            return (
+                place,
+                place,
+                place + _FAILURES_MISSED / max(requests_and_failures(step.processes)[0] * (ends.value or 1), 1e-9),
+            )
         if part := self.outcome.slower_prompts.get(self.metric):
             fast, step = prompt_sets.only(fast, part.places), prompt_sets.only(step, part.places)
         change = paired.estimate(self.metric, *prompt_sets.levelled(self.metric, fast, step))

@@ -106,7 +106,7 @@ def _narrow(oracle: SearchOracle, good: Packages, bad: Packages, later_steps: in
         # The shortest slow run of suspects ends in a guilty one. Most often that is the first, so it is tried alone.
         oracle.expect(_steps_for(len(suspects)) + later_steps + _steps_for(2 * later_steps))
         first = len(suspects) == 1 or probe(1)
-        low, high = (0, 1) if first else _close_in(probe, int(first is False), len(suspects))[-1]
+        low, high = (0, 1) if first else close_in(probe, int(first is False), len(suspects))[-1]
         needed += suspects[low:high]
         suspects = suspects[:low]
     return _trimmed(oracle, good, applied(needed))
@@ -131,7 +131,7 @@ def _trimmed(oracle: SearchOracle, good: Packages, slow: Packages) -> Packages:
     return slow
 
 
-def _close_in(probe: Callable[[int], bool | None], low: int, high: int) -> list[tuple[int, int]]:
+def close_in(probe: Callable[[int], bool | None], low: int, high: int) -> list[tuple[int, int]]:
     """The ever narrower pairs of a fast and a slow index. What lies within the last one gave no answer."""
     pairs = [(low, high)]
     skipped: set[int] = set()
@@ -161,7 +161,7 @@ class _Releases:
     def boundary(self, spare_steps: int) -> Boundary:
         """The last release that brought the slowdown, since an earlier one that was fixed is not the user's trouble."""
         self._oracle.expect(_steps_for(self._last) + min(spare_steps, self._last - 1 - _steps_for(self._last)))
-        pairs = _close_in(self._probe, 0, self._last)
+        pairs = close_in(self._probe, 0, self._last)
         for left in range(spare_steps, 0, -1):
             low, high = pairs[-1]
             index = self._least_known(high, self._last) or self._least_known(0, low)
@@ -169,7 +169,7 @@ class _Releases:
                 break
             self._oracle.expect(min(left, len(self._versions) - len(self._tried)))
             if self._probe(index) is False and index > high:
-                pairs = _close_in(self._probe, index, min(each for each in self._with(True) if each > index))
+                pairs = close_in(self._probe, index, min(each for each in self._with(True) if each > index))
         return replace(
             self._boundary_at(*pairs[-1]), wider=tuple(self._boundary_at(*pair) for pair in reversed(pairs[:-1]))
         )

@@ -15,7 +15,7 @@ from pytest_llmperf.runner.sides import Side
 
 _MOST_HASTY_PAIRS = 4
 # For the turns beyond the first three. A large slowdown needs no more, and a pair of processes takes far longer.
-_HASTY_BUDGET_S = 1.5
+_HASTY_BUDGET_S = 0.5
 
 
 class StepGoal(Against):

@@ -18,7 +18,7 @@ from pytest_llmperf.runner.sides import Side
 
 def run(arguments: Namespace) -> int:
     """Exits with 1 for a verdict that would fail a check, and where a test could not be compared."""
-    with searching.opened(arguments, arguments.old, arguments.new) as (session, old_spec, new_spec):
+    with searching.opened(arguments, arguments.old, arguments.new) as (session, (old_spec, new_spec)):
         if not old_spec.words:
             return _against_baselines(session, arguments.json)
         build = session.builder.build

@@ -63,6 +63,7 @@ def make_parser() -> ArgumentParser:
     bisect = command("bisect", "find the package and the release that made it slow", _SPECS)
     _side(bisect, "--good", "where it was fast (default: the packages stored in the baseline)")
     _side(bisect, "--bad", f"where it is slow ({_CURRENT})")
+    _side(bisect, "--among", "one of an ordered list, such as builds of a server; it names the first slow one")
     bisect.add_argument(
         "--git-step", action="store_true", help="for `git bisect run`: exit with 0 if good, 1 if bad, 125 if unknown"
     )

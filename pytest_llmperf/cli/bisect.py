@@ -4,7 +4,7 @@ import sys
 import traceback
 from argparse import Namespace
 
-from pytest_llmperf.bisect import git_step, investigation
+from pytest_llmperf.bisect import among, git_step, investigation
 from pytest_llmperf.cli import ab, searching
 from pytest_llmperf.cli.arguments import ABORT
 from pytest_llmperf.machine.text_files import write_atomically
@@ -17,9 +17,11 @@ _STEP_CODES = {"good": 0, "bad": 1, "cannot tell": 125}
 
 def run(arguments: Namespace) -> int:
     """Exits with 1 only for a slowdown that is confirmed and could not be traced."""
+    if arguments.among:
+        return _among(arguments)
     if arguments.git_step:
         return _step_or_abort(arguments)
-    with searching.opened(arguments, arguments.good, arguments.bad) as (session, good, bad):
+    with searching.opened(arguments, arguments.good, arguments.bad) as (session, (good, bad)):
         answer = investigation.investigate(session, good, bad)
     print(culprits.describe(answer))
     for culprit in answer.culprits:
@@ -27,6 +29,19 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         write_atomically(arguments.json, documents.render({"culprits": culprits.entries(answer)}))
     return int(bool(answer.suspects) and not answer.culprits)
+
+
+def _among(arguments: Namespace) -> int:
+    if arguments.good or arguments.bad or arguments.git_step or len(arguments.among) < 2:
+        raise InputError(
+            "Give --among for each of two or more, the fast one first, and no --good, --bad or --git-step."
+        )
+    with searching.opened(arguments, *([word] for word in arguments.among)) as (session, specs):
+        found = among.search(session, specs)
+    print(culprits.describe_among(found))
+    if arguments.json:
+        write_atomically(arguments.json, documents.render({"culprits": culprits.entries_among(found)}))
+    return 0
 
 
 def _step_or_abort(arguments: Namespace) -> int:
@@ -42,7 +57,7 @@ def _step_or_abort(arguments: Namespace) -> int:
 def _step(arguments: Namespace) -> int:
     if arguments.bad:
         raise InputError("--git-step judges the checkout. Leave out --bad.")
-    with searching.opened(arguments, arguments.good, []) as (session, good, _):
+    with searching.opened(arguments, arguments.good, []) as (session, (good, _)):
         step = git_step.judge_checkout(session, good)
     if step.comparison and step.comparison.outcomes:
         ab.show(step.comparison, ("good", "checked-out"), arguments.json)

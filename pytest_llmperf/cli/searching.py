@@ -27,7 +27,8 @@ _REFUSED = {
 
 
 @contextmanager
-def opened(arguments: Namespace, old: list[str], new: list[str]) -> Iterator[tuple[Session, Spec, Spec]]:
+def opened(arguments: Namespace, *sides: list[str]) -> Iterator[tuple[Session, list[Spec]]]:
+    """Each side is the words of its SPEC."""
     processes = None if arguments.processes is None else parse_processes(arguments.processes)
     tolerance = None if arguments.tolerance is None else parse_tolerance(arguments.tolerance)
     for flag in _REFUSED.keys() & {word.partition("=")[0] for word in arguments.pytest_args}:
@@ -37,10 +38,10 @@ def opened(arguments: Namespace, old: list[str], new: list[str]) -> Iterator[tup
     if arguments.json and arguments.json.is_dir():
         raise InputError(f"--json: {arguments.json} is a folder. Name a file.")
     indexes = Indexes(find_links=arguments.find_links, no_index=arguments.no_index, offline=arguments.offline)
-    sides = specs.parse([] if old == [specs.BASELINE] and not new else old, indexes), specs.parse(new, indexes)
+    parsed = [specs.parse([] if sides == ([specs.BASELINE], []) else words, indexes) for words in sides]
     with ending_as_on_ctrl_c(), device_lock.held(progress), workspace.opened() as folders:
         builder = SpecBuilder(folders, indexes, progress)
-        yield Session(builder, arguments.pytest_args, processes, tolerance, progress), *sides
+        yield Session(builder, arguments.pytest_args, processes, tolerance, progress), parsed
 
 
 def progress(text: str) -> None:

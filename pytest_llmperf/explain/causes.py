@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, zip_longest
 
-from pytest_llmperf.explain import differences, output, settings
+from pytest_llmperf.explain import differences, output, serving, settings
 from pytest_llmperf.explain.differences import Growth
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
@@ -28,7 +28,7 @@ def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *,
             ranked.insert(1, _in_memory(new, old.work, new.work))
     # Each kind of evidence gets a turn, so that one cannot crowd out the rest.
     turns = (line for row in zip_longest(*ranked) for line in row if line)
-    in_output = output.changes(old, new, metrics) if sure else ()
+    in_output = chain(serving.changes(old, new, metrics), output.changes(old, new, metrics)) if sure else ()
     lines = chain(settings.changes(old, new), in_output, turns, settings.changes_of_build(old, new))
     return tuple(lines)[:_MOST]
 

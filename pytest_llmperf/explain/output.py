@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from statistics import median
 
-from pytest_llmperf.records.formulas import bunches
+from pytest_llmperf.records.formulas import answer_length, bunches
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.records.units import duration
@@ -20,8 +20,8 @@ def changes(old: Measurement, new: Measurement, metrics: Collection[str]) -> Ite
         return
     if "slow_calls_s" in metrics:
         yield _slow_calls(new)
-    if (found := _medians(old, new, lambda trial: len(trial.waits_us))) and found[1] > _LONGER * found[0]:
-        yield f"output: {found[0]:,.0f} -> {found[1]:,.0f} {new.unit}"
+    if (now := answer_length(new.processes)) > _LONGER * (was := answer_length(old.processes)):
+        yield f"output: {was:,.0f} -> {now:,.0f} {new.unit}"
     if (found := _medians(old, new, lambda trial: trial.reasoning)) and found[1] > _LONGER * found[0]:
         yield f"reasoning: {found[0]:,.0f} -> {found[1]:,.0f} {new.unit} before the answer"
     if (found := _medians(old, new, lambda trial: trial.tail_us)) and found[1] > _LONGER * found[0] + _LEAST_TAIL_US:

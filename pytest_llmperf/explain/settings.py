@@ -1,6 +1,7 @@
 """Settings that changed in effect, although the user declared the same."""
 
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 
 from pytest_llmperf.records.measurement import Measurement, Setup
 from pytest_llmperf.records.phases import in_phase
@@ -40,11 +41,25 @@ def _of_setup(old: Setup, new: Setup) -> Iterator[str]:
     if old.gpu_share is not None and new.gpu_share is not None and abs(old.gpu_share - new.gpu_share) > 0.005:
         yield f"weights on the GPU: {old.gpu_share:.0%} -> {new.gpu_share:.0%}"
     for name in sorted((old.settings.keys() & new.settings.keys()) - {"build"}):
-        if old.settings[name] != new.settings[name]:
+        if name == "command":
+            yield from _of_command(old.settings[name].split(), new.settings[name].split())
+        elif old.settings[name] != new.settings[name]:
             yield f"{_TITLES.get(name, name.replace('_', ' '))}: {old.settings[name]} -> {new.settings[name]}"
     before, after = sum(old.weight_bytes.values()), sum(new.weight_bytes.values())
     if before and after > _SAME_SIZE * before and old.settings.get("dtype") == new.settings.get("dtype"):
         yield f"weights and buffers: {size(before)} -> {size(after)}"
+
+
+def _of_command(old: list[str], new: list[str]) -> Iterator[str]:
+    """Only the words that differ, each after its flag."""
+    parts = []
+    for change, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        flag = f"{old[start - 1]} " if start and old[start - 1].startswith("-") and change == "replace" else ""
+        was, now = " ".join(old[start:end]), " ".join(new[new_start:new_end])
+        if change != "equal":
+            parts.append(f"{flag}{was} -> {now}" if was and now else f"now with {now}" if now else f"without {was}")
+    if parts:
+        yield f"command: {'; '.join(parts)}"
 
 
 def _gpu_gain(run: Measurement, old: Work, new: Work) -> str:

@@ -16,7 +16,7 @@ def of(measurement: Measurement) -> SpeedLimit | None:
     if not (setup and setup.step_bytes and work and work.bandwidth_bytes_per_s and measurement.processes):
         return None
     process, step_us = measurement.processes[0], time_us(measurement, "decode")
-    if not step_us or measurement.is_sweep:
+    if not step_us or measurement.ends_by_itself:
         return None
     depth = (process.prompt_tokens or 0) + process.batch_size * len(process.trials[0].waits_us) / 2
     read_bytes = setup.step_bytes + (setup.kv_bytes or 0) * depth

@@ -1,9 +1,12 @@
 """Whether this process, and those that it started, can wait for a partner's turn without being in its way."""
 
+import os
 import time
 from contextlib import suppress
 
 import psutil
+
+from pytest_llmperf.machine import process_trees
 
 # OpenMP's threads spin for up to 0.2 s after their last work.
 _LONGEST_SPIN_S = 0.5
@@ -23,34 +26,20 @@ def come_to_rest() -> None:
 
 
 def is_restless() -> bool:
-    tree = _tree()
+    tree = process_trees.of(os.getpid())
     for _ in range(round(_LONGEST_SPIN_S / _LOOK_S)):
-        before_s = sum(map(_cpu_s, tree))
+        before_s = process_trees.cpu_s(tree)
         time.sleep(_LOOK_S)
-        if sum(map(_cpu_s, tree)) - before_s < _AT_REST * _LOOK_S:
+        if process_trees.cpu_s(tree) - before_s < _AT_REST * _LOOK_S:
             return False
     return True
 
 
 def ports() -> tuple[int, ...]:
-    found = set()
-    for process in _tree():
-        with suppress(psutil.Error, OSError):
-            found |= {each.laddr.port for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN}
-    return tuple(sorted(found))
+    return tuple(sorted(process_trees.ports(process_trees.of(os.getpid()))))
 
 
 def is_connected() -> bool:
     with suppress(psutil.Error, OSError):
         return any(each.raddr for each in psutil.Process().net_connections("inet"))
     return False
-
-
-def _tree() -> list[psutil.Process]:
-    return [psutil.Process(), *psutil.Process().children(recursive=True)]
-
-
-def _cpu_s(process: psutil.Process) -> float:
-    with suppress(psutil.Error):
-        return sum(process.cpu_times()[:2])
-    return 0.0

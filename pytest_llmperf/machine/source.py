@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from pytest_llmperf.machine import kernel_files, owners, packages, watching
 from pytest_llmperf.machine.distribution import SITE_NAMES, Origin
+from pytest_llmperf.machine.process_trees import Loaded
 from pytest_llmperf.records.limits import MAX_SOURCE_FILES
 from pytest_llmperf.records.measurement import Source
 
@@ -23,16 +24,22 @@ _PRIVATE = re.compile(r"(?<=://)(?!git@[^@/]*/)[^/]*@|[?#].*")
 _WEIGHTS = (".safetensors", ".gguf")
 
 
-def of(root: Path, without: Collection[Path] = ()) -> Source:
+def of(root: Path, without: Collection[Path] = (), server: Loaded | None = None) -> Source:
     """`root` is pytest's rootdir. `without` names folders that are no input of a test, such as that of baselines."""
     root = root.resolve()
     skipped = tuple(f"{_relative(folder.resolve(), root)}/" for folder in without)
     modules = dict(_modules())
     others = [*watching.read, *re.findall(r" (/.*)", kernel_files.read(kernel_files.PROC / "self/maps"))]
+    if server:  # What a server's Python imports cannot be seen from here.
+        others += [*server.files, *server.programs, *(_python_files(root) if server.python else ())]
     code, data, written = (_names(paths, root) for paths in (modules.values(), others, list(watching.written)))
     names = (name for name in sorted(code) + sorted(data - code) if not (name in written or name.startswith(skipped)))
     files = {name: found for name in islice(names, MAX_SOURCE_FILES) if (found := _first_digest(root / name))}
     outside = dict(_model_files(others, root))
+    for path in (each for each in (server.programs if server else ()) if not _project_file(each, root)):
+        outside[f"server/{Path(path).name}"] = str(_first_digest(Path(path)))
+    if server and server.python:
+        outside["server/Python's packages"] = server.python
     for module, path in modules.items():
         if name := _installed_copy_of(path, root):
             files[name] = str(_first_digest(Path(path)))
@@ -73,6 +80,13 @@ def digest(path: Path) -> str | None:
 
 
 _first_digest = cache(digest)
+
+
+def _python_files(root: Path) -> Iterator[str]:
+    for folder, children, names in os.walk(root):
+        is_environment = "pyvenv.cfg" in names or "conda-meta" in children
+        children[:] = sorted(name for name in children if not (is_environment or _NO_SOURCE.fullmatch(name)))
+        yield from (str(Path(folder, name)) for name in names if name.endswith(".py") and not name.startswith("test_"))
 
 
 def _modules() -> Iterator[tuple[str, str]]:

@@ -7,6 +7,7 @@ from functools import partial
 from statistics import median
 from typing import Any
 
+from pytest_llmperf.backends.protocol import Server
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.measure import event_loop, returned
 from pytest_llmperf.measure.items import ItemClock
@@ -38,6 +39,7 @@ class CallableSubject:
     kind: Kind = "stream"
     warmup_tokens = 0
     seen = Seen()
+    server: Server | None = None
     cached_tokens: int | None = None
     profiled_tokens: int | None = None
 
@@ -56,7 +58,7 @@ class CallableSubject:
         self.audio_s = workload.audio_s and workload.audio_s * workload.batch_size
         self._function, self._prompt = function, prompt
         self._least_tokens = workload.new_tokens if "new_tokens" in keywords and not workload.natural else 1
-        self._has_run = self._in_threads = False
+        self.is_async = self._has_run = self._in_threads = False
         self._weights: dict[str, int] = {}
 
     def prepare(self) -> None:
@@ -140,15 +142,12 @@ class CallableSubject:
 
     def _call(self, clock: ItemClock) -> ItemClock:
         value = self.start()
-        if is_async(value):
+        self.is_async = isinstance(value, AsyncIterable) or inspect.isawaitable(value)
+        if self.is_async:
             event_loop.run(drain_async(value, clock))
         else:
             drain(value, clock)
         return clock
-
-
-def is_async(value: object) -> bool:
-    return isinstance(value, AsyncIterable) or inspect.isawaitable(value)
 
 
 def drain(value: Any, clock: ItemClock) -> None:

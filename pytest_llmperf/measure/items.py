@@ -22,7 +22,8 @@ _NO_TEXT, _EMPTY = Piece(), Piece()
 class ItemClock:
     """Starts when it is made."""
 
-    def __init__(self, subject: str, on_token: Callable[[], None] | None = None) -> None:
+    def __init__(self, subject: str, on_token: Callable[[], None] | None = None, *, due_s: float | None = None) -> None:
+        """One that was `due_s` runs among others, so an item does not wait for the device's work for those."""
         self.are_token_ids = self.is_one_call = False
         self._times: list[float] = []
         self._pieces: list[Piece] = []
@@ -30,8 +31,8 @@ class ItemClock:
         self._has_streamer = self._has_chunks = self._has_begun = self._is_recounted = False
         self.subject = subject
         self._on_token = on_token
-        self._wait_for_device = devices.stream_waiter()
-        self._start = probe.now()
+        self._wait_for_device = devices.stream_waiter() if due_s is None else None
+        self._start = probe.now() if due_s is None else due_s
 
     @property
     def count(self) -> int:

@@ -21,15 +21,15 @@ def held_bytes() -> int:
     return int(psutil.Process().memory_info().rss) + devices.allocated_bytes()
 
 
-def bytes_a_call(call: Callable[[], object], grown_bytes: int, calls: int) -> tuple[int, int]:
+def bytes_a_call(call: Callable[[], object], held: Callable[[], int], grown_bytes: int, calls: int) -> tuple[int, int]:
     """Also how many more calls it took. The process has grown so much in so many, and unless that is notable, none."""
     if grown_bytes < _NOTABLE_BYTES * calls:
         return 0, 0
-    started_s, levels, rates = probe.now(), [_after_collecting()], list[int]()
+    started_s, levels, rates = probe.now(), [_after_collecting(held)], list[int]()
     while len(rates) < _MOST_ROUNDS and levels[-1] - levels[0] < _MOST_BYTES:
         for _ in range(_CALLS_A_ROUND):
             call()
-        levels.append(_after_collecting())
+        levels.append(_after_collecting(held))
         rates.append((levels[-1] - levels[-2]) // _CALLS_A_ROUND)
         if rates[-1] < _NOTABLE_BYTES:
             return 0, len(rates) * _CALLS_A_ROUND
@@ -38,6 +38,6 @@ def bytes_a_call(call: Callable[[], object], grown_bytes: int, calls: int) -> tu
     return min(rates[-_ROUNDS:]), len(rates) * _CALLS_A_ROUND
 
 
-def _after_collecting() -> int:
+def _after_collecting(held: Callable[[], int]) -> int:
     gc.collect()
-    return held_bytes()
+    return held()

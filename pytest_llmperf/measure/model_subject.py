@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pytest_llmperf.backends.protocol import SEED, Engine, Reply, Request
+from pytest_llmperf.backends.protocol import SEED, Engine, Reply, Request, Server
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure import chunks
 from pytest_llmperf.measure.lengths import LengthsMet
@@ -34,6 +34,7 @@ class ModelSubject:
         self.cached_tokens: int | None = None
         self.warmup_tokens = engine.warmup_tokens
         self.profiled_tokens: int | None = min(workload.new_tokens, _PROFILED_TOKENS)
+        self.server: Server | None = engine if isinstance(engine, Server) else None
         self._engine = engine
         self._workload = workload
         self._met = met or LengthsMet()
@@ -149,11 +150,11 @@ class ModelSubject:
             self._engine.reset()
         self._left_cache = False
 
-    def request(self, new_tokens: int) -> Request:
+    def request(self, new_tokens: int | None = None) -> Request:
         workload = self._workload
         return Request(
             self._ids or self._tokenize(),
-            new_tokens,
+            new_tokens or workload.new_tokens,
             workload.generate,
             workload.cached_tokens or None,
             workload.natural,

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, MappingView, Set
 from concurrent.futures import Future
-from inspect import isawaitable
+from inspect import isasyncgen, isawaitable, isgenerator
 from itertools import islice
 from multiprocessing.pool import ApplyResult
 from typing import Any
@@ -42,11 +42,10 @@ def require_finished(value: Any, subject: str) -> None:
             )
         if status >= _FIRST_ERROR_STATUS:
             raise HTTPStatusError(status, f"{start} with HTTP {status}, so an error would be timed. Mend the request.")
-    elif _is_running(value):
+        return
+    if _is_running(value):
         raise InputError(f"{start}, whose work goes on. Wait for it in the callable, as with .result() or await.")
-    elif any(map(hasattr, [type(value)] * 2, ("__enter__", "__aenter__"))) and not hasattr(
-        value, "__array_interface__"
-    ):
+    if any(map(hasattr, [type(value)] * 2, ("__enter__", "__aenter__"))) and not hasattr(value, "__array_interface__"):
         raise InputError(
             f"{start}, a context manager, which works only once it is entered. "
             "Write a function that does so: with ... as stream: yield from stream"
@@ -83,4 +82,6 @@ def _is_running(value: object) -> bool:
 def _parts(value: object) -> Iterable[object]:
     if isinstance(value, list | tuple):
         return value
-    return value.values() if isinstance(value, Mapping) else getattr(value, "__dict__", {}).values()
+    if isinstance(value, Mapping):
+        return value.values()
+    return (each for each in getattr(value, "__dict__", {}).values() if isgenerator(each) or isasyncgen(each))

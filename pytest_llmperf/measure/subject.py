@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
+from pytest_llmperf.backends.protocol import Server
 from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
 
@@ -21,6 +22,7 @@ class Subject(Protocol):
     """A loaded model with its workload, or a callable."""
 
     name: str
+    server: Server | None
     kind: Kind
     items: int | None
     audio_s: float | None

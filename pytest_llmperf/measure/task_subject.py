@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from pytest_llmperf.backends.protocol import TaskEngine
+from pytest_llmperf.backends.protocol import Server, TaskEngine
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.subject import Seen
@@ -19,6 +19,7 @@ _PROFILED_TOKENS = 4
 class TaskSubject:
     unit: Unit = "tokens"
     seen = Seen()
+    server: Server | None = None
     warmup_tokens = 0
     cached_tokens: int | None = None
 

@@ -1,24 +1,27 @@
 """The objects behind the two fixtures."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import pytest
 
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.plugin.recorder import TestRecorder
 from pytest_llmperf.plugin.results.curve import Curve
+from pytest_llmperf.plugin.results.load import LoadCurve, LoadResult
 from pytest_llmperf.plugin.results.model import Model, parts
 from pytest_llmperf.plugin.results.race import Race
 from pytest_llmperf.plugin.results.result import Result
 from pytest_llmperf.records.errors import InputError, LlmperfError, TrialTimeoutError, UnavailableError
+from pytest_llmperf.records.limits import MAX_WAIT_US, positive_number
 from pytest_llmperf.records.model_spec import ModelSpec, Task
 
 __tracebackhide__ = True
 
 _T = TypeVar("_T")
+Target = Model | Callable[..., Any] | None
 
 
 class LLMPerf:
@@ -38,7 +41,7 @@ class LLMPerf:
 
     def measure(
         self,
-        target: Model | Callable[..., Any] | None = None,
+        target: Target = None,
         *,
         name: str | None = None,
         tolerance: str | Mapping[str, str] | None = None,
@@ -73,13 +76,39 @@ class LLMPerf:
         given = {"name": name, "tolerance": tolerance}
         return _for_pytest(lambda: self._recorder.sweep(target, depths, new_tokens, given), strict=self._strict)
 
-    def compare(self, targets: Mapping[str, Model | Callable[..., Any] | None], **keywords: Any) -> Race:
+    def compare(self, targets: Mapping[str, Target], **keywords: Any) -> Race:
         """Time the same work on several targets, in turns. The keywords are those of `measure()`.
 
         race = llmperf.compare({"q8": q8, "f16": f16}, messages=chat, new_tokens=64)
         race.assert_faster("q8", than="f16", by="10%")
         """
         return _for_pytest(lambda: self._recorder.compare(targets, keywords), strict=self._strict)
+
+    @overload
+    def under_load(self, target: Target = None, *, users: int, **keywords: Any) -> LoadResult: ...
+    @overload
+    def under_load(self, target: Target = None, *, rate: float, **keywords: Any) -> LoadResult: ...
+    @overload
+    def under_load(self, target: Target = None, *, users: Iterable[int], **keywords: Any) -> LoadCurve: ...
+    @overload
+    def under_load(self, target: Target = None, *, rate: Iterable[float], **keywords: Any) -> LoadCurve: ...
+    def under_load(
+        self,
+        target: Target = None,
+        *,
+        users: int | Iterable[int] | None = None,
+        rate: float | Iterable[float] | None = None,
+        requests: int | None = None,
+        slo: Mapping[str, float] | None = None,
+        **keywords: Any,
+    ) -> LoadResult | LoadCurve:
+        """Time a server or a callable while requests overlap. The other keywords are those of `measure()`.
+
+        `users` each send their next request when the last has ended. `rate` sends so many a second, answered or not.
+        A list of either gives a curve. `slo={"ttft_s": 0.5}` says which requests count as goodput.
+        """
+        load = {"users": users, "rate": rate, "requests": requests, "slo": slo}
+        return _for_pytest(lambda: self._recorder.under_load(target, load, keywords), strict=self._strict)
 
     def stage(self, name: str) -> AbstractContextManager[None]:
         """Time a part of a callable, so that a report can say which part grew.
@@ -104,8 +133,19 @@ class LLMPerf:
     def assert_peak_memory(self, max_gib: float) -> None:
         self._result().assert_peak_memory(max_gib)
 
+    def assert_requests_per_second(self, min: float) -> None:
+        self._load_result().assert_requests_per_second(min)
+
+    def assert_error_rate(self, max: float | str) -> None:
+        self._load_result().assert_error_rate(max)
+
     def assert_on_gpu(self) -> None:
         self._result().assert_on_gpu()
+
+    def _load_result(self) -> LoadResult:
+        if not isinstance(result := self._recorder.names and self._result(), LoadResult):
+            raise InputError("This assertion is for a run under load. Call llmperf.under_load() first.")
+        return result
 
     def _result(self) -> Result:
         return _for_pytest(self._recorder.only_result, strict=self._strict)
@@ -157,15 +197,38 @@ class Models:
 
         return _for_pytest(load, strict=self._strict)
 
+    def serve(
+        self,
+        command: Sequence[str | int | os.PathLike[str]],
+        *,
+        model: str,
+        ready_s: float = 120,
+        options: Mapping[str, Any] | None = None,
+    ) -> Model:
+        """Start a server with OpenAI's API, which knows the model by that name. `{port}` becomes a free port.
+
+        llmperf_models.serve(["llama-server", "-m", "model.gguf", "--port", "{port}"], model="chat")
+        """
+
+        def serve() -> Model:
+            is_list = isinstance(command, list | tuple) and command
+            if not (is_list and all(isinstance(word, str | int | float | os.PathLike) for word in command)):
+                raise InputError('command must be a list of words, such as ["llama-server", "--port", "{port}"].')
+            spec = ModelSpec.from_keywords(model=model, backend="openai", options=options)
+            seconds = positive_number("ready_s", ready_s, most=MAX_WAIT_US // 10**6)
+            return Model(self._pool, self._pool.serve(spec, tuple(map(str, command)), seconds), spec)
+
+        return _for_pytest(serve, strict=self._strict)
+
     def wrap(self, model_object: Any, tokenizer: Any = None) -> Model:
         """Make a model that you loaded yourself measurable. It is never moved or evicted."""
         slot = _for_pytest(lambda: self._pool.wrap(model_object, tokenizer), strict=self._strict)
         return Model(self._pool, slot, None)
 
     def unload(self, handle: Model) -> None:
-        """Release a model's memory now."""
+        """Release a model's memory now, or stop a server."""
         if not isinstance(handle, Model):
-            raise InputError(f"unload() takes what load() or wrap() returned, not a {type(handle).__name__}.")
+            raise InputError(f"unload() takes what load(), serve() or wrap() returned, not a {type(handle).__name__}.")
         self._pool.unload(parts(handle)[0])
 
 

@@ -27,7 +27,7 @@ class Measuring:
     def models_fixture(self) -> Iterator[Models]:
         yield Models(self._state.pool, strict=self._state.settings.strict)
         # If tests run again to be counted, their fixtures wrap new copies, and two may not fit.
-        self._state.pool.release_wrapped()
+        self._state.pool.end_session()
 
     def fixture_for(self, item: pytest.Item) -> LLMPerf:
         return LLMPerf(self._recorder_for(item), strict=self._state.settings.strict)

@@ -10,11 +10,14 @@ from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import nvml, packages
 from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.measure.deadline import Deadline
+from pytest_llmperf.measure.load import plan as load_plan
+from pytest_llmperf.measure.load.plan import LoadPlan
 from pytest_llmperf.measure.stages import Stages
 from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.measure.work.profiled_run import count_work
 from pytest_llmperf.plugin import keywords
 from pytest_llmperf.plugin.results.curve import Curve
+from pytest_llmperf.plugin.results.load import LoadCurve, LoadResult
 from pytest_llmperf.plugin.results.race import Race, is_undecided
 from pytest_llmperf.plugin.results.result import MoreTrials, Result
 from pytest_llmperf.plugin.targets import Target, Targets
@@ -24,6 +27,7 @@ from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_TRIALS, whole_numb
 from pytest_llmperf.records.measurement import Entrant, Measurement
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances, value
 from pytest_llmperf.records.workload import parse_depths
+from pytest_llmperf.runner import goals
 from pytest_llmperf.runner.messages import Counted, Measured, Pooled
 from pytest_llmperf.verdict.race import unequal_work
 
@@ -38,7 +42,7 @@ class TestRecorder:
         self.stages = Stages()
         self.names: set[str | None] = set()
         self.count_later = False
-        self._results: list[Result | Curve | Race] = []
+        self._results: list[Result | Curve | Race | LoadCurve] = []
         self._state, self._settings, self._test_id = state, state.settings, test_id
         self._marker = keywords.merge(*markers)
         self._targets = Targets(self._marker, state.settings, state.pool, state.met)
@@ -95,6 +99,40 @@ class TestRecorder:
         finished = Race(by_label, check_limits=self._state.job.check_limits, may_repeat=taken[0].may_repeat)
         self._results.append(finished)
         return finished
+
+    def under_load(
+        self, target_given: object, load: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> LoadResult | LoadCurve:
+        if "trials" in given:
+            raise InputError("under_load() takes requests= in place of trials=.")
+        keywords.check(given, keywords.UNDER_LOAD_KEYWORDS, "keyword of under_load()")
+        name, timing = self._name(given), self._timing(given)
+        plans = load_plan.parse(**load, name=name, budget_s=self._settings.budget_s)
+        targets = self._targets.under_load(target_given, given, plans)
+        if self._targets.is_remote(targets[0]):
+            self._announce(plans)
+        results = {}
+        for plan, target in zip(plans, targets, strict=True):
+            level = plan.level
+            own = self._unused(name if level.curve is None else "/".join(filter(None, [name, str(level)])))
+            blank = replace(self._blank(own, target), level=level)
+            (pooled,) = self._take(timing, [(blank, target)])
+            exchanges, check = self._state.exchanges[blank.key], self._state.job.check_limits
+            results[level] = LoadResult(pooled.measurement, pooled.machine_state, exchanges, check_limits=check)
+        self._results.append(found := results[level] if level.curve is None else LoadCurve(results))
+        return found
+
+    def _announce(self, plans: Sequence[LoadPlan]) -> None:
+        if not plans[0].requests:
+            raise InputError("A server on another machine may charge for each request. Say how many with requests=.")
+        settings, each = self._settings, sum(plan.most_sent for plan in plans)
+        alone, paired = goals.most_processes(settings)
+        if self._state.job.number == 1 and not self._state.timing_over:
+            unless = f" ({each * alone:,} unless the old code is run too)" if alone and paired else ""
+            self._state.pool.progress(
+                f"sending the server up to {each:,} requests from each process, "
+                f"and up to {each * (alone + paired):,} in all{unless}"
+            )
 
     def _take(self, timing: Timing, sides: Sequence[tuple[Measurement, Target]]) -> list[Pooled]:
         state, measurements = self._state, [blank for blank, _ in sides]

@@ -11,10 +11,12 @@ from pytest_llmperf.backends.pool import Pool, Slot
 from pytest_llmperf.machine import gpu_worker
 from pytest_llmperf.measure import declaration, prompts
 from pytest_llmperf.measure.callable_subject import CALLABLE_KEYWORDS, CallableSubject, name_of, takes
+from pytest_llmperf.measure.kinds.load import LoadKind
 from pytest_llmperf.measure.kinds.prompt_set import PromptSetKind
 from pytest_llmperf.measure.kinds.stream import StreamKind
 from pytest_llmperf.measure.kinds.sweep import SweepKind, at_depth
 from pytest_llmperf.measure.lengths import LengthsMet
+from pytest_llmperf.measure.load.plan import LoadPlan
 from pytest_llmperf.measure.model_subject import ModelSubject
 from pytest_llmperf.measure.prompts import Prompt
 from pytest_llmperf.measure.subject import Subject
@@ -81,6 +83,28 @@ class Targets:
             return PromptSetKind(subjects, longest, plan) if work.prompts else StreamKind(subjects[0], plan)
 
         return Target("stream", work.declared, work.slot, open_, lambda _: work.subjects()[longest], work.prompts)
+
+    def under_load(self, target: object, given: Mapping[str, Any], plans: Sequence[LoadPlan]) -> list[Target]:
+        work = self._work(target, given)
+        longest = prompts.longest(work.prompts) if work.prompts else 0
+
+        def open_(load_plan: LoadPlan, plan: TrialPlan) -> StreamKind:
+            return LoadKind(work.subjects(), longest, plan, load_plan)
+
+        return [
+            Target(
+                "load",
+                work.declared | each.declared,
+                work.slot,
+                partial(open_, each),
+                lambda _: work.subjects()[longest],
+            )
+            for each in plans
+        ]
+
+    def is_remote(self, target: Target) -> bool:
+        engine = target.slot and target.slot.engine
+        return bool(engine and engine.describe().server == "remote")
 
     def sweep(self, target: object, depths: Sequence[int], new_tokens: int) -> Target:
         if not _is_model(target):

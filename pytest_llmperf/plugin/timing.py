@@ -17,6 +17,7 @@ from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.plugin.targets import Target
 from pytest_llmperf.records.errors import InvalidMeasurementError
+from pytest_llmperf.records.load import Exchange
 from pytest_llmperf.records.measurement import Key, Measurement, Problem
 from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.runner.messages import Go, Job, Loaded, Measured, Question, Ready, Timed
@@ -38,6 +39,8 @@ class WorkerState:
     pool: Pool
     met: LengthsMet = field(default_factory=LengthsMet)
     timed: set[Key] = field(default_factory=set)
+    exchanges: dict[Key, Sequence[Exchange]] = field(default_factory=dict)
+    """The requests of each run under load. They are too many to send to the parent."""
     timing_over: bool = False
     """Tests now run once more, only to have their work counted."""
 
@@ -148,7 +151,9 @@ class Timing:
         load_s = target.slot and target.slot.load_s and round(target.slot.load_s, 3)
         process, settings = replace(measurement.processes[0], load_s=load_s), self.state.settings
         root, baselines = Path(settings.root), Path(settings.baselines)
-        loaded = replace(source.of(root, [baselines]), connects=connects, root=source.way_to(root, baselines))
+        self.state.exchanges[blank.key] = kind.exchanges
+        loaded = source.of(root, [baselines], kind.server.loaded() if kind.server else None)
+        loaded = replace(loaded, connects=connects, root=source.way_to(root, baselines))
         return replace(measurement, source=loaded, processes=(process,))
 
 

@@ -1,7 +1,7 @@
 """From the waits of trials to figures. Each gives `None` for a figure that is unknown."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from statistics import median
 
@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_llmperf.records.samples import Process, Trial
+
+Formula = Callable[[Process, Trial], float | None]
 
 # No engine makes a token this quickly, so whatever follows the first token so closely came with it.
 _WITH_FIRST_US = 50
@@ -106,3 +108,40 @@ def known_median(values: Iterable[float | None]) -> float | None:
 def median_of_most(values: Sequence[float | None]) -> float | None:
     """What only a few trials show is an accident of theirs."""
     return known_median(values) if 2 * values.count(None) <= len(values) else None
+
+
+def under_load(name: str, otherwise: Formula | None = None) -> Formula:
+    """A slice's figure is moved so that their median is the whole run's. A stall in one slice then counts in full."""
+
+    def formula(process: Process, trial: Trial) -> float | None:
+        if process.under_load is None:
+            return otherwise(process, trial) if otherwise else None
+        whole: float | None = getattr(process.under_load, name)
+        own = getattr(trial.under_load, name, None)
+        usual = known_median(getattr(each.under_load, name, None) or None for each in process.trials)
+        return whole * own / usual if whole and own and usual else whole
+
+    return formula
+
+
+def requests_and_failures(processes: Sequence[Process]) -> tuple[int, int]:
+    runs = [process.under_load for process in processes if process.under_load]
+    return sum(run.requests for run in runs), sum(run.requests - run.answered for run in runs)
+
+
+def error_rate(processes: Sequence[Process]) -> float | None:
+    requests, failures = requests_and_failures(processes)
+    return failures / requests if requests else None
+
+
+def spread_us(processes: Sequence[Process]) -> tuple[int, ...]:
+    """Of the latencies under load: at each percentile, the median over the processes."""
+    known = [each.under_load.spread_us for each in processes if each.under_load and each.under_load.spread_us]
+    return tuple(round(median(each)) for each in zip(*known, strict=False))
+
+
+def answer_length(processes: Sequence[Process]) -> float:
+    """In tokens. Under load the mean, and else the median."""
+    if runs := [each.under_load for each in processes if each.under_load]:
+        return median((run.tokens or 0) / max(run.answered, 1) for run in runs)
+    return median(len(trial.waits_us) for process in processes for trial in process.trials)

@@ -6,7 +6,7 @@ from msgspec import Meta
 from msgspec.structs import force_setattr
 
 from pytest_llmperf.records.limits import MAX_PROCESSES, MAX_PROMPTS
-from pytest_llmperf.records.samples import Count, Process, Record, Trial, Unit
+from pytest_llmperf.records.samples import Amount, Count, Process, Record, Trial, Unit
 from pytest_llmperf.records.work import Work
 from pytest_llmperf.records.workload import NATURAL
 
@@ -16,10 +16,13 @@ Key = tuple[str, str | None]
 Packages = dict[str, str]
 """Version by normalized name."""
 
-Kind = Literal["stream", "call", "sweep"]
-"""A generation, repeated; a call that returns a finished value, repeated; or one trial at each depth of context."""
+Kind = Literal["stream", "call", "sweep", "load"]
+"""A generation or a call, repeated; one trial at each depth of context; or one run of requests that overlap."""
 
 Processes = Annotated[tuple[Process, ...], Meta(max_length=MAX_PROCESSES)]
+
+LOG_LINE = "\n    | "
+"""In the message of a problem, it starts each line of a server's log."""
 
 DIGEST = "[0-9a-f]{12}"
 """Of a package list."""
@@ -62,8 +65,8 @@ class Setup(Record, frozen=True):
     kv_bytes: Count | None = None
     """What it must read of the KV cache for each earlier position."""
     findings: tuple[Finding, ...] = ()
-    server: Literal["local", "remote"] | None = None
-    """Where the work is done, if not in this process."""
+    server: Literal["started", "local", "remote"] | None = None
+    """Where the work is done, if not in this process. One that we started is local, and this process's alone."""
     in_threads: bool = False
     """A callable runs its models in other threads than its own."""
 
@@ -97,6 +100,19 @@ class Entrant(Record, frozen=True):
     """Whether trials alternated. They cannot when the models do not fit in memory together."""
 
 
+class Level(Record, frozen=True):
+    """Of load. With both, `users` is the most that were open at once."""
+
+    users: Count | None = None
+    rate: Amount | None = None
+    curve: str | None = None
+    """For one of a list, the `name=` that they share, which may be empty."""
+
+    def __str__(self) -> str:
+        users = [f"{self.users:,} user{'s' * (self.users != 1)}"] if self.users else []
+        return ", ".join([*users, *([f"{self.rate:g} a second"] if self.rate else [])]) or "all at once"
+
+
 class Source(Record, frozen=True):
     """What it takes, beside the list of packages, to run a measurement's code again."""
 
@@ -128,6 +144,7 @@ class Measurement(Record, frozen=True, kw_only=True):
     prompts: Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=MAX_PROMPTS)] = ()
     """For each of `prompts=` that is timed: its number in the list or file, from 1, and its characters."""
     entrant: Entrant | None = None
+    level: Level | None = None
     machine: Machine | None = None
     environment: Annotated[str, Meta(pattern=rf"^{DIGEST}\Z")] | None = None
     """The digest of the package list, which is stored apart."""
@@ -147,6 +164,8 @@ class Measurement(Record, frozen=True, kw_only=True):
             force_setattr(self, "kind", "sweep" if has_depths else "stream")
         if self.prompts and any(trial.prompt is None or trial.prompt >= len(self.prompts) for trial in self.trials):
             raise ValueError("a trial names none of the measurement's prompts")
+        if self.kind == "load" and not all(process.under_load for process in self.processes):
+            raise ValueError("a process under load lacks its summary")
 
     @property
     def unit(self) -> Unit:
@@ -163,7 +182,13 @@ class Measurement(Record, frozen=True, kw_only=True):
     @property
     def is_countable(self) -> bool:
         """Whether its work is still to be counted. Of a server, only our own client's could be."""
-        return bool(self.processes) and not self.work and not (self.setup and self.setup.server)
+        is_ours = self.kind != "load" and not (self.setup and self.setup.server)
+        return bool(self.processes) and not self.work and is_ours
+
+    @property
+    def ends_by_itself(self) -> bool:
+        """Its worker says when there is no further trial."""
+        return self.kind in ("sweep", "load")
 
     @property
     def is_natural(self) -> bool:

@@ -7,15 +7,18 @@ from typing import Literal, get_args
 
 from pytest_llmperf.records.errors import InputError, unknown_name
 from pytest_llmperf.records.formulas import (
+    Formula,
     answer_time,
     decode_speed,
+    error_rate,
     known_median,
     longest_gap,
     median_of_most,
     per_second,
+    under_load,
 )
 from pytest_llmperf.records.measurement import Kind, Measurement
-from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.slow_calls import slowest_quarter_s
 from pytest_llmperf.records.work import PHASES, Phase
 
@@ -32,9 +35,10 @@ class Metric:
     """It has one formula, `of_trial` or `of_processes`, which gives `None` for a figure that is unknown."""
 
     title: str
-    unit: Literal["seconds", "rate", "ratio", "bytes"]
-    """More is better only for a rate, whose cost is the time per token. Bytes repeat exactly, and have no noise."""
-    of_trial: Callable[[Process, Trial], float | None] | None = None
+    unit: Literal["seconds", "rate", "ratio", "share", "bytes"]
+    """More is better only for a rate, whose cost is the time per token. Bytes repeat exactly, and have no noise.
+    The tolerance of a share is in points."""
+    of_trial: Formula | None = None
     of_processes: Callable[[Sequence[Process]], float | None] | None = None
     floor: float
     """A change of cost must pass both this amount and the tolerance."""
@@ -62,6 +66,10 @@ class Metric:
     """In place of the title in github-action-benchmark, which keeps a history by name."""
 
     @property
+    def is_timing(self) -> bool:
+        return self.unit not in ("bytes", "share")
+
+    @property
     def each(self) -> str:
         """What a rate's cost is the time of."""
         return (self.counts or "tokens").removesuffix("s")
@@ -77,20 +85,21 @@ METRICS = {
     "ttft_s": Metric(
         title="first token",
         unit="seconds",
-        of_trial=lambda _, trial: trial.waits_us[0] / 1e6,
+        of_trial=under_load("ttft_s", lambda _, trial: trial.waits_us[0] / 1e6),
         floor=1e-3,
         tolerance=0.05,
         takes_bare_tolerance=True,
+        kinds=("stream", "load"),
         phases=("prefill",),
     ),
     "tokens_per_second": Metric(
         title="decode",
         unit="rate",
-        of_trial=decode_speed,
+        of_trial=under_load("tokens_per_second", decode_speed),
         floor=5e-5,
         tolerance=0.05,
         takes_bare_tolerance=True,
-        kinds=("stream", "sweep"),
+        kinds=("stream", "sweep", "load"),
         phases=("decode",),
         waits=slice(1, None),
         series="time per token",
@@ -124,11 +133,11 @@ METRICS = {
     "latency_s": Metric(
         title="latency",
         unit="seconds",
-        of_trial=lambda _, trial: sum(trial.waits_us) / 1e6,
+        of_trial=under_load("latency_s", lambda _, trial: sum(trial.waits_us) / 1e6),
         floor=1e-3,
         takes_bare_tolerance=True,
         follows=("ttft_s", "tokens_per_second"),
-        kinds=("stream", "call"),
+        kinds=("stream", "call", "load"),
         phases=PHASES,
         waits=slice(None),
         shown_in=("summary", "junit", "race"),
@@ -177,6 +186,70 @@ METRICS = {
         assumed_jitter=0.3,
         shown_in=("junit",),
     ),
+    "ttft_p95_s": Metric(
+        title="first token p95",
+        unit="seconds",
+        of_trial=under_load("ttft_p95_s"),
+        floor=5e-3,
+        tolerance=0.25,
+        follows=("ttft_s",),
+        kinds=("load",),
+        assumed_jitter=0.15,
+        shown_in=("junit",),
+    ),
+    "latency_p95_s": Metric(
+        title="latency p95",
+        unit="seconds",
+        of_trial=under_load("latency_p95_s"),
+        floor=5e-3,
+        tolerance=0.25,
+        follows=("latency_s",),
+        kinds=("load",),
+        assumed_jitter=0.15,
+        shown_in=("summary", "junit"),
+    ),
+    "requests_per_second": Metric(
+        title="requests",
+        unit="rate",
+        of_trial=under_load("requests_per_second"),
+        floor=0.0,
+        tolerance=0.05,
+        takes_bare_tolerance=True,
+        follows=("ttft_s", "tokens_per_second", "latency_s"),
+        kinds=("load",),
+        shown_in=("summary", "junit"),
+        counts="requests",
+    ),
+    "output_tokens_per_second": Metric(
+        title="output",
+        unit="rate",
+        of_trial=under_load("output_tokens_per_second"),
+        floor=0.0,
+        tolerance=0.05,
+        takes_bare_tolerance=True,
+        follows=("ttft_s", "tokens_per_second", "latency_s", "requests_per_second"),
+        kinds=("load",),
+        shown_in=("junit",),
+    ),
+    "goodput_per_second": Metric(
+        title="goodput",
+        unit="rate",
+        of_trial=under_load("goodput_per_second"),
+        floor=0.0,
+        kinds=("load",),
+        shown_in=("junit",),
+        counts="requests",
+    ),
+    "error_rate": Metric(
+        title="errors",
+        unit="share",
+        of_processes=error_rate,
+        floor=0.0,
+        tolerance=0.01,
+        kinds=("load",),
+        shown_in=("summary", "junit"),
+        comparatives=("fewer", "more"),
+    ),
     "peak_memory_bytes": Metric(
         title="peak memory",
         unit="bytes",
@@ -192,7 +265,7 @@ METRICS = {
         of_processes=lambda processes: known_median(each.kept_bytes for each in processes),
         floor=2**20,
         tolerance=0.0,
-        kinds=("stream", "call"),
+        kinds=("stream", "call", "load"),
         shown_in=("junit",),
         comparatives=("less", "more"),
     ),
@@ -263,7 +336,7 @@ def summarize(measurement: Measurement) -> dict[str, float | None]:
 
 def gates(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
     """Those of its kind. Where no length is fixed, the time to the end is gated as a callable's whole time is."""
-    ends_freely = measurement.kind == "call" or measurement.is_natural
+    ends_freely = measurement.kind in ("call", "load") or measurement.is_natural
     implied = {"latency_s": tolerances["call_s"]} if ends_freely and "call_s" in tolerances else {}
     return {name: each for name, each in {**implied, **tolerances}.items() if measurement.kind in METRICS[name].kinds}
 
@@ -288,7 +361,7 @@ def override_tolerances(tolerances: Tolerances, *layers: object) -> dict[str, fl
         elif layer is not None:
             bare = parse_share(layer, _A_TOLERANCE)
             for name, metric in METRICS.items():
-                is_wider = metric.unit != "bytes" and metric.tolerance is not None and bare > metric.tolerance
+                is_wider = metric.is_timing and metric.tolerance is not None and bare > metric.tolerance
                 resolved |= {name: bare} if name in resolved and (metric.takes_bare_tolerance or is_wider) else {}
     return resolved
 

@@ -5,8 +5,10 @@ Credentials are dropped, so that a new key makes no baseline stale. Other text b
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from pytest_llmperf.records.known_words import is_known, words_of
@@ -20,6 +22,11 @@ _CREDENTIAL = re.compile(
 # A larger number may be someone's, and more numbers than this may be the token ids of a text.
 _LARGEST, _MOST_NUMBERS = 2**24, 8
 _SHORTEST_QUOTE = 4
+_FLAG = re.compile(r"--?[a-z][a-z_.-]{0,50}|-[A-Z]")
+_ASSIGNMENT = re.compile(rf"((?:{_FLAG.pattern}|[A-Z][A-Z_]{{0,50}})=)(.*)", re.DOTALL)
+_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|0\.0\.0\.0)?(:?\{port\})?(:\d{1,5})?")
+_NUMBER = re.compile(r"-?[0-9]{1,9}")
+_PATH = re.compile(r"[\w./~-]+\.(gguf|safetensors|json|ya?ml|py|sh)")
 
 
 def digest(text: object) -> str:
@@ -31,6 +38,26 @@ def concealed(declared: Mapping[str, Any]) -> dict[str, Any]:
     """Twice gives the same as once, so a baseline that holds more in clear compares equal with the same work."""
     kept = {name: _conceal(value) if name in _FREE_FORM else _name(value) for name, value in declared.items()}
     return {name: value for name, value in kept.items() if value != {}}
+
+
+def of_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """A command as it may be shown: its program, flags, numbers and the names of its files. Also what that hides."""
+    shown, hidden, last_flag = list[str](), list[str](), ""
+    for place, word in enumerate(words):
+        name, value = match.groups() if (match := _ASSIGNMENT.fullmatch(word)) else ("", word)
+        follows_key, last_flag = _is_credential(last_flag), word if _FLAG.fullmatch(word) else ""
+        if follows_key or _is_credential(name) or _is_credential(value.partition(":")[0] * (":" in value)):
+            kept = "***"
+        elif last_flag or _LOOPBACK.fullmatch(value) or is_harmless(int(value) if _NUMBER.fullmatch(value) else value):
+            kept = value
+        elif not place or os.path.exists(value):  # noqa: PTH110 - which takes any text
+            shown.append(name + re.sub(r"\s|(?<=^python)[\d.]+$", "", PurePath(value).name))
+            continue
+        else:
+            kept = digest(value)
+        shown.append(name + kept)
+        hidden += [value] if kept == "***" or (kept != value and not _PATH.fullmatch(value)) else []
+    return shown, hidden
 
 
 def is_harmless(value: object) -> bool:
@@ -64,9 +91,13 @@ def _name(value: Any) -> Any:
     return digest(value) if isinstance(value, str) and re.search(r"://|\?.*=", value) else value
 
 
+def _is_credential(name: str) -> bool:
+    return bool(_CREDENTIAL.search(" ".join(words_of(name))))
+
+
 def _conceal(value: Any) -> Any:
     if isinstance(value, dict):
-        kept = (key for key in value if not _CREDENTIAL.search(" ".join(words_of(key))))
+        kept = (key for key in value if not _is_credential(key))
         return {_conceal(key): _conceal(value[key]) for key in kept}
     if isinstance(value, list):
         items = list(map(_conceal, value))

@@ -31,6 +31,45 @@ class Record(Struct, frozen=True, omit_defaults=True):
     """Frozen, checked when it is read from a file, and written without its defaults."""
 
 
+class LoadSummary(Record, frozen=True, kw_only=True):
+    """Requests that overlapped: those of a whole run, or of a slice of it. Times are of those that did not fail."""
+
+    requests: Annotated[int, Meta(ge=1, le=2**62)]
+    seconds: Annotated[float, Meta(ge=1e-9, le=2**31)]
+    failed: Annotated[dict[str, Count], Meta(max_length=MAX_STAGES)] = {}
+    """By reason."""
+    tokens: Count | None = None
+    good: Count | None = None
+    """How many met the `slo`."""
+    ttft_s: Seconds | None = None
+    ttft_p95_s: Seconds | None = None
+    latency_s: Seconds | None = None
+    latency_p95_s: Seconds | None = None
+    tokens_per_second: Amount | None = None
+    spread_us: Annotated[tuple[Microseconds, ...], Meta(max_length=101)] = ()
+    """Of a whole run, the latency at evenly spaced percentiles from 0 to 100."""
+
+    def __post_init__(self) -> None:
+        if self.answered < 0:
+            raise ValueError("more requests failed than were sent")
+
+    @property
+    def answered(self) -> int:
+        return self.requests - sum(self.failed.values())
+
+    @property
+    def requests_per_second(self) -> float:
+        return self.answered / self.seconds
+
+    @property
+    def output_tokens_per_second(self) -> float | None:
+        return None if self.tokens is None else self.tokens / self.seconds
+
+    @property
+    def goodput_per_second(self) -> float | None:
+        return None if self.good is None else self.good / self.seconds
+
+
 class Trial(Record, frozen=True, kw_only=True):
     """One warm generation. A call that returns a finished value has one wait, which is all of its time."""
 
@@ -64,6 +103,8 @@ class Trial(Record, frozen=True, kw_only=True):
     """Of all of its text, where what is counted is not tokens."""
     tail_us: Microseconds | None = None
     """For a callable, from the last token until its iterator ended."""
+    under_load: LoadSummary | None = None
+    """The trial is then a slice of a run, and its one wait is that of a usual request."""
     waits_us: Annotated[tuple[Microseconds, ...], Meta(min_length=1, max_length=MAX_NEW_TOKENS)]
     """The wait for each token (each step, in a batch), starting with the first."""
 
@@ -162,6 +203,10 @@ class Process(Record, frozen=True, kw_only=True):
     health: Health | None = None
     output: str | None = None
     """A digest of the greedy token ids, or `VARIED_OUTPUT`."""
+    under_load: LoadSummary | None = None
+    """Of the whole run."""
+    signs: Annotated[dict[str, Amount], Meta(max_length=MAX_STAGES)] = {}
+    """What a server reported, and what a run under load showed beside its figures. Only causes use them."""
     unseen: Trials = ()
     """Short trials at sequence lengths that the process had not met."""
     seen_again: Trials = ()

@@ -14,6 +14,8 @@ def figure(metric: str, value: float | None, unit: str = "tokens") -> str:
         return f"{_digits(value)} {row.counts or unit}/s"
     if row.unit == "bytes":
         return size(value)
+    if row.unit == "share":
+        return percent(value, signed=False)
     return f"{value:.3g}" if row.unit == "ratio" else duration(value * 1e6)
 
 

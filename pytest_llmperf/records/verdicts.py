@@ -131,6 +131,8 @@ class Reference(Record, frozen=True, kw_only=True):
     """For each gated metric, the figure of each process that knows it."""
     waits_us: Annotated[tuple[Count, ...], Meta(max_length=MAX_NEW_TOKENS)] = ()
     """The median wait for each token."""
+    spread_us: Annotated[tuple[Count, ...], Meta(max_length=101)] = ()
+    """Under load, the latency at evenly spaced percentiles."""
 
 
 class Paired(Struct, frozen=True):

@@ -20,7 +20,14 @@ def moved(outcome: Outcome) -> list[str]:
         return []
     metrics = outcome.metrics
     names = leading(metrics, [name for name, each in metrics.items() if each.verdict == outcome.verdict])
-    return sorted(names, key=lambda name: (METRICS[name].unit == "bytes", -abs(metrics[name].change or 0)))
+    return sorted(
+        names,
+        key=lambda name: (
+            METRICS[name].unit != "share",
+            METRICS[name].unit == "bytes",
+            -abs(metrics[name].change or 0),
+        ),
+    )
 
 
 def on_show(outcome: Outcome, name: str) -> MetricVerdict | None:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pytest_llmperf.bisect.among import Among
 from pytest_llmperf.bisect.answers import TOO_NOISY, Answer, Culprit
 from pytest_llmperf.bisect.search import Boundary
 from pytest_llmperf.records.measurement import Measurement, label
@@ -30,6 +31,31 @@ def describe(answer: Answer) -> str:
     if not blocks:
         blocks.append(block(_acquittal(answer), _elsewhere(answer)))
     return "\n\n".join(blocks)
+
+
+def describe_among(found: Among) -> str:
+    names = found.names
+    if found.boundary is None:
+        is_fine = all(outcome.verdict in ("pass", "improved") for outcome in found.ends)
+        doubts = (("measured", f"{label(each.key)}: {headline(each)}") for each in found.ends if each.verdict != "pass")
+        return block(
+            f"No culprit: {names[-1]} {'is no' if is_fine else 'could not be shown to be'} slower than {names[0]}.",
+            doubts,
+        )
+    low, high = found.boundary
+    rows = [*_measured(found.outcomes), *(("cause", cause) for cause in found.outcomes[0].causes)]
+    rows += [("skipped", f"{names[place]}: {why}") for place, why in sorted(found.skipped.items())]
+    if high > low + 1:
+        rows.append(("range", f"It may have come with any of {some(names[low + 1 : high + 1], _NAMED)}."))
+    return block(f"Culprit: number {high + 1} of {len(names)}, last good {names[low]}, first bad {names[high]}", rows)
+
+
+def entries_among(found: Among) -> list[dict[str, Any]]:
+    if found.boundary is None:
+        return []
+    (low, high), names = found.boundary, found.names
+    between = {"between": names[low + 1 : high]} if high > low + 1 else {}
+    return [{"number": high + 1, "last_good": names[low], "first_bad": names[high], **between}]
 
 
 def entries(answer: Answer) -> list[dict[str, Any]]:

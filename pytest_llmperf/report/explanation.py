@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.machine.text_files import shown
+from pytest_llmperf.records.measurement import LOG_LINE
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import counted, figure, percent, some
 from pytest_llmperf.records.verdicts import CodeChange, MetricVerdict, Outcome, PackageChange
@@ -31,7 +32,7 @@ def headline(outcome: Outcome) -> str:
     prefix = "" if outcome.name is None else f"{outcome.name}: "
     if outcome.reason != "out_of_memory" and (moved := changes.moved(outcome)):
         return prefix + _change(moved[0], outcome)
-    return f"{prefix}{outcome.verdict} ({outcome.reason}): {outcome.message}"
+    return f"{prefix}{outcome.verdict} ({outcome.reason}): {outcome.message.partition(LOG_LINE)[0]}"
 
 
 def next_steps(outcome: Outcome, settings: Settings) -> list[str]:
@@ -63,6 +64,8 @@ def printable(text: str) -> str:
 
 
 def evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    for line in outcome.message.split(LOG_LINE)[1:]:
+        yield "log", line
     for name in changes.moved(outcome)[outcome.reason != "out_of_memory" :]:
         yield "also", _change(name, outcome)
     if prompts := changes.slower_prompts(outcome):
@@ -117,6 +120,8 @@ def _change(name: str, outcome: Outcome) -> str:
 def _certainty(name: str, metric: MetricVerdict) -> str:
     is_rate, change = METRICS[name].unit == "rate", metric.change or 0
     seen = shown_ratio(name, metric) - 1
+    if METRICS[name].unit == "share":
+        return f"tolerance {percent(metric.tolerance or 0, signed=False)} of all requests"
     if metric.change is None:
         return f"over {figure(name, METRICS[name].floor)} {METRICS[name].comparatives[metric.verdict == 'regressed']}"
     parts = [percent(seen) + (f" time per {METRICS[name].each}" if is_rate else "")]

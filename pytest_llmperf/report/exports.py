@@ -13,6 +13,7 @@ from pytest_llmperf.report.explanation import printable
 from pytest_llmperf.store.run_file import Run
 
 _COLUMNS = "id name machine finished verdict reason metric depth value baseline change tolerance"
+_UNITS = {"bytes": ("MiB", 2**-20), "share": ("%", 100.0), "ratio": ("ms a second", 1e3)}
 
 
 def as_csv(runs: Iterable[Run]) -> str:
@@ -49,9 +50,11 @@ def for_benchmark_action(outcomes: Sequence[Outcome]) -> str:
         for name, metric in metrics_in("summary").items():
             if (figures := outcome.metrics.get(name)) and (cost := figures.value) is not None:
                 cost = 1 / cost if cost and metric.unit == "rate" else cost
-                unit, cost = ("MiB", cost / 2**20) if metric.unit == "bytes" else ("ms", cost * 1e3)
+                unit, factor = _UNITS.get(metric.unit, ("ms", 1e3))
                 title = f"{printable(label(outcome.key) + where)}: {metric.series or metric.title}"
-                entries.append({"name": title, "unit": unit, "value": round(cost, 4), "extra": outcome.verdict})
+                entries.append(
+                    {"name": title, "unit": unit, "value": round(cost * factor, 4), "extra": outcome.verdict}
+                )
     return json.dumps(entries, indent=2) + "\n"
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
+from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import label
-from pytest_llmperf.records.units import figure, percent
+from pytest_llmperf.records.units import counted, figure, percent
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.report.explanation import printable
@@ -50,5 +51,6 @@ def _trials(outcome: Outcome) -> str:
     if not processes:
         return "-"
     kept, dropped = sum(len(each.trials) for each in processes), sum(each.dropped for each in processes)
+    requests = requests_and_failures(processes)[0]
     spread = f" in {len(processes)} {'pairs' if outcome.paired else 'processes'}" if len(processes) > 1 else ""
-    return f"{kept}{spread}" + (f", {dropped} dropped" if dropped else "")
+    return f"{counted(requests, 'request') if requests else kept}{spread}" + (f", {dropped} dropped" if dropped else "")

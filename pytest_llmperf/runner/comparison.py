@@ -10,7 +10,7 @@ from pytest_llmperf.records.measurement import Key, Measurement, Packages, Probl
 from pytest_llmperf.records.metrics import override_tolerances
 from pytest_llmperf.records.samples import Record
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.goals import Check
+from pytest_llmperf.runner.goals import USUAL_PAIRS, Check
 from pytest_llmperf.runner.judging import judge, judge_pairs
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.series import Series
@@ -21,7 +21,7 @@ from pytest_llmperf.runner.sides import Account, Side
 class Against(Check):
     """Against another environment, live, and not against stored times."""
 
-    usual_processes = 8
+    usual_processes = USUAL_PAIRS
 
     def __init__(
         self, settings: Settings, old: Side, tolerance: Tolerance | None = None, keys: Collection[Key] | None = None

@@ -25,6 +25,7 @@ from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.verdict import renewal
 
 _KEPT_BASELINES = 16
+USUAL_PAIRS = 8
 
 
 @dataclass(frozen=True)
@@ -179,3 +180,12 @@ class Check(Update):
     def progress(self, number: int, tests: Sequence[str], pairs: int | None) -> str | None:
         text = f"process {number} of at most {self.most_processes}, for {len(tests)} not yet settled"
         return text if number > 1 else None
+
+
+def most_processes(settings: Settings) -> tuple[int, int]:
+    """That a test can take alone, and then in pairs, counting both sides."""
+    alone = (Recording if settings.update else Check)(settings).most_processes
+    may_pair = not settings.in_process and (settings.confirm or bool(settings.against))
+    return 0 if settings.against and not settings.update else alone, 2 * max(
+        settings.processes or USUAL_PAIRS, 2
+    ) * may_pair

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
 from pytest_llmperf.machine import packages, source
-from pytest_llmperf.records.formulas import waits_by_position
+from pytest_llmperf.records.formulas import spread_us, waits_by_position
 from pytest_llmperf.records.measurement import Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 from pytest_llmperf.records.samples import VARIED_OUTPUT
@@ -138,8 +138,8 @@ def _without_comparing(
             message = f"There is no baseline for this machine. The nearest differs in {'; '.join(nearest)}."
             return _uncompared(run, "new", "other_hardware", message)
         return _uncompared(run, "new", "no_baseline", "There is no baseline yet.")
-    if message := lost.stream(baseline, run):
-        return _uncompared(run, "regressed", lost.REASON, message)
+    if how_lost := lost.stream(baseline, run):
+        return _uncompared(run, "regressed", lost.REASON, how_lost)
     stale = likeness.staleness(baseline, run)
     return _uncompared(run, "stale", stale.reason, stale.message) if stale else None
 
@@ -210,7 +210,11 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
     figures = {name: [METRICS[name].value([process]) for process in processes] for name in names}
     known = {name: tuple(each for each in values if each is not None) for name, values in figures.items()}
     waits = () if baseline.kind != "stream" else np.median(waits_by_position(baseline.trials), axis=0)
-    return Reference(processes={name: each for name, each in known.items() if each}, waits_us=tuple(map(int, waits)))
+    return Reference(
+        processes={name: each for name, each in known.items() if each},
+        waits_us=tuple(map(int, waits)),
+        spread_us=spread_us(processes),
+    )
 
 
 def _own_notes(run: Measurement) -> Iterator[str]:

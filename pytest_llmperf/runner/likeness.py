@@ -1,11 +1,11 @@
 """Whether a run and its baseline are alike enough to be compared, and what differs all the same."""
 
+import re
 from collections.abc import Iterator
-from statistics import median
 
 from pytest_llmperf.explain.output import other_items
 from pytest_llmperf.measure import declaration
-from pytest_llmperf.records.formulas import speeds_by_depth
+from pytest_llmperf.records.formulas import answer_length, speeds_by_depth
 from pytest_llmperf.records.measurement import Machine, Measurement, Problem
 from pytest_llmperf.records.metrics import METRICS, Tolerances, value
 from pytest_llmperf.records.samples import VARIED_OUTPUT
@@ -13,12 +13,23 @@ from pytest_llmperf.records.units import duration, some
 from pytest_llmperf.verdict.interference import cpu_share
 
 OTHER_WORK, RECOUNTED = "declaration_changed", "counting_changed"
-_SAME_LENGTH = 1.1
+_SAME_LENGTH, _AS_LONG = 1.1, 0.99
 # These vary with the order of tests and with the disk's cache, so only a gross change is worth a word.
 _STARTS, _MUCH_SLOWER, _NOTABLE_S = ("load_s", "first_call_s"), 1.5, 0.1
 _ONLY_WAITS = 0.1
 # Arguments that can be spelled out, or left out, with no change in the work.
-_DESCRIBING = ("prompt_tokens", "new_tokens", "batch_size", "items", "device", "backend", "context", "task")
+_DESCRIBING = (
+    "prompt_tokens",
+    "new_tokens",
+    "batch_size",
+    "items",
+    "device",
+    "backend",
+    "context",
+    "task",
+    "requests",
+    "slo",
+)
 
 
 def staleness(baseline: Measurement, run: Measurement) -> Problem | None:
@@ -57,7 +68,7 @@ def undeclared_staleness(baseline: Measurement, run: Measurement) -> Problem | N
 
 def still_comparable(baseline: Measurement, run: Measurement, tolerances: Tolerances) -> Tolerances:
     """Of a stale baseline, the metrics that the change cannot have made worse."""
-    changed = {line.partition(" ")[0] for line in declaration.differences(baseline.declared, run.declared)}
+    changed = {re.split("[ .]", line)[0] for line in declaration.differences(baseline.declared, run.declared)}
     if baseline.kind != run.kind or not changed.issubset(_DESCRIBING):
         return {}
     old, new = baseline.processes[0], run.processes[0]
@@ -69,12 +80,16 @@ def still_comparable(baseline: Measurement, run: Measurement, tolerances: Tolera
         return {"latency_s": tolerances["call_s"]} if "call_s" in tolerances and not changed else {}
     if "items" in changed and old.items and new.items:
         return {}
+    if run.kind == "load" and "new_tokens" in changed:
+        return {}
     is_same_output = "new_tokens" not in changed or _length(baseline) == _length(run)
     return tolerances if is_same_output else {name: each for name, each in tolerances.items() if name == "ttft_s"}
 
 
 def for_these_items(baseline: Measurement, run: Measurement, tolerances: Tolerances) -> Tolerances:
     """Where items have changed their size, the time to the last one takes the place of their rate."""
+    if run.kind == "load" and _length(run) < _AS_LONG * _length(baseline):  # Fewer tokens are then no slowdown.
+        return {name: each for name, each in tolerances.items() if name != "output_tokens_per_second"}
     if not other_items(baseline, run) or "tokens_per_second" not in tolerances:
         return tolerances
     rest = dict(tolerances)
@@ -124,4 +139,4 @@ def notes(baseline: Measurement, run: Measurement) -> Iterator[str]:
 
 
 def _length(measurement: Measurement) -> float:
-    return median(len(trial.waits_us) for trial in measurement.trials)
+    return answer_length(measurement.processes)

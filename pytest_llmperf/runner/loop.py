@@ -102,7 +102,7 @@ class Loop:
             if old:
                 theirs = replace(job, tests=shares[0].tests, check_limits=False)
                 known = [each.tolerances for (test_id, _), each in series.items() if test_id in theirs.tests]
-                known += self.known_gates
+                known += map(dict, self.known_gates)
                 partner = Partner(
                     Assignment(workers, old.environment, theirs, prefix="old side: "),
                     Steering(_OldSide(self.goal), old, {}, has_memory=has_memory),

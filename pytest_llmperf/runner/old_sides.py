@@ -52,7 +52,8 @@ class Rebuilt:
         """
         baseline, seen = self.baseline, old or new
         now = new.source or Source()
-        if (seen.setup and seen.setup.server) or (now.connects and cpu_share(new.processes) < _OWN_WORK):
+        server = seen.setup and seen.setup.server
+        if server != "started" and (server or (now.connects and cpu_share(new.processes) < _OWN_WORK)):
             yield "the work is done in a server that both sides use. Check again when the machine is quiet."
         if baseline.source:
             strays = {name for name, found in self.code.strays.items() if found is None or name in now.files}

@@ -134,7 +134,7 @@ class Steering:
 
     def _take_turns(self, ready: Ready) -> _Turns:
         partner = self._partner if self._partner and self._partner.meets(ready) else None
-        if partner or len(ready.blanks) > 1 or ready.blanks[0].is_sweep or ready.blanks[0].prompts:
+        if partner or len(ready.blanks) > 1 or ready.blanks[0].ends_by_itself or ready.blanks[0].prompts:
             return self._in_turns(ready, partner)
         return self._alone(ready)
 
@@ -173,7 +173,7 @@ class Steering:
                     last[whose, place] = replace(timed, trials=tuple(sides[whose, place]))
                 else:
                     going.remove((whose, place))
-            if ready.blanks[0].is_sweep:
+            if ready.blanks[0].ends_by_itself:
                 wanted = bool(going)
             else:
                 noisy = None if partner is None or len(going) < len(sides) else self._is_noisy(ready, partner, last)

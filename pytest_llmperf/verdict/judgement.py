@@ -64,6 +64,8 @@ def conclude(
 def deciding(metrics: Mapping[str, MetricVerdict]) -> str | None:
     verdict = worst(each.verdict for each in metrics.values() if each.verdict)
     candidates = [name for name, each in metrics.items() if each.verdict == verdict]
+    if verdict == "regressed" and "error_rate" in candidates:  # Whatever else moved may follow from it.
+        return "error_rate"
     candidates = leading(metrics, [name for name in candidates if metrics[name].change is not None] or candidates)
     return (min if verdict == "improved" else max)(candidates, key=lambda name: _severity(metrics[name]), default=None)
 

@@ -5,7 +5,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from pytest_llmperf.records.formulas import answer_time, decode_waits_us
+from pytest_llmperf.records.formulas import answer_length, answer_time, decode_waits_us, requests_and_failures
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import value
 from pytest_llmperf.records.samples import Trial, by_prompt
@@ -18,6 +18,7 @@ _NEARLY_ALL = 0.9
 _FEWEST_TRIALS = 3
 # Output that took less than this can pass for one burst by chance.
 _SURE_PACE_US = 5_000
+_AT_ONCE = "The output now comes all at once, so it has no decode speed. Look for buffering, or an error."
 _NO_MEMORY = (
     "peak_memory_bytes is gated, and can no longer be counted. Check that the model still runs, or accept that."
 )
@@ -27,10 +28,9 @@ def judge(judgement: Judgement, old: Measurement, new: Measurement, *, paired: b
     if judgement.verdict == "regressed":
         return judgement
     if message := output(old, new):
-        is_sure = min(len(old.trials), len(new.trials)) >= _FEWEST_TRIALS and len(new.processes) > paired
+        is_sure = min(map(_samples, (old, new))) >= _FEWEST_TRIALS and len(new.processes) > paired
         # A reader that waits for a core finds a whole answer there at once.
-        has_shrunk = any(_has_shrunk(*pair) for pair in _by_prompt(old, new))
-        is_late_reader = not has_shrunk and "cpu_contended" in worst_interference(new.processes)
+        is_late_reader = message == _AT_ONCE and "cpu_contended" in worst_interference(new.processes)
         if is_sure and not (is_late_reader and not paired):
             return replace(judgement, verdict="regressed", reason=REASON, message=message, suspect=False)
         return replace(judgement, verdict="inconclusive", reason="unconfirmed", message=message, suspect=True)
@@ -49,6 +49,8 @@ def stream(old: Measurement, new: Measurement) -> str | None:
 
 def output(old: Measurement, new: Measurement) -> str | None:
     before, now, unit = old.trials, new.trials, new.unit.removesuffix("s")
+    if new.kind == "load":
+        return _under_load(old, new)
     if new.kind != "stream":
         return stream(old, new)
     if shrunk := next((pair for pair in _by_prompt(old, new) if _has_shrunk(*pair)), None):
@@ -62,7 +64,17 @@ def output(old: Measurement, new: Measurement) -> str | None:
         return f"The answer no longer comes: reasoning takes all {counted(len(now[0].waits_us), unit)}."
     had_pace = _nearly_all(before, lambda trial: sum(decode_waits_us(trial)) > _SURE_PACE_US)
     if had_pace and value("tokens_per_second", new) is None:
-        return "The output now comes all at once, so it has no decode speed. Look for buffering, or an error."
+        return _AT_ONCE
+    return None
+
+
+def _under_load(old: Measurement, new: Measurement) -> str | None:
+    was, now = answer_length(old.processes), answer_length(new.processes)
+    if 2 * now < was and was > 1:
+        return f"An answer has shrunk to {now:,.0f} {new.unit}, from {was:,.0f}. Check that it is still one."
+    pace = value("tokens_per_second", old)
+    if pace and was / pace > _SURE_PACE_US / 1e6 and value("tokens_per_second", new) is None and new.declared:
+        return _AT_ONCE
     return None
 
 
@@ -78,6 +90,10 @@ def _has_shrunk(before: Sequence[Trial], now: Sequence[Trial]) -> bool:
     if all(trial.characters for trial in (*before, *now)):
         return 2 * max(each.characters or 0 for each in now) < min(each.characters or 0 for each in before)
     return 2 * max(len(each.waits_us) for each in now) < min(len(each.waits_us) for each in before)
+
+
+def _samples(measurement: Measurement) -> int:
+    return requests_and_failures(measurement.processes)[0] or len(measurement.trials)
 
 
 def _nearly_all(trials: Sequence[Trial], holds: Callable[[Trial], bool]) -> bool:

@@ -18,7 +18,7 @@ from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, Verdict
-from pytest_llmperf.verdict import memory, slow_calls, stretches, turns, unseen, windows
+from pytest_llmperf.verdict import failures, memory, slow_calls, stretches, turns, unseen, windows
 from pytest_llmperf.verdict.change import share
 from pytest_llmperf.verdict.decision import LEAST_GATE, Gate
 from pytest_llmperf.verdict.judgement import conclude, figures, gated
@@ -34,7 +34,7 @@ _CLEAR_ERRORS = 2.0
 # The limit for a pass lies this far beyond the gate: at 12.6% for a tolerance of 5%.
 _SLACK = 0.07
 # An error of this share of a change is as good as none, so a gross slowdown is not timed for long.
-_NEGLIGIBLE = 0.1
+_NEGLIGIBLE, _GROSS = 0.1, 0.3
 
 
 def judge(
@@ -66,17 +66,24 @@ def wants_more_turns(old: Process, new: Process, tolerances: Tolerances) -> bool
     taken = min(len(old.trials), len(new.trials))
     if not FEWEST_TURNS <= taken < MOST_TURNS:
         return taken < FEWEST_TURNS
+    is_noisy = False
     for name, tolerance in tolerances.items():
         if (METRICS[name].of_trial or name == "token_gap_s") and (value := METRICS[name].value([old])) is not None:
             readings = [
                 pair for unqueued in (False, True) for pair in turns.pairs(name, [old], [new], unqueued=unqueued)
             ]
             gate = _gate(name, value, tolerance).worse
+            # Beside a gross slowdown, the other metrics need no sharpening.
             if readings and all(
+                pair.size > gate + _GROSS and pair.turn_error < _NEGLIGIBLE * pair.size for pair in readings
+            ):
+                return False
+            is_noisy |= bool(readings) and all(
                 pair.turn_error > max(PROCESS_NOISE, gate / _SURE_ERRORS, _NEGLIGIBLE * abs(pair.size))
                 for pair in readings
-            ):
-                return True
+            )
+    if is_noisy:
+        return True
     calls = MetricVerdict(value=None, tolerance=tolerances.get(slow_calls.METRIC, math.inf))
     return 2 * taken < MOST_TURNS and slow_calls.judge(calls, [old], [new], 1.0, paired=True).verdict != "pass"
 
@@ -94,6 +101,8 @@ def _judge(
         factor = carried.get(name, 1.0)
         if METRICS[name].unit == "bytes":
             metrics[name] = memory.judge(name, shown, old, new, factor)
+        elif name == failures.METRIC:
+            metrics[name] = failures.judge(shown, old, new)
         elif name == slow_calls.METRIC:
             metrics[name] = slow_calls.judge(shown, old, new, factor, paired=True)
         elif change := _estimate(name, old, new, least_jitter):

@@ -48,10 +48,10 @@ def judge(old: Measurement, new: Measurement, tolerances: Tolerances, rule: Rule
         if (verdict := judgement.metrics[name]).verdict:
             judged[name] = judgement
             metrics[name] = replace(verdict, value=metrics[name].value, baseline=metrics[name].baseline)
-    if not (name := deciding(metrics)):
+    if not (lead := deciding(metrics)):
         return rule(old, new, {})
-    suspect = judged[name].verdict == "inconclusive" and any(each.suspect for each in judged.values())
-    return replace(judged[name], metrics=metrics, suspect=suspect, slower_prompts=slower)
+    suspect = judged[lead].verdict == "inconclusive" and any(each.suspect for each in judged.values())
+    return replace(judged[lead], metrics=metrics, suspect=suspect, slower_prompts=slower)
 
 
 def only(measurement: Measurement, places: Collection[int]) -> Measurement:

@@ -16,7 +16,11 @@ _SAME_COUNT = 0.03
 
 
 def ratio_metrics() -> list[str]:
-    return [name for name, metric in METRICS.items() if metric.of_trial or metric.unit == "bytes"]
+    return [
+        name
+        for name, metric in METRICS.items()
+        if (metric.of_trial or metric.unit == "bytes") and metric.kinds != ("load",)
+    ]
 
 
 def ratio(metric: str, side: Measurement, other: Measurement) -> Ratio | None:

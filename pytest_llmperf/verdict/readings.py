@@ -74,6 +74,7 @@ class Reader:
     def __init__(self, processes: Sequence[Process]) -> None:
         self._tries = min(_FAST_OF, *(len(process.trials) for process in processes))
         self._same_length = len({len(trial.waits_us) for process in processes for trial in process.trials}) == 1
+        self._same_length &= not any(process.under_load for process in processes)
         # By identity, since hashing a process would walk all its waits.
         self._waits = {id(process): waits_by_position(process.trials) / 1e6 for process in processes}
         self._probes = {id(process): self._read_probes(process) for process in processes}
@@ -138,7 +139,7 @@ def _costs_s(metric: str, process: Process) -> Floats:
     row = METRICS[metric]
     values = [row.of_trial(process, trial) for trial in process.trials] if row.of_trial else [row.value([process])]
     known = np.array([value for value in values if value is not None], dtype=np.float64)
-    return 1 / known if row.unit == "rate" else known
+    return 1 / np.maximum(known, ONE_MICROSECOND) if row.unit == "rate" else known
 
 
 def _reading(ends: Floats, row: int, probe: float | None, trial_costs: Floats) -> Reading:

@@ -11,7 +11,7 @@ from pytest_llmperf.records.measurement import Kind
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process, probe_ms
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
-from pytest_llmperf.verdict import drift, memory, slow_calls, unseen
+from pytest_llmperf.verdict import drift, failures, memory, slow_calls, unseen
 from pytest_llmperf.verdict.change import SURE, share
 from pytest_llmperf.verdict.decision import FULL_RUN, OTHER_HOST, Gate, decide, detectable, with_machine
 from pytest_llmperf.verdict.estimate import estimate_change, forecast_change
@@ -42,6 +42,8 @@ def judge(
         factor = carried.get(name, 1.0)
         if METRICS[name].unit == "bytes":
             shown = memory.judge(name, shown, baseline, run, factor)
+        elif name == failures.METRIC:
+            shown = failures.judge(shown, baseline, run)
         elif name == unseen.METRIC:
             shown = unseen.judge(shown, baseline, run, factor)
         elif name == slow_calls.METRIC:
@@ -64,7 +66,7 @@ def detectable_slowdown(
     reader = Reader(baseline)
     smallest = {}
     for name, tolerance in tolerances.items():
-        has_own_rule = METRICS[name].unit == "bytes" or name in (unseen.METRIC, slow_calls.METRIC)
+        has_own_rule = not METRICS[name].is_timing or name in (unseen.METRIC, slow_calls.METRIC)
         if not has_own_rule and (found := reader.read(name, baseline)):
             change = forecast_change(name, found, FULL_RUN).allowing(drift.allowance(found) if drifts else 0.0)
             smallest[name] = detectable(change, _gate(name, found, tolerance))

@@ -1,16 +1,15 @@
 """What a pair of processes says about one metric: the new side's cost over the old side's, turn by turn."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from statistics import median
 
-from pytest_llmperf.records.formulas import longest_gap, unseen_penalties
+from pytest_llmperf.records.formulas import Formula, longest_gap, unseen_penalties
 from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.samples import Process, Trial, probe_ms
+from pytest_llmperf.records.samples import Process, probe_ms
 from pytest_llmperf.verdict.interference import cpu_share
 from pytest_llmperf.verdict.pairs import Pair
 from pytest_llmperf.verdict.readings import ONE_MICROSECOND, TRIALS_FOR_JITTER
-
-_Formula = Callable[[Process, Trial], float | None]
 
 # Threads that wait for each other can be queued for longer, in sum, than the trial lasts.
 _LEAST_UNQUEUED = 0.01
@@ -31,7 +30,11 @@ def pairs(
                 _costs(name, process, formula, in_turns=in_turns, unqueued=unqueued)
                 for process, formula in ((before, old_formula), (after, new_formula))
             ]
-            ratios = [costs[1][turn] - cost for turn, cost in costs[0].items() if turn in costs[1]]
+            ratios = (
+                _of_runs(*costs)
+                if before.under_load
+                else [costs[1][turn] - cost for turn, cost in costs[0].items() if turn in costs[1]]
+            )
         else:
             in_turns, was, now = False, METRICS[name].value([before]), METRICS[name].value([after])
             ratios = [] if was is None or now is None else [math.log(cost_of(name, now) / cost_of(name, was))]
@@ -54,7 +57,17 @@ def penalty_pairs(old: Sequence[Process], new: Sequence[Process]) -> list[Pair]:
 
 def cost_of(name: str, value: float) -> float:
     """For a rate, the time per token. Never zero."""
-    return 1 / value if METRICS[name].unit == "rate" else max(value, ONE_MICROSECOND)
+    value = max(value, ONE_MICROSECOND)
+    return 1 / value if METRICS[name].unit == "rate" else value
+
+
+def _of_runs(old: dict[object, float], new: dict[object, float]) -> list[float]:
+    """Under load, the old side's slices tell the machine's noise. The new side's may be uneven by its own fault."""
+    if not (old and new):
+        return []
+    centre, change = median(old.values()), median(new.values()) - median(old.values())
+    steps = sorted(math.sqrt(2) * (cost - centre) for cost in old.values())
+    return [change + (step - mirrored) / 2 for step, mirrored in zip(steps, reversed(steps), strict=True)]
 
 
 def _host_change(old: Process, new: Process) -> float:
@@ -62,7 +75,7 @@ def _host_change(old: Process, new: Process) -> float:
     return cpu_share([old]) * math.log(now / was) if was and now else 0.0
 
 
-def _formula(name: str, side: Sequence[Process]) -> _Formula | None:
+def _formula(name: str, side: Sequence[Process]) -> Formula | None:
     """`None` for a metric that a process has only once."""
     if name != "token_gap_s":
         return METRICS[name].of_trial
@@ -71,7 +84,7 @@ def _formula(name: str, side: Sequence[Process]) -> _Formula | None:
     return lambda _, trial: trial.waits_us[int(position) - 1] / 1e6 if len(trial.waits_us) >= position else None
 
 
-def _costs(name: str, process: Process, formula: _Formula, *, in_turns: bool, unqueued: bool) -> dict[object, float]:
+def _costs(name: str, process: Process, formula: Formula, *, in_turns: bool, unqueued: bool) -> dict[object, float]:
     """Logarithms, by turn. Without turns, a trial goes with the one at the same depth or in the same place."""
     costs: dict[object, float] = {}
     for index, trial in enumerate(process.trials):

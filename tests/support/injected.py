@@ -5,12 +5,15 @@ them slower, as a bump would: FIRST and DECODE multiply the waits, HOST slows th
 multiplies the waits in the first process alone.
 """
 
+import asyncio
 import os
+import selectors
 from pathlib import Path
 
 import pytest
 
 from pytest_llmperf.machine import health, probe
+from pytest_llmperf.measure import event_loop
 from pytest_llmperf.records.samples import Health
 
 _now = 0.0
@@ -38,6 +41,20 @@ def install(monkeypatch):
     for counters in ("cpu_counters", "machine_counters"):
         monkeypatch.setattr(probe, counters, lambda: (round(_now * 1e6), 0))
     monkeypatch.setattr(health.HealthWatch, "finish", lambda _: Health())
+
+
+class _Skipping(selectors.DefaultSelector):
+    def select(self, timeout=None):
+        sleep(timeout or 0)
+        return super().select(None if timeout is None else 0)
+
+
+def skip_waits(monkeypatch):
+    """Async code then runs on this clock too, so `asyncio.sleep` takes no real time."""
+    loop = asyncio.SelectorEventLoop(_Skipping())
+    loop.time = now
+    monkeypatch.setattr(event_loop, "_loop", lambda: loop)
+    return loop
 
 
 def processes_so_far():

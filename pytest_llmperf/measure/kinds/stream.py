@@ -6,16 +6,18 @@ from statistics import median_low
 
 from msgspec.structs import replace
 
+from pytest_llmperf.backends.protocol import Server
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.machine import probe
+from pytest_llmperf.machine import probe, process_trees
 from pytest_llmperf.machine.health import HealthWatch
 from pytest_llmperf.measure import kept_memory
 from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.measure.trials import TrialPlan, run_trial, served_trial, unseen_pairs
 from pytest_llmperf.measure.warm_up import warm_up
-from pytest_llmperf.records.measurement import Kind, Measurement
+from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.measurement import Kind, Measurement, Setup
 from pytest_llmperf.records.privacy import digest
-from pytest_llmperf.records.samples import COUNTING, VARIED_OUTPUT, Process, Trial
+from pytest_llmperf.records.samples import COUNTING, VARIED_OUTPUT, Memory, Process, Trial
 
 __tracebackhide__ = True
 
@@ -27,22 +29,33 @@ class StreamKind:
 
     def __init__(self, subject: Subject, plan: TrialPlan) -> None:
         self.trials: list[Trial] = []
+        self.exchanges: list[Exchange] = []
+        """Under load, the requests."""
         self._subject = subject
         self._plan = plan
         self._outputs: defaultdict[Subject, set[str | None]] = defaultdict(set)
         self._editions: list[int] = []
 
     def warm_up(self, *, count_memory: bool = True, at_unseen_lengths: bool = True) -> None:
-        self._at_unseen_lengths = at_unseen_lengths
-        subject, plan, self._count_memory = self._subject, self._plan, count_memory
-        self._began_s = probe.now()
-        self._first_call = run_trial(subject, plan)
+        self._count_memory, self._at_unseen_lengths = count_memory, at_unseen_lengths
+        subject, self._began_s = self._subject, probe.now()
+        self._where = where = (subject.describe() or Setup("")).server
+        # A server's caches grow with each request, so its memory is counted over a fixed number of them.
+        self._memory = subject.peak_memory(self._begin) if where == "started" else None
+        if self._memory is None:
+            self._begin()
         self._warmups = self._warm()
         self.setup = setup = subject.describe()
         on_gpu = bool(setup.gpu_share if setup else devices.cuda_in_use())
         self._watch = HealthWatch(threads=setup.threads if setup else None, on_gpu=on_gpu)
-        self._held_bytes = kept_memory.held_bytes()
-        self._run = served_trial if setup and setup.server == "local" else run_trial
+        self._held_bytes = self._held()
+        self._run = served_trial if where in ("started", "local") else run_trial
+        if subject.server:
+            subject.server.begin_report()
+
+    @property
+    def server(self) -> Server | None:
+        return self._subject.server
 
     @property
     def kind(self) -> Kind:
@@ -76,8 +89,9 @@ class StreamKind:
 
     def end_timing(self) -> None:
         """Before any side's untimed work, which is no part of the machine's health."""
-        self._process = self.process(self.trials)
-        self._grown_bytes = kept_memory.held_bytes() - self._held_bytes
+        process = self.process(self.trials)
+        self._process = replace(process, signs=process.signs | (self.server.end_report() if self.server else {}))
+        self._grown_bytes = self._held() - self._held_bytes
 
     def finish(self, blank: Measurement) -> Measurement:
         """`blank` with this process in it."""
@@ -85,10 +99,11 @@ class StreamKind:
         subject.require_real_work(self._first_call, self.trials)
         notes = subject.notes(self._first_call, self.trials)
         kept: tuple[int | None, int] = None, 0
-        if self._count_memory and not (self.setup and self.setup.server):
-            kept = kept_memory.bytes_a_call(lambda: run_trial(subject, plan), self._grown_bytes, len(self.trials))
+        if self._count_memory and self._where in (None, "started"):
+            calls = len(self.exchanges or self.trials)
+            kept = kept_memory.bytes_a_call(self._call_once, self._held, self._grown_bytes, calls)
         unseen, seen_again = unseen_pairs(subject, plan) if self._at_unseen_lengths else ((), ())
-        memory = subject.peak_memory(lambda: run_trial(subject, plan)) if self._count_memory else None
+        memory = self._peak_memory() if self._count_memory else None
         process = replace(
             self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept[0], kept_calls=kept[1]
         )
@@ -97,9 +112,22 @@ class StreamKind:
     def close(self) -> None:
         self._subject.close()
 
+    def _begin(self) -> None:
+        self._first_call = self._call_once()
+
+    def _call_once(self) -> Trial:
+        return run_trial(self._subject, self._plan)
+
+    def _held(self) -> int:
+        if self.server and self._where == "started":
+            return process_trees.resident_bytes(self.server.processes())
+        return kept_memory.held_bytes()
+
+    def _peak_memory(self) -> Memory | None:
+        return self._memory if self.server else self._subject.peak_memory(self._call_once)
+
     def _warm(self) -> int:
-        subject, plan = self._subject, self._plan
-        return warm_up(lambda: run_trial(subject, plan), count=plan.warmup, least_tokens=subject.warmup_tokens)
+        return warm_up(self._call_once, count=self._plan.warmup, least_tokens=self._subject.warmup_tokens)
 
     def _output(self) -> str | None:
         if any(len(outputs) > 1 for outputs in self._outputs.values()):

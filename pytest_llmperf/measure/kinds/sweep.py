@@ -12,7 +12,7 @@ from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.model_subject import ModelSubject
 from pytest_llmperf.measure.trials import TrialPlan, unseen_pairs
 from pytest_llmperf.records.measurement import Kind, Measurement
-from pytest_llmperf.records.samples import Memory, Trial
+from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.records.workload import Workload
 
 __tracebackhide__ = True
@@ -49,7 +49,6 @@ class SweepKind(StreamKind):
         self._engine, self._depths, self._new_tokens, self._met = engine, depths, new_tokens, met
         self._make_room = make_room
         self._on_gpu = bool(engine.describe().gpu_share)
-        self._memory: Memory | None = None
 
     @property
     def kind(self) -> Kind:
@@ -130,8 +129,13 @@ class _Windows(ModelSubject):
         self._in_cache = 0
         self._engine.reset()
 
-    def request(self, new_tokens: int) -> Request:
-        return Request([self._sequence[: self.length]], new_tokens, {}, min(self._in_cache, self.length - 1))
+    def request(self, new_tokens: int | None = None) -> Request:
+        return Request(
+            [self._sequence[: self.length]],
+            new_tokens or self._workload.new_tokens,
+            {},
+            min(self._in_cache, self.length - 1),
+        )
 
 
 def _warmup_prompt(depths: Sequence[int], new_tokens: int) -> int:

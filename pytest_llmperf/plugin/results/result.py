@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from numbers import Real
 from statistics import fmean
 
@@ -12,7 +13,7 @@ from pytest_llmperf.records.formulas import longest_gap
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.metrics import METRICS, summarize
 from pytest_llmperf.records.samples import Trial
-from pytest_llmperf.records.units import figure
+from pytest_llmperf.records.units import counted, figure
 
 __tracebackhide__ = True
 
@@ -24,6 +25,7 @@ _WHY_UNKNOWN = {
 _WHY_NONE: dict[Kind | None, str] = {
     "sweep": "a sweep times only the decoding",
     "call": "a call has no tokens. Use assert_latency()",
+    "load": "it is not timed under load",
 }
 
 MoreTrials = Callable[[int, float], Sequence[Trial]]
@@ -57,8 +59,8 @@ class Result:
     """When each token came, in this process's trial of median length."""
     stages_s: dict[str, float]
     """The time in each part that the pipeline marked with `llmperf.stage()`."""
-    trials: tuple[TrialResult, ...]
-    """Of all processes so far, with any that a percentile took."""
+
+    _sample = "trial"
 
     def __init__(
         self,
@@ -74,16 +76,19 @@ class Result:
         self._more_trials = more_trials
         vars(self).update(summarize(measurement))
         trials = sorted(measurement.processes[-1].trials, key=lambda trial: sum(trial.waits_us))
-        self.token_times_s = () if measurement.kind == "call" else trials[len(trials) // 2].token_times_s
-        self.trials = tuple(
-            figures_of(measurement, process, trial) for process in measurement.processes for trial in process.trials
-        )
+        self.token_times_s = () if measurement.kind in ("call", "load") else trials[len(trials) // 2].token_times_s
         self.stages_s = stages.seconds(measurement.processes)
 
     def __repr__(self) -> str:
         if self._measurement.kind == "call":
             return f"<Result latency_s={self.latency_s!r}>"
         return f"<Result ttft_s={self.ttft_s!r} tokens_per_second={self.tokens_per_second!r}>"
+
+    @cached_property
+    def trials(self) -> tuple[TrialResult, ...]:
+        """Of all processes so far, with any that a percentile took."""
+        measurement = self._measurement
+        return tuple(figures_of(measurement, each, trial) for each in measurement.processes for trial in each.trials)
 
     def assert_tokens_per_second(self, min: float, *, percentile: float | None = None) -> None:
         """Decode speed, without the first token. With `percentile=95`, so many trials in a hundred must reach it."""
@@ -135,7 +140,7 @@ class Result:
             figures = sorted(self._enough(metric, percentile), reverse=at_least)
             value, where = (
                 at_percentile(figures, percentile),
-                f" at percentile {percentile:g} of {len(figures):,} trials",
+                f" at percentile {percentile:g} of {counted(len(figures), self._sample)}",
             )
         if value >= limit if at_least else value <= limit:
             return
@@ -155,8 +160,9 @@ class Result:
         figures = [figure for trial in self.trials if (figure := getattr(trial, metric)) is not None]
         if len(figures) < needed:
             raise LimitError(
-                f"Percentile {percentile:g} of {metric} needs {needed:,} trials, and {len(figures):,} are too few. "
-                f"Give trials={math.ceil(needed / max(len(measurement.prompts), 1))}, or a lower percentile."
+                f"Percentile {percentile:g} of {metric} needs {counted(needed, self._sample)}, "
+                f"and {len(figures):,} are too few. "
+                f"Give {self._sample}s={math.ceil(needed / max(len(measurement.prompts), 1))}, or a lower percentile."
             )
         return figures
 

@@ -29,6 +29,8 @@ class TrialResult:
     stages_s: dict[str, float] | None = None
     prompt: int | None = None
     """Its number in `prompts=`, from 1."""
+    error: str | None = None
+    """Under load, why the request failed."""
 
 
 def figures_of(measurement: Measurement, process: Process, trial: Trial) -> TrialResult:

@@ -72,7 +72,7 @@ class Asking:
             count, prompts = self._ready.trials, len(self._ready.blanks[0].prompts)
             more = pacing.wants_another_turn(self._trials, count=count, budget_s=self._budget_s, prompts=prompts)
             turn = len(self._trials[self._place]) if len(self._trials) > 1 else None
-            return Go(self._place, turn) if self._place or more or self._ready.blanks[0].is_sweep else Stop()
+            return Go(self._place, turn) if self._place or more or self._ready.blanks[0].ends_by_itself else Stop()
         if isinstance(question, Measured):
             own = self._measured.setdefault(question.measurement.key, question.measurement)
             return Pooled(own, count=self._link.job.number == 1 and own.is_countable)

@@ -6,10 +6,11 @@ from pathlib import Path
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.units import percent
-from pytest_llmperf.report import changes, explanation, wording
-from pytest_llmperf.report.page import bars, depth, processes, timeline, trend
+from pytest_llmperf.report import changes, explanation, load, wording
+from pytest_llmperf.report.page import bars, depth, processes, timeline, trend, under_load
 from pytest_llmperf.store import shards
 from pytest_llmperf.store.run_file import Run
+from pytest_llmperf.verdict import load_curve
 
 
 def render(runs: Sequence[Run], baselines: Path | None) -> str:
@@ -34,6 +35,9 @@ def render(runs: Sequence[Run], baselines: Path | None) -> str:
         depth=depth,
         explanation=explanation,
         label=label,
+        load=load,
+        load_curve=load_curve,
+        under_load=under_load,
         percent=percent,
         processes=processes,
         slot=shards.slot,

@@ -30,7 +30,13 @@ def strips(outcome: Outcome) -> Iterator[Strip]:
     for metric, figures in outcome.metrics.items():
         # A process's figure is that of its whole curve, and says nothing about a stretch.
         whole = changes.on_show(outcome, metric) == figures
-        if whole and figures.tolerance is not None and figures.baseline and figures.value:
+        if (
+            whole
+            and METRICS[metric].unit != "share"
+            and figures.tolerance is not None
+            and figures.baseline
+            and figures.value
+        ):
             yield _strip(outcome, metric, figures.baseline, figures.value, figures.tolerance)
 
 

@@ -17,6 +17,7 @@ from pytest_llmperf.store.run_file import Run
 # For each unit, that of the axis, and how many of it make one of the metric's.
 _AXES = {
     "ratio": ("seconds for each second of speech", 1),
+    "share": ("percent", 100),
     "seconds": ("ms", 1e3),
     "rate": ("{unit}/s", 1),
     "bytes": ("GiB", 2**-30),

@@ -1,37 +1,35 @@
 """Servers with OpenAI's streaming API, such as llama-server, vLLM and Ollama."""
 
-from collections.abc import Callable, Sequence
-from pathlib import PureWindowsPath
+from collections.abc import Sequence
 from typing import Any
 
-from pytest_llmperf.backends.engines.openai.connection import Connection, RejectedError
-from pytest_llmperf.backends.engines.openai.prompts import Prompts
-from pytest_llmperf.backends.engines.openai.stream import Stream
-from pytest_llmperf.backends.protocol import Reply, Request, not_a_model
-from pytest_llmperf.backends.words import WORDS
-from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, unknown_name
-from pytest_llmperf.records.measurement import Setup
+from pytest_llmperf.backends.engines.openai.connection import Connection
+from pytest_llmperf.backends.engines.openai.engine import PATHS, ServerEngine
+from pytest_llmperf.backends.engines.openai.served import ServedEngine
+from pytest_llmperf.backends.protocol import not_a_model
+from pytest_llmperf.records.errors import InputError, unknown_name
 from pytest_llmperf.records.model_spec import ModelSpec
-from pytest_llmperf.records.workload import Messages
 
 _OPTIONS = ("base_url", "api_key_env", "endpoint")
-_PATHS = {"chat": "chat/completions", "completions": "completions"}
-# No tokenizer makes fewer tokens than this for each word.
-_LEAST_TOKENS_A_WORD = 0.6
-# What a chat template puts before the tag is the same in every request, and is rightly cached.
-_TEMPLATE_TOKENS = 64
-# Fields that one server needs and another refuses, each with what to send in its place.
-_OPTIONAL_FIELDS = {
-    "ignore_eos": None,
-    "skip_special_tokens": None,
-    "stream_options": None,
-    "temperature": None,
-    "max_tokens": "max_completion_tokens",
-}
 
 
-def load(spec: ModelSpec) -> "ServerEngine":
+def load(spec: ModelSpec) -> ServerEngine:
     """Nothing is sent until the first generation."""
+    _check(spec)
+    connection = Connection(spec.options.get("base_url"), spec.options.get("api_key_env"))
+    return ServerEngine(spec, connection)
+
+
+def serve(spec: ModelSpec, command: Sequence[str], ready_s: float) -> ServedEngine:
+    _check(spec)
+    return ServedEngine(spec, command, ready_s)
+
+
+def wrap(model: Any, tokenizer: Any) -> ServerEngine:
+    raise not_a_model(model)
+
+
+def _check(spec: ModelSpec) -> None:
     for name in ("device", "revision", "file", "tokenizer"):
         if getattr(spec, name) is not None:
             raise InputError(f"{name}= has no effect on a server. Leave it out, and set it where the server starts.")
@@ -39,113 +37,5 @@ def load(spec: ModelSpec) -> "ServerEngine":
         raise InputError('Keep the key out of the test: put it in a variable, and name that with "api_key_env".')
     for name in spec.options.keys() - _OPTIONS:
         raise unknown_name("openai option", name, _OPTIONS)
-    endpoint = spec.options.get("endpoint")
-    if endpoint not in (None, *_PATHS):
-        raise unknown_name("endpoint", str(endpoint), _PATHS)
-    return ServerEngine(spec, Connection(spec.options.get("base_url"), spec.options.get("api_key_env")), endpoint)
-
-
-def wrap(model: Any, tokenizer: Any) -> "ServerEngine":
-    raise not_a_model(model)
-
-
-class ServerEngine:
-    """`model` is the name that the server knows the model by."""
-
-    warmup_tokens = 0
-    tokenizer = None
-    vocabulary_size = len(WORDS)
-
-    def __init__(self, spec: ModelSpec, connection: Connection, endpoint: str | None) -> None:
-        self.model = spec.model
-        self.context = spec.context
-        self._connection = connection
-        self._endpoint = endpoint
-        self._text_endpoint = "completions"
-        self._prompts = Prompts()
-        self._refused: set[str] = set()
-        self._settings: dict[str, str] = {}
-
-    def tokenize(self, text: str | Messages) -> Sequence[int]:
-        if self._endpoint == "completions" and not isinstance(text, str):
-            raise InputError('The "completions" endpoint takes no messages. Give prompt=, or leave out "endpoint".')
-        return self._prompts.encode(text)
-
-    def reset(self) -> None:
-        self._prompts.new_tag()
-
-    def generate(self, request: Request, on_step: Callable[[Sequence[int]], None]) -> Reply:
-        ids = request.only_prompt("openai")
-        stream, endpoint = self._send(request, self._prompts.decode(ids), on_step)
-        pieces = stream.complete(request.new_tokens, may_stop=request.may_stop)
-        # A server may give the path of its file as the model, and a path is no part of a baseline.
-        told = {"endpoint": endpoint, "served_model": PureWindowsPath(stream.model).name, "build": stream.build}
-        self._settings = {name: value for name, value in told.items() if value}
-        self._require_whole_prompt(stream, ids, request)
-        return Reply(stream.cached_tokens, stream.prompt_tokens, True, stream.tokens(request.new_tokens), pieces)
-
-    def peak_memory(self, generate: Callable[[], object]) -> None:
-        """The API does not tell."""
-
-    def describe(self) -> Setup:
-        return Setup("openai", self._settings, server="local" if self._connection.is_local else "remote")
-
-    def close(self) -> None:
-        self._connection.close()
-
-    def _send(
-        self, request: Request, prompt: str | Messages, on_step: Callable[[Sequence[int]], None]
-    ) -> tuple[Stream, str]:
-        """Learns what the server refuses. That can only happen in the first call, which is no trial."""
-        endpoint = (self._endpoint or self._text_endpoint) if isinstance(prompt, str) else "chat"
-        refused = set(self._refused)
-        while True:
-            stream, body = Stream(lambda: on_step(())), self._body(request, prompt, endpoint, refused)
-            try:
-                self._connection.post(_PATHS[endpoint], body, stream, self._prompts.tag)
-            except RejectedError as error:
-                named = {name for name in _OPTIONAL_FIELDS if name in body and name in error.text}
-                if error.status in (404, 405) and endpoint == "completions" and self._endpoint is None:
-                    endpoint = "chat"
-                elif error.status in (400, 422) and named - refused - request.sampling.keys():
-                    refused |= named
-                else:
-                    raise error.invalid from None
-            else:
-                self._refused = refused
-                self._text_endpoint = endpoint if isinstance(prompt, str) else self._text_endpoint
-                return stream, endpoint
-
-    def _body(self, request: Request, prompt: str | Messages, endpoint: str, refused: set[str]) -> dict[str, Any]:
-        seed, sampling = request.sampler()
-        ours = {"max_tokens": request.new_tokens, "stream_options": {"include_usage": True}}
-        # Past the end of text vLLM often makes only special tokens, and would stream them as empty chunks.
-        ours |= {} if request.may_stop else {"ignore_eos": True, "skip_special_tokens": False}
-        ours |= {"temperature": 0} if seed is None else {"seed": seed}
-        if endpoint != "chat":
-            # Only a chat has the other name. vLLM would ignore it, and its error for a full context names both.
-            refused = refused - {"max_tokens"}
-        renamed = {_OPTIONAL_FIELDS[name] if name in refused else name: value for name, value in ours.items()}
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return {
-            "model": self.model,
-            **({"messages": messages} if endpoint == "chat" else {"prompt": prompt}),
-            **{name: value for name, value in renamed.items() if name},
-            **sampling,
-            "stream": True,
-        }
-
-    def _require_whole_prompt(self, stream: Stream, ids: Sequence[int], request: Request) -> None:
-        read, cached, words = stream.prompt_tokens, stream.cached_tokens or 0, self._prompts.count_words(ids)
-        if read and read < _LEAST_TOKENS_A_WORD * words:
-            raise InvalidMeasurementError(
-                "prompt_truncated",
-                f"The server read only {read:,} tokens of a prompt of {words:,} words. Raise its context size "
-                "(--ctx-size, --max-model-len or OLLAMA_CONTEXT_LENGTH), or shorten the prompt.",
-            )
-        if not request.cached_tokens and cached > _TEMPLATE_TOKENS + max((read or 0) - len(ids), 0):
-            raise InvalidMeasurementError(
-                "cache_hit",
-                f"The server took {cached:,} prompt tokens from a cache, although the prompt starts with a new tag. "
-                "Switch off its reuse of later parts, such as --cache-reuse, or declare cached_tokens=.",
-            )
+    if (endpoint := spec.options.get("endpoint")) not in (None, *PATHS):
+        raise unknown_name("endpoint", str(endpoint), PATHS)

@@ -1,11 +1,11 @@
-"""The HTTP side. The key stays in this file: no message or traceback that leaves it holds it."""
+"""The HTTP side. The key stays in this file and in `many`: no message or traceback that leaves it holds it."""
 
 import ipaddress
 import json
 import os
 import re
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, closing, suppress
 from typing import Any
 
 import httpx
@@ -17,7 +17,11 @@ from pytest_llmperf.records.privacy import without_quotes
 # The trial's own time-out covers the rest.
 _CONNECT_S = 10.0
 _LONGEST_REFUSAL = 65_536
+_LONGEST_PAGE = 4 * 2**20
 _EXAMPLE = 'options={"base_url": "http://HOST:PORT/v1"}'
+
+Post = Callable[[str, bytes, Callable[[bytes], None]], Awaitable[str | None]]
+"""From a path, a body and what to call with each part of the answer, to why it failed."""
 
 
 class RejectedError(Exception):
@@ -31,6 +35,7 @@ class RejectedError(Exception):
 class Connection:
     def __init__(self, base_url: object, key_variable: object) -> None:
         self._url = _address(base_url)
+        self.port = self._url.port or (443 if self._url.scheme == "https" else 80)
         self.is_local = _is_loopback(self._url.host)
         # Messages reach run files, and a gateway may have its key in the path.
         self._shown = (
@@ -39,9 +44,14 @@ class Connection:
         self._sent: object = None
         self._key = _key(key_variable)
         # Compression would hold chunks back, and so may a proxy from the environment, which loopback never needs.
-        headers = {"Accept": "text/event-stream", "Accept-Encoding": "identity", "Content-Type": "application/json"}
+        self._headers = {
+            "Accept": "text/event-stream",
+            "Accept-Encoding": "identity",
+            "Content-Type": "application/json",
+        }
+        self._headers |= {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._client = httpx.Client(
-            headers=headers | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
+            headers=self._headers,
             timeout=httpx.Timeout(None, connect=_CONNECT_S),
             trust_env=not self.is_local,
         )
@@ -57,16 +67,41 @@ class Connection:
         problem.__context__ = problem.__cause__ = None
         raise problem.with_traceback(None)
 
+    def get(self, path: str, timeout_s: float) -> tuple[int, str] | None:
+        """The status and the start of the text. A path that starts with a slash lies beside /v1."""
+        base = self._url.path.rstrip("/")
+        url = self._url.copy_with(path=base.removesuffix("/v1") + path) if path.startswith("/") else self._url_of(path)
+        with (
+            suppress(httpx.HTTPError),
+            self._client.stream("GET", url, timeout=timeout_s, headers={"Accept": "*/*"}) as response,
+        ):
+            return response.status_code, next(response.iter_text(_LONGEST_PAGE), "")
+        return None
+
+    def limit_waits(self, seconds: float | None) -> None:
+        self._client.timeout = httpx.Timeout(seconds, connect=_CONNECT_S)
+
+    def many_at_once(self) -> AbstractAsyncContextManager[Post]:
+        from pytest_llmperf.backends.engines.openai import many
+
+        return many.opened(lambda path: str(self._url_of(path)), lambda: self._headers, is_local=self.is_local)
+
     def close(self) -> None:
         self._client.close()
 
     def _post(self, path: str, body: Mapping[str, Any], stream: Stream, tag: str) -> None:
-        url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}")
-        with closing(self._send(self._client.build_request("POST", url, content=json.dumps(body)))) as response:
+        with closing(
+            self._send(self._client.build_request("POST", self._url_of(path), content=json.dumps(body)))
+        ) as response:
             if response.is_success:
                 return stream.read(response.iter_bytes())
             text = next(response.iter_text(_LONGEST_REFUSAL), "")
-        raise RejectedError(response.status_code, self._hidden(text), self._refusal(response.status_code, text, tag))
+        raise RejectedError(
+            response.status_code, self.without_key(text), self._refusal(response.status_code, text, tag)
+        )
+
+    def _url_of(self, path: str) -> httpx.URL:
+        return self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}")
 
     def _send(self, request: httpx.Request) -> httpx.Response:
         """llama-server closes a connection after a stream without saying so, and a request can cross that close."""
@@ -110,10 +145,10 @@ class Connection:
                 found = found.get(name, found) if isinstance(found, dict) else found
             text = "no reason" if isinstance(found, dict) and "choices" in found else str(found)
         address = self._url.host, self._url.path.split("/"), [*self._url.params.values()]
-        text = without_quotes(self._hidden(text).partition(tag)[0], self._sent, address)
+        text = without_quotes(self.without_key(text).partition(tag)[0], self._sent, address)
         return " ".join(text.split())[:200].rstrip(".")
 
-    def _hidden(self, text: str) -> str:
+    def without_key(self, text: str) -> str:
         return text.replace(self._key, "***") if self._key else text
 
 

@@ -45,6 +45,13 @@ class Prompts:
         self._encoded.append((whole, list(range(start, len(self._pieces)))))
         return self._encoded[-1][1]
 
+    def decode_anew(self, ids: Sequence[int], shared: int) -> str | Messages:
+        """For requests that overlap. Each has a tag of its own, after the first pieces, which they all share."""
+        if not shared:
+            self.new_tag()
+        own = self._random.choices(range(len(WORDS)), k=_TAG_WORDS if shared else 0)
+        return self.decode([*ids[:shared], *own, *ids[shared:]])
+
     def decode(self, ids: Sequence[int]) -> str | Messages:
         """With the tag in front, so that no cache of the server's can hit."""
         pieces = [self._pieces[id_] for id_ in ids]

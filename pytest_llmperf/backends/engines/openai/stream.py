@@ -28,6 +28,8 @@ class Stream:
         self._pieces: list[Piece | None] = []
         self.prompt_tokens: int | None = None
         self.cached_tokens: int | None = None
+        self.prefill_s: float | None = None
+        self.drafted = self.accepted = 0
         self.model = self.build = ""
         self._on_chunk = on_chunk
         self._generated: int | None = None
@@ -129,6 +131,12 @@ class Stream:
         for place in (("usage", "prompt_tokens_details", "cached_tokens"), ("timings", "cache_n")):
             if (cached := _count(chunk, *place)) is not None:
                 self.cached_tokens = cached
+        if isinstance(prefill_ms := _at(chunk, "timings", "prompt_ms"), int | float):
+            self.prefill_s = prefill_ms / 1e3
+        details = _at(chunk, "usage", "completion_tokens_details")
+        accepted, rejected = (_count(details, f"{each}_prediction_tokens") or 0 for each in ("accepted", "rejected"))
+        self.accepted = _count(chunk, "timings", "draft_n_accepted") or accepted or self.accepted
+        self.drafted = _count(chunk, "timings", "draft_n") or accepted + rejected or self.drafted
         if (self._generated or 0) > MAX_NEW_TOKENS:
             raise InvalidMeasurementError("bad_stream", "The server's usage report is out of range. Check base_url.")
 

@@ -1,0 +1,79 @@
+"""`llmperf bisect --among`: the first slow one of an ordered list of sides, such as the builds of a server."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+from pytest_llmperf.bisect.scale import Scale, plainness
+from pytest_llmperf.bisect.search import close_in
+from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS
+from pytest_llmperf.bisect.session import Session
+from pytest_llmperf.bisect.step import StepGoal, in_words
+from pytest_llmperf.environments.indexes import redacted
+from pytest_llmperf.environments.specs import Spec
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner.comparison import Against, ids_of
+from pytest_llmperf.runner.sides import Side
+
+
+@dataclass
+class Among:
+    names: Sequence[str]
+    ends: Sequence[Outcome]
+    """The last against the first."""
+    boundary: tuple[int, int] | None = None
+    """The places of the last fast one and the first slow one."""
+    outcomes: Sequence[Outcome] = ()
+    """What regressed across it."""
+    skipped: dict[int, str] = field(default_factory=dict)
+
+
+def search(session: Session, specs: Sequence[Spec]) -> Among:
+    names, last = names_of(specs), len(specs) - 1
+    side = cache(lambda place: Side(session.builder.build(specs[place], specs[0 if place else last])))
+    comparison = session.compare(side(0), side(last))
+    comparison.require_both("first", "last")
+    answer = Among(names, comparison.outcomes)
+    if not comparison.regressed:
+        return answer
+    lead = max(comparison.regressed, key=lambda outcome: max(map(plainness, outcome.metrics.values())))
+    fast, tests = comparison.old_of(lead.key), ids_of([lead.key])
+    assert fast is not None
+
+    def is_slow(place: int, *, hasty: bool) -> bool | None:
+        goal = StepGoal(session, side(0), Scale(lead, fast), hasty=hasty)
+        try:
+            session.survey(side(place), collect=False)
+            verdict = goal.is_slow(session.run(goal, side(place), tests, f"trying {names[place]}"))
+        except InputError as error:
+            verdict = f"it cannot run: {error}"
+        session.progress(f"{names[place]}: {in_words(verdict)}")
+        answer.skipped |= {place: verdict} if isinstance(verdict, str) else {}
+        return verdict if isinstance(verdict, bool) else None
+
+    def confirmed(low: int, high: int) -> list[Outcome]:
+        """On fresh processes. Those that steered the search here would flatter its choice."""
+        if (low, high) == (0, last):
+            return comparison.regressed
+        session.steps_left, keys = CONFIRMING_STEPS, [each.key for each in comparison.regressed]
+        goal = Against(session.settings, side(low), session.tolerance, keys)
+        return session.run(goal, side(high), ids_of(keys), f"confirming {names[high]} against {names[low]}").regressed
+
+    for hasty in (True, False):
+        session.steps_left = math.ceil(math.log2(last)) + CONFIRMING_STEPS
+        pairs = close_in(partial(is_slow, hasty=hasty), 0, last)
+        # A slowdown that crept in over several shows only across them.
+        for pair in pairs[-1:] if hasty else reversed(pairs):
+            if outcomes := confirmed(*pair):
+                answer.boundary, answer.outcomes = pair, outcomes
+                return answer
+    return answer
+
+
+def names_of(specs: Sequence[Spec]) -> list[str]:
+    """A command is known by the words that the others lack. A key among its arguments is the same in all."""
+    shared = set.intersection(*({*(spec.prefix or ())} for spec in specs))
+    own = [" ".join(word for word in spec.prefix or () if word not in shared) for spec in specs]
+    return [redacted(words) or spec.name for words, spec in zip(own, specs, strict=True)]

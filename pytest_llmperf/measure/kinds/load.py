@@ -1,0 +1,138 @@
+"""One run of requests that overlap, after a few that come alone."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.measure import event_loop
+from pytest_llmperf.measure.callable_subject import CallableSubject
+from pytest_llmperf.measure.kinds.stream import StreamKind
+from pytest_llmperf.measure.load import arrivals, senders
+from pytest_llmperf.measure.load.log import Log
+from pytest_llmperf.measure.load.plan import ALONE, LoadPlan
+from pytest_llmperf.measure.load.usage import Usage
+from pytest_llmperf.measure.model_subject import ModelSubject
+from pytest_llmperf.measure.subject import Subject
+from pytest_llmperf.measure.trials import TrialPlan, run_trial
+from pytest_llmperf.records import load
+from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, LlmperfError
+from pytest_llmperf.records.measurement import Kind
+from pytest_llmperf.records.samples import Memory, Process, Trial
+from pytest_llmperf.records.units import some
+
+__tracebackhide__ = True
+
+_T = TypeVar("_T")
+
+
+class LoadKind(StreamKind):
+    def __init__(self, subjects: Sequence[Subject], longest: int, plan: TrialPlan, load_plan: LoadPlan) -> None:
+        super().__init__(subjects[longest], plan)
+        self._subjects, self._load = subjects, load_plan
+        self._alone: list[Trial] = []
+        if not (self.server or isinstance(self._subject, CallableSubject)):
+            raise InputError(
+                "under_load() takes a server or a callable. A model in this process answers one request at a time: "
+                "start a server for it with llmperf_models.serve(), or give measure() a batch_size."
+            )
+        if self._subject.batch_size > 1 or self._subject.items:
+            raise InputError("Under load each request counts as one. Leave out batch_size= and items=.")
+
+    @property
+    def kind(self) -> Kind:
+        return "load"
+
+    def turn(self, number: int | None) -> Trial | None:
+        """The whole run is one turn."""
+        if self.trials:
+            return None
+        if self._plan.setup:
+            self._plan.setup()
+        usage = Usage(self.server.processes() if self.server else [], on_gpu=bool(devices.cuda_in_use()))
+        log = Log(usage.stop)
+        seconds = self._through(log, lambda send: arrivals.run(send, self._load, len(self._subjects)))
+        self.exchanges = log.exchanges
+        self._require_valid(log)
+        run = load.process_of(
+            self.exchanges, seconds, slo=self._load.slo, users=self._load.level.users, prompts=len(self._subjects)
+        )
+        self.trials = usage.charged_to(run.trials)
+        streaming_s = sum(each.latency_s - each.ttft_s for each in self.exchanges if each.ttft_s is not None)
+        signs = {
+            "alone_s": min(trial.waits_us[0] for trial in self._alone) / 1e6,
+            "longest_silence_s": log.longest_silence_s(),
+            "streams_at_once": streaming_s / max(seconds, 1e-6),
+        }
+        self._whole = replace(run, health=usage.health, signs={name: round(each, 4) for name, each in signs.items()})
+        self._editions.append(1)
+        return self.trials[-1]
+
+    def process(self, trials: Sequence[Trial], *, with_health: bool = True) -> Process:
+        whole, process = self._whole, super().process(self.trials, with_health=False)
+        return replace(process, under_load=whole.under_load, health=whole.health, signs=whole.signs)
+
+    def _begin(self) -> None:
+        """A server that we started also gets one request from each user, since that is when its memory is counted."""
+        self._first_call = self._call_once()
+        self._alone.append(self._first_call)
+        if self._where == "started":
+            self._through(Log(), lambda send: arrivals.wave(send, self._load.level.users or 1))
+
+    def _warm(self) -> int:
+        count = ALONE - 1 if self._plan.warmup is None else self._plan.warmup
+        for _ in range(count):
+            with suppress(Exception):  # The run will show how often that happens.
+                self._alone.append(run_trial(self._subject, self._plan))
+        return count
+
+    def _call_once(self) -> Trial:
+        """What fails now and then is to be counted, so only what keeps failing is an error."""
+        for _ in range(ALONE):
+            try:
+                return super()._call_once()
+            except Exception as error:
+                is_hopeless = getattr(error, "reason", None) in ("server_died", "server_timeout")
+                if is_hopeless or (isinstance(error, LlmperfError) and not isinstance(error, InvalidMeasurementError)):
+                    raise
+        return super()._call_once()
+
+    def _peak_memory(self) -> Memory | None:
+        """That of one call says nothing about many."""
+        return self._memory
+
+    def _through(self, log: Log, work: Callable[[arrivals.Send], Awaitable[_T]]) -> _T:
+        timeout_s = self._plan.deadline.seconds
+        sender: AbstractAsyncContextManager[arrivals.Send]
+        if self.server:
+            requests = [each.request() for each in self._subjects if isinstance(each, ModelSubject)]
+            sender = senders.to_server(self.server, requests, timeout_s, log)
+        else:
+            sender = senders.to_callable(
+                [each for each in self._subjects if isinstance(each, CallableSubject)], timeout_s, log
+            )
+
+        async def run() -> _T:
+            async with sender as send:
+                return await work(send)
+
+        return event_loop.run(run())
+
+    def _require_valid(self, log: Log) -> None:
+        if self.server:
+            self.server.require_alive()
+        if all(each.error for each in self.exchanges):
+            reasons = some(sorted({str(each.error) for each in self.exchanges}))
+            raise InvalidMeasurementError("no_output", f"Every request failed under this load ({reasons}). Lower it.")
+        if log.is_client_bound:
+            raise InvalidMeasurementError(
+                "client_bound",
+                "Sending the requests and noting their answers kept a core busy, so the times would be ours. "
+                "Lower users= or rate=.",
+            )
+        if "ttft_s" in self._load.slo and self._subject.kind == "call":
+            raise InputError(
+                f"{self._subject.name} returns a finished value, so it has no ttft_s. Give slo a latency_s."
+            )

@@ -1,0 +1,56 @@
+"""The requests of one run, with as little kept of each as their figures need."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+
+from pytest_llmperf.records.formulas import decode_speed
+from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.samples import Process, Trial, to_waits_us
+
+_TICKS_A_SECOND = 100
+
+
+class Log:
+    def __init__(self, end_of_run: Callable[[], None] = lambda: None) -> None:
+        """A sender calls `end_of_run` after the last answer, before any work of its own."""
+        self.end_of_run = end_of_run
+        self.is_client_bound = False
+        self._numbered: dict[int, Exchange] = {}
+        self._ticks: set[int] = set()
+        """Those in which any request got anything."""
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        return [self._numbered[number] for number in sorted(self._numbered)]
+
+    def note(
+        self,
+        number: int | None,
+        prompt: int,
+        due_s: float,
+        times: Sequence[float],
+        *,
+        error: str | None = None,
+        is_one_call: bool = False,
+    ) -> None:
+        self._ticks.update([int((due_s + time) * _TICKS_A_SECOND) for time in times])
+        if number is None:
+            return
+        exchange = Exchange(due_s, times[-1], error=error, prompt=prompt)
+        if not (error or is_one_call):
+            trial = Trial(waits_us=to_waits_us(times))
+            speed = decode_speed(Process(trials=(trial,)), trial)
+            exchange = exchange._replace(ttft_s=times[0], tokens=len(times), tokens_per_second=speed)
+        self._numbered[number] = exchange
+
+    def longest_silence_s(self) -> float:
+        """In which someone waited, and no request got anything."""
+        by_end = sorted((each.start_s + each.latency_s, each.start_s) for each in self._numbered.values())
+        ends = [end for end, _ in by_end]
+        earliest_start = [*accumulate((start for _, start in reversed(by_end)), min)][::-1]
+        longest = 0.0
+        for earlier, later in pairwise(tick / _TICKS_A_SECOND for tick in sorted(self._ticks)):
+            if later - earlier > longest and (place := bisect_left(ends, later)) < len(ends):
+                longest = max(longest, later - max(earlier, earliest_start[place]))
+        return longest

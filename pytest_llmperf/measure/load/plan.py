@@ -1,0 +1,98 @@
+"""The arguments of `under_load()`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from pytest_llmperf.records.errors import InputError, unknown_name
+from pytest_llmperf.records.limits import (
+    MAX_LEVELS,
+    MAX_RATE,
+    MAX_REQUESTS,
+    MAX_USERS,
+    MAX_WAIT_US,
+    positive_number,
+    whole_number,
+)
+from pytest_llmperf.records.load import SLO_METRICS
+from pytest_llmperf.records.measurement import Level
+
+__tracebackhide__ = True
+
+ALONE = 3
+"""So many requests come first, one at a time."""
+_DEFAULT_BUDGET_S = 10.0
+# They meet one failure in twenty, 87 times in 100.
+_FEWEST_REQUESTS = 40
+_FEWEST_EACH = 3
+_RAMP_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    level: Level
+    requests: int | None
+    """Those that count. By default, as many as fit in the budget."""
+    slo: Mapping[str, float]
+    budget_s: float
+
+    def fewest(self, prompts: int) -> int:
+        if self.requests:
+            return self.requests
+        in_budget = round((self.level.rate or 0) * self.budget_s)
+        count = max(_FEWEST_REQUESTS, _FEWEST_EACH * max(self.level.users or 0, prompts), in_budget)
+        return min(count + -count % prompts, MAX_REQUESTS)
+
+    def ramp(self, requests: int) -> int:
+        """How many are sent before those that count."""
+        return self.level.users or max(2, round(_RAMP_SHARE * requests))
+
+    @property
+    def most_sent(self) -> int:
+        """With `requests`, in one process. Each user also sends one to keep the load up until the end."""
+        return ALONE + self.ramp(self.requests or 0) + (self.requests or 0) + max((self.level.users or 0) - 1, 0)
+
+    @property
+    def declared(self) -> dict[str, Any]:
+        given = {"users": self.level.users, "rate": self.level.rate, "requests": self.requests, "slo": dict(self.slo)}
+        return {name: value for name, value in given.items() if value}
+
+
+def parse(
+    users: object, rate: object, requests: object, slo: object, name: str | None, budget_s: float | None
+) -> list[LoadPlan]:
+    """One for each level, the lightest first."""
+    if (users is None) == (rate is None):
+        raise InputError("Give users=, who each wait for their answer, or rate=, in requests a second. Not both.")
+    given = rate if users is None else users
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+    values = list(islice(given, MAX_LEVELS + 1)) if isinstance(given, Iterable) and is_list else [given]
+    if not 0 < len(values) <= MAX_LEVELS:
+        raise InputError(f"A list of users or rates takes 1 to {MAX_LEVELS} of them.")
+    curve = (name or "") if is_list else None
+    if users is None:
+        levels = [
+            Level(rate=each, curve=curve)
+            for each in sorted({positive_number("rate", each, most=MAX_RATE) for each in values})
+        ]
+    else:
+        levels = [
+            Level(users=each, curve=curve)
+            for each in sorted({whole_number("users", each, most=MAX_USERS) for each in values})
+        ]
+    count = None if requests is None else whole_number("requests", requests, most=MAX_REQUESTS)
+    plans = [LoadPlan(level, count, _slo(slo), _DEFAULT_BUDGET_S if budget_s is None else budget_s) for level in levels]
+    if (lightest := levels[0].rate) and plans[0].fewest(1) / lightest > MAX_WAIT_US / 1e6:
+        raise InputError(f"At a rate of {lightest:g}, the run would last over a day. Raise it, or lower requests=.")
+    return plans
+
+
+def _slo(given: object) -> dict[str, float]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise InputError('slo must be a dict such as {"ttft_s": 0.5}.')
+    for name in given.keys() - SLO_METRICS:
+        raise unknown_name("metric in slo:", str(name), SLO_METRICS)
+    return {name: positive_number(f"{name} in slo", limit, most=10**6) for name, limit in sorted(given.items())}

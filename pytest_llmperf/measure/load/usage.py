@@ -1,0 +1,47 @@
+"""The CPU's use over a run. Our own load makes threads wait too, so only what other programs took counts as lost."""
+
+import os
+from collections.abc import Sequence
+
+import psutil
+from msgspec.structs import replace
+
+from pytest_llmperf.machine import probe, process_trees
+from pytest_llmperf.machine.health import HealthWatch
+from pytest_llmperf.records.samples import Health, Trial
+
+# Neighbours cost nothing while under this share of the cores is busy.
+_ROOM_LEFT = 0.7
+_MOST_LOST = 0.9
+# The probe takes milliseconds of the loop's time, so it runs only before and after, so many times each.
+_PROBES = 9
+
+
+class Usage:
+    def __init__(self, server: Sequence[psutil.Process], *, on_gpu: bool) -> None:
+        self._probes = [probe.host_probe_us() for _ in range(_PROBES)]
+        self._watch, self._server = HealthWatch(threads=None, on_gpu=on_gpu), server
+        self._start = probe.now(), probe.cpu_counters()[0], process_trees.cpu_s(self._server)
+
+    def stop(self) -> None:
+        self._watch.sample()
+        health = self._watch.finish()
+        wall_s = max(probe.now() - self._start[0], 1e-6)
+        server = max(0.0, process_trees.cpu_s(self._server) - self._start[2]) / wall_s
+        self._own = server + (probe.cpu_counters()[0] - self._start[1]) / 1e6 / wall_s
+        is_a_stranger = not {each.pid for each in self._server} <= {each.pid for each in process_trees.of(os.getpid())}
+        others = health.other_cores and round(max(0.0, health.other_cores - server * is_a_stranger), 2)
+        self.health: Health = replace(health, other_cores=others)
+        cores = health.cores or 1
+        crowding = min(max(((self._own + (others or 0)) / cores - _ROOM_LEFT) / (1 - _ROOM_LEFT), 0), 1)
+        self._lost = min(crowding * min(self._own, 1) * (others or 0) / cores, _MOST_LOST)
+        self._probes += [probe.host_probe_us() for _ in range(_PROBES)]
+
+    def charged_to(self, slices: Sequence[Trial]) -> list[Trial]:
+        found = []
+        for place, trial in enumerate(slices):
+            probes = self._probes[2 * _PROBES * place // len(slices) : 2 * _PROBES * (place + 1) // len(slices)]
+            queued_us = round(self._lost * trial.whole_us)
+            cpu_us = min(round(self._own * trial.whole_us), trial.whole_us - queued_us)
+            found.append(replace(trial, probe_us=sorted(probes)[len(probes) // 2], cpu_us=cpu_us, queued_us=queued_us))
+        return found

@@ -1,0 +1,84 @@
+"""A server of known pace, with faults to order: `python paced_server.py --port N`. It needs only Python."""
+
+import argparse
+import asyncio
+import json
+import os
+import time
+from contextlib import suppress
+
+HEAD = b"HTTP/1.1 %d X\r\nTransfer-Encoding: chunked\r\n\r\n"
+parser = argparse.ArgumentParser()
+parser.add_argument("--port", type=int)
+parser.add_argument("--first", type=float, default=0.03, help="seconds until the first token")
+parser.add_argument("--gap", type=float, default=0.005, help="and between the later ones")
+parser.add_argument("--parallel", type=int, default=10**6)
+parser.add_argument("--late-among-others", type=int, default=0)
+parser.add_argument("--stall", type=float, default=0, help="seconds in every five")
+parser.add_argument("--fail-every", type=int, default=0)
+parser.add_argument("--keep", type=int, default=0, help="bytes for each token")
+parser.add_argument("--die-after", type=int, default=-1, help="requests")
+parser.add_argument("--api-key")
+
+
+def framed(data):
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+def event(**fields):
+    return framed(b"data: %s\n\n" % json.dumps(fields).encode())
+
+
+TOKEN = event(choices=[{"index": 0, "delta": {"content": " word"}, "finish_reason": None}])
+
+
+class Server:
+    def __init__(self, flags):
+        self.flags, self.slots = flags, asyncio.Semaphore(flags.parallel)
+        self.requests = self.active = self.queued_s = 0
+        self.kept = []
+
+    async def connection(self, reader, writer):
+        with suppress(ConnectionError, asyncio.IncompleteReadError):
+            while head := (await reader.readuntil(b"\r\n\r\n")).lower():
+                if head.startswith(b"get"):
+                    name = "vllm:request_queue_time_seconds"
+                    page = f'{name}_sum{{engine="0"}} {self.queued_s}\n{name}_count{{engine="0"}} {self.requests}\n'
+                    writer.write(HEAD % 200 + framed(page.encode()))
+                else:
+                    size = int(head.partition(b"content-length:")[2].split()[0])
+                    await self.answer(json.loads(await reader.readexactly(size)), writer)
+                writer.write(framed(b""))
+
+    async def answer(self, request, writer):
+        flags, count, came_s = self.flags, request["max_tokens"], time.monotonic()
+        if self.requests == flags.die_after:
+            print("out of memory", flush=True)
+            os._exit(3)
+        self.requests += 1
+        if flags.fail_every and not self.requests % flags.fail_every:
+            writer.write(HEAD % 500)
+            return
+        async with self.slots:
+            self.active, self.queued_s = self.active + 1, self.queued_s + time.monotonic() - came_s
+            writer.write(HEAD % 200)
+            due_s = time.monotonic() + flags.first * (self.active if flags.late_among_others else 1)
+            for _ in range(count):
+                due_s += max(0, flags.stall - due_s % 5)
+                await asyncio.sleep(due_s - time.monotonic())
+                writer.write(TOKEN)
+                due_s += flags.gap
+            self.active -= 1
+        self.kept.append(b"x" * flags.keep * count)
+        usage = {"prompt_tokens": len(str(request).split()), "completion_tokens": count}
+        writer.write(event(choices=[{"index": 0, "delta": {}, "finish_reason": "length"}], usage=usage))
+
+
+async def main(flags):
+    print("starting with", flags, flush=True)
+    server = await asyncio.start_server(Server(flags).connection, "127.0.0.1", flags.port, backlog=2048)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(parser.parse_args()))
