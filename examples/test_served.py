@@ -1,6 +1,7 @@
 """Servers that the test starts, each with one user and with four.
 
 python examples/smollm2_gguf.py smollm2.gguf Q8_0
+echo "FROM ./smollm2.gguf" > Modelfile && ollama create smollm2
 GGUF=smollm2.gguf pytest examples/test_served.py --llmperf
 """
 
@@ -27,11 +28,8 @@ def llama_server(llmperf_models, gguf):
 
 
 @pytest.fixture(scope="session")
-def ollama(llmperf_models, gguf, tmp_path_factory):
-    """The script imports the file on the server's first start. With `ollama pull` done, `ollama serve` is enough."""
-    folder = tmp_path_factory.mktemp("ollama")
-    (folder / "Modelfile").write_text(f"FROM {gguf}\n")
-    variables = [f"OLLAMA_MODELS={folder}", "OLLAMA_NUM_PARALLEL=4", "OLLAMA_CONTEXT_LENGTH=512", "OLLAMA_NO_CLOUD=1"]
+def ollama(llmperf_models):
+    variables = ["OLLAMA_NUM_PARALLEL=4", "OLLAMA_CONTEXT_LENGTH=512", "OLLAMA_NO_CLOUD=1"]
     return llmperf_models.serve(["env", *variables, "OLLAMA_HOST=127.0.0.1:{port}", "ollama", "serve"], model="smollm2")
 
 
