@@ -1,19 +1,66 @@
-"""The manual's examples run, its flags exist, and its links lead somewhere."""
+"""The manual's examples run, its flags, metrics and reasons are those of the code, and its links lead somewhere."""
 
+import ast
+import os
 import re
 import shlex
+import sys
+from itertools import pairwise
 
 import pytest
 
+import pytest_llmperf
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.verdicts import BEST_TO_WORST
+from support import paced_server
 from support.manual import PAGES, ROOT, blocks, examples, text
+from support.project import QUICK
 
-# Their examples need an engine or a server, and run with its tests.
-RUN_ELSEWHERE = {"engines.md", "servers.md"}
+# Their examples need an engine or a server.
+RUN_ELSEWHERE = {"engines.md", "servers.md", "load.md"}
+FLOOR_UNITS = {"ms": 1e-3, "MiB": 2**20}
+# Their first argument is a reason code.
+GIVE_A_REASON = {"InvalidMeasurementError", "Problem", "Interference", "_failure"}
 
 
 def anchors(name):
     headings = re.findall(r"^#+ (.*)", text(name), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def rows(name, heading):
+    """The cells of the tables under a heading and its subheadings."""
+    section = text(name).partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line.startswith("| ")]
+
+
+def names_in(cell):
+    return re.findall(r"`(\w+)`", cell)
+
+
+def words_of(node):
+    """The plain strings that an expression can give."""
+    if isinstance(node, ast.IfExp):
+        return words_of(node.body) | words_of(node.orelse)
+    if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Dict):
+        return set().union(*map(words_of, node.value.values))
+    return (
+        {node.value} if isinstance(node, ast.Constant) and re.fullmatch(r"[a-z]+(_[a-z]+)*", str(node.value)) else set()
+    )
+
+
+def reasons_of(node):
+    """The code keeps no list of them. One is what follows a verdict, or is given or named as a reason."""
+    if isinstance(node, ast.keyword) and node.arg == "reason":
+        yield from words_of(node.value)
+    if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).lower() == "reason":
+        yield from words_of(node.value)
+    if isinstance(node, ast.Call) and node.args and ast.unparse(node.func).rpartition(".")[2] in GIVE_A_REASON:
+        yield from words_of(node.args[0])
+    parts = node.args if isinstance(node, ast.Call) else node.elts if isinstance(node, ast.Tuple) else []
+    for first, second in pairwise(parts):
+        if words_of(first) & {*BEST_TO_WORST}:
+            yield from words_of(second) - {*BEST_TO_WORST}
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -35,6 +82,50 @@ def test_the_flags_in_the_manual_are_those_of_the_plugin(project):
     assert set(flag.findall("".join(map(text, PAGES)))) == set(flag.findall(project.pytest("--help").stdout.str()))
 
 
+def test_the_reference_names_every_public_type():
+    types = {name for name in pytest_llmperf.__all__ if not name.endswith("Error")}
+    assert types <= set(names_in(text("reference.md").partition("\n## ")[0]))
+
+
+def test_the_tables_of_metrics_are_those_of_the_code():
+    documented = {name: row[2] for row in rows("reference.md", "Metrics") for name in names_in(row[0])}
+    assert documented.keys() == METRICS.keys()
+    for name, cell in documented.items():
+        tolerance, _, floor = cell.partition("; ")
+        amount, unit, *_ = floor.split() or ("0", "ms")
+        share = None if "not gated" in tolerance else 0 if tolerance == "none" else int(tolerance.split("%")[0]) / 100
+        figures = share, float(amount) * FLOOR_UNITS[unit]
+        assert figures == pytest.approx((METRICS[name].tolerance, METRICS[name].floor)), name
+
+
+def test_the_tables_of_reasons_are_those_of_the_code():
+    cells = [
+        *(row[1] for row in rows("reference.md", "Verdicts")),
+        *(row[1] for row in rows("verdicts.md", "Reason codes")),
+        *(row[0] for row in rows("servers.md", "When it is `invalid`")),
+    ]
+    documented = {name for cell in cells for name in names_in(cell)}
+    sources = (path.read_text(encoding="utf-8") for path in ROOT.glob("pytest_llmperf/**/*.py"))
+    nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
+    assert {reason for node in nodes for reason in reasons_of(node)} - documented == set()
+    assert documented - {word for node in nodes for word in words_of(node)} == set()
+
+
+@pytest.mark.slow
+def test_the_examples_of_a_started_server_pass(project, tmp_path):
+    stand_in = tmp_path / "llama-server"
+    command = shlex.join([sys.executable, paced_server.__file__])
+    stand_in.write_text(f'#!/bin/sh\nshift 2\nexec {command} "$@"\n')
+    stand_in.chmod(0o755)
+    # The page's `python` block is for a server that is running already, and tests/servers runs that.
+    (serving,) = blocks("servers.md", "py")
+    source = "\n".join([serving, *examples("load.md")]).replace('{"ttft_s": 0.5}', '{"ttft_s": 1e6}')
+    project.configure(injected=False)
+    project.write(source)
+    project.check(*QUICK, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}").assert_outcomes(passed=3)
+    assert [entry["name"] for entry in project.entries] == [None, None, "1 user", "4 users", "16 users"]
+
+
 @pytest.mark.slow
 @pytest.mark.engine("transformers")
 def test_the_examples_pass(project):
@@ -42,7 +133,9 @@ def test_the_examples_pass(project):
     sources = [each for name in PAGES if name not in RUN_ELSEWHERE for each in examples(name)]
     for number, source in enumerate(sources):
         (project.path / f"test_{number}.py").write_text(source)
-    project.check().assert_outcomes(passed=sum(source.count("def test_") for source in sources))
+    result = project.check()
+    result.assert_outcomes(passed=sum(source.count("def test_") for source in sources))
+    result.stdout.fnmatch_lines(["stages: *", "* retrieve", "* generate"])
     assert set(project.verdicts) == {"new"}
 
 
@@ -63,8 +156,8 @@ def test_getting_started_works_as_written(project):
 @pytest.mark.slow
 @pytest.mark.engine("transformers")
 def test_the_examples_of_workloads_pass(project):
+    """The service and speech need real models, and run with the engine's tests."""
     project.configure("llmperf_budget = 0", injected=False)
-    files = [ROOT / "examples" / name for name in ("test_depth.py",)]
-    result = project.check(*files, "-c", "tox.ini", "--rootdir=.")
-    result.assert_outcomes(passed=3)
-    result.stdout.fnmatch_lines(["speed over depth: *", "stages: *", "* retrieve", "* prompt", "* generate"])
+    result = project.check(ROOT / "examples" / "test_depth.py", "-c", "tox.ini", "--rootdir=.")
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines(["speed over depth: *"])

@@ -15,6 +15,7 @@ import pytest_llmperf
 from pytest_llmperf import cli
 from pytest_llmperf.backends import registry
 from pytest_llmperf.backends.random_models.shapes import SHAPES
+from pytest_llmperf.cli.arguments import make_parser
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import BEST_TO_WORST
 from support import paced_backend
@@ -24,6 +25,9 @@ ROOT = Path(__file__).parents[2]
 TYPES = {
     **dict.fromkeys(["LLMPerf", "Models", "Model", "Result"], (object,)),
     **dict.fromkeys(["Curve", "Race"], (Mapping,)),
+    "TrialResult": (object,),
+    "LoadResult": (pytest_llmperf.Result,),
+    "LoadCurve": (Mapping,),
 }
 ERRORS = {
     "LlmperfError": Exception,
@@ -57,9 +61,18 @@ METHODS = {
     "Curve.assert_slowdown": lambda max: ...,
     "Curve.to_csv": lambda path: ...,
     "Race.assert_faster": lambda side, *, than, by="0%", metric="latency_s": ...,
+    "LLMPerf.under_load": lambda target=None, *, users=None, rate=None, requests=None, slo=None, **_: ...,
+    "Models.serve": lambda command, *, model, ready_s=120, options=None: ...,
+    **{f"{owner}.assert_requests_per_second": lambda min: ... for owner in ("LLMPerf", "LoadResult")},
+    **{f"{owner}.assert_error_rate": lambda max: ... for owner in ("LLMPerf", "LoadResult")},
 }
 METRIC_NAMES = """ttft_s tokens_per_second token_gap_s peak_memory_bytes unseen_tokens_per_second latency_s
     end_to_end_tokens_per_second prefill_tokens_per_second load_s first_call_s"""
+LATER_METRIC_NAMES = "answer_s call_s slow_calls_s kept_bytes items_per_second real_time_factor"
+LOAD_METRIC_NAMES = """ttft_p95_s latency_p95_s requests_per_second output_tokens_per_second goodput_per_second
+    error_rate"""
+TRIAL_NAMES = """ttft_s tokens_per_second token_gap_s answer_s latency_s call_s items_per_second real_time_factor
+    token_times_s stages_s prompt error"""
 LOAD_KEYWORDS = {
     "model": "steady",
     "backend": "paced",
@@ -164,6 +177,54 @@ def test_keywords(project):
             llmperf.measure()
     """)
     project.check().assert_outcomes(passed=6)
+
+
+@pytest.mark.parametrize("owner", ["LLMPerf", "Result"])
+@pytest.mark.parametrize("name", ["ttft", "latency", "token_gap", "tokens_per_second"])
+def test_percentiles(owner, name):
+    method = operator.attrgetter(f"{owner}.assert_{name}")(pytest_llmperf)
+    assert inspect.signature(method).parameters["percentile"].default is None
+
+
+def test_calls_prompts_and_load(project):
+    paced_backend.install(project)
+    project.write(f"""
+        import asyncio
+        import pytest_llmperf
+        from support.injected import skip_waits
+
+        def has(instance, kind, names):
+            assert isinstance(instance, getattr(pytest_llmperf, kind))
+            assert [name for name in names if not hasattr(instance, name)] == []
+
+        def test_call(llmperf):
+            result = llmperf.measure(lambda: sleep(0.1), items=2, audio_s=1)
+            has(result, "Result", {LATER_METRIC_NAMES.split()})
+            has(result.trials[0], "TrialResult", {TRIAL_NAMES.split()})
+
+        @pytest.mark.llmperf(model="steady", backend="paced", task="generate", prompts=["a", "b"], new_tokens="natural")
+        def test_prompts(llmperf):
+            llmperf.measure(generate=dict(max_tokens=4))
+
+        def test_load(llmperf, monkeypatch):
+            skip_waits(monkeypatch)
+            curve = llmperf.under_load(lambda: asyncio.sleep(0.1), users=[1, 2], requests=8, slo=dict(latency_s=1))
+            has(curve, "LoadCurve", ["most_within_slo"])
+            for result in (curve[2], llmperf.under_load(lambda: asyncio.sleep(0.1), rate=5, requests=8)):
+                has(result, "LoadResult", {LOAD_METRIC_NAMES.split()})
+    """)
+    project.check().assert_outcomes(passed=3)
+
+
+def test_tasks_and_what_came_with_them():
+    assert missing("generate embed rerank transcribe", registry.by_name("transformers").tasks) == []
+    assert missing("embed rerank", registry.by_name("sentence-transformers").tasks) == []
+    assert "sentence-transformers" in importlib.metadata.metadata("pytest-llmperf").get_all("Provides-Extra")
+    assert missing(f"{LATER_METRIC_NAMES} {LOAD_METRIC_NAMES}", METRICS) == []
+
+
+def test_bisect_among():
+    assert make_parser().parse_args(["bisect", "--among=a", "--among=b"]).among == ["a", "b"]
 
 
 def test_flags_and_ini_keys(pytester, monkeypatch):

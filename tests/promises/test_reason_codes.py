@@ -48,12 +48,19 @@ def calls(count):
     return {"decode": {"python_calls": count}}
 
 
+def under_load(failed):
+    summary = {"requests": 100, "seconds": 10, "failed": {"HTTP 500": failed}, "latency_s": 0.1}
+    run = {"under_load": summary, "trials": [{"waits_us": [100_000], "under_load": summary}]}
+    return {"kind": "load", "processes": [run] * 3}
+
+
 SLOW = (2, 2, 2)
 BY_REASON = {
     "within_tolerance": ("pass", side(), side()),
     "slower": ("regressed", side(), side(*SLOW)),
     "more_memory": ("regressed", memory(1), memory(2)),
     "more_work": ("regressed", side(work=calls(10)), side(*SLOW, work=calls(10**6), health={"swapping": True})),
+    "more_errors": ("regressed", under_load(0), under_load(10)),
     "out_of_memory": ("regressed", side(depths=(0, 1000, 2000)), side(depths=(0, 1000), out_of_memory_at=2000)),
     "faster": ("improved", side(), side(0.5, 0.5, 0.5)),
     "less_memory": ("improved", memory(2), memory(1)),
@@ -156,6 +163,34 @@ def test_of_a_server(project):
     with scripted(answer) as server, refusing() as nowhere:
         project.check("--llmperf-timeout=5", URL=server.url, NOWHERE=nowhere)
     assert reasons(project) == [("invalid", name) for name in names]
+
+
+def test_of_a_server_that_we_start(project):
+    project.configure(injected=False)
+    project.write("""
+        import sys
+
+        @pytest.mark.parametrize(("code", "ready_s"), [("exit(3)", 60), ("import time; time.sleep(60)", 0.1)])
+        def test_chat(llmperf, llmperf_models, code, ready_s):
+            llmperf.measure(llmperf_models.serve([sys.executable, "-c", code, "{port}"], model="m", ready_s=ready_s))
+    """)
+    project.check()
+    assert reasons(project) == [("invalid", "server_died"), ("invalid", "server_not_ready")]
+
+
+def test_of_a_client_that_cannot_keep_up(project):
+    project.configure(injected=False)
+    project.write("""
+        import time
+
+        def test_chat(llmperf, llmperf_models, monkeypatch):
+            monkeypatch.setattr(time, "thread_time", time.perf_counter)
+            model = llmperf_models.load("m", backend="openai", options=dict(base_url=os.environ["URL"]))
+            llmperf.under_load(model, users=2, requests=4, prompt_tokens=8, new_tokens=4)
+    """)
+    with scripted(lambda _: [*TOKENS, chunk("length"), usage(4), DONE]) as server:
+        project.check(URL=server.url)
+    assert reasons(project) == [("invalid", "client_bound")]
 
 
 def test_of_weights_that_stay_on_the_cpu(project):
