@@ -1,6 +1,5 @@
 """Every distribution that an environment can be made of: those that the user has, and those that uv fetches."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion
 
+from pytest_llmperf.environments import kept_releases
 from pytest_llmperf.environments.distributions import OURS, Interpreter
 from pytest_llmperf.environments.installer import Installer, InstallError
 from pytest_llmperf.environments.requirement_files import UNNAMED
@@ -112,31 +112,16 @@ class Catalogue:
         return version
 
     def fetch(self, requirement: str, title: str) -> Distribution:
-        """uv's cache spares the download. Ours, filed by content, keeps the path and so the bytecode."""
+        """uv's cache spares the download, and ours the compiling."""
         self._progress(f"fetching {title}")
         folder = self._workspace.new_folder("unpacked")
         self.installer.unpack(requirement, folder)
         unpacked = next(iter(installed_in([folder]).values()), None)
         if unpacked is None:
             raise InstallError("uv's settings leave it out.")
-        kept = self._workspace.cache / "packages" / f"{unpacked.info.stem}-{_content_digest(folder)}"
-        kept.parent.mkdir(exist_ok=True)
-        with suppress(OSError):  # It is there from an earlier run.
-            folder.rename(kept)
+        kept = kept_releases.keep(folder, unpacked.info.stem, self._workspace.releases)
         self._workspace.discard(folder)
         return Distribution(kept / unpacked.info.name)
-
-
-def _content_digest(folder: Path) -> str:
-    """Of the files themselves, since a RECORD need not hold their hashes. uv's notes differ from run to run."""
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() and path.name not in ("RECORD", "uv_cache.json") and path.parent != folder / "bin":
-            digest.update(bytes(path.relative_to(folder)))
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    digest.update(block)
-    return digest.hexdigest()[:12]
 
 
 def fits(version: str | None, specifier: SpecifierSet) -> bool:

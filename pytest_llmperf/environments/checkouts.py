@@ -80,6 +80,12 @@ def tracked(tree: Checkout, files: Sequence[Path]) -> bool:
     return bool(files and _ask(tree.root, "ls-files", "--", *map(os.path.normpath, files)))
 
 
+def edited_since(checkout: Checkout) -> list[Path]:
+    """The tracked files that are otherwise in the working tree than in its commit."""
+    arguments = "--no-optional-locks", "diff", "-z", "--name-only", "--no-renames", "--no-relative", checkout.commit
+    return [checkout.root / name for name in _git(*arguments, "--", directory=checkout.root).split("\0") if name]
+
+
 def is_shallow(tree: Checkout) -> bool:
     return _ask(tree.root, "rev-parse", "--is-shallow-repository") == "true"
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from pytest_llmperf.environments import kept_releases
 from pytest_llmperf.environments.linking import bytecode_of
 from pytest_llmperf.machine import user_cache
 from pytest_llmperf.records.errors import InputError
@@ -27,6 +28,10 @@ class Workspace:
     @property
     def bytecode(self) -> Path:
         return self.cache / "bytecode"
+
+    @property
+    def releases(self) -> Path:
+        return self.cache / "packages"
 
     def new_folder(self, kind: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{kind}-", dir=self.scratch))
@@ -50,6 +55,7 @@ def opened() -> Iterator[Workspace]:
         yield workspace
     finally:
         workspace.discard(workspace.scratch)
+        kept_releases.trim(workspace.releases, workspace.bytecode)
 
 
 def _discard_abandoned(workspace: Workspace) -> None:

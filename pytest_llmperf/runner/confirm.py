@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Packages
-from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.runner import likeness, unguarded
 from pytest_llmperf.runner.comparison import Against
 from pytest_llmperf.runner.goals import Check, Next, Update
@@ -24,6 +24,7 @@ from pytest_llmperf.verdict.work_rule import looks_worse
 
 # Doubts that further processes may turn into a sure slowdown. Pairs would miss one that both sides share.
 _OF_FEW_PROCESSES = ("unconfirmed", "near_tolerance", "too_noisy")
+UNCHANGED = "unchanged"
 
 
 @dataclass
@@ -36,6 +37,8 @@ class _Attempt:
     is_setup: bool = False
     """The obstacle is the user's to mend."""
     wants_pair: bool = False
+    is_unchanged: bool = False
+    """Pairs would compare the run with itself."""
 
 
 class ConfirmedUpdate(Update):
@@ -87,8 +90,8 @@ class ConfirmedUpdate(Update):
             attempt = self._attempts[outcome.key] = self._attempts.get(outcome.key) or self._begin(outcome)
             if attempt.wants_pair and attempt.rebuilt:
                 return Next(outcomes, again=True, old=attempt.rebuilt.side)
-        unsettled = [each for each in outcomes if not each.paired]
-        return Next([self._explained(each) for each in outcomes], again=self.wants_more(unsettled, number))
+        outcomes = [self._explained(each) for each in outcomes]
+        return Next(outcomes, again=self.wants_more([each for each in outcomes if not each.paired], number))
 
     def fails(self, outcome: Outcome) -> bool:
         attempt = self._attempts.get(outcome.key)
@@ -128,6 +131,9 @@ class ConfirmedUpdate(Update):
             rebuilt = self.old_sides.rebuild(baseline, outcome.measurement, self._installed)
         except InputError as error:
             return _Attempt(None, str(error), is_setup=True)
+        may_spare_pairs = outcome.verdict == "inconclusive" and not (self._asked or self.settings.update)
+        if may_spare_pairs and outcome.reason != "nothing_to_compare" and rebuilt.is_repeated_by(outcome.measurement):
+            return _Attempt(rebuilt, is_unchanged=True)
         attempt = _Attempt(rebuilt)
         self._note_obstacle(attempt, next(rebuilt.shared_changes(outcome.measurement, None), None))
         # With an obstacle pairs can only give red, which takes a difference between the sides.
@@ -163,6 +169,8 @@ class ConfirmedUpdate(Update):
 
     def _explained(self, outcome: Outcome) -> Outcome:
         attempt = self._attempts.get(outcome.key)
+        if attempt and attempt.is_unchanged and outcome.verdict == "inconclusive":
+            return _as_unchanged(outcome)
         if attempt is None or attempt.obstacle is None or outcome.paired:
             return outcome
         note = f"Running the baseline's code cannot settle it: {attempt.obstacle}"
@@ -183,8 +191,26 @@ class ConfirmedCheck(ConfirmedUpdate, Check):
 
     def _wants_stored(self, outcomes: Sequence[Outcome], number: int) -> bool:
         metrics = (metric for outcome in outcomes if outcome.suspect for metric in outcome.metrics.values())
-        may_be_red = any(m.reason in _OF_FEW_PROCESSES and (m.change or 0) > (m.tolerance or 0) for m in metrics)
-        return may_be_red and not self._asked and number < self.most_processes
+        return any(map(_may_turn_red, metrics)) and not self._asked and number < self.most_processes
+
+
+def _may_turn_red(metric: MetricVerdict) -> bool:
+    """Further processes take at most a third off the least slowdown that shows, so half of that is out of reach."""
+    least = max(metric.tolerance or 0, (metric.detectable or 0) / 2)
+    return metric.reason in _OF_FEW_PROCESSES and (metric.change or 0) > least
+
+
+def _as_unchanged(outcome: Outcome) -> Outcome:
+    cleared = {
+        name: replace(each, verdict="pass", reason=UNCHANGED)
+        for name, each in outcome.metrics.items()
+        if each.verdict == "inconclusive"
+    }
+    message = "It is not surely slower, and its code, packages, settings and counted work are those recorded."
+    metrics = outcome.metrics | cleared
+    return replace(
+        outcome, verdict="pass", reason=UNCHANGED, message=message, metrics=metrics, causes=(), suspect=False
+    )
 
 
 def _is_beyond_the_gate(stored: Outcome, baseline: Baseline) -> bool:

@@ -27,6 +27,7 @@ from pytest_llmperf.verdict.interference import cpu_share
 
 # Work that is on our own CPU for less than this share of its time, and uses a socket, is partly done by a server.
 _OWN_WORK = 0.9
+_PROSE = (".md", ".rst")
 _RECORD_AGAIN = "If you trust the code as it is, `llmperf accept` makes it the baseline."
 
 
@@ -36,7 +37,7 @@ class Rebuilt:
     baseline: Baseline
     code: OldCode
     is_todays: bool
-    """It has today's packages, and today's version of each file that the test loads."""
+    """It has today's packages and today's code, so a pair would run the same on both sides."""
     unchecked: str | None
     """Why it is not known to be what was recorded."""
 
@@ -44,6 +45,12 @@ class Rebuilt:
     def name(self) -> str:
         checkout = self.code.checkout
         return f"baseline at {checkout.commit[:8]}" if checkout else "baseline"
+
+    def is_repeated_by(self, run: Measurement) -> bool:
+        """Whether the run is the old side itself: the recorded code, doing the recorded work on the same machine."""
+        then = self.baseline
+        is_alike = self.is_todays and not (self.unchecked or then.carried) and then.machine == run.machine
+        return bool(is_alike and then.work and run.work) and not any(self.shared_changes(run, run))
 
     def shared_changes(self, new: Measurement, old: Measurement | None) -> Iterator[str]:
         """What both sides have and the baseline had not, so that no pair can show what it costs.
@@ -113,8 +120,18 @@ class OldSides:
             )
         unchecked = None if then.files else "the baseline has no digests of its code"
         unchecked = unchecked or ("Python itself has changed" if len(movable) < len(changed) else None)
-        same_code = all(source.digest(self._in(code, self._root) / name) == each for name, each in now.files.items())
-        return Rebuilt(self._side(code, old_packages), baseline, code, same_code and not movable, unchecked)
+        is_todays = not movable and self._is_todays(code, now)
+        return Rebuilt(self._side(code, old_packages), baseline, code, is_todays, unchecked)
+
+    def _is_todays(self, code: OldCode, now: Source) -> bool:
+        """A file that the test was not seen to load counts too: native code or a child process may read it."""
+        if any(source.digest(self._in(code, self._root) / name) != each for name, each in now.files.items()):
+            return False
+        same = {(self._root / name).resolve() for name in now.files}
+        return all(
+            path in same or path.suffix in _PROSE or path.is_relative_to(self._store.folder.resolve())
+            for path in (checkouts.edited_since(code.checkout) if code.checkout else ())
+        )
 
     @cached_property
     def _builder(self) -> SpecBuilder:

@@ -60,6 +60,20 @@ def test_nothing_is_rebuilt_for_a_clear_pass(app):
     assert (app.workers, app.entries[0]["code"]["files"]) == (1, ["app.py"])
 
 
+def test_doubt_about_the_recorded_code_takes_one_process(app):
+    (app.path / "native.conf").write_text("Python never opens this.")
+    app.record()
+    app.commit()
+    (app.path / "README.md").write_text("Words.")
+    app.commit()
+    app.check(SAME, "--llmperf-strict", HOST=2.5).assert_outcomes(passed=1)
+    assert (app.workers, app.entries[0]["reason"]) == (1, "unchanged")
+
+    (app.path / "native.conf").write_text("But a library may.")
+    app.check(SAME, HOST=2.5).assert_outcomes(passed=1)
+    assert app.entries[0]["paired"]
+
+
 @pytest.mark.slow
 def test_a_carried_loss_is_added_to_what_pairs_find(app):
     app.record()
