@@ -146,5 +146,6 @@ class Pool:
 
     def _evict(self, slot: Slot) -> None:
         assert slot.spec is not None
-        self.progress(f"unloading {slot.spec.model} to free GPU memory")
+        held = "its port and its memory" if slot.command else "GPU memory"
+        self.progress(f"unloading {slot.spec.model} to free {held}")
         self.unload(slot)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 
-from pytest_llmperf.bisect.scale import Scale, plainness
+from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.search import close_in
 from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS
 from pytest_llmperf.bisect.session import Session
@@ -38,12 +38,11 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
     answer = Among(names, comparison.outcomes)
     if not comparison.regressed:
         return answer
-    lead = max(comparison.regressed, key=lambda outcome: max(map(plainness, outcome.metrics.values())))
-    fast, tests = comparison.old_of(lead.key), ids_of([lead.key])
-    assert fast is not None
+    scale = Scale.of(comparison, comparison.regressed)
+    tests = ids_of([scale.outcome.key])
 
     def is_slow(place: int, *, hasty: bool) -> bool | None:
-        goal = StepGoal(session, side(0), Scale(lead, fast), hasty=hasty)
+        goal = StepGoal(session, side(0), scale, hasty=hasty)
         try:
             session.survey(side(place), collect=False)
             verdict = goal.is_slow(session.run(goal, side(place), tests, f"trying {names[place]}"))

@@ -4,6 +4,7 @@ Only the last pair is held to the plugin's rule. A step has an easier question, 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_llmperf.records.formulas import requests_and_failures
@@ -12,6 +13,7 @@ from pytest_llmperf.records.metrics import value
 from pytest_llmperf.records.phases import phases_of
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.records.work import Phase
+from pytest_llmperf.runner.comparison import Comparison
 from pytest_llmperf.verdict import failures, lost, paired, prompt_sets
 
 # Of the whole slowdown. It is under a half so that each of two equal causes counts as slow.
@@ -44,9 +46,16 @@ class Scale:
     outcome: Outcome
     fast: Measurement
 
+    @classmethod
+    def of(cls, comparison: Comparison, regressed: Sequence[Outcome]) -> "Scale":
+        lead = max(regressed, key=lambda outcome: max(map(_plainness, outcome.metrics.values())))
+        fast = comparison.old_of(lead.key)
+        assert fast is not None
+        return cls(lead, fast)
+
     @property
     def metric(self) -> str:
-        return max(self.outcome.metrics, key=lambda name: plainness(self.outcome.metrics[name]))
+        return max(self.outcome.metrics, key=lambda name: _plainness(self.outcome.metrics[name]))
 
     def by_time(self, fast: Measurement, step: Measurement) -> tuple[float, float, float]:
         """Where it lies, with the low and the high end of the rule's interval."""
@@ -106,7 +115,7 @@ class Scale:
         return place > _THRESHOLD if final and abs(place - _THRESHOLD) > _TOO_NEAR else None
 
 
-def plainness(metric: MetricVerdict) -> float:
+def _plainness(metric: MetricVerdict) -> float:
     """How far a regression stands out from what its noise could hide."""
     if metric.verdict != "regressed":
         return -math.inf

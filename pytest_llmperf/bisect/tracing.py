@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from pytest_llmperf.bisect.answers import Answer, Culprit
-from pytest_llmperf.bisect.scale import Scale, plainness
+from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.search import Boundary, find_boundaries
 from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS, SearchRunner, Steps
 from pytest_llmperf.explain import differences
@@ -31,12 +31,9 @@ def trace(runner: SearchRunner, good: Packages, bad: Packages, comparison: Compa
         if not waiting:
             return
         good, bad, comparison, regressed = waiting.pop(0)
-        lead = max(regressed, key=lambda outcome: max(map(plainness, outcome.metrics.values())))
-        fast = comparison.old_of(lead.key)
-        assert fast is not None
-        scale = Scale(lead, fast)
+        scale = Scale.of(comparison, regressed)
         boundaries, outcomes = _search(runner, scale, good, bad, [outcome.key for outcome in regressed])
-        explained = {lead.key, *(outcome.key for outcome in outcomes)}
+        explained = {scale.outcome.key, *(outcome.key for outcome in outcomes)}
         if others := [outcome for outcome in regressed if outcome.key not in explained]:
             waiting.append((good, bad, comparison, others))
         if not outcomes:
@@ -46,7 +43,7 @@ def trace(runner: SearchRunner, good: Packages, bad: Packages, comparison: Compa
             for each in answer.culprits
         ):
             python, root = runner.session.builder.environments.interpreter.version, runner.session.settings.root
-            blamed = _blamed(runner, boundaries[-1], fast, outcomes[0].measurement)
+            blamed = _blamed(runner, boundaries[-1], scale.fast, outcomes[0].measurement)
             answer.culprits.append(
                 Culprit(boundaries, outcomes, dict(runner.reasons), runner.unlisted, python, root, blamed)
             )

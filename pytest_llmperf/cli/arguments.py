@@ -47,10 +47,10 @@ def make_parser() -> ArgumentParser:
 
     doctor = command("doctor", "check this machine's fitness for timing, or say whether a model's speed is normal")
     doctor.add_argument("model", nargs="?", metavar="MODEL", help="a hub id, a path or a random: name")
-    for name in ("backend", "device", "revision", "file", "tokenizer"):
+    for name in ("backend", "task", "device", "revision", "file", "tokenizer"):
         doctor.add_argument(f"--{name}", help="as in load()")
-    for name, default in (("context", None), ("prompt-tokens", 512), ("new-tokens", 32), ("batch-size", 1)):
-        doctor.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"default: {default or 'auto'}")
+    for name in ("context", "prompt-tokens", "new-tokens", "batch-size"):
+        doctor.add_argument(f"--{name}", type=int, metavar="N", help="as in the marker")
     for name, text in (("option", "an option of the engine"), ("generate", "a keyword of its generation")):
         doctor.add_argument(f"--{name}", action="append", default=[], metavar="NAME=VALUE", help=f"{text}; repeatable")
     doctor.add_argument("--before", metavar="CODE", help="Python to run before the model loads, to try out a fix")

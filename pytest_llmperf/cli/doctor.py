@@ -14,19 +14,20 @@ from pytest_llmperf.runner import checkup
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.run_file import Run
 
-_PASSED_ON = ("model", "backend", "device", "revision", "file", "tokenizer", "context")
+_PASSED_ON = ("model", "backend", "task", "device", "revision", "file", "tokenizer", "context")
 _WORKLOAD = ("prompt_tokens", "new_tokens", "batch_size")
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
 def run(arguments: Namespace) -> int:
     if arguments.model is None:
-        if arguments.json or arguments.backend or arguments.option or arguments.before:
+        if arguments.json or arguments.backend or arguments.task or arguments.option or arguments.before:
             raise InputError("These flags are for a model. Name one, such as: llmperf doctor random:llama-tiny")
         print(report.of_machine(identify(None), nvml.driver_version(), checkup.of_machine(_progress)))
         return 0
     keywords = {name: getattr(arguments, name) for name in (*_PASSED_ON, *_WORKLOAD)}
-    keywords |= {"options": _pairs("--option", arguments.option), "generate": _pairs("--generate", arguments.generate)}
+    keywords["options"] = _pairs("--option", arguments.option)
+    keywords["generate"] = _pairs("--generate", arguments.generate) or None
     outcome, packages = checkup.of_model(keywords, arguments.before or "", _progress)
     print(report.of_model(outcome))
     if arguments.json:

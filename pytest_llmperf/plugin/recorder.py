@@ -110,7 +110,7 @@ class TestRecorder:
         plans = load_plan.parse(**load, name=name, budget_s=self._settings.budget_s)
         targets = self._targets.under_load(target_given, given, plans)
         if self._targets.is_remote(targets[0]):
-            self._announce(plans)
+            self._announce(plans, timing.plan.warmup)
         results = {}
         for plan, target in zip(plans, targets, strict=True):
             level = plan.level
@@ -122,10 +122,10 @@ class TestRecorder:
         self._results.append(found := results[level] if level.curve is None else LoadCurve(results))
         return found
 
-    def _announce(self, plans: Sequence[LoadPlan]) -> None:
+    def _announce(self, plans: Sequence[LoadPlan], warmup: int | None) -> None:
         if not plans[0].requests:
             raise InputError("A server on another machine may charge for each request. Say how many with requests=.")
-        settings, each = self._settings, sum(plan.most_sent for plan in plans)
+        settings, each = self._settings, sum(plan.most_sent(warmup) for plan in plans)
         alone, paired = goals.most_processes(settings)
         if self._state.job.number == 1 and not self._state.timing_over:
             unless = f" ({each * alone:,} unless the old code is run too)" if alone and paired else ""

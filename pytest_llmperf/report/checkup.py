@@ -40,7 +40,10 @@ def of_model(outcome: Outcome) -> str:
 
 
 def _answer(outcome: Outcome) -> str:
-    speed = figure("tokens_per_second", outcome.metrics["tokens_per_second"].value)
+    if outcome.measurement.kind == "call":
+        speed = f"{figure('latency_s', outcome.metrics['latency_s'].value)} a call"
+    else:
+        speed = figure("tokens_per_second", outcome.metrics["tokens_per_second"].value)
     if faults(outcome):
         return f"{outcome.id} is slower than it should be, at {speed}. See the findings below."
     if outcome.findings:

@@ -85,10 +85,5 @@ class PairedChange:
     def interval(self) -> tuple[float, float]:
         return self.size - self.margin, self.size + self.margin
 
-    def exceeds(self, limit: float) -> bool | None:
-        """`None` while the interval holds the limit."""
-        low, high = self.interval
-        return True if low > limit else False if high <= limit else None
-
     def times(self, factor: float) -> "PairedChange":
         return replace(self, size=self.size + math.log(factor))

@@ -118,7 +118,7 @@ def test_the_examples_of_a_started_server_pass(project, tmp_path):
     stand_in.write_text(f'#!/bin/sh\nshift 2\nexec {command} "$@"\n')
     stand_in.chmod(0o755)
     # The page's `python` block is for a server that is running already, and tests/servers runs that.
-    (serving,) = blocks("servers.md", "py")
+    (serving,) = blocks("servers.md", "python")[1:]
     source = "\n".join([serving, *examples("load.md")]).replace('{"ttft_s": 0.5}', '{"ttft_s": 1e6}')
     project.configure(injected=False)
     project.write(source)

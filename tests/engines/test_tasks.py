@@ -8,6 +8,7 @@ import pytest
 
 from pytest_llmperf import InputError
 from pytest_llmperf.backends.pool import Pool
+from pytest_llmperf.cli import main
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.task_subject import TaskSubject
@@ -105,3 +106,12 @@ def test_memory_and_work_are_counted_in_another_thread(where):
         elsewhere = counted(in_a_thread if where == "new thread" else lambda: pool.submit(work).result())
     assert elsewhere == counted(work)
     assert elsewhere[:2] == (4 * (257 * 1024 + 2 * 512 * 1024), 2 * 512 * 256 * 1024)
+
+
+@pytest.mark.slow
+def test_the_doctor_times_an_embedder_as_a_call(tmp_path, capsys):
+    bert("BertModel").save_pretrained(tmp_path)
+    assert main(["doctor", str(tmp_path), "--device=cpu", "--task=embed"]) == 0
+    answer = capsys.readouterr().out.splitlines()[0]
+    assert "s a call" in answer
+    assert "token" not in answer

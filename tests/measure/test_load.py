@@ -67,7 +67,7 @@ def test_users_give_the_figures_of_the_steady_state():
     ]
     assert [found[f"{name}_per_second"] for name in ("requests", "goodput", "output_tokens")] == [20, 20, 220]
     assert found["error_rate"] == 0
-    assert answer.calls <= plan.parse(4, None, 40, None, None, None)[0].most_sent
+    assert answer.calls <= plan.parse(4, None, 40, None, None, None)[0].most_sent(None)
 
 
 def test_users_who_queue_wait_for_it():

@@ -67,3 +67,9 @@ def test_a_release_that_breaks_the_rows_gives_a_warning(project):
     result.assert_outcomes(passed=2, warnings=1)
     result.stdout.fnmatch_lines(["*The llmperf rows are missing from pytest-benchmark's output*"])
     assert list(saved(project)) == ["test_native"]
+
+
+def test_a_plain_call_has_no_first_token(project):
+    project.write("def test_embed(llmperf): llmperf.measure(lambda: sleep(0.25) or [1.0], trials=3)")
+    project.check("--benchmark-json=rows.json")
+    assert {name: row["stats"]["median"] for name, row in saved(project).items()} == {"test_embed (call)": 0.25}

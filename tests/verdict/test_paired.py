@@ -52,7 +52,8 @@ def test_one_pair_gives_no_sure_verdict_but_an_estimate(decode):
     judgement = paired.judge(old, new, DEFAULTS)
     assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "one_pair", True)
     change = paired.estimate(SPEED, old, new)
-    assert [change.exceeds(math.log(decode * factor)) for factor in (0.8, 1, 1.25)] == [True, None, False]
+    low, high = change.interval
+    assert math.log(0.8 * decode) < low < math.log(decode) < high < math.log(1.25 * decode)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,7 @@ def test_the_interval_covers_the_truth(between, count):
     cases = rng.normal(0, between * math.sqrt(2), (1500, count, 1)) + 0.02 * rng.standard_t(3, (1500, count, 6))
     changes = [PairedChange.of([Pair.of(each, in_turns=True) for each in case]) for case in cases.tolist()]
     # 1.1 points are two standard errors of this simulation.
-    assert np.mean([change.exceeds(0) is None for change in changes]) >= 0.95 - 0.011
+    assert np.mean([abs(change.size) <= change.margin for change in changes]) >= 0.95 - 0.011
 
 
 @pytest.mark.parametrize(("between", "most"), [(0.013, 0), (0.03, 0.01), (0.05, 0.03)])

@@ -48,10 +48,11 @@ class LoadPlan:
         """How many are sent before those that count."""
         return self.level.users or max(2, round(_RAMP_SHARE * requests))
 
-    @property
-    def most_sent(self) -> int:
+    def most_sent(self, warmup: int | None) -> int:
         """With `requests`, in one process. Each user also sends one to keep the load up until the end."""
-        return ALONE + self.ramp(self.requests or 0) + (self.requests or 0) + max((self.level.users or 0) - 1, 0)
+        first_tries = ALONE + 1
+        alone = first_tries + (ALONE - 1 if warmup is None else warmup)
+        return alone + self.ramp(self.requests or 0) + (self.requests or 0) + max((self.level.users or 0) - 1, 0)
 
     @property
     def declared(self) -> dict[str, Any]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # A worker imports this file too, and judges nothing.
 
 _OPTIONS = ("json", "save", "autosave", "compare", "histogram")
 _PARAMETERS = "llmperf_parameters"
+_FIRST_WAIT = {"call": "call", "load": "first output under load"}
 
 
 def asked_for(config: pytest.Config) -> bool:
@@ -89,7 +90,9 @@ def _times_s(outcome: Outcome) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {}
     for process, trial in trials:
         if not depths:
-            times.setdefault("first token", []).append(trial.waits_us[0] / 1e6)
+            times.setdefault(_FIRST_WAIT.get(outcome.measurement.kind, "first token"), []).append(
+                trial.waits_us[0] / 1e6
+            )
         elif trial.depth not in (depths[0], depths[-1]):
             continue
         if speed := decode_speed(process, trial):
