@@ -90,7 +90,7 @@ def _times_s(outcome: Outcome) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {}
     for process, trial in trials:
         if not depths:
-            times.setdefault(_FIRST_WAIT.get(outcome.measurement.kind, "first token"), []).append(
+            times.setdefault(_FIRST_WAIT.get(str(outcome.measurement.kind), "first token"), []).append(
                 trial.waits_us[0] / 1e6
             )
         elif trial.depth not in (depths[0], depths[-1]):
