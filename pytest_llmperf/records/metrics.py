@@ -356,8 +356,9 @@ def override_tolerances(tolerances: Tolerances, *layers: object) -> dict[str, fl
                     raise unknown_name("metric in tolerance:", str(name), METRICS)
                 resolved[name] = parse_share(value, _A_TOLERANCE)
             # A whole would else forbid what its parts have just been allowed.
-            for name in (name for name in resolved.keys() - layer.keys() if METRICS[name].takes_bare_tolerance):
-                resolved[name] = max(resolved[each] for each in (name, *layer.keys() & METRICS[name].follows))
+            for name in resolved.keys() - layer.keys():
+                if METRICS[name].takes_bare_tolerance and METRICS[name].tolerance is not None:
+                    resolved[name] = max(resolved[each] for each in (name, *layer.keys() & METRICS[name].follows))
         elif layer is not None:
             bare = parse_share(layer, _A_TOLERANCE)
             for name, metric in METRICS.items():

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.machine.text_files import BadFileError, read_text, write_atomically
 from pytest_llmperf.records.measurement import Packages
-from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
+from pytest_llmperf.records.metrics import METRICS, gates, resolve_tolerances
 from pytest_llmperf.records.samples import Record
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.store import documents, json_text
@@ -78,7 +78,7 @@ def _with_our_metrics(outcome: Outcome) -> Outcome:
         outcome,
         metrics=_known(outcome.metrics),
         ratios=_known(outcome.ratios),
-        tolerances=resolve_tolerances() | _known(outcome.tolerances),
+        tolerances=gates(outcome.measurement, resolve_tolerances()) | _known(outcome.tolerances),
     )
 
 

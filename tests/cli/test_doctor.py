@@ -49,7 +49,7 @@ def test_a_model_with_no_test_file(capsys, tmp_path):
     [
         pytest.param(["./no/model"], "was not found", marks=pytest.mark.engine("transformers")),
         (["random:llama-tiny", "--option=fast"], "--option takes NAME=VALUE"),
-        (["random:llama-tiny", "--new-tokens=0"], "new_tokens must be"),
+        (["random:llama-tiny", "--new-tokens=0"], "must be a whole number"),
         (["random:llama-tiny", "--before=1/0"], "--before failed with ZeroDivisionError"),
         (["--backend=transformers"], "These flags are for a model"),
     ],

@@ -101,7 +101,7 @@ def test_chat_needs_a_template(pool, folder):
 
 
 def test_warning_of_the_load_is_kept_without_its_path(pool, folder):
-    edit(folder / "config.json", attention_bias=True)
+    edit(folder / "config.json", num_hidden_layers=1)
     warnings = load(pool, folder).describe().warnings
     assert warnings
     assert not any(folder.parent.name in warning for warning in warnings)

@@ -7,13 +7,14 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import resolve_tolerances
+from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Judgement
 from pytest_llmperf.runner import pacing
 from pytest_llmperf.verdict.rule import judge
 
 DEFAULTS = resolve_tolerances()
+OF_A_STREAM = [name for name, metric in METRICS.items() if "stream" in metric.kinds]
 
 
 @dataclass
@@ -119,4 +120,4 @@ def in_rounds(baseline: list[Process], run: list[Process], tolerances=DEFAULTS, 
 def of_a_callable(process: Process, kept_bytes: int) -> Process:
     """With what the metrics of a callable need."""
     trials = tuple(replace(trial, reasoning=0, tail_us=0) for trial in process.trials)
-    return replace(process, trials=trials, kept_bytes=kept_bytes)
+    return replace(process, trials=trials, kept_bytes=kept_bytes, audio_s=1.0)

@@ -35,7 +35,8 @@ def test_each_metric_by_its_definition():
     fields["unseen"] = process([100, 200, 200]).trials
     made = process([100, 20, 60, 20], batch_size=2, kept_bytes=9, **fields)
     trials = [replace(made.trials[0], reasoning=2, tail_us=tail_us) for tail_us in (5000, 5000, 5000, 400_000)]
-    assert summarize([replace(made, trials=tuple(trials))]) == pytest.approx(
+    figures = summarize([replace(made, trials=tuple(trials), audio_s=2.0)])
+    assert {name: each for name, each in figures.items() if "stream" in METRICS[name].kinds} == pytest.approx(
         {
             "ttft_s": 0.1,
             "tokens_per_second": 60,
@@ -47,6 +48,7 @@ def test_each_metric_by_its_definition():
             "answer_s": 0.18,
             "latency_s": 0.2,
             "call_s": 0.205,
+            "real_time_factor": 0.1025,
             "slow_calls_s": 0.6,
             "kept_bytes": 9,
             "load_s": 3.0,

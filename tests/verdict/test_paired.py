@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from made_up_hosts import DEFAULTS, Host, of_a_callable, rewritten, slowed
+from made_up_hosts import DEFAULTS, OF_A_STREAM, Host, of_a_callable, rewritten, slowed
 from made_up_pairs import in_pairs, made_up, sides
 from msgspec.structs import replace
 from scipy import stats
@@ -153,7 +153,7 @@ def at_new_lengths(process, new_us, known_us):
     return replace(process, unseen=unseen, seen_again=again)
 
 
-@pytest.mark.parametrize("metric", [name for name in METRICS if name != "slow_calls_s"])
+@pytest.mark.parametrize("metric", [name for name in OF_A_STREAM if name != "slow_calls_s"])
 @pytest.mark.parametrize(("cost", "verdict"), [(1, "pass"), (2, "regressed"), (0.5, "improved")])
 def test_every_metric_can_be_gated(metric, cost, verdict):
     def costing(process, cost):

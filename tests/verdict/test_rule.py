@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from made_up_hosts import DEFAULTS, Host, in_rounds, of_a_callable, rewritten, slowed
+from made_up_hosts import DEFAULTS, OF_A_STREAM, Host, in_rounds, of_a_callable, rewritten, slowed
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
+from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from pytest_llmperf.verdict.rule import judge
 
@@ -20,7 +20,7 @@ def test_unchanged_code_passes_with_one_process_and_shows_every_metric():
     host = Host()
     judgement = judge(host.processes(5), host.processes(1), DEFAULTS)
     assert (*outcome(judgement), judgement.suspect) == ("pass", "within_tolerance", False)
-    assert list(judgement.metrics) == list(METRICS)
+    assert list(judgement.metrics) == OF_A_STREAM
     latency, ttft = judgement.metrics["latency_s"], judgement.metrics["ttft_s"]
     assert (latency.value, latency.verdict) == (pytest.approx(0.65, rel=0.05), None)
     assert ttft.interval[0] < 0 < ttft.interval[1] < 0.15
@@ -131,7 +131,7 @@ def test_tolerances(tolerance, decode, verdict):
 
 
 @pytest.mark.parametrize(
-    "metric", [name for name in METRICS if name not in ("unseen_tokens_per_second", "slow_calls_s")]
+    "metric", [name for name in OF_A_STREAM if name not in ("unseen_tokens_per_second", "slow_calls_s")]
 )
 def test_every_metric_of_the_timed_trials_can_be_gated(metric):
     def side(count, cost):
