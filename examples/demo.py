@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -45,14 +44,18 @@ def main():
 
 def fetch_model(project):
     """A copy that the demo may edit. Returns the name that the test uses for it."""
-    from huggingface_hub import snapshot_download
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
+    # These ask for each file by its name, so they also work through a mirror that lists none.
     try:
-        downloaded = snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"], etag_timeout=10)
+        parts = [kind.from_pretrained(MODEL) for kind in (AutoModelForCausalLM, AutoTokenizer)]
     except Exception as error:
-        say(f"The hub is out of reach ({type(error).__name__}), so a random model stands in.")
+        say(f"{MODEL} cannot be fetched ({type(error).__name__}), so a random model stands in.")
         return "random:llama-tiny"
-    return shutil.copytree(downloaded, project / MODEL.partition("/")[2]).name
+    name = MODEL.partition("/")[2]
+    for part in parts:
+        part.save_pretrained(project / name)
+    return name
 
 
 def has_gpu():
