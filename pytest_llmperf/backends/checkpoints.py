@@ -100,6 +100,18 @@ def gguf_file(spec: ModelSpec) -> Path:
     """The one GGUF that the spec picks. Of a split one, every part is fetched and the first is returned."""
     if Path(spec.model).is_file():
         return Path(spec.model)
+    parts = gguf_parts(spec)
+    if Path(spec.model).exists():
+        return Path(spec.model, parts[0])
+    with hub_errors(spec):
+        from huggingface_hub import hf_hub_download
+
+        paths = [hf_hub_download(spec.model, part, **hub_arguments(spec)) for part in parts]
+    return Path(paths[0])
+
+
+def gguf_parts(spec: ModelSpec) -> list[str]:
+    """Their names in the folder or the repository. Nothing is fetched."""
     if spec.model.lower().endswith(".gguf") and spec.file is None:
         raise InputError(
             f"Model {spec.model!r} was not found: no such file. Check the path. For a file on the hub, "
@@ -117,14 +129,7 @@ def gguf_file(spec: ModelSpec) -> Path:
         problem = f"file={spec.file!r} matches {len(picked)} of the" if spec.file else "There are several"
         choices = ", ".join(picked or models)
         raise InputError(f"{problem} GGUF files in {spec.model!r}. Pick one with file=: {choices:.600}")
-    parts = models[picked[0]]
-    if Path(spec.model).exists():
-        return Path(spec.model, parts[0])
-    with hub_errors(spec):
-        from huggingface_hub import hf_hub_download
-
-        paths = [hf_hub_download(spec.model, part, **hub_arguments(spec)) for part in parts]
-    return Path(paths[0])
+    return models[picked[0]]
 
 
 def _matches(name: str, pattern: str) -> bool:

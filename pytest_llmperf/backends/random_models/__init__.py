@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pytest_llmperf.backends.random_models.shapes import SHAPES
+from pytest_llmperf.backends.random_models.shapes import SHAPES, Shape
 from pytest_llmperf.machine import user_cache
 from pytest_llmperf.records.errors import unknown_name
 
@@ -19,12 +19,16 @@ PREFIX = "random:"
 _REVISION = 1
 
 
+def shape_of(name: str) -> Shape:
+    if name.removeprefix(PREFIX) not in SHAPES:
+        raise unknown_name("model", name, (PREFIX + known for known in SHAPES))
+    return SHAPES[name.removeprefix(PREFIX)]
+
+
 def checkpoint(name: str, file_format: str, progress: Callable[[str], None]) -> Path:
     """The folder of this model. `file_format` names a module here that has `write(shape, folder)`."""
-    shape_name = name.removeprefix(PREFIX)
-    if shape_name not in SHAPES:
-        raise unknown_name("model", name, (PREFIX + known for known in SHAPES))
-    folder = user_cache.folder("models") / f"{shape_name}-{file_format}-{_REVISION}"
+    shape = shape_of(name)
+    folder = user_cache.folder("models") / f"{name.removeprefix(PREFIX)}-{file_format}-{_REVISION}"
     if folder.is_dir():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +39,7 @@ def checkpoint(name: str, file_format: str, progress: Callable[[str], None]) -> 
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             try:
-                importlib.import_module(f"{__name__}.{file_format}").write(SHAPES[shape_name], partial)
+                importlib.import_module(f"{__name__}.{file_format}").write(shape, partial)
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
