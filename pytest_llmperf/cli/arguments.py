@@ -31,6 +31,10 @@ def make_parser() -> ArgumentParser:
     def command(name: str, text: str, epilog: str | None = None) -> ArgumentParser:
         return commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.", epilog=epilog)
 
+    init = command("init", "write a first test, the settings and a GitHub workflow; it overwrites nothing")
+    init.add_argument("model", nargs="?", metavar="MODEL", help="a hub id, a path or a random: name (default: SmolLM2)")
+    init.add_argument("--file", help="as in load()")
+
     compare = command("compare", "judge one file of timings against another, with no model and no GPU")
     compare.add_argument("old", type=Path, metavar="OLD", help="a run file, a baseline file, or timings as JSON Lines")
     compare.add_argument("new", type=Path, metavar="NEW", help="the same, for the run to be judged")

@@ -86,6 +86,10 @@ def edited_since(checkout: Checkout) -> list[Path]:
     return [checkout.root / name for name in _git(*arguments, "--", directory=checkout.root).split("\0") if name]
 
 
+def ignored(tree: Checkout, file: Path) -> bool:
+    return not programs.run(["git", "check-ignore", "--quiet", "--", file], directory=tree.root).exit_code
+
+
 def is_shallow(tree: Checkout) -> bool:
     return _ask(tree.root, "rev-parse", "--is-shallow-repository") == "true"
 

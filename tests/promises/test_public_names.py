@@ -88,6 +88,7 @@ SETTINGS = "baselines machine tolerance processes budget timeout shard json"
 _SEARCHING = "--tolerance= --processes= --find-links= --no-index --offline --json="
 # A flag that ends in = takes a value, and one that ends in =! is required.
 COMMANDS = {
+    "init": "MODEL? --file=",
     "compare": "OLD NEW --tolerance= --json=",
     "accept": "ID* --reason=! --processes=",
     "prune": "--dry-run",

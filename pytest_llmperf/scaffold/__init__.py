@@ -1,0 +1,1 @@
+"""What `llmperf init` finds in a project, and the files that it makes for it."""
