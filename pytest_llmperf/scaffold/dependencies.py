@@ -55,14 +55,19 @@ def _uv_lock(project: Project) -> Path | None:
     """A member of a workspace has none of its own."""
     for folder in (project.folder, *project.folder.parents):
         is_there = folder.is_relative_to(project.top) and (folder / "uv.lock").is_file()
-        if is_there and (folder == project.folder or "workspace" in (pyproject.read(folder).tool.uv or {})):
+        if is_there and (folder == project.folder or _is_workspace(folder)):
             return folder / "uv.lock"
     return None
+
+
+def _is_workspace(folder: Path) -> bool:
+    return "workspace" in (pyproject.read(folder).tool.uv or {})
 
 
 def _by_uv(project: Project, listed: Pyproject, wanted: list[str], lock: Path) -> Dependencies:
     parts, names = _needed(_parts(listed), listed.required, wanted)
     command = ["uv", "sync", "--active", "--inexact", *["--locked"] * (not project.ignores(lock))]
+    command += ["--all-packages"] * _is_workspace(lock.parent)  # Any member may be the one that lists the engine.
     command += [f"--{kind}={name}" for kind, name in parts]
     discovers = bool(listed.build_system) and _discovers_packages(project, listed)
     files = [project.folder / "pyproject.toml", lock]

@@ -68,4 +68,7 @@ def _about_runners(project: Project, model: ChosenModel, listed: Dependencies) -
     if model.engine.cuda_only:
         yield f"{model.engine.name} needs a GPU. In the workflow, set runs-on to a runner that has one."
     if listed.commands and OURS not in listed.names:
-        yield f"pytest now needs {OURS} wherever it runs these tests. Add it to the project's development dependencies."
+        yield (
+            f"pytest now needs {OURS} wherever it runs these tests. "
+            "Add it to the project's development dependencies, by its address: it is not on PyPI."
+        )

@@ -224,7 +224,7 @@ def test_a_project_in_a_subfolder_gets_a_workflow_at_the_top(init, here, monkeyp
     assert "../../.github/workflows/llmperf-my-apps-chat.yml" in init(TINY).commands[1]
     *_, install, check = steps(here / ".github/workflows/llmperf-my-apps-chat.yml")
     assert install["working-directory"] == check["with"]["working-directory"] == "./my: apps/chat"
-    assert "uv sync" in install["run"]
+    assert "uv sync --active --inexact --locked --all-packages" in install["run"]
     assert marker()["model"] == TINY
 
 
