@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO, cast
 
+from pytest_llmperf.machine.text_files import without_colours
 from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.privacy import without_quotes
 
 _MOST, _LONGEST = 5, 160
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PRINTED_WARNING = re.compile(r"^\W*warn(?:ing)?\b\W*(\w.*)", re.IGNORECASE | re.MULTILINE)
 _LOCATION = re.compile(r"""(?<![\w.])(?:\w+://|[A-Za-z]:\\|~?/(?=[\w.]))[^\s'"`,)]*""")
 _NOT_ABOUT_THE_MODEL = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ImportWarning, ResourceWarning)
@@ -88,7 +88,7 @@ def _watch_stdout(note: Callable[[str], None]) -> Iterator[None]:
     tee = _Tee(sys.stdout)
     with redirect_stdout(cast(TextIO, tee)):
         yield
-    for message in _PRINTED_WARNING.findall(_COLOUR.sub("", "".join(tee.written)).replace("\r", "\n")):
+    for message in _PRINTED_WARNING.findall(without_colours("".join(tee.written)).replace("\r", "\n")):
         note(message)
 
 

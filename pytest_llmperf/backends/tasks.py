@@ -18,7 +18,7 @@ def choose(config: Mapping[str, Any], is_sentence_model: Callable[[], bool]) -> 
     if family in modeling_auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES or name.endswith("ForCTC"):
         return "transcribe"
     if name.endswith("ForSequenceClassification"):
-        if len(config.get("id2label") or "ab") == 1:
+        if len(config.get("id2label") or ()) == 1:
             return "rerank"
     elif is_sentence_model() or name.endswith("EncoderModel"):
         return "embed"

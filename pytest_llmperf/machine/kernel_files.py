@@ -22,3 +22,8 @@ def number(pattern: str, text: str) -> int | None:
 def cpu_pressure_us() -> int | None:
     """The running total of the time in which some task waited for a core."""
     return number(r"some .*total=(\d+)", read(PROC / "pressure/cpu"))
+
+
+def mapped_files(pid: int | None = None) -> list[str]:
+    """The libraries and the weights in a process's memory. By default, in this one's."""
+    return re.findall(r" (/.*)", read(PROC / f"{pid or 'self'}/maps"))

@@ -83,7 +83,7 @@ def loaded(tree: Sequence[psutil.Process], words: Sequence[str]) -> Loaded:
     programs, pythons = set(), set()
     for process in tree:
         with suppress(psutil.Error, OSError, IndexError):
-            files += re.findall(r" (/.*)", kernel_files.read(kernel_files.PROC / f"{process.pid}/maps"))
+            files += kernel_files.mapped_files(process.pid)
             program, (called, *arguments) = Path(process.exe()), process.cmdline()
             if _PYTHON.fullmatch(program.name):
                 pythons |= {*_packages_of(called)}

@@ -1,7 +1,6 @@
 """A server that we start: its log, its processes and its end."""
 
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -14,11 +13,11 @@ from pathlib import Path
 import psutil
 
 from pytest_llmperf.machine import process_trees
+from pytest_llmperf.machine.text_files import without_colours
 from pytest_llmperf.records.errors import InputError
 
 _GUARDIAN = Path(__file__).with_name("guardian.py")
 _TAIL_BYTES, _TAIL_LINES = 16_384, 15
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class ServerProcess:
@@ -31,7 +30,7 @@ class ServerProcess:
             stdin=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,
-            env=_plain(),
+            env={name: value for name, value in os.environ.items() if not name.startswith("_LLMPERF")},
         )
         try:
             self._process = subprocess.Popen(
@@ -56,7 +55,7 @@ class ServerProcess:
     def end_of_log(self) -> list[str]:
         size = os.fstat(self._log.fileno()).st_size
         text = os.pread(self._log.fileno(), _TAIL_BYTES, max(0, size - _TAIL_BYTES)).decode(errors="replace")
-        lines = [line.rstrip() for line in _ESCAPES.sub("", text).splitlines()[size > _TAIL_BYTES :] if line.strip()]
+        lines = [line.rstrip() for line in without_colours(text).splitlines()[size > _TAIL_BYTES :] if line.strip()]
         return lines[-_TAIL_LINES:]
 
     def close(self) -> None:
@@ -73,7 +72,3 @@ class ServerProcess:
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as held:
         return int(held.getsockname()[1])
-
-
-def _plain() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith("_LLMPERF")}

@@ -29,7 +29,7 @@ def of(root: Path, without: Collection[Path] = (), server: Loaded | None = None)
     root = root.resolve()
     skipped = tuple(f"{_relative(folder.resolve(), root)}/" for folder in without)
     modules = dict(_modules())
-    others = [*watching.read, *re.findall(r" (/.*)", kernel_files.read(kernel_files.PROC / "self/maps"))]
+    others = [*watching.read, *kernel_files.mapped_files()]
     if server:  # What a server's Python imports cannot be seen from here.
         others += [*server.files, *server.programs, *(_python_files(root) if server.python else ())]
     code, data, written = (_names(paths, root) for paths in (modules.values(), others, list(watching.written)))

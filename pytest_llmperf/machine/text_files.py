@@ -13,6 +13,7 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.limits import MAX_FILE_BYTES
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|={7}|>{7})(\s|$)", re.MULTILINE)
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class BadFileError(InputError):
@@ -50,7 +51,9 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise _unreadable(path, error) from None
     if len(content) > MAX_FILE_BYTES:
-        raise BadFileError(path, None, f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split it by test.")
+        raise BadFileError(
+            path, None, f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split it, or keep a part."
+        )
     return decode(path, content)
 
 
@@ -66,6 +69,11 @@ def decode(path: Path, content: bytes) -> str:
 def conflict_line(text: str) -> int | None:
     marker = _CONFLICT_MARKER.search(text)
     return text.count("\n", 0, marker.start()) + 1 if marker else None
+
+
+def without_colours(text: str) -> str:
+    """Of what a program wrote for a terminal."""
+    return _ESCAPE.sub("", text)
 
 
 def write_atomically(path: Path, text: str | Iterable[str]) -> None:

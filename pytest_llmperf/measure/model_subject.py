@@ -9,7 +9,7 @@ from pytest_llmperf.backends.protocol import SEED, Engine, Reply, Request, Serve
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure import chunks
 from pytest_llmperf.measure.lengths import LengthsMet
-from pytest_llmperf.measure.subject import Seen
+from pytest_llmperf.measure.subject import PROFILED_TOKENS, Seen
 from pytest_llmperf.records.errors import InvalidMeasurementError, PromptError
 from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
@@ -18,7 +18,6 @@ from pytest_llmperf.records.workload import Workload
 __tracebackhide__ = True
 
 _UNSEEN_TOKENS = 9
-_PROFILED_TOKENS = 4
 
 
 class ModelSubject:
@@ -33,7 +32,7 @@ class ModelSubject:
         self.batch_size = workload.batch_size
         self.cached_tokens: int | None = None
         self.warmup_tokens = engine.warmup_tokens
-        self.profiled_tokens: int | None = min(workload.new_tokens, _PROFILED_TOKENS)
+        self.profiled_tokens: int | None = min(workload.new_tokens, PROFILED_TOKENS)
         self.server: Server | None = engine if isinstance(engine, Server) else None
         self._engine = engine
         self._workload = workload

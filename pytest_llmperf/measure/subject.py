@@ -7,6 +7,9 @@ from pytest_llmperf.backends.protocol import Server
 from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
 
+PROFILED_TOKENS = 4
+"""How many a model makes while its work is counted."""
+
 
 class Seen(NamedTuple):
     """What a generation showed beside the times of its tokens. `Trial` and `Process` say what each is."""

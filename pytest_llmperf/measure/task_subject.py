@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from pytest_llmperf.backends.protocol import Server, TaskEngine
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import probe
-from pytest_llmperf.measure.subject import Seen
+from pytest_llmperf.measure.subject import PROFILED_TOKENS, Seen
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
 from pytest_llmperf.records.workload import Workload
 
 __tracebackhide__ = True
-
-_PROFILED_TOKENS = 4
 
 
 class TaskSubject:
@@ -30,7 +28,7 @@ class TaskSubject:
         self.prompt_tokens, self.batch_size = inputs.prompt_tokens, inputs.rows
         self.items = None if workload.audio_s else inputs.rows
         self.audio_s = workload.audio_s and workload.audio_s * workload.batch_size
-        self.profiled_tokens: int | None = min(workload.new_tokens, _PROFILED_TOKENS) if inputs.streams else 1
+        self.profiled_tokens: int | None = min(workload.new_tokens, PROFILED_TOKENS) if inputs.streams else 1
 
     def prepare(self) -> None:
         self._engine.reset()

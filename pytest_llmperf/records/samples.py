@@ -81,8 +81,6 @@ class Trial(Record, frozen=True, kw_only=True):
     """Which of the measurement's prompts it answered, counted from 0."""
     prompt_tokens: Count | None = None
     """Of that prompt."""
-    error: str | None = None
-    """Why it ended early, for a request that may fail without ending the measurement."""
     depth: PromptTokens | None = None
     """In a sweep, the tokens of context that it started from. Its first wait then includes filling the cache."""
     met_before: Count = 0

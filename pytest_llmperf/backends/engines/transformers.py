@@ -66,13 +66,9 @@ def wrap(model: Any, tokenizer: Any) -> Engine | TaskEngine:
 def _library_class(model: Any) -> str:
     """A user's subclass has any name, and so has the class of code that came with a checkpoint."""
     name = next(base.__name__ for base in type(model).__mro__ if base.__module__.startswith("transformers."))
-    return (
-        name
-        if not name.endswith(("PreTrainedModel", "Mixin"))
-        else ""
-        if model.can_generate()
-        else type(model).__name__
-    )
+    if not name.endswith(("PreTrainedModel", "Mixin")):
+        return name
+    return "" if model.can_generate() else type(model).__name__
 
 
 def _from_pretrained(spec: ModelSpec, task: Task, config: Mapping[str, Any], options: Mapping[str, Any]) -> Any:

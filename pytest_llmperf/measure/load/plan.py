@@ -73,15 +73,11 @@ def parse(
         raise InputError(f"A list of users or rates takes 1 to {MAX_LEVELS} of them.")
     curve = (name or "") if is_list else None
     if users is None:
-        levels = [
-            Level(rate=each, curve=curve)
-            for each in sorted({positive_number("rate", each, most=MAX_RATE) for each in values})
-        ]
+        rates = {positive_number("rate", each, most=MAX_RATE) for each in values}
+        levels = [Level(rate=each, curve=curve) for each in sorted(rates)]
     else:
-        levels = [
-            Level(users=each, curve=curve)
-            for each in sorted({whole_number("users", each, most=MAX_USERS) for each in values})
-        ]
+        crowds = {whole_number("users", each, most=MAX_USERS) for each in values}
+        levels = [Level(users=each, curve=curve) for each in sorted(crowds)]
     count = None if requests is None else whole_number("requests", requests, most=MAX_REQUESTS)
     plans = [LoadPlan(level, count, _slo(slo), _DEFAULT_BUDGET_S if budget_s is None else budget_s) for level in levels]
     if (lightest := levels[0].rate) and plans[0].fewest(1) / lightest > MAX_WAIT_US / 1e6:

@@ -88,9 +88,7 @@ class ServedEngine(ServerEngine):
 
     def _await(self, ready_s: float) -> None:
         end_s = time.monotonic() + ready_s
-        while (answer := self._connection.get("models", max(end_s - time.monotonic(), _POLL_S))) is None or answer[
-            0
-        ] in _LOADING:
+        while not self._has_loaded(max(end_s - time.monotonic(), _POLL_S)):
             self.require_alive(_POLL_S)
             if time.monotonic() > end_s:
                 raise self._failure(
@@ -104,6 +102,10 @@ class ServedEngine(ServerEngine):
         self.require_alive()
         if time.monotonic() > end_s:
             raise self._failure("server_not_ready", f"The server gave no answer within {ready_s:g} s. Raise ready_s=.")
+
+    def _has_loaded(self, timeout_s: float) -> bool:
+        answer = self._connection.get("models", timeout_s)
+        return answer is not None and answer[0] not in _LOADING
 
     def _failure(self, reason: str, sentence: str) -> InvalidMeasurementError:
         lines = (
