@@ -24,6 +24,8 @@ _TITLE_LINES = 20
 _LINE = re.compile(r"[^\s\ufeff].*")
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _NO_DELIMITER = "\x1f"
+# Of a table's only column. Anything but one word is a title or the first prompt.
+_ONLY_NAME = re.compile(r"\w[\w.-]*")
 
 
 def read(path: Path) -> tuple[Entries, Callable[[int], int]]:
@@ -79,15 +81,15 @@ def _of_value(value: Any) -> str | Messages | None:
             value = value[:-1]
         return list(value)
     if isinstance(value, list) and all(isinstance(turn, dict) and "from" in turn for turn in value):
-        return _of_value(next((turn.get("value") for turn in value if turn["from"] in _SHAREGPT_USERS), ""))
+        asked = (turn.get("value") for turn in value if str(turn["from"]).strip().lower() in _SHAREGPT_USERS)
+        return _of_value(next(asked, ""))
     raise ValueError('the prompt is neither a text nor a chat. Write it as in {"prompt": "Hello"}')
 
 
 def _named_value(fields: dict[str, Any]) -> Any:
-    named = {name.strip().lower(): value for name, value in fields.items() if value is not None}
-    for name in _NAMES:
-        if name in named:
-            return named[name]
+    named = {name.strip().lower(): value for name, value in fields.items()}
+    if values := [named[name] for name in _NAMES if name in named]:
+        return next((value for value in values if value is not None), "")  # An export writes an empty cell as null.
     raise ValueError(f"no key is prompt or messages. Rename the right one of {_listed(list(fields))}")
 
 
@@ -95,8 +97,7 @@ def _of_table(path: Path, text: str) -> Entries:
     if not (heading := _heading(path, text)):
         return
     start, delimiter, names = heading
-    column = next((names.index(name) for name in _NAMES if name in names), None)
-    column = names.index(max(names)) if column is None else column
+    column = names.index(next(name for name in (*_NAMES, *names) if name and name in names))
     rows = csv.reader(io.StringIO(text[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
     above, users_limit = text.count("\n", 0, start), csv.field_size_limit(len(text))
     line = above + 1
@@ -128,10 +129,17 @@ def _heading(path: Path, text: str) -> tuple[int, str, list[str]] | None:
         cells = next(csv.reader([line[0][:10_000]], delimiter=delimiter, skipinitialspace=True))
         headings.append((line.start(), delimiter, _names(cells)))
     named = next((each for each in headings if {*each[2]} & {*_NAMES}), None)
-    if named or not headings or sum(map(bool, headings[0][2])) == 1:
-        return named or next(iter(headings), None)
-    problem = f"no column is prompt or messages. Rename the right one of {_listed(headings[0][2])}."
-    raise BadFileError(path, text.count("\n", 0, headings[0][0]) + 1, problem)
+    if named or not headings:
+        return named
+    start, _, names = headings[0]
+    first, *others = [name for name in names if name] or [""]
+    if others:
+        problem = f"no column is prompt or messages. Rename the right one of {_listed(names)}."
+    elif _ONLY_NAME.fullmatch(first):
+        return headings[0]
+    else:
+        problem = "this is no column's name. Put a line that says prompt right above the first prompt."
+    raise BadFileError(path, text.count("\n", 0, start) + 1, problem)
 
 
 def _names(cells: list[str]) -> list[str]:

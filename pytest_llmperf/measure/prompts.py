@@ -37,6 +37,8 @@ class Prompt:
 def read(given: object, root: Path) -> list[Prompt]:
     if isinstance(given, str | os.PathLike):
         return _sample(root / Path(given).expanduser())
+    if hasattr(given, "columns"):  # A data frame iterates over the names of its columns.
+        raise InputError('prompts is a whole table here. Give one column of it, as in table["prompt"].')
     listed = list(islice(given, MAX_PROMPTS + 1)) if isinstance(given, Iterable) else []
     if isinstance(given, set | frozenset | dict) or not 0 < len(listed) <= MAX_PROMPTS:
         raise InputError(f"prompts must be a file's path, or a list of 1 to {MAX_PROMPTS:,} texts or chats.")

@@ -12,7 +12,7 @@ QUOTED = ['"' + text.replace('"', '""') + '"' for text in TEXTS]
 SHAREGPT = [
     {"id": "a", "conversations": [{"from": "human", "value": TEXTS[0]}, {"from": "gpt", "value": "Là."}]},
     {"id": "b", "conversations": []},
-    {"id": "c", "conversations": [{"from": "gpt", "value": "Hi."}, {"from": "human", "value": TEXTS[1]}]},
+    {"id": "c", "conversations": [{"from": "gpt", "value": "Hi."}, {"from": "Human ", "value": TEXTS[1]}]},
 ]
 
 
@@ -28,6 +28,7 @@ def read(folder, name, text, encoding="utf-8", newline="\n"):
         ("a.txt", f"\n  {TEXTS[0]} \n\n{TEXTS[1]}"),
         ("a.jsonl", "\n\n".join(json.dumps({"id": 1, "Prompt": text}) for text in TEXTS)),
         ("a.jsonl", "\n".join(json.dumps({"question": text}) for text in TEXTS)),
+        ("a.jsonl", "\n".join(json.dumps({"prompt": text, "messages": None}) for text in (None, *TEXTS))),
         ("a.json", json.dumps(TEXTS, indent=1)),
         ("a.JSON", json.dumps(SHAREGPT, indent=1)),
         ("a.csv", f"id,PROMPT\n1,{QUOTED[0]}\n,\n2,{QUOTED[1]}\n"),
@@ -53,6 +54,8 @@ def test_a_chat_ends_before_its_recorded_answer(tmp_path):
     [
         ("a.txt", " \n", r"a.txt, line 1: holds no prompt"),
         ("a.csv", "prompt\n", r"a.csv, line 1: holds no prompt"),
+        ("a.csv", "What is the time?\nAnd the date?\n", r"a.csv, line 1: this is no column's name"),
+        ("a.csv", "Sales report\nid,question\n1,Hi\n", r"a.csv, line 1: this is no column's name"),
         ("a.json", "[]", r"a.json, line 1: holds no prompt"),
         ("a.csv", "\nid,question\n1,Hi\n", r"a.csv, line 2: no column is prompt or messages.*id, question"),
         ("a.csv", 'id,prompt\n1,"two\nlines"\n2,Hi, you\n', r"line 4: the row has 3 cells"),
@@ -90,3 +93,11 @@ def test_a_large_file_gives_a_fixed_sample_with_its_longest_prompt(tmp_path):
 def test_a_bad_list_is_refused(tmp_path, given):
     with pytest.raises(InputError, match="prompts"):
         prompts.read(given, tmp_path)
+
+
+def test_the_names_of_a_data_frames_columns_are_not_taken_for_prompts(tmp_path):
+    class Frame(list):
+        columns = ("id", "prompt")
+
+    with pytest.raises(InputError, match="Give one column"):
+        prompts.read(Frame(Frame.columns), tmp_path)
