@@ -10,9 +10,12 @@ import pytest
 
 from pytest_llmperf import InputError, InvalidMeasurementError
 from pytest_llmperf.measure.callable_subject import CallableSubject
+from pytest_llmperf.measure.deadline import Deadline
+from pytest_llmperf.measure.kinds.prompt_set import PromptSetKind
+from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.records.metrics import summarize
 from support import injected, servers
-from support.timing import timed
+from support.timing import take_turns, timed
 
 
 @pytest.fixture(autouse=True)
@@ -109,3 +112,20 @@ def test_a_stream_that_turns_into_a_value_on_the_way_is_invalid():
     answers = iter([injected.stream(), injected.stream()])
     with pytest.raises(InvalidMeasurementError, match="a finished value on others"):
         timed(CallableSubject(lambda: next(answers, "Sorry, that failed."), {}))
+
+
+def set_of(function, texts):
+    subjects = [CallableSubject(function, {}, text) for text in texts]
+    return take_turns(PromptSetKind(subjects, 0, TrialPlan(Deadline(None))), 3 * len(texts))
+
+
+@pytest.mark.parametrize("short_s", [0.0005, 0.005])
+def test_a_long_prompt_among_short_ones_is_no_sign_of_a_cache(short_s):
+    found = set_of(lambda text: injected.sleep(0.2 if text == "long" else short_s), ["long", "a", "b"])
+    assert (found.notes, summarize(found)["latency_s"]) == ((), short_s)
+
+
+def test_a_cache_that_answers_one_prompt_of_a_set_is_invalid():
+    waits = iter([0.1])
+    with pytest.raises(InvalidMeasurementError, match="a cache answers"):
+        set_of(lambda text: injected.sleep(next(waits, 1e-5) if text == "a" else 0.1), ["long", "a", "b"])

@@ -45,9 +45,10 @@ def service(slots=99, first_s=0.1, fail_every=0, stall_s=0, late=False, tokens=1
     return answer
 
 
-def run(function, users=None, rate=None, requests=None, slo=None, timeout_s=None):
+def run(function, users=None, rate=None, requests=None, slo=None, timeout_s=None, prompts=(None,)):
     (level,) = plan.parse(users, rate, requests, slo, None, None)
-    return take_turns(LoadKind([CallableSubject(function, {})], 0, TrialPlan(Deadline(timeout_s)), level), 1)
+    subjects = [CallableSubject(function, {}, prompt) for prompt in prompts]
+    return take_turns(LoadKind(subjects, 0, TrialPlan(Deadline(timeout_s)), level), 1)
 
 
 def figures(*arguments, **keywords):
@@ -101,6 +102,11 @@ def test_failed_requests_are_counted_and_not_timed():
     process = run(service(fail_every=2), users=2, requests=100).processes[0]
     assert (process.under_load.failed, process.under_load.latency_s) == ({"ConnectionError": 51}, pytest.approx(0.2))
     assert process.under_load.requests_per_second == pytest.approx(10, rel=0.02)
+
+
+def test_one_long_answer_among_short_ones_is_no_sign_of_a_cache():
+    found = run(lambda text: service(tokens=500 if text == "long" else 11)(), users=2, prompts=["long", "a", "b"])
+    assert (summarize(found)["latency_s"], found.notes, found.processes[0].output) == (pytest.approx(0.2), (), None)
 
 
 def test_a_request_that_hangs_fails_and_a_run_of_failures_is_invalid():

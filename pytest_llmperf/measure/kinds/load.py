@@ -1,6 +1,6 @@
 """One run of requests that overlap, after a few that come alone."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.measure import event_loop
 from pytest_llmperf.measure.callable_subject import CallableSubject
-from pytest_llmperf.measure.kinds.stream import StreamKind
+from pytest_llmperf.measure.kinds.stream import Repeats, StreamKind
 from pytest_llmperf.measure.load import arrivals, senders
 from pytest_llmperf.measure.load.log import Log
 from pytest_llmperf.measure.load.plan import ALONE, LoadPlan
@@ -98,6 +98,10 @@ class LoadKind(StreamKind):
                 if is_hopeless or (isinstance(error, LlmperfError) and not isinstance(error, InvalidMeasurementError)):
                     raise
         return super()._call_once()
+
+    def _repeats(self) -> Iterator[Repeats]:
+        """A slice of the run stands for all prompts, and has no pace."""
+        yield self._subject, self._first_call, self._alone[1:] or self.trials
 
     def _peak_memory(self) -> Memory | None:
         """That of one call says nothing about many."""

@@ -1,11 +1,11 @@
 """Several prompts in one measurement. Each turn takes the next, so that the sides of a pair take the same."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median_low
 
 from msgspec.structs import replace
 
-from pytest_llmperf.measure.kinds.stream import StreamKind
+from pytest_llmperf.measure.kinds.stream import Repeats, StreamKind
 from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.measure.trials import TrialPlan, run_trial
 from pytest_llmperf.records.errors import InvalidMeasurementError
@@ -20,6 +20,7 @@ class PromptSetKind(StreamKind):
     def __init__(self, subjects: Sequence[Subject], longest: int, plan: TrialPlan) -> None:
         super().__init__(subjects[longest], plan)
         self._subjects = subjects
+        self._first_calls: dict[Subject, Trial] = {}
 
     def turn(self, number: int | None) -> Trial:
         place = len(self.trials) % len(self._subjects)
@@ -40,6 +41,10 @@ class PromptSetKind(StreamKind):
         """Each prompt once, since a kernel may plan for each length."""
         others = [each for each in self._subjects if each is not self._subject] if self._plan.warmup is None else []
         count = super()._warm()
-        for subject in others:
-            run_trial(subject, self._plan)
+        self._first_calls = {each: run_trial(each, self._plan) for each in others} | {self._subject: self._first_call}
         return count + len(others)
+
+    def _repeats(self) -> Iterator[Repeats]:
+        for place, subject in enumerate(self._subjects):
+            if trials := self.trials[place :: len(self._subjects)]:
+                yield subject, self._first_calls.get(subject, trials[0]), trials

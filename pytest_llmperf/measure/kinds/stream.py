@@ -1,7 +1,7 @@
 """One generation or call, repeated: first call, warm-up, a timed trial in each turn, then the count of memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import median_low
 
 from msgspec.structs import replace
@@ -22,6 +22,9 @@ from pytest_llmperf.records.samples import COUNTING, VARIED_OUTPUT, Memory, Proc
 __tracebackhide__ = True
 
 _RECENT = 15
+
+Repeats = tuple[Subject, Trial, Sequence[Trial]]
+"""A first call, and later ones that did the same work. Only those show whether a cache answers."""
 
 
 class StreamKind:
@@ -96,8 +99,10 @@ class StreamKind:
     def finish(self, blank: Measurement) -> Measurement:
         """`blank` with this process in it."""
         subject, plan = self._subject, self._plan
-        subject.require_real_work(self._first_call, self.trials)
-        notes = subject.notes(self._first_call, self.trials)
+        notes: tuple[str, ...] = ()
+        for each, first_call, repeats in self._repeats():
+            each.require_real_work(first_call, repeats)
+            notes = notes or each.notes(first_call, repeats)
         kept: tuple[int | None, int] = None, 0
         if self._count_memory and self._where in (None, "started"):
             calls = len(self.exchanges or self.trials)
@@ -118,6 +123,9 @@ class StreamKind:
     def _call_once(self) -> Trial:
         return run_trial(self._subject, self._plan)
 
+    def _repeats(self) -> Iterator[Repeats]:
+        yield self._subject, self._first_call, self.trials
+
     def _held(self) -> int:
         if self.server and self._where == "started":
             return process_trees.resident_bytes(self.server.processes())
@@ -133,7 +141,9 @@ class StreamKind:
         if any(len(outputs) > 1 for outputs in self._outputs.values()):
             return VARIED_OUTPUT
         each = [output for outputs in self._outputs.values() for output in outputs]
-        return each[0] if len(each) == 1 or None in each else digest(each).removeprefix("sha256:")
+        if not each or None in each:
+            return None
+        return each[0] if len(each) == 1 else digest(each).removeprefix("sha256:")
 
     def _timed(self, subject: Subject, turn: int | None) -> Trial:
         """Of the subject that was warmed up, or of other work on its engine."""
