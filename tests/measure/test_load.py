@@ -109,6 +109,20 @@ def test_one_long_answer_among_short_ones_is_no_sign_of_a_cache():
     assert (summarize(found)["latency_s"], found.notes, found.processes[0].output) == (pytest.approx(0.2), (), None)
 
 
+def test_an_excuse_in_place_of_a_stream_is_a_failure_and_no_fast_answer():
+    async def answer(text):
+        return "Sorry, that failed." if text == "bad" else service()()
+
+    found = run(answer, users=2, requests=40, prompts=["good", "bad"]).processes[0].under_load
+    assert (found.failed, found.latency_s) == ({"unstable_workload": 20}, pytest.approx(0.2))
+
+
+@pytest.mark.parametrize("name", ["ttft_s", "tokens_per_second"])
+def test_a_finished_value_cannot_meet_an_slo_on_its_tokens(name):
+    with pytest.raises(InputError, match=f"has no {name}"):
+        run(lambda: asyncio.sleep(0.1), users=1, slo={name: 1})
+
+
 def test_a_request_that_hangs_fails_and_a_run_of_failures_is_invalid():
     calls = itertools.count()
 

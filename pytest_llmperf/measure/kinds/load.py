@@ -78,6 +78,10 @@ class LoadKind(StreamKind):
         """A server that we started also gets one request from each user, since that is when its memory is counted."""
         self._first_call = self._call_once()
         self._alone.append(self._first_call)
+        if self._subject.kind == "call" and (unknown := sorted(self._load.slo.keys() - {"latency_s"})):
+            raise InputError(
+                f"{self._subject.name} returns a finished value, so it has no {unknown[0]}. Give slo a latency_s."
+            )
         if self._where == "started":
             self._through(Log(), lambda send: arrivals.wave(send, self._load.level.users or 1))
 
@@ -114,9 +118,9 @@ class LoadKind(StreamKind):
             requests = [each.request() for each in self._subjects if isinstance(each, ModelSubject)]
             sender = senders.to_server(self.server, requests, timeout_s, log)
         else:
-            sender = senders.to_callable(
-                [each for each in self._subjects if isinstance(each, CallableSubject)], timeout_s, log
-            )
+            assert isinstance(self._subject, CallableSubject)
+            subjects = [each for each in self._subjects if isinstance(each, CallableSubject)]
+            sender = senders.to_callable(subjects, self._subject, timeout_s, log)
 
         async def run() -> _T:
             async with sender as send:
@@ -135,8 +139,4 @@ class LoadKind(StreamKind):
                 "client_bound",
                 "Sending the requests and noting their answers kept a core busy, so the times would be ours. "
                 "Lower users= or rate=.",
-            )
-        if "ttft_s" in self._load.slo and self._subject.kind == "call":
-            raise InputError(
-                f"{self._subject.name} returns a finished value, so it has no ttft_s. Give slo a latency_s."
             )

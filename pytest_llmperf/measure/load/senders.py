@@ -80,22 +80,28 @@ def _token_times(server: Server, request: Request, arrivals: list[float], parts:
 
 
 @asynccontextmanager
-async def to_callable(subjects: Sequence[CallableSubject], timeout_s: float | None, log: Log) -> AsyncIterator[Send]:
-    """An async one runs on our loop, and any other in a thread for each open request."""
-    others, events = cycle(range(len(subjects))), [0, 0]
+async def to_callable(
+    subjects: Sequence[CallableSubject], warmed: CallableSubject, timeout_s: float | None, log: Log
+) -> AsyncIterator[Send]:
+    """An async one runs on our loop, and any other in a thread for each open request.
+
+    The `warmed` subject has run alone, so it knows whether an answer is to be a stream or a finished value.
+    """
+    others, our_cpu_s = cycle(range(len(subjects))), 0.0
     threads = ThreadPoolExecutor(MAX_USERS, "llmperf-user")
 
     def in_a_thread(subject: CallableSubject, clock: ItemClock) -> Sequence[float]:
         callable_subject.drain(subject.start(), clock)
-        return subject.times_of(clock)
+        return warmed.times_of(clock)
 
     async def call(subject: CallableSubject, clock: ItemClock) -> Sequence[float]:
-        if not is_async:
+        if not warmed.is_async:
             return await asyncio.get_running_loop().run_in_executor(threads, in_a_thread, subject, clock)
         await callable_subject.drain_async(subject.start(), clock)
-        return subject.times_of(clock)
+        return warmed.times_of(clock)
 
     async def send(number: int | None, due_s: float) -> None:
+        nonlocal our_cpu_s
         prompt = next(others) if number is None else number % len(subjects)
         subject = subjects[prompt]
         try:
@@ -105,17 +111,15 @@ async def to_callable(subjects: Sequence[CallableSubject], timeout_s: float | No
         if isinstance(times, str):
             log.note(number, prompt, due_s, [probe.now() - due_s], error=times)
         else:
-            log.note(number, prompt, due_s, times, is_one_call=subject.kind == "call")
-        events[:] = events[0] + 1, events[1] + (0 if isinstance(times, str) else len(times))
+            log.note(number, prompt, due_s, times, is_one_call=warmed.kind == "call")
+        our_cpu_s += _OUR_REQUEST_S + _OUR_ITEM_S * (0 if isinstance(times, str) else len(times))
 
-    is_async = any(subject.is_async for subject in subjects)
     start_s, cpu_s = probe.now(), time.process_time()
     try:
         yield send
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
-    ours_s = _OUR_REQUEST_S * events[0] + _OUR_ITEM_S * events[1]
-    log.is_client_bound = _SATURATED * (probe.now() - start_s) < time.process_time() - cpu_s < ours_s
+    log.is_client_bound = _SATURATED * (probe.now() - start_s) < time.process_time() - cpu_s < our_cpu_s
     log.end_of_run()
 
 
