@@ -8,6 +8,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
@@ -51,13 +52,13 @@ def of_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
         elif last_flag or _LOOPBACK.fullmatch(value) or is_harmless(int(value) if _NUMBER.fullmatch(value) else value):
             kept = value
         elif not place or os.path.exists(value):  # noqa: PTH110 - which takes any text
-            shown.append(name + re.sub(r"\s|(?<=^python)[\d.]+$", "", PurePath(value).name))
+            shown.append(name + _file_name(value))
             continue
         else:
             kept = digest(value)
         shown.append(name + kept)
         hidden += [value] if kept == "***" or (kept != value and not _PATH.fullmatch(value)) else []
-    return shown, hidden
+    return shown, hidden + [key for word in words for key in _keys_within(word)]
 
 
 def is_harmless(value: object) -> bool:
@@ -89,6 +90,18 @@ def _private_texts(value: object) -> Iterator[str]:
 def _name(value: Any) -> Any:
     """A model's name is what a baseline is about, but an address may hold a key anywhere."""
     return digest(value) if isinstance(value, str) and re.search(r"://|\?.*=", value) else value
+
+
+def _file_name(word: str) -> str:
+    """A program's word may be a whole command line, by mistake."""
+    path = word if os.path.exists(word) else word.strip().partition(" ")[0]  # noqa: PTH110 - which takes any text
+    return re.sub(r"\s|(?<=^python)[\d.]+$", "", PurePath(path).name)
+
+
+def _keys_within(script: str) -> list[str]:
+    """Of one word that holds several, as after `sh -c`."""
+    parts = re.findall(r"[^\s='\";]+", script) if " " in script else []
+    return [value for name, value in pairwise(parts) if _is_credential(name)]
 
 
 def _is_credential(name: str) -> bool:

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from pytest_llmperf import InputError, InvalidMeasurementError
+from pytest_llmperf.backends.engines.openai.prompts import Prompts
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.explain import serving, settings
 from pytest_llmperf.measure.deadline import Deadline
@@ -104,6 +105,28 @@ def test_a_server_that_dies_gives_the_end_of_its_log_without_its_key(pool, reque
     ) as caught:
         under_load(serve(pool, "--die-after", requests, "--api-key", "hunter2"))
     assert caught.value.reason == "server_died"
+
+
+def test_the_end_of_a_log_holds_no_prompt():
+    prompts = Prompts()
+    prompts.encode("Another one")
+    chat = prompts.decode(prompts.encode([{"role": "user", "content": "My name is Ada.\nI owe 12 pounds."}]))
+    prompts.new_tag()
+    log = [f"request: {chat}"[:-20], *chat[0]["content"].splitlines(), "got Another one", "out of memory"]
+    assert prompts.left_out_of(log) == [
+        "request: [{'role': 'user', 'content': '<...>",
+        "<...>",
+        "<...>",
+        "got <...>",
+        "out of memory",
+    ]
+
+
+def test_a_key_within_one_word_of_the_command_is_not_shown(pool):
+    with pytest.raises(InvalidMeasurementError, match=r"\| --api-key <\.\.\.> --port"):
+        serve(pool, command=("sh", "-c", "echo --api-key 'hunter2' --port {port}"))
+    with pytest.raises(InputError, match=r"Cannot run no-such-server \("):
+        serve(pool, command=("no-such-server --api-key hunter2 --port {port}",))
 
 
 def test_a_server_that_never_gets_ready_is_ended(pool):

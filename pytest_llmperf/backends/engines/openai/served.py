@@ -110,7 +110,7 @@ class ServedEngine(ServerEngine):
     def _failure(self, reason: str, sentence: str) -> InvalidMeasurementError:
         lines = (
             privacy.without_quotes(self._connection.without_key(line), self._secrets)
-            for line in self._process.end_of_log()
+            for line in self._prompts.left_out_of(self._process.end_of_log())
         )
         log = "".join(f"{LOG_LINE}{line:.{_LONGEST_LINE}}" for line in lines)
         return InvalidMeasurementError(
