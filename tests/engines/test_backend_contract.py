@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 from engine_cases import PROMPT, TINY, generate, generate_batch, params
 
-from pytest_llmperf.backends import InputError, random_models, registry
+from pytest_llmperf.backends import InputError, Request, random_models, registry
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.kinds.sweep import SweepKind
@@ -16,7 +16,7 @@ from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.model_subject import ModelSubject
 from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.records.workload import Workload
-from support.timing import take_turns
+from support import timing
 
 CONTEXT = 300
 pytestmark = pytest.mark.parametrize("case", params(), indirect=True)
@@ -76,7 +76,7 @@ def test_sweep_grows_one_cache(case, engine, depths, monkeypatch):
 
     monkeypatch.setattr(engine, "generate", counted)
     sweep = SweepKind("it", engine, depths, 8, TrialPlan(Deadline(None), warmup=0), LengthsMet(), lambda _: False)
-    seen = take_turns(sweep, len(depths), count_memory=True)
+    seen = timing.take_turns(sweep, len(depths), count_memory=True)
     assert [(trial.depth, len(trial.waits_us)) for trial in sweep.trials] == [(depth, 8) for depth in depths]
     # Each position once, and again where windows overlap. llama.cpp's counter never reads below one prompt token.
     assert sum(computed) == pytest.approx(depths[-1] + 7 + (6 if depths[0] else 1), abs=4)
@@ -108,11 +108,22 @@ def count_embedded_tokens(_engine, call):
     return sum(counts)
 
 
-def test_end_of_text_does_not_stop_it(case, engine, pool, tmp_path):
+def test_end_of_text_stops_only_a_natural_answer(case, engine, pool, tmp_path):
     original = random_models.checkpoint(TINY, registry.by_name(case.backend).random_format, print)
     folder = shutil.copytree(original, tmp_path / "model")
-    end_text_with(generate(engine)[0], folder)
-    assert len(generate(pool.engine(pool.load(case.spec(folder))), new_tokens=8)) == 8
+    end = generate(engine)[0]
+    end_text_with(end, folder)
+    ending, steps = pool.engine(pool.load(case.spec(folder))), []
+    assert len(generate(ending, new_tokens=8)) == 8
+    ending.reset()
+    ending.generate(Request([PROMPT], 8, {}, may_stop=True), steps.extend)
+    assert steps == [end]
+
+
+def test_a_natural_answer_is_cut_off_where_the_context_ends(engine):
+    found = timing.timed(subject(engine, prompt_tokens=CONTEXT - 3, new_tokens="natural"), 1, warmup=0)
+    assert len(found.trials[0].waits_us) == 3
+    assert "cut off at 3 tokens" in found.notes[0]
 
 
 def end_text_with(token, folder):

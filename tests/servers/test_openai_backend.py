@@ -112,6 +112,14 @@ def test_reasoning_counts(serve, field):
     assert len(process.trials[0].waits_us) == 64
 
 
+@pytest.mark.parametrize(("report", "unit"), [([usage(5)], "tokens"), ([], "chunks")])
+def test_a_natural_answer_ends_where_the_server_stops(serve, report, unit):
+    server = serve([200, 0.1, *tokens(5), chunk("stop"), *report, DONE])
+    process, figures = measure(server.url, new_tokens="natural", generate={"max_tokens": 300})
+    assert (len(process.trials[0].waits_us), process.unit, figures["latency_s"]) == (5, unit, pytest.approx(0.14))
+    assert {(request["max_tokens"], "ignore_eos" in request) for request in server.requests} == {(300, False)}
+
+
 def test_hidden_reasoning_is_not_spread_over_the_text(serve):
     end = usage(64, completion_tokens_details={"reasoning_tokens": 20})
     assert measure(serve([*tokens(44), chunk("length"), end, DONE]).url)[1]["tokens_per_second"] == pytest.approx(100)
