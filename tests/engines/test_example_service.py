@@ -51,11 +51,12 @@ def test_objects_of_sentence_transformers_are_wrapped_or_loaded(project):
             sides = {
                 "embedder": llmperf_models.wrap(SentenceTransformer(EMBEDDER)),
                 "reranker": llmperf_models.wrap(CrossEncoder(RERANKER)),
-                "loaded": llmperf_models.load(EMBEDDER, backend="sentence-transformers"),
+                "loaded": llmperf_models.load(EMBEDDER, backend="sentence-transformers", context=512),
             }
             llmperf.compare(sides, prompt_tokens=32, batch_size=2)
-            with pytest.raises(ValueError, match="do not fit the context of 256"):
-                llmperf.measure(sides["embedder"], prompt="word " * 300)
+            for side in ("embedder", "loaded"):
+                with pytest.raises(ValueError, match="do not fit the context of 256"):
+                    llmperf.measure(sides[side], prompt="word " * 300)
     """)
     project.update(*QUICK).assert_outcomes(passed=1)
     found = [entry["measurement"] for entry in project.entries]

@@ -41,7 +41,8 @@ class SentenceEngine(TorchTaskEngine):
 
     def inputs(self, workload: Workload) -> Inputs:
         model, query = self.model, [passages.QUERY] * (self.task == "rerank")
-        context = self._context or getattr(model, "max_seq_length", None) or model.max_length
+        cut_at = getattr(model, "max_seq_length", None) or getattr(model, "max_length", None)
+        context = min(filter(None, (self._context, cut_at)), default=None)
         texts, tokens = passages.of(workload, lambda text: len(self.tokenizer.encode(*query, text)), context)
         call, given = (model.predict, [(*query, text) for text in texts]) if query else (model.encode, texts)
         return Inputs(lambda *_: call(given, batch_size=len(texts), show_progress_bar=False), len(texts), tokens)
