@@ -50,7 +50,7 @@ def _format(spec: ModelSpec) -> tuple[str | None, str | None]:
         return method, f"its quantization config says {method:.30}"
     with suppress(InputError, UnavailableError):
         names = checkpoints.file_names(spec)
-    return _format_by_files(spec, names) or (None, "it has no quantization config" if config else None)
+    return _format_by_files(spec, names) or (None, "it is not quantized" if config else None)
 
 
 def _format_by_files(spec: ModelSpec, names: list[str]) -> tuple[str, str] | None:

@@ -1,7 +1,7 @@
 """What one `llmperf ab` or `llmperf bisect` runs with, and how far along it is."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from pytest_llmperf.records.measurement import Key
 from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.runner.comparison import Against, Comparison
 from pytest_llmperf.runner.goals import Check
+from pytest_llmperf.runner.headway import Headway, Tell
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Job, Suite
 from pytest_llmperf.runner.settings import Settings, Tolerance
@@ -28,7 +29,7 @@ class Session:
         pytest_args: Sequence[str],
         processes: int | None,
         tolerance: Tolerance | None,
-        progress: Callable[[str], None],
+        progress: Tell,
     ) -> None:
         self.builder, self.processes, self.tolerance, self.progress = builder, processes, tolerance, progress
         # A broken limit would end its test, and hide the measurements that follow.
@@ -66,27 +67,25 @@ class Session:
         new.account.absent = set(theirs.tests if theirs else ()) - set(ours.collected)
         if theirs is None:
             raise InputError(f"Nothing was measured on the old side: {old.account.why_not()}")
-        self.steps_left = self.most_pairs
         return self.run(Against(self.settings, old, self.tolerance), new, ours.tests)
 
     def run(self, goal: Check, side: Side, tests: Sequence[str], title: str | None = None) -> Comparison:
+        """With a `title` it is a part of a search, whose progress is told in place of its own."""
         starts_s: list[float] = []
 
-        def on_round(text: str) -> None:
+        def on_round() -> None:
             starts_s.append(time.monotonic())
             self._times_s += [starts_s[-1] - starts_s[-2]] if starts_s[1:] else []
-            self.progress((title or text) + self._left("about" if title else "at most"))
+            if title:
+                self.progress(Headway(title, len(self._times_s), max(self.steps_left, 1), self.step_s))
             self.steps_left -= 1
 
-        loop = Loop(goal, side, self.job, lambda _: None, on_round=on_round, known_gates=[*self._gates.values()])
+        def say(said: object) -> None:
+            if isinstance(said, Headway) and not title:
+                self.progress(said)
+
+        loop = Loop(goal, side, self.job, say, on_round=on_round, known_gates=[*self._gates.values()])
         comparison = Comparison.of(loop, tests)
         self._gates |= {outcome.key: outcome.tolerances for outcome in comparison.outcomes}
         self._times_s += [time.monotonic() - starts_s[-1]] if comparison.outcomes else []
         return comparison
-
-    def _left(self, word: str) -> str:
-        """Such as " (about 3 steps and 1 min 5 s left)"."""
-        steps = max(self.steps_left, 1)
-        minutes, seconds = divmod(max(1, round(steps * (self.step_s or 0))), 60)
-        took = f"{f'{minutes} min ' if minutes else ''}{seconds} s"
-        return f" ({word} {steps} step{'s' * (steps > 1)} and {took} left)" if self.step_s else ""

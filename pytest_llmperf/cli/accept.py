@@ -1,11 +1,13 @@
 """`llmperf accept [ID...] --reason TEXT`."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report import recording
 from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.progress import Display
 from pytest_llmperf.runner import acceptance
 from pytest_llmperf.runner.messages import Finished
 from pytest_llmperf.runner.settings import parse_processes
@@ -21,15 +23,14 @@ def run(arguments: Namespace) -> int:
     if not choices:
         print("Nothing regressed in the last run. To accept another verdict, give the test's id.")
     failed = False
-    for choice in choices:
-        for result in acceptance.accept(choice, root, reason, processes, arguments.pytest_args, _progress):
-            if isinstance(result, Finished):
-                failed = True
-                print(f"{printable(result.id)} was not accepted: it could not be measured again.\n{result.why or ''}")
-            else:
-                print(recording.describe(*result))
+    with Display(sys.stderr) as display:
+        for choice in choices:
+            for result in acceptance.accept(choice, root, reason, processes, arguments.pytest_args, display.tell):
+                display.clear()
+                if isinstance(result, Finished):
+                    failed = True
+                    print(f"{printable(result.id)} was not accepted: it could not be measured again.")
+                    print(result.why or "")
+                else:
+                    print(recording.describe(*result, verbose=arguments.verbose))
     return int(failed)
-
-
-def _progress(text: str) -> None:
-    print(f"llmperf: {printable(text)}", flush=True)

@@ -80,6 +80,8 @@ def make_parser() -> ArgumentParser:
     report.add_argument(
         "--baselines", type=Path, metavar="DIR", help="whose git history gives the trend (default: the run's folder)"
     )
+    for each in (compare, accept, ab, bisect):
+        each.add_argument("-v", "--verbose", action="store_true", help="show how each verdict was reached")
     return parser
 
 

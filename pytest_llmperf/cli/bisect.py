@@ -4,6 +4,8 @@ import sys
 import traceback
 from argparse import Namespace
 
+from msgspec.structs import replace
+
 from pytest_llmperf.bisect import among, git_step, investigation
 from pytest_llmperf.cli import ab, searching
 from pytest_llmperf.cli.arguments import ABORT
@@ -23,9 +25,10 @@ def run(arguments: Namespace) -> int:
         return _step_or_abort(arguments)
     with searching.opened(arguments, arguments.good, arguments.bad) as (session, (good, bad)):
         answer = investigation.investigate(session, good, bad)
-    print(culprits.describe(answer))
+    # The answer comes last, where it stays on the screen.
     for culprit in answer.culprits:
-        print(f"\nTo post upstream, once you have read it for anything private:\n\n{upstream.markdown(culprit)}")
+        print(f"To post upstream, once you have read it for anything private:\n\n{upstream.markdown(culprit)}\n")
+    print(culprits.describe(answer))
     if arguments.json:
         write_atomically(arguments.json, documents.render({"culprits": culprits.entries(answer)}))
     return int(bool(answer.suspects) and not answer.culprits)
@@ -60,6 +63,7 @@ def _step(arguments: Namespace) -> int:
     with searching.opened(arguments, arguments.good, []) as (session, (good, _)):
         step = git_step.judge_checkout(session, good)
     if step.comparison and step.comparison.outcomes:
-        ab.show(step.comparison, ("good", "checked-out"), arguments.json)
+        settings = replace(session.settings, against=tuple(arguments.good))
+        ab.show(step.comparison, ("good", "checked-out"), arguments, settings)
     print(f"\nThis commit: {step.verdict}" + (f" ({step.why})" if step.why else ""))
     return _STEP_CODES[step.verdict]

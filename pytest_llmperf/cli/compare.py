@@ -1,22 +1,20 @@
 """`llmperf compare OLD NEW`."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from pytest_llmperf.cli import verdicts
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Packages, label
+from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import override_tolerances, resolve_tolerances
 from pytest_llmperf.records.verdicts import Outcome, Paired
-from pytest_llmperf.report import details, table
-from pytest_llmperf.report.explanation import block, explain, printable
-from pytest_llmperf.runner.judging import idle_gates, judge, with_ratios
+from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.runner.judging import idle_gates, judge
 from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
-from pytest_llmperf.store import input_file, run_file
+from pytest_llmperf.store import input_file
 from pytest_llmperf.store.pairing import pair_up
-from pytest_llmperf.store.run_file import Run
 
 _UNPAIRED = "No generation has the same process and turn on both sides, so they were not judged as pairs."
 _FAILING = ("regressed", "stale", "invalid")
@@ -29,7 +27,7 @@ def run(arguments: Namespace) -> int:
         raise InputError(f"--json would overwrite {arguments.json}, which is being compared. Choose another path.")
     old, new = input_file.read(arguments.old), input_file.read(arguments.new)
     outcomes = list(_judge_all(old, new, tolerance, against=str(arguments.old)))
-    report(outcomes, new.environments, arguments.json)
+    verdicts.report(outcomes, new.environments, arguments)
     judged = {outcome.key for outcome in outcomes}
     if missing := [label(each.key) for each in old.measurements if each.key not in judged]:
         print(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
@@ -39,25 +37,6 @@ def run(arguments: Namespace) -> int:
     # A baseline file holds one measurement by its nature, so the others are not missing from it.
     is_unmatched = (missing and not new.is_baseline) or all(each.verdict == "new" for each in outcomes)
     return int(has_failed or bool(is_unmatched))
-
-
-def report(outcomes: Sequence[Outcome], environments: dict[str, Packages], json_path: Path | None) -> None:
-    """`llmperf ab` reports its verdicts here too."""
-    outcomes = with_ratios(outcomes)
-    try:
-        if json_path:
-            run_file.write(json_path, Run(tuple(outcomes), environments))
-    finally:  # Minutes of measuring are not lost to a path that cannot be written.
-        _show(outcomes)
-
-
-def _show(outcomes: Sequence[Outcome]) -> None:
-    print("\n".join([*table.lines(outcomes), *details.lines(outcomes)]))
-    for outcome in outcomes:
-        if outcome.verdict != "pass":
-            print(f"\n{printable(label(outcome.key))}\n{explain(outcome)}")
-        elif outcome.notes:
-            print("\n" + block(label(outcome.key), (("note", note) for note in outcome.notes)))
 
 
 def _judge_all(

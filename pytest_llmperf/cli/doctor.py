@@ -9,7 +9,7 @@ from pytest_llmperf.machine import nvml
 from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report import checkup as report
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.progress import Display
 from pytest_llmperf.runner import checkup
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.run_file import Run
@@ -23,20 +23,17 @@ def run(arguments: Namespace) -> int:
     if arguments.model is None:
         if arguments.json or arguments.backend or arguments.task or arguments.option or arguments.before:
             raise InputError("These flags are for a model. Name one, such as: llmperf doctor random:llama-tiny")
-        print(report.of_machine(identify(None), nvml.driver_version(), checkup.of_machine(_progress)))
+        print(report.of_machine(identify(None), nvml.driver_version(), checkup.of_machine(Display(sys.stderr).tell)))
         return 0
     keywords = {name: getattr(arguments, name) for name in (*_PASSED_ON, *_WORKLOAD)}
     keywords["options"] = _pairs("--option", arguments.option)
     keywords["generate"] = _pairs("--generate", arguments.generate) or None
-    outcome, packages = checkup.of_model(keywords, arguments.before or "", _progress)
+    with Display(sys.stderr) as display:
+        outcome, packages = checkup.of_model(keywords, arguments.before or "", display.tell)
     print(report.of_model(outcome))
     if arguments.json:
         run_file.write(arguments.json, Run((outcome,), {str(outcome.measurement.environment): packages}))
     return 0
-
-
-def _progress(text: str) -> None:
-    print(f"llmperf: {printable(text)}", file=sys.stderr)
 
 
 def _pairs(flag: str, texts: list[str]) -> dict[str, Any]:

@@ -9,11 +9,11 @@ from pathlib import Path
 from pytest_llmperf.bisect.session import Session
 from pytest_llmperf.environments import specs, workspace
 from pytest_llmperf.environments.from_specs import SpecBuilder
-from pytest_llmperf.environments.indexes import Indexes, redacted
+from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.environments.specs import Spec
 from pytest_llmperf.machine import device_lock
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.progress import Display
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
 from pytest_llmperf.runner.settings import parse_processes, parse_tolerance
 
@@ -39,10 +39,6 @@ def opened(arguments: Namespace, *sides: list[str]) -> Iterator[tuple[Session, l
         raise InputError(f"--json: {arguments.json} is a folder. Name a file.")
     indexes = Indexes(find_links=arguments.find_links, no_index=arguments.no_index, offline=arguments.offline)
     parsed = [specs.parse([] if sides == ([specs.BASELINE], []) else words, indexes) for words in sides]
-    with ending_as_on_ctrl_c(), device_lock.held(progress), workspace.opened() as folders:
-        builder = SpecBuilder(folders, indexes, progress)
-        yield Session(builder, arguments.pytest_args, processes, tolerance, progress), parsed
-
-
-def progress(text: str) -> None:
-    print(f"llmperf: {printable(redacted(text))}", file=sys.stderr, flush=True)
+    with ending_as_on_ctrl_c(), Display(sys.stderr) as shown, device_lock.held(shown.tell), workspace.opened() as work:
+        builder = SpecBuilder(work, indexes, shown.tell)
+        yield Session(builder, arguments.pytest_args, processes, tolerance, shown.tell), parsed

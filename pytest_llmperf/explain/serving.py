@@ -56,7 +56,7 @@ def _reported(signs: dict[str, tuple[float, float]], least_s: float) -> Iterator
     for name, title in (("cached_share", "cache hits"), ("accepted_share", "accepted drafts")):
         was, now = signs.get(name, (0, 0))
         if now < was - _POINTS:
-            yield f"{title}: {percent(was, signed=False)} -> {percent(now, signed=False)} of the tokens"
+            yield f"{title}: {percent(was)} -> {percent(now)} of the tokens"
     was, now = signs.get("preemptions", (0, 0))
     if now > was + _POINTS:
         yield f"preemptions: {was:.2f} -> {now:.2f} a request, since the KV cache is full"

@@ -78,6 +78,10 @@ class Measuring:
             if report.when == "call" and report.skipped and self._decision.inconclusive:
                 report.longrepr = str(item.path), (item.location[1] or 0) + 1, self._decision.inconclusive
                 setattr(report, selection.INCONCLUSIVE, True)
+            crash = getattr(report.longrepr, "reprcrash", None)
+            # Where the variable CI is set, pytest's short summary would print all of it a second time.
+            if crash and (failure := self._decision.failure) and failure in crash.message:
+                crash.message = failure.partition("\n")[0]
             benchmark_rows.attach_parameters(item, report)
         return report
 

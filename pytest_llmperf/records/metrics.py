@@ -69,11 +69,6 @@ class Metric:
     def is_timing(self) -> bool:
         return self.unit not in ("bytes", "share")
 
-    @property
-    def each(self) -> str:
-        """What a rate's cost is the time of."""
-        return (self.counts or "tokens").removesuffix("s")
-
     def value(self, processes: Sequence[Process]) -> float | None:
         """The figure shown. For a formula of trials, the median over processes of each one's median."""
         if of_trial := self.of_trial:
@@ -248,7 +243,7 @@ METRICS = {
         tolerance=0.01,
         kinds=("load",),
         shown_in=("summary", "junit"),
-        comparatives=("fewer", "more"),
+        comparatives=("lower", "higher"),
     ),
     "peak_memory_bytes": Metric(
         title="peak memory",
@@ -324,6 +319,11 @@ METRICS = {
 
 def metrics_in(place: Place) -> dict[str, Metric]:
     return {name: metric for name, metric in METRICS.items() if place in metric.shown_in}
+
+
+def title_in(kind: Kind | None, name: str) -> str:
+    """The latency of what returns a finished value is that of a call."""
+    return "call" if (kind, name) == ("call", "latency_s") else METRICS[name].title
 
 
 def value(name: str, measurement: Measurement) -> float | None:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from pytest_llmperf.records.metrics import METRICS
 
+SAME = "same"
+
 
 def figure(metric: str, value: float | None, unit: str = "tokens") -> str:
     """Such as "230 ms", "41.7 tokens/s" or "4.90 GiB"."""
@@ -15,7 +17,7 @@ def figure(metric: str, value: float | None, unit: str = "tokens") -> str:
     if row.unit == "bytes":
         return size(value)
     if row.unit == "share":
-        return percent(value, signed=False)
+        return percent(value)
     return f"{value:.3g}" if row.unit == "ratio" else duration(value * 1e6)
 
 
@@ -27,9 +29,16 @@ def duration(microseconds: float) -> str:
     return f"{_digits(microseconds / 1e6)} s" if microseconds >= 999_500 else f"{_digits(microseconds / 1e3)} ms"
 
 
-def percent(share: float, *, signed: bool = True) -> str:
-    text = f"{share:{'+' if signed else ''},.{1 if abs(share) < 0.0995 else 0}%}"
-    return text.replace("-0.0%", "+0.0%") if signed else text.replace(".0%", "%")
+def percent(share: float) -> str:
+    return f"{share:,.{1 if abs(share) < 0.0995 else 0}%}".replace(".0%", "%")
+
+
+def relative(cost_ratio: float, metric: str = "latency_s") -> str:
+    """Such as "12% slower". Slower is by so much more time, and faster by so much more speed."""
+    better, worse = METRICS[metric].comparatives
+    times = 1 / cost_ratio if better == "faster" and 0 < cost_ratio < 1 else cost_ratio
+    amount = percent(abs(times - 1))
+    return SAME if amount == "0%" else f"{amount} {worse if cost_ratio > 1 else better}"
 
 
 def some(words: Iterable[str], most: int = 3) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from pytest_llmperf.records.limits import LARGEST_NUMBER, MAX_NEW_TOKENS, MAX_PROCESSES
+from pytest_llmperf.records.limits import LARGEST_NUMBER, MAX_NEW_TOKENS, MAX_PROCESSES, MAX_PROMPTS
 from pytest_llmperf.records.measurement import Finding, Key, Measurement
 from pytest_llmperf.records.samples import Count, PromptTokens, Record
 
@@ -133,6 +133,10 @@ class Reference(Record, frozen=True, kw_only=True):
     """The median wait for each token."""
     spread_us: Annotated[tuple[Count, ...], Meta(max_length=101)] = ()
     """Under load, the latency at evenly spaced percentiles."""
+    prompts: dict[str, Annotated[tuple[Size | None, ...], Meta(max_length=MAX_PROMPTS)]] = {}
+    """For each gated metric of a trial, the figure of each prompt."""
+    carried: tuple[str, ...] = ()
+    """The metrics whose change includes a loss that earlier updates let through."""
 
 
 class Paired(Struct, frozen=True):

@@ -1,17 +1,22 @@
-"""Which figures of an outcome moved, and where. Every report for people shows these."""
+"""Which figures of an outcome moved, by how much and where. Every report for people takes its words from here."""
 
 from statistics import geometric_mean
 
 from msgspec.structs import replace
 
-from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.units import counted, some
+from pytest_llmperf.records.metrics import METRICS, title_in
+from pytest_llmperf.records.units import counted, figure, relative, some
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
-from pytest_llmperf.verdict.judgement import leading
+from pytest_llmperf.verdict import slow_calls, unseen
+from pytest_llmperf.verdict.judgement import deciding, leading
+from pytest_llmperf.verdict.messages import change_in_words, shown_ratio
 from pytest_llmperf.verdict.stretches import Stretch, place_of
 
 _SPEED = "tokens_per_second"
 _NAMED_PROMPTS = 16
+# A judged change and the ratio of the figures may differ by this share before a reader would wonder.
+_VISIBLE = 0.01
+_OWN_RULES = {slow_calls.METRIC: "allowing for the usual pace", unseen.METRIC: "against known lengths"}
 
 
 def moved(outcome: Outcome) -> list[str]:
@@ -30,6 +35,58 @@ def moved(outcome: Outcome) -> list[str]:
     )
 
 
+def in_question(outcome: Outcome) -> list[str]:
+    """Those, or else the one that is in doubt."""
+    name = deciding(outcome.metrics) if outcome.verdict == "inconclusive" else None
+    return [name] if name and outcome.metrics[name].verdict == "inconclusive" else moved(outcome)
+
+
+def size(outcome: Outcome, name: str) -> str:
+    """Such as "84% slower". Empty where a side lacks the figure."""
+    metric = on_show(outcome, name)
+    return change_in_words(name, metric) if metric else ""
+
+
+def aside(outcome: Outcome, name: str) -> str:
+    """What stands beside the size: where the change is, and why it is not the ratio of the figures."""
+    return ", ".join(filter(None, [_place(outcome, name), _allowance(outcome, name)]))
+
+
+def told(outcome: Outcome, name: str, basis: str = "") -> str:
+    """Both of those."""
+    change, text = size(outcome, name), aside(outcome, name)
+    change += basis if change.endswith("slower") else ""
+    return f"{change}{' ' if _place(outcome, name) else ', '}{text}" if change and text else change
+
+
+def cell(outcome: Outcome, name: str) -> str:
+    """Such as "184 ms (84% slower)". Empty where there is no figure."""
+    metric = on_show(outcome, name)
+    if metric is None or metric.value is None:
+        return ""
+    text, change = figure(name, metric.value, outcome.measurement.unit), told(outcome, name)
+    return f"{text} ({change})" if change else text
+
+
+def sentence(outcome: Outcome, name: str) -> str:
+    """Such as "first token 84% slower (100 ms -> 184 ms)"."""
+    metric, row, measurement = on_show(outcome, name), METRICS[name], outcome.measurement
+    assert metric is not None
+    # A third fewer tokens a second is 50% slower.
+    each = f" per {(row.counts or measurement.unit).removesuffix('s')}" if row.unit == "rate" else ""
+    change = told(outcome, name, each)
+    before, now = (figure(name, value, measurement.unit) for value in (metric.baseline, metric.value))
+    return f"{title_in(measurement.kind, name)} {change} ({before.partition(' ')[0] if each else before} -> {now})"
+
+
+def against_first(side: Outcome, name: str) -> str:
+    """For a side of a `compare()`."""
+    if not (ratio := side.ratios.get(name)):
+        return ""
+    is_sure = not ratio.interval[0] <= 1 <= ratio.interval[1] or METRICS[name].unit == "bytes"
+    return relative(ratio.value, name) + ("" if is_sure else ", within noise")
+
+
 def on_show(outcome: Outcome, name: str) -> MetricVerdict | None:
     """Where a stretch of a curve or some prompts decide, their figures: the whole's median need not have moved."""
     metric, (stretch, points) = outcome.metrics.get(name), _regressed_part(outcome, name)
@@ -40,17 +97,6 @@ def on_show(outcome: Outcome, name: str) -> MetricVerdict | None:
     inside = [pair for depth, pair in points.items() if stretch[0] <= depth <= stretch[1]]
     now, before = map(geometric_mean, zip(*inside, strict=True))
     return replace(metric, value=now, baseline=before)
-
-
-def place(outcome: Outcome, name: str) -> str:
-    """Such as "before token 30" or "from depth 4,000". It is empty for a change of the whole generation."""
-    stretch, points = _regressed_part(outcome, name)
-    if stretch is not None:
-        return place_of(stretch, max(points))
-    if part := outcome.slower_prompts.get(name):
-        return f"on {len(part.places)} of {len(outcome.measurement.prompts)} prompts"
-    position = outcome.metrics[name].position
-    return f"before token {position}" if position else ""
 
 
 def slower_prompts(outcome: Outcome) -> str | None:
@@ -71,6 +117,32 @@ def slower_prompts(outcome: Outcome) -> str | None:
         return f"#{number} ({counted(count, 'token') if count else counted(characters, 'character')})"
 
     return some(map(named, outcome.slower_prompts[first].places), _NAMED_PROMPTS)
+
+
+def _place(outcome: Outcome, name: str) -> str:
+    """Such as "before token 30" or "from depth 4,000". It is empty for a change of the whole generation."""
+    stretch, points = _regressed_part(outcome, name)
+    if stretch is not None:
+        return place_of(stretch, max(points))
+    if part := outcome.slower_prompts.get(name):
+        return f"on {len(part.places)} of {len(outcome.measurement.prompts)} prompts"
+    metric = outcome.metrics[name]
+    return f"before token {metric.position}" if metric.position and metric.verdict != "pass" else ""
+
+
+def _allowance(outcome: Outcome, name: str) -> str:
+    metric = on_show(outcome, name)
+    if metric is None or metric.change is None or abs((1 + metric.change) / shown_ratio(name, metric) - 1) <= _VISIBLE:
+        return ""
+    if outcome.reference and name in outcome.reference.carried:
+        return "counting earlier updates"
+    if name in _OWN_RULES:
+        return _OWN_RULES[name]
+    if outcome.paired:
+        return "judged pair by pair"
+    if outcome.measurement.prompts or outcome.curve:
+        return f"judged {'depth by depth' if outcome.curve else 'prompt by prompt'}"
+    return "allowing for the machine"
 
 
 def _regressed_part(outcome: Outcome, name: str) -> tuple[Stretch | None, dict[int, tuple[float, float]]]:

@@ -10,7 +10,7 @@ from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.units import duration, figure, size
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.records.work import Totals
-from pytest_llmperf.report.diagnosis import diagnosis, faults
+from pytest_llmperf.report.diagnosis import faults, findings, speed_limit
 from pytest_llmperf.report.explanation import block
 from pytest_llmperf.verdict.machine_state import describe_machine, troubles
 
@@ -27,7 +27,7 @@ def of_machine(machine: Machine, driver: str | None, probed: Process) -> str:
         ("CPU", f"{machine.cpu}, {machine.cores} usable cores"),
         ("GPU", gpu if machine.gpu else "none found"),
         ("state", describe_machine((), [probed]) or "unknown"),
-        ("steady", f"the host probe took {duration(deciles[0])} to {duration(deciles[-1])} for 80% of the time"),
+        ("steady", f"the speed test took {duration(deciles[0])} to {duration(deciles[-1])} for 80% of the time"),
     ]
     if not problems:
         return block("This machine is fit for timing right now.", rows)
@@ -63,7 +63,8 @@ def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
         yield "a token", work
     if outcome.machine_state:
         yield "machine", outcome.machine_state
-    yield from diagnosis(outcome)
+    yield from speed_limit(outcome)
+    yield from findings(outcome)
     yield from (("note", note) for note in outcome.notes)
 
 

@@ -12,9 +12,8 @@ from pytest_llmperf.records.phases import changed_counts
 from pytest_llmperf.records.units import percent, some
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 from pytest_llmperf.records.work import PHASES
-from pytest_llmperf.report.explanation import block, headline
+from pytest_llmperf.report.explanation import Rows, block, headline
 
-Rows = Iterator[tuple[str, str]]
 _NAMED = 8
 _OWN_CODE = (
     "your own code or the model's files. To find the commit: "
@@ -110,9 +109,9 @@ def _culprit(culprit: Culprit, answer: Answer) -> Rows:
             yield "history", f"It came, went and came again: {name} {slow} measured slow too. This is its last coming."
         if untried := some(boundary.untried, _NAMED):
             yield "untried", f"{name} {untried}. They are taken to be slow, as the releases around them are."
+    yield from _left(answer)
     for index, boundary in enumerate(culprit.boundaries):
         yield "or" if index else "pin", _pin(boundary)
-    yield from _left(answer)
 
 
 def _pin(boundary: Boundary) -> str:
@@ -142,7 +141,7 @@ def _elsewhere(answer: Answer) -> Rows:
         if hidden:
             yield (
                 "noise",
-                f"{label(outcome.key)}: a slowdown under {percent(max(hidden), signed=False)} could have gone unseen.",
+                f"{label(outcome.key)}: a slowdown under {percent(max(hidden))} could have gone unseen.",
             )
         elif outcome.verdict not in ("pass", "improved"):
             yield "measured", f"{label(outcome.key)}: {headline(outcome)}"

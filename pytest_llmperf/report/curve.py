@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pytest_llmperf.records.units import duration, figure
 from pytest_llmperf.records.verdicts import CurveFit, CurveShape
 
-_WIDTH, _HEIGHT = 64, 10
+_WIDTH, _HEIGHT = 58, 10
 
 
 def shape(curve: CurveShape) -> Iterator[tuple[str, str]]:

@@ -10,10 +10,13 @@ from pytest_llmperf.records.verdicts import Outcome, SpeedLimit
 _BOUNDS = {"host": "the host's Python", "memory": "memory bandwidth", "compute": "the kernels' compute"}
 
 
-def diagnosis(outcome: Outcome, *, faults_only: bool = False) -> Iterator[tuple[str, str]]:
+def speed_limit(outcome: Outcome) -> Iterator[tuple[str, str]]:
     """Rows of title and text."""
     if outcome.speed_limit:
         yield "limit", _limit(outcome.speed_limit)
+
+
+def findings(outcome: Outcome, *, faults_only: bool = False) -> Iterator[tuple[str, str]]:
     for finding in faults(outcome) if faults_only else outcome.findings:
         yield "finding", finding.evidence
         yield "  fix", finding.fix
@@ -26,7 +29,7 @@ def faults(outcome: Outcome) -> list[Finding]:
 
 def _limit(limit: SpeedLimit) -> str:
     parts = [
-        f"{percent(limit.reached, signed=False)} of the {figure('tokens_per_second', limit.tokens_per_second)} that "
+        f"{percent(limit.reached)} of the {figure('tokens_per_second', limit.tokens_per_second)} that "
         f"reading {size(limit.read_bytes)} a step at {limit.bandwidth_bytes_per_s / 1e9:,.0f} GB/s allows"
     ]
     parts += [] if limit.gpu_busy is None else [f"GPU busy {limit.gpu_busy:.0%}"]

@@ -1,27 +1,36 @@
-"""One outcome in words: what got worse, how sure that is, why, and what to do."""
+"""One outcome in words: first what happened, then why, and last what to do."""
 
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
-from pytest_llmperf.environments.indexes import redacted
-from pytest_llmperf.machine.text_files import shown
+from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import LOG_LINE
-from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.units import counted, figure, percent, some
-from pytest_llmperf.records.verdicts import CodeChange, MetricVerdict, Outcome, PackageChange
+from pytest_llmperf.records.units import counted, percent, relative, some
+from pytest_llmperf.records.verdicts import CodeChange, Outcome, PackageChange
 from pytest_llmperf.report import changes
-from pytest_llmperf.report.diagnosis import diagnosis
+from pytest_llmperf.report.advice import next_step
+from pytest_llmperf.report.diagnosis import findings, speed_limit
 from pytest_llmperf.runner.settings import Settings
-from pytest_llmperf.verdict.messages import shown_ratio
 
-_NAMED_PACKAGES, _NAMED_FILES = 3, 5
-_SAME_CHANGE = 0.02
+Rows = Iterator[tuple[str, str]]
+"""Each is a title and a text."""
+
+_NAMED_PACKAGES, _NAMED_FILES, _FIRST_CAUSES = 3, 5, 3
+# Beyond a tenfold slowdown, the size says no more.
+_ANY_SLOWDOWN = 9
 
 
-def explain(outcome: Outcome, steps: Sequence[str] = ()) -> str:
-    rows = [*evidence(outcome), *(("next" if index == 0 else "", step) for index, step in enumerate(steps))]
-    return block(headline(outcome), rows)
+def explain(outcome: Outcome, settings: Settings | None = None, *, verbose: bool = False) -> str:
+    """`settings` are those of the run, where they are known."""
+    step = next_step(outcome, settings)
+    return block(headline(outcome), [*evidence(outcome, verbose=verbose), *([("next", step)] if step else [])])
+
+
+def remarks(outcome: Outcome, settings: Settings | None, *, verbose: bool) -> str:
+    """For a terminal, where the table says enough of most passes."""
+    if outcome.verdict != "pass" or verbose:
+        return explain(outcome, settings, verbose=verbose)
+    rows = [*(compared(outcome) if outcome.paired else ()), *(("note", note) for note in outcome.notes)]
+    return block("", rows).strip("\n")
 
 
 def block(heading: str, rows: Iterable[tuple[str, str]]) -> str:
@@ -31,31 +40,8 @@ def block(heading: str, rows: Iterable[tuple[str, str]]) -> str:
 def headline(outcome: Outcome) -> str:
     prefix = "" if outcome.name is None else f"{outcome.name}: "
     if outcome.reason != "out_of_memory" and (moved := changes.moved(outcome)):
-        return prefix + _change(moved[0], outcome)
+        return f"{prefix}{outcome.verdict}: {changes.sentence(outcome, moved[0])}"
     return f"{prefix}{outcome.verdict} ({outcome.reason}): {outcome.message.partition(LOG_LINE)[0]}"
-
-
-def next_steps(outcome: Outcome, settings: Settings) -> list[str]:
-    """The commands that settle this verdict in a pytest project."""
-    test, flag = shlex.quote(outcome.id), _flags(settings)
-    accept = f'llmperf accept {test} --reason "..."'
-    if settings.against not in ((), ("baseline",)) and not settings.update:
-        words = ("cmd:..." if word.startswith("cmd:") else redacted(word) for word in settings.against)
-        good = " ".join(shlex.quote(f"--good={word}") for word in words)
-        return [f"llmperf bisect {test} {good}"] if outcome.verdict == "regressed" and outcome.changed else []
-    if outcome.verdict in ("new", "stale", "improved"):
-        return [f"pytest --llmperf-update{flag} {test}"]
-    if outcome.verdict == "inconclusive":
-        return [f"pytest --llmperf{flag} {test}   (again, once the machine is quiet)", f"{accept}   (if it stays so)"]
-    if outcome.verdict == "regressed":
-        return [f"llmperf bisect {test}{flag}", accept] if outcome.changed else [accept]
-    return [f"pytest --llmperf{flag} {test}   (once that is fixed)"] if outcome.verdict == "invalid" else []
-
-
-def explain_new(outcomes: Sequence[Outcome], settings: Settings) -> str:
-    """For several that are new for one reason, and have nothing else to say."""
-    heading = f"{len(outcomes):,} measurements are new ({outcomes[0].reason}): {outcomes[0].message}"
-    return block(heading, [("next", f"pytest --llmperf-update{_flags(settings)}")])
 
 
 def printable(text: str) -> str:
@@ -63,74 +49,75 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def evidence(outcome: Outcome) -> Iterator[tuple[str, str]]:
+def evidence(outcome: Outcome, *, verbose: bool = False) -> Rows:
     for line in outcome.message.split(LOG_LINE)[1:]:
         yield "log", line
     for name in changes.moved(outcome)[outcome.reason != "out_of_memory" :]:
-        yield "also", _change(name, outcome)
+        yield "also", changes.sentence(outcome, name)
     if prompts := changes.slower_prompts(outcome):
         yield "prompts", prompts
-    if outcome.reason == "more_work":
-        yield "sure", outcome.message
-    for cause in outcome.causes:
+    yield from _unseen(outcome)
+    for cause in outcome.causes[: None if verbose else _FIRST_CAUSES]:
         yield "cause", cause
     yield from compared(outcome)
-    if outcome.machine_state and outcome.verdict not in ("new", "stale"):
-        yield "machine", outcome.machine_state
     if outcome.verdict == "regressed":
-        yield from diagnosis(outcome, faults_only=True)
-    if outcome.measurement.trace and outcome.verdict in ("regressed", "inconclusive"):
-        yield "trace", f"{outcome.measurement.trace}  (opens in ui.perfetto.dev)"
+        yield from findings(outcome, faults_only=True)
+    if verbose:
+        yield from _detail(outcome)
     for note in outcome.notes:
         yield "note", note
 
 
-def compared(outcome: Outcome) -> Iterator[tuple[str, str]]:
+def compared(outcome: Outcome) -> Rows:
     """The two sides, and what differs between them."""
-    code, paired = outcome.code or CodeChange(None, None, None), outcome.paired
-    commits = f"commit {(code.old_commit or 'unknown')[:8]} -> {(code.new_commit or 'unknown')[:8]}"
-    sides = [f"{counted(paired.pairs, 'pair')} against {paired.against}"] if paired else []
-    if sides := sides + ([commits] if code.old_commit or code.new_commit else []):
-        yield "compared", "; ".join(sides)
-    if code.files:
-        yield "files", some(code.files, _NAMED_FILES)
+    files = outcome.code.files if outcome.code else None
+    if text := sides(outcome):
+        yield "compared", text
+    if files:
+        yield "files", some(files, _NAMED_FILES)
     if outcome.changed:
         yield "changed", _packages(outcome.changed)
-    elif outcome.changed is not None and outcome.verdict == "regressed" and not code.files:
-        own_code = "your own code, " if code.files is None else ""
-        yield "changed", f"no package, so look at {own_code}the model's files and the driver"
+    elif outcome.changed is not None and outcome.verdict == "regressed" and files is None:
+        yield "changed", "no package. Look at your code, the model's files and the driver."
+    elif outcome.changed is not None and outcome.verdict == "regressed" and not files:
+        yield "changed", "no package and no file. Look at the model, variables and driver."
 
 
-def _flags(settings: Settings) -> str:
-    """Those that say where the baselines are."""
-    flags = f" --llmperf-machine={settings.machine}" if settings.machine else ""
-    if (folder := Path(settings.baselines)) != Path(settings.root, "baselines"):
-        flags += f" --llmperf-baselines={shlex.quote(shown(folder))}"
-    return flags
+def sides(outcome: Outcome) -> str:
+    """Such as "3 pairs against git:main; commit 1a2b3c4d -> 5e6f7a8b"."""
+    code, paired = outcome.code or CodeChange(None, None, None), outcome.paired
+    commits = " -> ".join(dict.fromkeys((each or "unknown")[:8] for each in (code.old_commit, code.new_commit)))
+    parts = [f"{counted(paired.pairs, 'pair')} against {paired.against}"] if paired else []
+    return "; ".join(parts + ([f"commit {commits}"] if code.old_commit or code.new_commit else []))
 
 
-def _change(name: str, outcome: Outcome) -> str:
-    metric, unit = changes.on_show(outcome, name), outcome.measurement.unit
-    assert metric is not None
-    figures = f"{figure(name, metric.baseline, unit)} -> {figure(name, metric.value, unit)}"
-    figures = " ".join(filter(None, [figures, changes.place(outcome, name)]))
-    return f"{name} {metric.verdict}: {figures}  ({_certainty(name, metric)})"
+def _unseen(outcome: Outcome) -> Rows:
+    for name in changes.in_question(outcome) if outcome.verdict == "inconclusive" else ():
+        if (least := outcome.metrics[name].detectable) and outcome.reason != "unconfirmed":
+            size = "of any size" if least >= _ANY_SLOWDOWN else f"of up to {percent(least)}"
+            yield "risk", f"A slowdown {size} could go unseen in this run."
 
 
-def _certainty(name: str, metric: MetricVerdict) -> str:
-    is_rate, change = METRICS[name].unit == "rate", metric.change or 0
-    seen = shown_ratio(name, metric) - 1
-    if METRICS[name].unit == "share":
-        return f"tolerance {percent(metric.tolerance or 0, signed=False)} of all requests"
-    if metric.change is None:
-        return f"over {figure(name, METRICS[name].floor)} {METRICS[name].comparatives[metric.verdict == 'regressed']}"
-    parts = [percent(seen) + (f" time per {METRICS[name].each}" if is_rate else "")]
-    # The rule allows for the machine and for what a baseline carries, and the interval is around its estimate.
-    if abs(seen - change) > _SAME_CHANGE * (1 + seen):
-        parts.append(f"judged as {percent(change)}")
-    if metric.interval and metric.interval[0] != metric.interval[1]:
-        parts.append(f"interval {percent(metric.interval[0])} to {percent(metric.interval[1])}")
-    return ", ".join([*parts, f"tolerance {percent(metric.tolerance or 0, signed=False)}"])
+def _detail(outcome: Outcome) -> Rows:
+    for name in changes.in_question(outcome):
+        metric = outcome.metrics[name]
+        parts = [changes.sentence(outcome, name)] if outcome.verdict == "inconclusive" else []
+        if metric.interval and metric.interval[0] != metric.interval[1]:
+            parts.append("between " + " and ".join(relative(1 + end, name) for end in metric.interval))
+        yield "judged", f"{name}: {', '.join([*parts, f'tolerance {percent(metric.tolerance or 0)}'])}"
+    if outcome.reason == "more_work":
+        yield "sure", outcome.message
+    if processes := outcome.measurement.processes:
+        requests, dropped = requests_and_failures(processes)[0], sum(each.dropped for each in processes)
+        taken = counted(requests, "request") if requests else counted(len(outcome.measurement.trials), "trial")
+        aside = f"; {dropped:,} more were set aside while the machine was busy" if dropped else ""
+        yield "timed", f"{taken} in {counted(len(processes), 'process')}{aside}"
+    if outcome.machine_state:
+        yield "machine", outcome.machine_state
+    if outcome.verdict == "regressed":
+        yield from speed_limit(outcome)
+    if outcome.measurement.trace and outcome.verdict in ("regressed", "inconclusive"):
+        yield "trace", f"{outcome.measurement.trace}  (opens in ui.perfetto.dev)"
 
 
 def _packages(changed: Sequence[PackageChange]) -> str:

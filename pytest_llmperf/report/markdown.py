@@ -58,7 +58,7 @@ def _parts(outcomes: Sequence[Outcome], describe: Describe, failures: Mapping[st
         # A table is split into cells before code is recognised.
         cells = [f"{_sign(outcome)}&nbsp;{outcome.verdict}", name(outcome).replace("|", r"\|")]
         yield f"| {' | '.join([*cells, *(_cell(outcome, metric) for metric in columns)])} |\n"
-    yield "\n"
+    yield f"\n{wording.LEGEND}\n\n" if outcomes else "\n"
     yield from blocks[_ABOVE_TABLE:]
 
 
@@ -75,12 +75,9 @@ def _sign(outcome: Outcome) -> str:
 
 
 def _cell(outcome: Outcome, metric: str) -> str:
-    figures = changes.on_show(outcome, metric)
-    if figures is None or figures.value is None:
+    if not (text := changes.cell(outcome, metric)):
         return "-"
-    text, change = wording.amount(outcome, metric, figures.value), wording.change(outcome, metric)
-    text += f" ({change})" if change else ""
-    return f"**{text}**" if figures.verdict in ("regressed", "improved") else text
+    return f"**{text}**" if outcome.metrics[metric].verdict in ("regressed", "improved") else text
 
 
 def _block(title: str, text: str) -> str:

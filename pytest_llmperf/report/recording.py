@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.units import figure, percent
+from pytest_llmperf.records.units import percent
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.report.diagnosis import diagnosis
+from pytest_llmperf.report import changes, wording
+from pytest_llmperf.report.diagnosis import findings, speed_limit
 from pytest_llmperf.report.explanation import block
 from pytest_llmperf.verdict.drift import can_drift
 from pytest_llmperf.verdict.renewal import smallest_shown
@@ -16,27 +17,31 @@ from pytest_llmperf.verdict.renewal import smallest_shown
 _NOISY = 2.5
 
 
-def describe(outcome: Outcome, path: Path) -> str:
+def describe(outcome: Outcome, path: Path, *, verbose: bool = False) -> str:
     """Old and new figures, what wastes time, and on a noisy machine the size of slowdown that can be shown."""
-    notes = [*_coarseness(outcome), *outcome.notes]
-    rows = [*_replaced(outcome), *diagnosis(outcome), *(("note", note) for note in notes)]
+    rows = [
+        *_replaced(outcome, verbose),
+        *(speed_limit(outcome) if verbose else ()),
+        *findings(outcome, faults_only=not verbose),
+        *(("note", note) for note in outcome.notes),
+        *_coarseness(outcome),
+    ]
     return block(f"recorded {shown(path)}", rows)
 
 
-def _replaced(outcome: Outcome) -> Iterator[tuple[str, str]]:
+def _replaced(outcome: Outcome, verbose: bool) -> Iterator[tuple[str, str]]:
     if outcome.verdict == "stale":
         yield "replaced", outcome.message
-    unit = outcome.measurement.unit
+    main = {*changes.moved(outcome), *wording.columns([outcome])}
     for name in outcome.tolerances:
-        metric = outcome.metrics.get(name)
-        if metric and metric.baseline is not None and metric.value is not None:
-            yield "old, new", f"{name} {figure(name, metric.baseline, unit)} -> {figure(name, metric.value, unit)}"
+        if (verbose or name in main) and changes.size(outcome, name):
+            yield "change", changes.sentence(outcome, name)
 
 
-def _coarseness(outcome: Outcome) -> Iterator[str]:
+def _coarseness(outcome: Outcome) -> Iterator[tuple[str, str]]:
     reach = smallest_shown(outcome.measurement, outcome.tolerances, drifts=can_drift(outcome.measurement))
     coarse = [
-        f"{percent(reach[name], signed=False)} in {name}"
+        f"{percent(reach[name])} in {wording.heading(name, [outcome])}"
         for name in outcome.metrics
         if METRICS[name].takes_bare_tolerance
         and name in reach
@@ -44,4 +49,5 @@ def _coarseness(outcome: Outcome) -> Iterator[str]:
         and not any(reach[name] <= 2 * reach.get(each, 0) for each in METRICS[name].follows)
     ]
     if coarse:
-        yield f"This baseline can show only slowdowns of at least {' and '.join(coarse)}."
+        yield "warning", f"This baseline can show only slowdowns of at least {' and '.join(coarse)}."
+        yield "", "Checks will often have to run the old code too. Record it again once the machine is quiet."

@@ -1,31 +1,62 @@
-"""The summary table: a row for each measurement."""
+"""Tables for a terminal, and the summary: a row for each measurement."""
 
+import math
+import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 
-from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import label
-from pytest_llmperf.records.units import counted, figure, percent
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.report.explanation import printable
 
+# Where figures stand below their name, each starts at a multiple of this. Two fit in 80 columns.
+_TAB = 39
+_TITLE = len("first token")
 
-def lines(outcomes: Sequence[Outcome]) -> list[str]:
-    """The heading, then one line for each outcome. In brackets stands each figure's change against its baseline.
 
-    The id comes last and is never cut or folded, so that it can be searched for and copied.
-    """
+@dataclass(frozen=True)
+class Row:
+    """The name is a user's text. It is never cut or folded, so that it can be searched for and copied."""
+
+    name: str
+    cells: Sequence[str]
+    verdict: str = ""
+
+
+def summary(outcomes: Sequence[Outcome], width: int) -> list[tuple[str, str]]:
+    """Each line, with the verdict that it belongs to."""
     columns = wording.columns(outcomes)
-    heading = "verdict", *(wording.heading(name, outcomes) for name in columns), "trials", "measurement"
-    return aligned([heading, *(_row(outcome, columns) for outcome in outcomes)])
+    titles = Row("measurement", [wording.heading(name, outcomes) for name in columns], "verdict")
+    rows = [Row(label(each.key), [changes.cell(each, name) for name in columns], each.verdict) for each in outcomes]
+    return fitted(titles, rows, width)
 
 
-def aligned(rows: Sequence[Sequence[str]], *, words: int = 1) -> list[str]:
-    """So many columns of words, then figures, then a user's text, which rich never sees."""
-    columns = (Column(justify="left" if index < words else "right") for index in range(len(rows[0]) - 1))
+def fitted(titles: Row, rows: Sequence[Row], width: int) -> list[tuple[str, str]]:
+    """In columns if they fit. Else each name has a line of its own, and its figures follow."""
+    cells = [(each.verdict, *(cell or "-" for cell in each.cells), printable(each.name)) for each in (titles, *rows)]
+    lines = aligned(cells)
+    if max(map(cell_len, lines)) <= width:
+        return list(zip(lines, ["", *(row.verdict for row in rows)], strict=True))
+    margin = max((len(row.verdict) for row in rows), default=0)
+    indent = "  " if margin else "    "
+    return [
+        (line, row.verdict)
+        for row in rows
+        for line in (
+            f"{row.verdict:<{margin}}  {printable(row.name)}",
+            *(indent + each for each in _flowing(titles, row, max(width - len(indent), _TAB))),
+        )
+    ]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A column of words, then figures, then a user's text, which rich never sees."""
+    columns = (Column(justify="right" if index else "left") for index in range(len(rows[0]) - 1))
     table = Table.grid(*columns, padding=(0, 2, 0, 0))
     for row in rows:
         table.add_row(*row[:-1])
@@ -33,24 +64,11 @@ def aligned(rows: Sequence[Sequence[str]], *, words: int = 1) -> list[str]:
     return [f"{''.join(part.text for part in line)}  {row[-1]}" for line, row in zip(drawn, rows, strict=True)]
 
 
-def _row(outcome: Outcome, columns: Sequence[str]) -> tuple[str, ...]:
-    figures = (_cell(outcome, metric) for metric in columns)
-    return outcome.verdict, *figures, _trials(outcome), printable(label(outcome.key))
-
-
-def _cell(outcome: Outcome, name: str) -> str:
-    metric = changes.on_show(outcome, name)
-    if metric is None or metric.value is None:
-        return "-"
-    text = figure(name, metric.value, outcome.measurement.unit)
-    return f"{text} ({percent(metric.value / metric.baseline - 1)})" if metric.baseline else text
-
-
-def _trials(outcome: Outcome) -> str:
-    processes = outcome.measurement.processes
-    if not processes:
-        return "-"
-    kept, dropped = sum(len(each.trials) for each in processes), sum(each.dropped for each in processes)
-    requests = requests_and_failures(processes)[0]
-    spread = f" in {len(processes)} {'pairs' if outcome.paired else 'processes'}" if len(processes) > 1 else ""
-    return f"{counted(requests, 'request') if requests else kept}{spread}" + (f", {dropped} dropped" if dropped else "")
+def _flowing(titles: Row, row: Row, width: int) -> list[str]:
+    lines: list[str] = []
+    for text in (f"{title:<{_TITLE}} {cell}" for title, cell in zip(titles.cells, row.cells, strict=True) if cell):
+        if lines and (start := _TAB * math.ceil((len(lines[-1]) + 2) / _TAB)) + len(text) <= width:
+            lines[-1] = lines[-1].ljust(start) + text
+        else:
+            lines += textwrap.wrap(text, width, subsequent_indent=" " * (_TITLE + 1))
+    return lines

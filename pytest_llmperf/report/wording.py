@@ -1,15 +1,21 @@
-"""The words that the page and the Markdown share. They are for a reader who has never seen the metrics' names."""
+"""The words that the reports share. They are for a reader who has never seen the metrics' names."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from pytest_llmperf.records.measurement import Machine
-from pytest_llmperf.records.metrics import METRICS, metrics_in
-from pytest_llmperf.records.units import counted, figure, percent
+from pytest_llmperf.records.metrics import METRICS, metrics_in, title_in
+from pytest_llmperf.records.units import counted, figure
 from pytest_llmperf.records.verdicts import Outcome, Verdict
-from pytest_llmperf.report import changes
-from pytest_llmperf.verdict.messages import shown_ratio
 
+LEGEND = 'Figures are medians. "Slower" is by so much more time, and "faster" by so much more speed.'
+_AXES = {
+    "ratio": ("seconds for each second of speech", 1),
+    "share": ("percent", 100),
+    "seconds": ("ms", 1e3),
+    "rate": ("{}/s", 1),
+    "bytes": ("GiB", 2**-30),
+}
 _BY_URGENCY: dict[Verdict, str] = {
     "regressed": "regressed",
     "invalid": "gave no valid figure",
@@ -27,11 +33,9 @@ def title(metric: str, outcomes: Iterable[Outcome] = ()) -> str:
 
 
 def heading(metric: str, outcomes: Iterable[Outcome]) -> str:
-    """For a column. The latency of what returns a finished value is that of a call."""
-    kinds = {each.measurement.kind for each in outcomes if metric in each.metrics}
-    if metric == "latency_s" and "call" in kinds:
-        return "call" if len(kinds) == 1 else "latency or call"
-    return METRICS[metric].title
+    """For a column."""
+    titles = {title_in(each.measurement.kind, metric) for each in outcomes if metric in each.metrics}
+    return " or ".join(sorted(titles, reverse=True)) or METRICS[metric].title
 
 
 def columns(outcomes: Iterable[Outcome]) -> list[str]:
@@ -70,18 +74,14 @@ def amount(outcome: Outcome, metric: str, value: float | None) -> str:
     return figure(metric, value, outcome.measurement.unit)
 
 
-def change(outcome: Outcome, metric: str) -> str:
-    """Such as "84% slower". Empty where a side lacks the figure."""
-    figures = changes.on_show(outcome, metric)
-    return relative(metric, shown_ratio(metric, figures)) if figures and figures.value and figures.baseline else ""
+def axis(outcome: Outcome, metric: str) -> tuple[str, float]:
+    """The unit of a plot, and how many of it make one of the metric's."""
+    unit, factor = _AXES[METRICS[metric].unit]
+    return unit.format(METRICS[metric].counts or outcome.measurement.unit), factor
 
 
-def relative(metric: str, cost_ratio: float) -> str:
-    """Slower is by so much more time, and faster by so much more speed: half the time is twice as fast."""
-    better, worse = METRICS[metric].comparatives
-    times = 1 / cost_ratio if better == "faster" and 0 < cost_ratio < 1 else cost_ratio
-    size = f"{times:,.1f}\N{MULTIPLICATION SIGN}" if times >= 1.995 else percent(abs(times - 1), signed=False)
-    return "same" if size == "0%" else f"{size} {worse if cost_ratio > 1 else better}"
+def old_side(outcome: Outcome) -> str:
+    return "old side" if outcome.paired else "baseline"
 
 
 def machine_name(machine: Machine | None) -> str:

@@ -1,6 +1,6 @@
 """Choosing measurements from the last runs, and topping them up to a whole baseline."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
 from pytest_llmperf.runner.goals import Recording, Update
+from pytest_llmperf.runner.headway import Tell
 from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Finished, Job
@@ -80,7 +81,7 @@ def accept(
     reason: str,
     processes: int | None,
     pytest_args: Sequence[str],
-    progress: Callable[[str], None],
+    progress: Tell,
 ) -> Iterator[tuple[Outcome, Path] | Finished]:
     """For each outcome, the file that was written, or its test, if that could not be run again."""
     store, side = Store(root / (choice.run.baselines or "baselines")), Side(Environment.current())

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.runner import crashes
+from pytest_llmperf.runner.headway import Headway, Tell
 from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Job, Order, Progress, Question, Started, Suite
 from pytest_llmperf.runner.worker_process import Exited, Output, WorkerProcess
 
-Say = Callable[[Progress | Output], None]
+Say = Callable[[Progress | Headway | Output], None]
 _KEPT_OUTPUT = 200_000
 _POLL_S = 0.5
 _NOT_COLLECTED = (
@@ -156,8 +157,8 @@ class Assignment:
         self._questions.append((None, replace(finished, lost=True)))
 
 
-def only_progress(progress: Callable[[str], None]) -> Say:
-    return lambda said: progress(said.text) if isinstance(said, Progress) else None
+def only_progress(tell: Tell) -> Say:
+    return lambda said: None if isinstance(said, Output) else tell(said if isinstance(said, Headway) else said.text)
 
 
 @contextmanager

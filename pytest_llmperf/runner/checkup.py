@@ -3,7 +3,7 @@
 import re
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
 from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.headway import Tell
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Job
 from pytest_llmperf.runner.settings import Settings
@@ -47,7 +48,7 @@ def test_model(llmperf):
 _ONLY_OUR_PLUGIN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
 
 
-def of_machine(progress: Callable[[str], None]) -> Process:
+def of_machine(progress: Tell) -> Process:
     """The host probe as the work, under the same watch as a measurement."""
     with device_lock.held(progress):
         return _probe()
@@ -68,7 +69,7 @@ def _probe() -> Process:
     return Process(health=watch.finish(), trials=tuple(trials))
 
 
-def of_model(keywords: Mapping[str, Any], before: str, progress: Callable[[str], None]) -> tuple[Outcome, Packages]:
+def of_model(keywords: Mapping[str, Any], before: str, progress: Tell) -> tuple[Outcome, Packages]:
     """One process of a test whose marker has these `keywords`. The code in `before` runs ahead of it."""
     with ending_as_on_ctrl_c(), device_lock.held(progress), tempfile.TemporaryDirectory() as folder:
         Path(folder, "pytest.ini").touch()

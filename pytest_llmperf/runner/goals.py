@@ -26,6 +26,7 @@ from pytest_llmperf.verdict import renewal
 
 _KEPT_BASELINES = 16
 USUAL_PAIRS = 8
+_LIKELY_PAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class Recording:
     @property
     def most_processes(self) -> int:
         return 1 if self.settings.in_process else self.settings.processes or self.usual_processes
+
+    @property
+    def likely_processes(self) -> int:
+        """For the time that is left."""
+        return self.most_processes
 
     def judge(self, series: Series, packages: Packages) -> Outcome:
         return judge(series.latest, None, series.tolerances)
@@ -161,6 +167,10 @@ class Check(Update):
 
     usual_processes = 3
     looks = True
+
+    @property
+    def likely_processes(self) -> int:
+        return min(_LIKELY_PAIRS if self.old else 1, self.most_processes)
 
     def missing(self, test_id: str, outcomes: Sequence[Outcome]) -> list[Outcome]:
         machine = next((each.measurement.machine for each in outcomes), None) or identify(self.settings.machine)

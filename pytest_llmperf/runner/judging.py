@@ -214,6 +214,8 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
         processes={name: each for name, each in known.items() if each},
         waits_us=tuple(map(int, waits)),
         spread_us=spread_us(processes),
+        prompts={name: each for name in names if any(each := prompt_sets.figure_of_each(name, baseline))},
+        carried=tuple(name for name, factor in _carried(baseline).items() if factor > 1),
     )
 
 

@@ -1,5 +1,6 @@
 """The one loop: rounds of fresh processes, each for the tests that want another."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import Assignment, Say, Workers
 from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.headway import Headway
 from pytest_llmperf.runner.messages import Job, Proceed, Progress, Suite
 from pytest_llmperf.runner.partner import Partner
 from pytest_llmperf.runner.series import Series
@@ -43,8 +45,7 @@ class Loop:
     word: Word | None = None
     early: WorkerProcess | None = None
     """Started already, for the first round."""
-    on_round: Callable[[str], None] | None = None
-    """It is told of each round, in place of `say`."""
+    on_round: Callable[[], None] = lambda: None
     known_gates: Sequence[Tolerances] = ()
     """Of these tests, from an earlier loop. Until it is known that none gates `load_s`, the sides load one by one."""
 
@@ -62,11 +63,20 @@ class Loop:
         waiting = {test_id: done.get(test_id, 0) + 1 for test_id in tests}
         olds: dict[str, Side | None] = dict.fromkeys(tests, self.goal.old)
         pairs = Counter[tuple[str, Side | None]]()
+        started_s, taken = time.monotonic(), 0
+
+        def headway(text: str | None) -> Headway:
+            """It counts processes of single tests."""
+            left = sum(max(1, self.goal.likely_processes + 1 - number) for number in waiting.values())
+            return Headway(text, taken, left, (time.monotonic() - started_s) / taken if taken else None)
+
         while waiting:
             rounds = {each: (number, olds[each], each in apart) for each, number in waiting.items()}
             number, old, is_apart = first = min(rounds.values(), key=lambda each: each[0])
             chosen = tuple(each for each in rounds if rounds[each] == first)
-            self._announce(self.goal.progress(number, chosen, pairs[chosen[0], old] + 1 if old else None))
+            text = self.goal.progress(number, chosen, pairs[chosen[0], old] + 1 if old else None)
+            self.on_round()
+            self.say(headway(text))
             shares = split(chosen, number) if split else [Share(chosen)]
             for ended, clashed in self._round(shares, number, series, old, is_apart):
                 test_id = ended.finished.id
@@ -80,12 +90,9 @@ class Loop:
                 else:
                     del waiting[test_id]
                     yield from filter(stands, [ended])
-
-    def _announce(self, text: str | None) -> None:
-        if self.on_round:
-            self.on_round(text or "process 1")
-        elif text:
-            self.say(Progress(text))
+                taken += 1
+                if waiting:
+                    self.say(headway(text))
 
     def _round(
         self, shares: Sequence[Share], number: int, series: Mapping[Key, Series], old: Side | None, is_apart: bool

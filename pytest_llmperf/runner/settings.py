@@ -30,6 +30,8 @@ class Settings(Record, frozen=True, kw_only=True):
     in_process: bool = False
     against: tuple[str, ...] = ()
     """The words of a SPEC."""
+    new_side: tuple[str, ...] = ()
+    """Those of `llmperf ab --new`."""
     confirm: bool = True
 
 

@@ -36,6 +36,7 @@ def gated(
 
 
 def conclude(
+    kind: Kind | None,
     metrics: dict[str, MetricVerdict],
     baseline: Sequence[Process],
     run: Sequence[Process],
@@ -49,7 +50,7 @@ def conclude(
     if name := deciding(metrics):
         verdict = metrics[name].verdict or verdict
         reason = metrics[name].reason or verdict
-        message = explain(name, metrics[name], baseline, run, carried.get(name, 1.0), paired=paired)
+        message = explain(name, kind, metrics[name], baseline, run, carried.get(name, 1.0), paired=paired)
     return Judgement(
         verdict=verdict,
         reason=reason,

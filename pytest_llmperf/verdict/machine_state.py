@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from pytest_llmperf.records.samples import Health, Process, probe_ms
+from pytest_llmperf.records.units import relative
 from pytest_llmperf.verdict.decision import NOTABLE_HOST
 from pytest_llmperf.verdict.interference import Interference, contention, new_interference
 
@@ -15,16 +16,16 @@ _NOTABLE_CORES = 0.5
 
 
 def describe_machine(baseline: Sequence[Process], run: Sequence[Process]) -> str | None:
-    """Such as "healthy: no other GPU user, no throttling, host probe +0.4%". The baseline may be empty."""
+    """Such as "healthy: no other GPU user, no throttling, speed test 0.4% slower". The baseline may be empty."""
     healths = [process.health for process in run if process.health]
     found = troubles(baseline, run)
     old_ms, new_ms = probe_ms(baseline), probe_ms(run)
     if old_ms and new_ms and abs(math.log(new_ms / old_ms)) > NOTABLE_HOST:
-        found.insert(0, describe_host(baseline, run))
+        found.insert(0, f"it is {relative(new_ms / old_ms)} than it was (speed test {old_ms:.1f} -> {new_ms:.1f} ms)")
         new_ms = None
     then, now = worst_interference(baseline), worst_interference(run)
     found += [f"at the time of the baseline: {each.text}" for reason, each in then.items() if reason not in now]
-    probe = [f"host probe {new_ms / old_ms - 1:+.1%}" if old_ms else f"host probe {new_ms:.1f} ms"] if new_ms else []
+    probe = [f"speed test {relative(new_ms / old_ms) if old_ms else f'{new_ms:.1f} ms'}"] if new_ms else []
     if found:
         return "; ".join(found + probe)
     signs = [*_good_signs(healths), *probe]
@@ -41,12 +42,6 @@ def troubles(baseline: Sequence[Process], run: Sequence[Process]) -> list[str]:
         *(f"{each.text}, as in the baseline" for reason, each in present.items() if reason not in new),
         *_strains([process.health for process in run if process.health]),
     ]
-
-
-def describe_host(baseline: Sequence[Process], run: Sequence[Process]) -> str:
-    old, new = probe_ms(baseline) or 1.0, probe_ms(run) or 1.0
-    pace = "slower" if new > old else "faster"
-    return f"the host is {pace} than for the baseline: probe {old:.1f} -> {new:.1f} ms ({new / old - 1:+.0%})"
 
 
 def worst_interference(run: Sequence[Process], baseline: Sequence[Process] = ()) -> dict[str, Interference]:

@@ -108,7 +108,7 @@ def _judge(
         elif change := _estimate(name, old, new, least_jitter):
             gate = _gate(name, shown.baseline or 0.0, tolerances[name])
             metrics[name] = _judge_timing(shown, change.times(factor), gate)
-    return conclude(metrics, old, new, carried, paired=True)
+    return conclude(kind, metrics, old, new, carried, paired=True)
 
 
 def _judge_sweep(

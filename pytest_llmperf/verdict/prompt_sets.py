@@ -11,12 +11,13 @@ from statistics import fmean, median
 
 from msgspec.structs import replace
 
-from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, SlowerPrompts
 from pytest_llmperf.verdict.decision import Gate
 from pytest_llmperf.verdict.judgement import badness, deciding, figures
+from pytest_llmperf.verdict.messages import finding
 from pytest_llmperf.verdict.turns import cost_of
 
 Rule = Callable[[Measurement, Measurement, Tolerances], Judgement]
@@ -40,7 +41,7 @@ def judge(old: Measurement, new: Measurement, tolerances: Tolerances, rule: Rule
             places, is_sure = found
             before, after = only(old, places), only(new, places)
             part = rule(*levelled(name, before, after), gate)
-            part = part if is_sure or part.verdict != "regressed" else _unconfirmed(part, name)
+            part = part if is_sure or part.verdict != "regressed" else _unconfirmed(part, name, new.kind)
             if badness(part) > badness(judgement) or part.verdict == judgement.verdict == "regressed":
                 judgement = replace(part, message=f"On {len(places)} of {len(new.prompts)} prompts: {part.message}")
                 now, was = (METRICS[name].value(side.processes) or 0 for side in (after, before))
@@ -57,6 +58,14 @@ def judge(old: Measurement, new: Measurement, tolerances: Tolerances, rule: Rule
 def only(measurement: Measurement, places: Collection[int]) -> Measurement:
     parts = ((each, tuple(trial for trial in each.trials if trial.prompt in places)) for each in measurement.processes)
     return replace(measurement, processes=tuple(replace(each, trials=trials) for each, trials in parts if trials))
+
+
+def figure_of_each(name: str, measurement: Measurement) -> tuple[float | None, ...]:
+    """In the order of its prompts."""
+    costs = _costs(name, measurement.processes) if measurement.prompts else {}
+    power = -1 if METRICS[name].unit == "rate" else 1
+    places = range(len(measurement.prompts))
+    return tuple(math.exp(power * median(costs[place])) if place in costs else None for place in places)
 
 
 def of_longest(measurement: Measurement) -> Measurement:
@@ -139,9 +148,9 @@ def _error(name: str, *sides: Mapping[int, Sequence[float]]) -> float:
     return math.sqrt(variance)
 
 
-def _unconfirmed(judgement: Judgement, name: str) -> Judgement:
+def _unconfirmed(judgement: Judgement, name: str, kind: Kind | None) -> Judgement:
     metric: MetricVerdict = replace(judgement.metrics[name], verdict="inconclusive", reason="unconfirmed")
-    message = f"{name} looks worse, but among so many prompts that can be chance."
+    message = f"{finding(name, kind, metric)}, but among so many prompts that can be chance."
     return replace(
         judgement, verdict="inconclusive", reason="unconfirmed", message=message, metrics={name: metric}, suspect=True
     )

@@ -54,7 +54,7 @@ def judge(
             if confirmed and shown.reason == "unconfirmed":
                 shown = replace(shown, verdict="regressed", reason="slower")
         metrics[name] = shown
-    judgement = conclude(metrics, baseline, run, carried)
+    judgement = conclude(kind, metrics, baseline, run, carried)
     in_doubt = [each for each in metrics.values() if each.verdict == "inconclusive"]
     return replace(judgement, suspect=judgement.suspect and any(_may_settle(each, baseline, run) for each in in_doubt))
 

@@ -8,13 +8,12 @@ from msgspec.structs import replace
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.phases import changed_counts, host_ratio, in_phase, phase_metrics, phases_of, time_us
-from pytest_llmperf.records.units import duration, percent
+from pytest_llmperf.records.units import duration
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
 from pytest_llmperf.records.work import are_comparable
 from pytest_llmperf.verdict import added_time
 from pytest_llmperf.verdict.decision import NOTABLE_HOST
-from pytest_llmperf.verdict.machine_state import describe_host
-from pytest_llmperf.verdict.messages import shown_ratio
+from pytest_llmperf.verdict.messages import DOUBTS, shown_ratio
 
 # The time of host-bound work has been seen to follow the probe up to this power.
 _STEEPEST = 1.5
@@ -43,8 +42,7 @@ def confirm(judgement: Judgement, old: Measurement, new: Measurement) -> Judgeme
         if min(extra_us, time_us(new, phase) - before_us) > gate_us and (metric.change or 0) > 0:
             metrics[name] = replace(metric, verdict="regressed", reason="more_work", interval=None)
             sentences.append(
-                f"{name} is {percent(shown_ratio(name, metric) - 1, signed=False)} worse, and the added work costs at "
-                f"least {duration(extra_us)} {in_phase(new, phase)} however quiet the machine."
+                f"The added work costs at least {duration(extra_us)} {in_phase(new, phase)}, however quiet the machine."
             )
     if not sentences:
         return judgement
@@ -62,12 +60,11 @@ def clear(judgement: Judgement, old: Measurement, new: Measurement, *, has_cause
     cleared: dict[str, MetricVerdict] = {
         name: replace(judgement.metrics[name], verdict="inconclusive", reason="machine_slower") for name in worse
     }
-    slower = describe_host(old.processes, new.processes)
     return replace(
         judgement,
         verdict="inconclusive",
         reason="machine_slower",
-        message=f"It takes longer, but the work is the same and {slower}. That is the machine's doing.",
+        message=f"It takes longer, but the work is the same and {DOUBTS['machine_slower']}.",
         metrics=judgement.metrics | cleared,
         # A slow spell may be over by the next process, and then this can still pass.
         suspect=judgement.suspect or judgement.verdict == "regressed",

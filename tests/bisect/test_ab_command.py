@@ -28,6 +28,7 @@ def test_a_requirement_against_the_current_environment(shop):
     assert ended.json["tests"][0]["metrics"]["tokens_per_second"]["baseline"] == pytest.approx(50)
     assert re.findall(r"pair (\d) of at most 8", ended.stderr) == ["1", "2"]
     assert "Packages that differ: toy-engine 1 -> 2" in ended.stdout
+    assert ended.stdout.endswith("  next      llmperf bisect test_app.py::test_chat --good=toy-engine==1\n")
     assert (shop.freeze(), shop.git("status", "--short")) == (frozen, "")
 
 
@@ -47,8 +48,8 @@ def test_equal_sides_pass_and_are_shown_in_full(shop):
     ended = shop.llmperf("ab", "--old", "toy-engine>1", "-k", "not left_out")
 
     assert verdicts(ended) == (0, ["pass", "pass"])
-    assert re.search(r"side by side: .*\(0\.50x", ended.stdout, re.DOTALL)
-    assert ended.stdout.endswith("Packages that differ: none\n")
+    assert re.search(r"side by side: .*\(100% slower", ended.stdout, re.DOTALL)
+    assert ended.stdout.startswith("Packages that differ: none\n")
     assert "did not pass" not in ended.stdout
 
 

@@ -40,7 +40,7 @@ def test_the_command_of_a_red_test_finds_one_culprit_among_innocent_bumps_and_ch
     assert "pin       pip install toy-engine==2" in ended.stdout
     assert re.search(r"```python\n.*def test_chat\(llmperf\):.*```", ended.stdout, re.DOTALL)
     assert "llmperf ab --old toy-engine==2 --new toy-engine==3 test_app.py::test_chat" in ended.stdout
-    assert re.search(r"about \d+ steps and \d+ (s|min \d+ s) left", ended.stderr)
+    assert re.search(r"about \d+ (s|min \d+ s) left", ended.stderr)
     assert (shop.freeze(), shop.git("status", "--short")) == (frozen, "")
 
 

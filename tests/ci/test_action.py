@@ -104,7 +104,7 @@ def test_from_no_baseline_to_green_to_red(project, action):
     red = action(DECODE=2)
     assert (red.green, red.verdicts) == (False, "regressed")
     assert {path.name for path in red.artifacts["llmperf-check"].iterdir()} == {"run.json", "junit.xml", "report.html"}
-    assert red.summary.count("tokens_per_second regressed") == 1
+    assert red.summary.count("regressed: decode") == 1
 
 
 def test_the_programs_of_the_environment_are_on_the_path(project, action):
@@ -146,7 +146,7 @@ def test_ab_times_a_commit_against_its_parent(project, action):
         git("commit", "-m", "Any")
     result = action(mode="ab", old="git:HEAD^1\n")
     assert (result.green, result.verdicts) == (False, "regressed")
-    assert result.summary.count("tokens_per_second regressed") == 1
+    assert result.summary.count("regressed: decode") == 1
 
 
 @pytest.mark.slow

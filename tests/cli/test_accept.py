@@ -22,7 +22,9 @@ def test_what_regressed_is_topped_up_to_five_processes_and_keeps_its_reason(regr
     result = regressed.llmperf("accept", "--reason", "Safer attention", FIRST=2)
 
     assert (result.ret, regressed.workers) == (0, 5 - len(measured))
-    result.stdout.fnmatch_lines(["recorded baselines/*test_slow*", "  old, new  ttft_s 100 ms -> 200 ms"])
+    result.stdout.fnmatch_lines(
+        ["recorded baselines/*test_slow*", "  change    first token 100% slower (100 ms -> 200 ms)"]
+    )
     loose, slow = regressed.baselines().values()
     assert (slow["accepted"], len(slow["processes"]), slow["processes"][0]) == ("Safer attention", 5, measured[0])
     assert (loose["summary"]["ttft_s"], "accepted" in loose) == (0.1, False)

@@ -25,7 +25,7 @@ def answer(engine):
 @pytest.mark.engine("transformers")
 def test_unquantized_from_the_hub(pool, said):
     assert "Paris" in answer(load(pool, smollm2.REPOSITORY))
-    assert said[0].endswith("with transformers, since it has no quantization config")
+    assert said[0].endswith("with transformers, since it is not quantized")
 
 
 @pytest.mark.engine("llama-cpp")

@@ -95,7 +95,7 @@ def test_on_a_busy_machine_more_work_confirms_and_the_same_work_names_no_cause()
     assert (noisy.verdict, noisy.causes) == ("inconclusive", ())
     confirmed = outcome(busy, work({"masks.build": (40_000, 9_000, 40_000, 9_000)}))
     assert (confirmed.verdict, confirmed.reason) == ("regressed", "more_work")
-    assert "  sure      tokens_per_second is 200% worse, and the added work costs at least" in explain(confirmed)
+    assert "  sure      The added work costs at least" in explain(confirmed, verbose=True)
 
 
 @pytest.mark.parametrize(("varies", "reason"), [(False, "more_work"), (True, "cpu_contended")])

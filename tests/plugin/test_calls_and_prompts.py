@@ -30,9 +30,11 @@ def test_a_call_and_a_file_of_prompts_from_baseline_to_report(project):
 
     result.assert_outcomes(failed=2)
     named = ", ".join(f"#{number} ({number}0 characters)" for number in range(16, 21))
-    result.stdout.fnmatch_lines(["latency_s regressed: 200 ms -> 300 ms*"])
-    result.stdout.fnmatch_lines(["ttft_s regressed: 180 ms -> 234 ms on 5 of 20 prompts*", f"  prompts   {named}"])
-    result.stdout.fnmatch_lines(["verdict * call *throughput*", "regressed * 300 ms (+50%) *53.3 items/s*"])
+    result.stdout.fnmatch_lines(["regressed: call 50% slower (200 ms -> 300 ms)"])
+    result.stdout.fnmatch_lines(
+        ["regressed: first token 30% slower on 5 of 20 prompts (180 ms -> 234 ms)", f"  prompts   {named}"]
+    )
+    result.stdout.fnmatch_lines(["verdict * call *throughput*", "regressed * 300 ms (50% slower) *53.3 items/s*"])
     assert project.llmperf("report", "--html=page.html", "--markdown=page.md").ret == 0
     assert all(named in (project.path / name).read_text() for name in ("page.html", "page.md"))
     assert "Call <em>50% slower" in (project.path / "page.html").read_text()
@@ -50,7 +52,9 @@ def test_pairs_of_prompts_name_the_slow_ones(project):
     """)
     result = project.llmperf("ab", "--old", "cmd:LONG=1", LONG=2)
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["latency_s regressed: 300 ms -> 600 ms on 1 of 3 prompts*", "*#3 (3 characters)"])
+    result.stdout.fnmatch_lines(
+        ["regressed: call 100% slower on 1 of 3 prompts (300 ms -> 600 ms)", "*#3 (3 characters)"]
+    )
 
 
 def test_a_percentile_takes_the_trials_that_it_needs_and_bad_input_is_named(project):

@@ -28,8 +28,8 @@ def test_a_regression_is_annotated_at_its_line(project, actions, flags):
     result = project.check(*flags, "--junitxml=junit.xml", FIRST=2, **actions)
     [(level, properties, message)] = commands(result.stdout.str())
     assert (level, properties["file"], properties["line"]) == ("error", f"{project.path.name}/test_app.py", "4")
-    assert message.startswith("ttft_s regressed: 100 ms -> 200 ms")
-    assert "llmperf accept test_app.py::test_chat" in message
+    assert message.startswith("regressed: first token 100% slower (100 ms -> 200 ms)")
+    assert message.endswith("  next      llmperf doctor")
     summary = actions["GITHUB_STEP_SUMMARY"].read_text("utf-8")
     assert summary.count("llmperf: 1 measurement regressed") == 1
     assert "test_ordinary" not in summary
@@ -77,17 +77,19 @@ def test_no_id_or_name_in_the_summary_is_a_command(project):
     assert commands(log) == []
 
 
-def test_the_summary_repeats_only_what_no_failure_has_shown(project):
+def test_a_result_is_printed_once(project):
     project.write("""
         @pytest.mark.xfail("XFAIL" in os.environ, reason="known")
         def test_chat(llmperf):
             llmperf.measure(stream)
     """)
     project.update()
-    for flags, environment, repeated in [([], {}, False), (["--tb=no"], {}, True), ([], {"XFAIL": 1}, True)]:
+    for flags, environment, in_summary in [
+        ([], {"CI": "true"}, False),
+        (["--tb=no"], {}, True),
+        ([], {"XFAIL": 1}, True),
+    ]:
         output = project.check(*flags, FIRST=2, **environment).stdout.str()
         summary = output.partition("= llmperf =")[2].partition("short test summary")[0]
-        assert "ttft_s regressed" in summary
-        assert "llmperf accept" in summary
-        assert ("  machine  " in summary) == repeated
-        assert output.count("  machine  ") == 1
+        assert ("regressed: first token" in summary) == in_summary
+        assert (output.count("  next  "), output.count("llmperf accept"), output.count("  machine  ")) == (1, 1, 0)

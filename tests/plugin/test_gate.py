@@ -16,7 +16,7 @@ def test_an_update_takes_five_fresh_processes_and_a_green_check_one(project):
 
     result = project.check()
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["pass *100 ms (+0.0%)*50.0 tokens/s (*0.0%)*test_app.py::test_chat"])
+    result.stdout.fnmatch_lines(["pass *100 ms (same)*50.0 tokens/s (same)*test_app.py::test_chat"])
     assert (project.verdicts, project.workers) == (["pass"], 1)
 
 
@@ -31,23 +31,25 @@ def test_a_bad_bump_fails_its_test_and_names_the_package(project):
     project.update()
     install(project, "engine", "1.1")
 
-    result = project.check("--junitxml=junit.xml", FIRST=2)
+    result = project.check("--junitxml=junit.xml", "-v", FIRST=2)
 
     result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(
         [
             "*_ test_chat _*",
-            "ttft_s regressed: 100 ms -> 200 ms  (+100%, interval +*% to +*%, tolerance 5%)",
+            "regressed: first token 100% slower (100 ms -> 200 ms)",
             "  changed   engine 1.0 -> 1.1",
-            "  machine   *host probe +0.0%*",
-            '*llmperf accept test_app.py::test_chat --reason "..."',
+            "  judged    ttft_s: between *% slower and *% slower, tolerance 5%",
+            "  machine   *speed test same",
+            "  next      llmperf bisect test_app.py::test_chat",
+            '*llmperf accept --reason "..."',
         ]
     )
     (entry,) = project.entries
     assert (entry["name"], entry["verdict"], entry["reason"]) == (None, "regressed", "slower")
     assert entry["metrics"]["ttft_s"].items() >= {"value": 0.2, "baseline": 0.1, "verdict": "regressed"}.items()
     (failure,) = ElementTree.parse(project.path / "junit.xml").findall(".//testcase[@name='test_chat']/failure")
-    assert failure.text.startswith("ttft_s regressed")
+    assert failure.text.startswith("regressed: first token")
     assert "pytest_llmperf" not in result.stdout.str()
     assert "traceback" not in failure.text
 
@@ -79,7 +81,9 @@ def test_a_slower_machine_is_inconclusive_and_fails_only_on_request(project):
     project.update()
     result = project.check("--llmperf-confirm=never", HOST=3)
     assert (result.ret, result.parseoutcomes()) == (0, {"inconclusive": 1})
-    result.stdout.fnmatch_lines(["inconclusive (machine_slower): *", "*5.0*15.0 ms*", "  next      pytest --llmperf *"])
+    result.stdout.fnmatch_lines(
+        ["inconclusive (machine_slower): *is slower*", "  next      pytest --llmperf-against=*"]
+    )
     project.check("--llmperf-confirm=never", "--llmperf-fail-inconclusive", HOST=3).assert_outcomes(failed=1)
 
 
@@ -128,7 +132,7 @@ def test_the_worst_of_several_measurements_decides(project):
     project.update()
     result = project.check(FIRST=2)
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["tight: ttft_s regressed*"])
+    result.stdout.fnmatch_lines(["tight: regressed: first token*"])
     assert project.verdicts == ["pass", "regressed"]
 
 
@@ -147,10 +151,10 @@ def test_a_broken_limit_raises_at_once_and_the_comparison_is_still_shown(project
         [
             ">       llmperf.assert_ttft(max_s=0.15)",
             "E*ttft_s is 200 ms, over the limit of 150 ms",
-            "E*machine *host probe*",
+            "E*machine *speed test*",
             "test_app.py:*: LimitError",
             "*Captured llmperf call*",
-            "ttft_s regressed: 100 ms -> 200 ms*",
+            "regressed: first token 100% slower (100 ms -> 200 ms)",
         ]
     )
     assert "pytest_llmperf/" not in result.stdout.str()

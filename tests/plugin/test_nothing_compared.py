@@ -32,7 +32,7 @@ def test_a_renamed_or_moved_test_fails_and_names_its_baseline(recorded, name):
     assert reasons(recorded) == [("stale", "test_renamed")]
     recorded.update(FIRST=3, processes=1).assert_outcomes(failed=1)
     assert (reasons(recorded), len(recorded.baselines())) == ([("regressed", "slower")], 1)
-    recorded.update(processes=1).stdout.fnmatch_lines(["*old, new  ttft_s 100 ms -> 100 ms", "*1 passed*"])
+    recorded.update(processes=1).stdout.fnmatch_lines(["*change    first token same (100 ms -> 100 ms)", "*1 passed*"])
 
 
 def test_a_test_beside_one_that_is_only_left_out_is_new(recorded):
@@ -102,7 +102,9 @@ def test_an_update_does_not_record_a_pipeline_that_broke(recorded):
 def test_an_update_of_a_stale_test_hides_no_slowdown(recorded):
     before = recorded.files()
     recorded.write("def test_chat(llmperf): llmperf.measure(stream, new_tokens=16)")
-    recorded.update(DECODE=3, processes=1).stdout.fnmatch_lines(["*50.0 tokens/s -> 16.7 tokens/s*", "*1 failed*"])
+    recorded.update(DECODE=3, processes=1).stdout.fnmatch_lines(["*(50.0 -> 16.7 tokens/s)", "*1 failed*"])
     assert recorded.files() == before
     recorded.write("def test_chat(llmperf): llmperf.measure(lambda: stream(count=32), new_tokens=32)")
-    recorded.update(processes=1).stdout.fnmatch_lines(["*old, new  call_s 400 ms -> 720 ms", "*1 passed*"])
+    recorded.update(processes=1).stdout.fnmatch_lines(
+        ["*change    whole call 80% slower (400 ms -> 720 ms)", "*1 passed*"]
+    )

@@ -39,7 +39,7 @@ def test_the_stage_that_grew_is_the_first_cause(project):
     result = project.check(RETRIEVE=4)
 
     result.assert_outcomes(failed=2)
-    result.stdout.fnmatch_lines(["stages: *test_thread", "*200 ms * (+300%)  retrieve"])
+    result.stdout.fnmatch_lines(["stages: *test_thread", "*200 ms * (300% slower)  retrieve"])
     for entry in project.entries:
         assert entry["causes"][0] == "stage retrieve: 50.0 ms -> 200 ms"
         assert not any("stage generate" in cause for cause in entry["causes"])
@@ -64,5 +64,5 @@ def test_a_prompt_cache_that_stops_working_is_a_regression(project):
 
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
-        ["ttft_s regressed: 22.0 ms -> 212 ms*", "  cause     prompt cache: 1,900 -> 0 tokens reused"]
+        ["regressed: first token * slower (22.0 ms -> 212 ms)", "  cause     prompt cache: 1,900 -> 0 tokens reused"]
     )

@@ -15,7 +15,7 @@ from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.privacy import concealed
 from pytest_llmperf.records.verdicts import PackageChange
 from pytest_llmperf.records.workload import Workload
-from pytest_llmperf.report.explanation import next_steps
+from pytest_llmperf.report.advice import next_step
 from pytest_llmperf.report.upstream import _test_source
 from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.runner.settings import Settings
@@ -75,7 +75,7 @@ def test_a_new_key_makes_no_baseline_stale(name):
 
 def test_the_next_step_does_not_repeat_a_command():
     red = replace(judge(measurement(), None, {}), verdict="regressed", changed=(PackageChange("a", "1", "2"),))
-    (step,) = next_steps(red, Settings(root=".", baselines="baselines", against=(f"cmd:env KEY={MARK}",)))
+    step = next_step(red, Settings(root=".", baselines="baselines", against=(f"cmd:env KEY={MARK}",)))
     assert step.endswith("--good=cmd:...")
 
 

@@ -41,7 +41,7 @@ def test_trials_alternate_and_give_ratios(project):
     )
     result = project.check()
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["side by side: *test_race", "* tokens/s (0.50x, 0.4* to 0.5*) * slow"])
+    result.stdout.fnmatch_lines(["side by side: *test_race, against *", "* tokens/s (100% slower) * slow"])
     result.stdout.fnmatch_lines(["2 measurements are new (no_baseline): *", "  next      pytest --llmperf-update"])
     assert result.stdout.str().count("no baseline yet") == 1
     assert {"".join(sorted(turn)) for turn in re.findall("..", generations(project)[:10])} == {"fs"}

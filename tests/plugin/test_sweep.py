@@ -55,9 +55,7 @@ def test_slowdown_at_depth_goes_red_and_says_from_where(project):
     result = project.check(DEEP=1.5)
 
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(
-        ["tokens_per_second regressed: 62.7 tokens/s -> 41.8 tokens/s from depth 4,000  (+50%*"]
-    )
+    result.stdout.fnmatch_lines(["regressed: decode 50% slower per token from depth 4,000 (62.7 -> 41.8 tokens/s)"])
     assert project.entries[0]["curve"]["worse"] == [4000, 8000]
     assert project.entries[0]["curve"]["cliff"] == {"depth": 4000, "factor": pytest.approx(1.5, 0.01)}
 

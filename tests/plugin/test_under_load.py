@@ -26,14 +26,14 @@ def test_a_curve_from_baseline_to_page(project):
     """)
     result = project.update()
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["under load: *test_chat", "*13.3 requests/s *8 users", "*meets the slo: 4 users."])
+    result.stdout.fnmatch_lines(["under load: *test_chat", "  * 13.3 *8 users", "*meets the slo: 4 users."])
 
     result = project.check(SLOTS=2)
 
     result.assert_outcomes(failed=1)
     assert project.verdicts == ["pass", "regressed", "regressed"]
     result.stdout.fnmatch_lines(
-        ["4 users: ttft_s regressed: 100 ms -> 400 ms*", "*queueing: 1.3 answers stream*", "most: 1"]
+        ["4 users: regressed: first token 300% slower (100 ms -> 400 ms)", "*queueing: 1.3 answers stream*", "most: 1"]
     )
     assert project.llmperf("report", "--html=page.html", "--csv=a.csv", "--github-action-benchmark=a.json").ret == 0
     page = (project.path / "page.html").read_text()

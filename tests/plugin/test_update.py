@@ -19,7 +19,7 @@ def test_updating_twice_gives_no_diff(project):
 def test_a_change_too_small_to_show_has_no_minus_sign(project):
     project.write()
     project.update()
-    project.check(FIRST=0.9999).stdout.fnmatch_lines(["pass *100 ms (+0.0%) *"])
+    project.check(FIRST=0.9999).stdout.fnmatch_lines(["pass *100 ms (same) *"])
 
 
 def test_ten_tests_of_one_model_cost_five_loads(project):
@@ -50,7 +50,7 @@ def test_an_improvement_is_recorded_and_shown_old_and_new(project):
     project.update()
     result = project.update(FIRST=0.5)
     result.stdout.fnmatch_lines(
-        ["recorded baselines/*/test_app-test_chat-*.json", "  old, new  ttft_s 100 ms -> 50.0 ms"]
+        ["recorded baselines/*/test_app-test_chat-*.json", "  change    first token 100% faster (100 ms -> 50.0 ms)"]
     )
     assert [each["summary"]["ttft_s"] for each in project.baselines().values()] == [0.05]
 

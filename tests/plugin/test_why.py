@@ -43,7 +43,7 @@ def test_a_pipeline_with_no_model_gets_a_cause_and_a_trace_and_a_pass_is_not_cou
     assert counted_in(project) == 1 < project.workers
     assert project.entries[0]["causes"] == []
 
-    result = project.check(FIRST=2, DOCUMENTS=50)
+    result = project.check("-v", FIRST=2, DOCUMENTS=50)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
         [
@@ -90,7 +90,7 @@ def test_an_update_warns_of_a_wasteful_setup(project):
             tiny.model.generation_config.use_cache = False
             assert llmperf.measure(tiny, prompt_tokens=32, new_tokens=4, trials=2).unseen_tokens_per_second
     """)
-    project.update(processes=1).stdout.fnmatch_lines(
+    project.update("-v", processes=1).stdout.fnmatch_lines(
         [
             "llmperf: warning: *wastes time (kv_cache_off*",
             "recorded *",

@@ -5,11 +5,13 @@ import random
 from msgspec.structs import replace
 
 from pytest_llmperf.machine.packages import digest
-from pytest_llmperf.records.measurement import Entrant, Problem
+from pytest_llmperf.records.load import Exchange, process_of
+from pytest_llmperf.records.measurement import Entrant, Level, Problem, Source
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from pytest_llmperf.records.verdicts import Cliff, CurveShape, Figure, MetricVerdict, Ratio
-from pytest_llmperf.runner.judging import judge
+from pytest_llmperf.runner.judging import judge, judge_pairs
+from pytest_llmperf.runner.series import Series
 from pytest_llmperf.store.run_file import Run
 from support.records import PACKAGES, measurement
 
@@ -26,12 +28,14 @@ HOSTILE = [
 ]
 
 
-def processes(count=5, first_us=100_000, gap_us=20_000, tokens=48, stall=None, gib=2.0, spread=0.004, **fields):
+def processes(
+    count=5, probe_us=5000, first_us=100_000, gap_us=20_000, tokens=48, stall=None, gib=2.0, spread=0.004, **fields
+):
     draw = random.Random(f"{count} {first_us} {gap_us}").gauss
 
     def trial(pace):
         waits = [first_us, *(gap_us * (8 if token == stall else 1) for token in range(2, tokens + 1))]
-        return Trial(probe_us=5000, waits_us=tuple(round(wait * pace * draw(1, 0.02)) for wait in waits))
+        return Trial(probe_us=probe_us, waits_us=tuple(round(wait * pace * draw(1, 0.02)) for wait in waits))
 
     memory = Memory(round(gib * 2**30), "cuda")
     paces = [draw(1, spread) for _ in range(count)]
@@ -107,3 +111,47 @@ def hostile(text):
         invalid(f"test_app.py::test_x[{text}]", text),
         side(text),
     )
+
+
+def paired(test_id="tests/test_rag.py::test_answer", first_us=125_000, **timings):
+    """Of the user's own change, against a commit."""
+
+    def one(commit, file, **its):
+        made = processes(count=3, spread=0.012, **its)
+        in_turns = (tuple(replace(trial, turn=turn) for turn, trial in enumerate(each.trials)) for each in made)
+        made = tuple(replace(each, trials=trials) for each, trials in zip(made, in_turns, strict=True))
+        return measurement(test_id, processes=made, source=Source(files={"app.py": file}, commit=commit * 20))
+
+    sides = Series({}, new=one("5e", "new", first_us=first_us, **timings), old=one("1a", "old"))
+    return judge_pairs(sides, resolve_tolerances(), "git:main", old_packages=PACKAGES, new_packages=PACKAGES)
+
+
+def on_prompts(slow=range(15, 20)):
+    def one(count, slow):
+        draw = random.Random(count).gauss
+
+        def trial(place):
+            first_us = (40_000 + 9000 * place) * (1.3 if place in slow else 1)
+            return Trial(prompt=place, waits_us=tuple(round(wait * draw(1, 0.02)) for wait in (first_us, *[9000] * 4)))
+
+        made = tuple(Process(trials=tuple(trial(turn % 20) for turn in range(60))) for _ in range(count))
+        prompts = tuple((number, 10 * number) for number in range(1, 21))
+        return measurement("tests/test_rag.py::test_questions", processes=made, prompts=prompts)
+
+    return judge(one(3, slow), one(5, ()), resolve_tolerances())
+
+
+def under_load(users, slots=4):
+    """A server that answers so many `slots` at once, and eight in the baseline."""
+
+    def process(slots, seed):
+        draw, crowding = random.Random(f"{users} {seed}").lognormvariate, max(1, users / slots)
+        times = [((0.1 + 0.6 * (crowding - 1)) * draw(0, 0.15), 0.5 * draw(0, 0.1)) for _ in range(200)]
+        sent = [Exchange(0, first + rest, first, 32, 31 / rest) for first, rest in times]
+        return process_of(sent, sum(each.latency_s for each in sent) / users, slo={"ttft_s": 0.4}, users=users)
+
+    def one(slots, seeds):
+        level, made = Level(users=users, curve=""), tuple(process(slots, seed) for seed in seeds)
+        return measurement("tests/test_server.py::test_chat", name=str(level), kind="load", level=level, processes=made)
+
+    return judge(one(slots, "abc"), one(8, "defgh"), resolve_tolerances())

@@ -51,15 +51,15 @@ def test_one_row_is_enough(project, formula):
     compared = llmperf("compare", path, "run.json")
     assert compared.ret == 1
     for output in (checked.stdout, compared.stdout):
-        output.fnmatch_lines(["verdict * second wait *", "regressed * 30.0 ms (+200%) *"])
-        output.fnmatch_lines(["*second_wait_s regressed: 10.0 ms -> 30.0 ms*"])
+        output.fnmatch_lines(["verdict * second wait *", "regressed * 30.0 ms (200% slower) *"])
+        output.fnmatch_lines(["regressed: second wait 200% slower (10.0 ms -> 30.0 ms)"])
 
     formats = ("markdown", "html", "csv", "github-action-benchmark")
     assert llmperf("report", "run.json", *(f"--{name}={name}" for name in formats)).ret == 0
     markdown, page, rows, benchmark = ((project.path / name).read_text("utf-8") for name in formats)
     assert "| Second wait |" in markdown
-    assert "**30.0 ms (3.0\N{MULTIPLICATION SIGN} slower)**" in markdown
+    assert "**30.0 ms (200% slower)**" in markdown
     assert 'data-title="Second wait">30.0 ms' in page
-    assert "Second wait <em>3.0\N{MULTIPLICATION SIGN} slower</em>" in page
+    assert "Second wait <em>200% slower</em>" in page
     assert {row["metric"]: row["value"] for row in csv.DictReader(rows.splitlines())}["second_wait_s"] == "0.03"
     assert {each["name"]: each["value"] for each in json.loads(benchmark)}["test_app.py::test_chat: second wait"] == 30

@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from browser import chromium
-from sample_runs import HOSTILE, hostile, of_every_kind, outcome, run
+from sample_runs import HOSTILE, hostile, of_every_kind, on_prompts, outcome, paired, run, under_load
 
 from pytest_llmperf.report import page
 from pytest_llmperf.report.explanation import printable
@@ -30,7 +30,7 @@ def show(browser, tmp_path):
 @pytest.fixture(scope="module")
 def everything():
     earlier = run(outcome("tests/test_rag.py::test_long_prompt"), finished="2026-03-01T09:30:00+00:00")
-    return page.render([earlier, of_every_kind()], None)
+    return page.render([earlier, run(*of_every_kind().tests, paired(), on_prompts(), *map(under_load, (4, 8)))], None)
 
 
 def boxes(browser, selector):
@@ -46,6 +46,7 @@ def test_it_fits_and_asks_for_nothing(browser, show, everything, width, scheme):
     assert (browser.console, browser.requests) == ([], [])
     assert browser.evaluate("document.documentElement.scrollWidth") <= width
     assert boxes(browser, ".change")[0]["bottom"] < 400
+    assert min(box["width"] for box in boxes(browser, "summary .name")) > 200
     red = browser.evaluate(r"+getComputedStyle(document.body).backgroundColor.match(/\d+/)[0]")
     assert (red < 128) == (scheme == "dark")
 
@@ -81,8 +82,8 @@ def test_a_slow_process_is_drawn_beyond_the_tolerance(browser, show, gap_us, bey
     assert [dot["left"] > allowed["right"] for dot in boxes(browser, f"{decode} .before")] == [False] * 5
 
 
-def test_a_card_opens_its_measurement(browser, tmp_path, everything):
-    (tmp_path / "page.html").write_text(everything, "utf-8")
+def test_a_card_opens_its_measurement(browser, tmp_path):
+    (tmp_path / "page.html").write_text(page.render([of_every_kind()], None), "utf-8")
     browser.open(tmp_path / "page.html")
     is_open = "document.querySelector('details.improved').open"
     assert not browser.evaluate(is_open)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from sample_runs import BUMPED, HOSTILE, hostile, of_every_kind, outcome, processes, run
+from sample_runs import BUMPED, HOSTILE, hostile, of_every_kind, on_prompts, outcome, paired, processes, run, under_load
 
 from pytest_llmperf.cli import main
 from pytest_llmperf.machine.packages import digest
@@ -61,11 +61,11 @@ def test_a_curve_that_is_slower_only_at_depth_is_shown_by_that_stretch(capsys):
         rows = (f"{depth},128,{50 / (factor if depth >= 32_000 else 1)}" for depth in range(0, 40_000, 128))
         Path(f"{name}.csv").write_text("\n".join(["depth,new_tokens,tokens_per_second", *rows]))
     assert main(["compare", "old.csv", "new.csv", "--json=run.json"]) == 1
-    assert re.search(r"^regressed .* 33.3 tokens/s \(-33%\)", capsys.readouterr().out, re.MULTILINE)
+    assert "33.3 tokens/s (50% slower from depth 32,000)" in capsys.readouterr().out
     words = page("run.json", "--markdown=run.md")
     assert "Decode 50% slower from depth 32,000 baseline 50.0 tokens/s now 33.3 tokens/s" in words
     assert "same" not in words
-    assert "**33.3 tokens/s (50% slower)**" in Path("run.md").read_text("utf-8")
+    assert "**33.3 tokens/s (50% slower from depth 32,000)**" in Path("run.md").read_text("utf-8")
 
 
 def test_the_page_shows_each_kind_of_outcome():
@@ -77,11 +77,28 @@ def test_the_page_shows_each_kind_of_outcome():
         "Wait for each later chunk",
         "cliff: 1.6 times the time, at 65,536",
         "out of memory, at 110,000",
-        "retrieve 21.0 ms 62.0 ms 3.0\N{MULTIPLICATION SIGN} slower",
+        "retrieve 21.0 ms 62.0 ms 195% slower",
         "compiled 101 ms 1% slower, within noise 4-bit 148 ms 50% slower",
         "The answer came from a cache.",
     ]
     words = page(*saved(of_every_kind()))
+    assert [each for each in expected if each not in words] == []
+
+
+def test_the_page_shows_commits_pairs_prompts_and_load():
+    expected = [
+        "commit 1a1a1a1a → 5e5e5e5e in pairs against git:main",
+        "compared 3 pairs against git:main",
+        "files app.py next git diff 1a1a1a1a -- app.py",
+        "Each pair: a line joins",
+        "First token in ms, by the number of the prompt",
+        "#20, 200 characters: 21",
+        "#20, 200 characters: 27",
+        "The most load that meets the slo: 4 users.",
+        "8 users 13.3 requests/s 6.60 requests/s 102% slower",
+        "Latency in ms, by percentile",
+    ]
+    words = page(*saved(run(paired(), on_prompts(), under_load(4), under_load(8))))
     assert [each for each in expected if each not in words] == []
 
 

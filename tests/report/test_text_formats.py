@@ -6,7 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 from sample_runs import HOSTILE, hostile, of_every_kind, outcome, run
 
-from pytest_llmperf.report import exports, markdown, wording
+from pytest_llmperf.records.units import relative
+from pytest_llmperf.report import exports, markdown
 from pytest_llmperf.report.explanation import printable
 
 
@@ -31,7 +32,7 @@ def test_markdown_starts_with_what_regressed():
     lines = markdown.render([outcome("quick"), outcome("slow", first_us=184_000)]).splitlines()
     assert lines[0] == "## 🔴 llmperf: 1 of 2 measurements regressed"
     slow, quick = (line for line in lines if "&nbsp;" in line)
-    assert "` slow ` | **184 ms (83% slower)** |" in slow
+    assert "` slow ` | **184 ms (84% slower)** |" in slow
     assert "*" not in quick
 
 
@@ -45,13 +46,13 @@ def test_a_broken_limit_is_not_announced_as_a_pass():
     [
         ("ttft_s", 1.5, "50% slower"),
         ("tokens_per_second", 0.8, "25% faster"),
-        ("tokens_per_second", 0.5, "2.0\N{MULTIPLICATION SIGN} faster"),
+        ("tokens_per_second", 0.5, "100% faster"),
         ("peak_memory_bytes", 0.25, "75% lower"),
         ("ttft_s", 1.0001, "same"),
     ],
 )
 def test_a_change_in_words(metric, ratio, words):
-    assert wording.relative(metric, ratio) == words
+    assert relative(ratio, metric) == words
 
 
 @pytest.mark.parametrize("text", [*HOSTILE, "+1", "-1", "@SUM(A1)", "\t=1"])

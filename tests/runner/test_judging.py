@@ -49,4 +49,5 @@ def test_the_engine_leads_the_changed_packages():
 
 @pytest.mark.parametrize("name", ["two\nlines", "\x1b[2J"])
 def test_a_name_cannot_drive_the_terminal(name):
-    assert explain(judge(measurement(name=name), None, TOLERANCES)).isprintable()
+    headline, step = explain(judge(measurement(name, name=name), None, TOLERANCES)).split("\n")
+    assert (headline + step).isprintable()

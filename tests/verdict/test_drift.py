@@ -68,7 +68,9 @@ def test_whose_drift_is_allowed_for(fields, reason):
     calm, slow = (measurement(processes=each, **fields) for each in (processes[39:44], processes[14:17]))
     outcome = judge(slow, calm, DEFAULTS)
     assert outcome.reason == reason
-    assert ("llmperf ab" in outcome.message) == (outcome.verdict == "inconclusive") == (reason == "host_drifts")
+    assert (
+        ("a shared CPU drifts" in outcome.message) == (outcome.verdict == "inconclusive") == (reason == "host_drifts")
+    )
 
 
 @pytest.mark.parametrize(

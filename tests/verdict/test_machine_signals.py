@@ -29,8 +29,8 @@ def test_a_host_of_another_speed_is_reported_with_the_probe(slowness, reason, su
     host = Host()
     judgement = judge(host.processes(5), host.processes(1, slowness=slowness), DEFAULTS)
     assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", reason, suspect)
-    assert "probe 5.0 -> " in judgement.message
-    assert "probe 5.0 -> " in judgement.machine_state
+    assert "the machine itself is" in judgement.message
+    assert "speed test 5.0 -> " in judgement.machine_state
 
 
 @pytest.mark.parametrize(
@@ -159,12 +159,12 @@ def test_what_is_usual_excuses_nothing(old, new, text):
 @pytest.mark.parametrize(
     ("health", "text"),
     [
-        (HEALTHY, "healthy: no other GPU user, no throttling, host probe +0.0%"),
-        (Health(gpu_throttle=()), "healthy: no throttling, host probe +0.0%"),
-        (Health(other_cores=0.0), "healthy: no busy neighbour on the CPU, host probe +0.0%"),
-        (Health(other_cores=3.2), "other programs kept 3.2 cores busy; host probe +0.0%"),
-        (Health(quota_stall=0.4), "the CPU quota ran out in 40% of its periods; host probe +0.0%"),
-        (None, "health unknown: host probe +0.0%"),
+        (HEALTHY, "healthy: no other GPU user, no throttling, speed test same"),
+        (Health(gpu_throttle=()), "healthy: no throttling, speed test same"),
+        (Health(other_cores=0.0), "healthy: no busy neighbour on the CPU, speed test same"),
+        (Health(other_cores=3.2), "other programs kept 3.2 cores busy; speed test same"),
+        (Health(quota_stall=0.4), "the CPU quota ran out in 40% of its periods; speed test same"),
+        (None, "health unknown: speed test same"),
     ],
 )
 def test_the_machine_line_claims_only_what_was_seen(health, text):
@@ -173,5 +173,5 @@ def test_the_machine_line_claims_only_what_was_seen(health, text):
 
 
 def test_the_machine_line_without_a_baseline():
-    assert describe_machine([], Host(wander=0).processes(1)) == "health unknown: host probe 5.0 ms"
+    assert describe_machine([], Host(wander=0).processes(1)) == "health unknown: speed test 5.0 ms"
     assert describe_machine([], Host(has_probe=False).processes(1)) is None

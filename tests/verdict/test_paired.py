@@ -199,7 +199,7 @@ def test_tolerances(tolerance, decode, verdict):
 def test_a_carried_loss_is_added():
     judgement, _ = in_pairs(made_up(decode=1.04, between=0), carried={SPEED: 1.04})
     assert judgement.verdict == "regressed"
-    assert "+4.0% of it in earlier updates" in judgement.message
+    assert "4% of it in earlier updates" in judgement.message
 
 
 def sweeps(seed=0, factor=lambda depth: 1, jitter=0.02, depths=DEPTHS):
@@ -220,7 +220,7 @@ def sweeps(seed=0, factor=lambda depth: 1, jitter=0.02, depths=DEPTHS):
 @pytest.mark.parametrize(
     ("depths", "factor", "worse", "words"),
     [
-        (DEPTHS, lambda depth: 1.3, (0, 16000), "Time per token"),
+        (DEPTHS, lambda depth: 1.3, (0, 16000), "Decode looks"),
         (DEPTHS, lambda depth: 1.3 if depth > 4000 else 1, (8000, 16000), "From depth 8,000: "),
         (DEPTHS, lambda depth: 2 if depth == 2000 else 0.7, (2000, 2000), "At depth 2,000: "),
         (

@@ -55,7 +55,7 @@ def test_another_host_with_the_same_gpu_is_blamed(old, new, reason):
     assert (rates.regressed, rates.improved, rates.passed) == (0, 0, 0)
     judgement = judge(read(f"traces/{old}")[3:8], read(f"traces/{new}")[5:6], DEFAULTS)
     assert (judgement.reason, judgement.suspect) == (reason, False)
-    assert " ms (" in judgement.message
+    assert "the machine itself is" in judgement.message
 
 
 def test_a_long_first_token_that_outruns_a_slower_hosts_probe_is_doubt():

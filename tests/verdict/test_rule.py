@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
+from pytest_llmperf.records.units import relative
 from pytest_llmperf.verdict.rule import judge
 
 GIB = 2**30
@@ -35,7 +36,7 @@ def test_a_small_slowdown_needs_more_than_one_process():
     assert outcome(last) == ("regressed", "slower")
     speed = last.metrics["tokens_per_second"]
     assert speed.interval[0] < 0.12 < speed.interval[1]
-    assert f"{speed.change:+.1%}" in last.message
+    assert relative(1 + speed.change) in last.message
     assert last.metrics["ttft_s"].verdict == "pass"
 
 
@@ -180,7 +181,7 @@ def test_small_steps_add_up_through_updates():
     assert judge(baseline, run, DEFAULTS).verdict == "pass"
     judgement = judge(baseline, run, DEFAULTS, {"tokens_per_second": 1.04})
     assert judgement.verdict == "regressed"
-    assert "+4.0% of it in earlier updates" in judgement.message
+    assert "4% of it in earlier updates" in judgement.message
 
 
 def test_a_change_at_the_tolerance_is_left_open():
@@ -200,7 +201,8 @@ def test_noise_is_admitted_with_what_could_have_been_shown():
     baseline = Host(between=0.3).processes(5)
     judgement = judge(baseline, baseline[:3], DEFAULTS)
     assert (*outcome(judgement), judgement.suspect) == ("inconclusive", "too_noisy", True)
-    assert "or more could have been shown" in judgement.message
+    assert "the times vary too much" in judgement.message
+    assert judgement.metrics["tokens_per_second"].detectable > 0.3
 
 
 @pytest.mark.parametrize(

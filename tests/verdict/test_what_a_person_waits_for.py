@@ -39,12 +39,12 @@ def one_in(period, slow):
 @pytest.mark.parametrize(
     ("make", "headline", "cause"),
     [
-        (one_in(4, call(750)), "slow_calls_s regressed", "the tail: 9 of 45 calls take 795 ms"),
-        (one_in(3, call(330)), "slow_calls_s regressed", "they wait before the first token"),
-        (one_in(4, call(tail_us=300_000)), "slow_calls_s regressed", "they wait after the first token"),
-        (lambda _: call(count=60), "call_s regressed: 75.0 ms -> 325 ms", "output: 10 -> 60 items"),
-        (lambda _: call(tail_us=40_000), "call_s regressed", "after the last token: 0.00 ms -> 40.0 ms"),
-        (lambda _: call(reasoning=6), "answer_s regressed: 30.0 ms -> 60.0 ms", "reasoning: 0 -> 6 items"),
+        (one_in(4, call(750)), "regressed: slow calls", "the tail: 9 of 45 calls take 795 ms"),
+        (one_in(3, call(330)), "regressed: slow calls", "they wait before the first token"),
+        (one_in(4, call(tail_us=300_000)), "regressed: slow calls", "they wait after the first token"),
+        (lambda _: call(count=60), "regressed: whole call 333% slower (75.0 ms -> 325 ms)", "output: 10 -> 60 items"),
+        (lambda _: call(tail_us=40_000), "regressed: whole call", "after the last token: 0.00 ms -> 40.0 ms"),
+        (lambda _: call(reasoning=6), "regressed: answer 100% later (30.0 ms -> 60.0 ms)", "reasoning: 0 -> 6 items"),
         (lambda _: call(reasoning=10), "regressed (output_lost): The answer no longer comes", ""),
         (lambda _: call(5, count=1), "regressed (output_lost): The output has shrunk to 1 item, from 10", ""),
         (lambda _: call(5, count=3), "regressed (output_lost): The output has shrunk to 3 items", ""),
@@ -58,7 +58,7 @@ def test_it_is_red_and_says_why(make, headline, cause, paired):
 
 
 def test_what_follows_from_a_slower_pace_is_not_told_again():
-    assert "call_s" not in explain(judged(side(lambda _: call(gap_ms=10))))
+    assert "whole call" not in explain(judged(side(lambda _: call(gap_ms=10))))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_ageing_that_the_baseline_had_passes():
 def test_memory_kept_by_each_call(before, now, verdict):
     outcome = judged(side(kept_bytes=round(now * MIB)), side(kept_bytes=before * MIB))
     assert outcome.verdict == verdict
-    assert ("kept_bytes regressed: 0.00 MiB -> 2.00 MiB  (over 1.00 MiB more)" in explain(outcome)) == (now == 2)
+    assert ("kept by each call 2.00 MiB more (0.00 MiB -> 2.00 MiB)" in explain(outcome)) == (now == 2)
 
 
 @pytest.mark.parametrize(("calls", "verdict"), [(100, "pass"), (200, "regressed")])

@@ -22,6 +22,7 @@ from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
 from pytest_llmperf.runner.comparison import Against
 from pytest_llmperf.runner.goals import Update
 from pytest_llmperf.runner.gpus import run_spread
+from pytest_llmperf.runner.headway import Headway
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Job, Progress
 from pytest_llmperf.runner.results import RunResults
@@ -73,7 +74,7 @@ class Parent:
             Store(Path(self._settings.baselines)).verify(plan["tests"])
         if plan["tests"]:
             self._warn_of_models_here()
-            with ending_as_on_ctrl_c(), terminal.holding_devices(self._config):
+            with ending_as_on_ctrl_c(), terminal.holding_devices(self._config), terminal.display(self._config):
                 self._measure(session, plan)
         return result
 
@@ -83,12 +84,15 @@ class Parent:
         job = Job((*added, *map(str, started.args)), seed=seed if isinstance(seed, int) else None)
         against = () if self._settings.update else self._settings.against
         goal = self._goal if against in ((), (specs.BASELINE,)) else Against(self._settings, self._old_side(job))
-        loop = Loop(goal, Side(self._environment), job, self._say, worded(goal), head_start.take(self._config))
+        loop = Loop(
+            goal, Side(self._environment), job, self._say, worded(self._config, goal), head_start.take(self._config)
+        )
         with closing(run_spread(loop, plan["tests"], plan["on_one_gpu"], self._workers)) as tests:
             for ended in tests:
                 self._results.add(ended)
                 if len(added) < len(started.plugins or ()) and _NO_FIXTURE.search(ended.finished.why or ""):
                     self._progress(_PLUGIN_OBJECTS)
+                terminal.display(self._config).clear()
                 replay.finished(self._config, ended.finished)
                 _stop_if_asked(session)
 
@@ -102,10 +106,11 @@ class Parent:
             raise InputError(f"The old side cannot run: {old.account.why_not()}")
         return old
 
-    def _say(self, said: Progress | Output) -> None:
-        if isinstance(said, Progress):
-            self._progress(said.text)
+    def _say(self, said: Progress | Headway | Output) -> None:
+        if not isinstance(said, Output):
+            self._progress(said if isinstance(said, Headway) else said.text)
         elif self._config.getoption("capture", "fd") != "fd":
+            terminal.display(self._config).clear()
             print(said.text, end="", flush=True)
 
     def _warn_of_models_here(self) -> None:

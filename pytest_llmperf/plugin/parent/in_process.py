@@ -24,7 +24,7 @@ class InProcess:
     def __init__(self, config: pytest.Config, goal: Update, results: RunResults) -> None:
         watching.start()
         self._results, self._side = results, Side(Environment.current())
-        self._steering = Steering(goal, self._side, {}, word=worded(goal))
+        self._steering = Steering(goal, self._side, {}, word=worded(config, goal))
         pool = Pool(partial(terminal.say, config))
         self._measuring = Measuring(WorkerState(goal.settings, Job(()), self._steering.answer, pool))
         config.pluginmanager.register(self._measuring, selection.MEASURING)

@@ -9,7 +9,7 @@ import pytest
 from pytest_llmperf.plugin import selection
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import github
-from pytest_llmperf.report.explanation import explain
+from pytest_llmperf.report.explanation import headline, printable
 
 
 class OurReports:
@@ -52,7 +52,7 @@ class OurReports:
     def for_github(self, outcomes: Sequence[Outcome]) -> dict[str, github.PytestResult]:
         failures = {test_id: _message(report) for test_id, report in self._failed.items()}
         for outcome in outcomes:
-            if outcome.verdict == "invalid" or explain(outcome) in failures.get(outcome.id, ""):
+            if outcome.verdict == "invalid" or printable(headline(outcome)) in failures.get(outcome.id, ""):
                 failures.pop(outcome.id, None)
         return {
             test_id: github.PytestResult(path, line, test_id in self._failed, failures.get(test_id))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.plugin import selection
@@ -17,17 +18,8 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, label
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.report import details, github, recording, table
-from pytest_llmperf.report.explanation import (
-    block,
-    compared,
-    evidence,
-    explain,
-    explain_new,
-    headline,
-    next_steps,
-    printable,
-)
+from pytest_llmperf.report import advice, details, github, recording, table
+from pytest_llmperf.report.explanation import block, evidence, explain, headline, printable, remarks
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.goals import Update
 from pytest_llmperf.runner.judging import idle_gates
@@ -35,7 +27,7 @@ from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.baseline_folder import Store
 
-_COLOURS = {"pass": "green", "improved": "green", "new": "yellow", "inconclusive": "yellow"}
+_COLOURS = {"": "bold", "pass": "green", "improved": "green", "new": "yellow", "inconclusive": "yellow"}
 
 
 class Summary:
@@ -46,6 +38,7 @@ class Summary:
         self._json_path = json_path
         self._errors: list[str] = []
         self._complete = False
+        self._verbose = config.getoption("verbose", 0) > 0
         self._reports = OurReports(config)
         config.pluginmanager.register(self._reports, "llmperf-reports")
 
@@ -90,11 +83,10 @@ class Summary:
             terminalreporter.line(escape_commands(text), **markup)
 
         terminalreporter.section("llmperf")
-        heading, *rows = table.lines(outcomes)
-        line(heading if outcomes else "Nothing was measured.", bold=True)
-        for outcome, row in zip(outcomes, rows, strict=True):
-            line(row, **{_COLOURS.get(outcome.verdict, "red"): True})
-        for text in details.lines(outcomes):
+        width = self._config.get_terminal_writer().fullwidth
+        for text, verdict in table.summary(outcomes, width) if outcomes else [("Nothing was measured.", "")]:
+            line(text, **{_COLOURS.get(verdict, "red"): True})
+        for text in details.lines(outcomes, width, verbose=self._verbose):
             line(text)
         self._spell_out(line)
         # pytest hides these unless it is asked, and a missing engine would look like a green run.
@@ -134,11 +126,15 @@ class Summary:
     def _spell_out(self, line: Callable[..., None]) -> None:
         together = self._plainly_new()
         for key, outcome in self._results.outcomes.items():
-            if key not in together and (remarks := self._remarks(outcome)):
+            if key not in together and (text := self._remarks(outcome)):
                 line(f"\n{printable(label(key))}", bold=True)
-                line(remarks)
+                line(text)
         if together:
-            line("\n" + explain_new(list(together.values()), self._settings))
+            first = next(iter(together.values()))
+            heading = f"{len(together):,} measurements are new ({first.reason}): {first.message}"
+            line("\n" + block(heading, [("next", advice.record(self._settings))]))
+        if way_out := advice.if_meant(self._results.outcomes.values(), self._settings):
+            line(f"\n{way_out}")
 
     def _plainly_new(self) -> dict[Key, Outcome]:
         """Those of a check that would each say the same, if there are several."""
@@ -150,19 +146,23 @@ class Summary:
         return found if len(found) > 1 and not self._settings.update else {}
 
     def _remarks(self, outcome: Outcome) -> str:
-        if outcome.verdict == "pass" and outcome.key not in self._results.written:
-            rows = [*(compared(outcome) if outcome.paired else ()), *(("note", note) for note in outcome.notes)]
-            return block("", rows).strip("\n")
-        text, account = self._describe(outcome), explain(outcome)
-        on_screen = account in self._reports.failure_on_screen(outcome.id)
-        return text.replace(account, printable(headline(outcome))) if on_screen else text
+        """What neither the table nor pytest's section of failures has said."""
+        if outcome.key in self._results.written or self._why_unrecorded(outcome):
+            return self._describe(outcome)
+        said = outcome.message.partition("\n")[0] if outcome.verdict == "invalid" else headline(outcome)
+        is_told = printable(said) in self._reports.failure_on_screen(outcome.id)
+        return "" if is_told else remarks(outcome, self._settings, verbose=self._verbose)
 
     def _describe(self, outcome: Outcome) -> str:
         if path := self._results.written.get(outcome.key):
-            return recording.describe(outcome, path)
-        text = explain(outcome, next_steps(outcome, self._settings))
-        if self._settings.update and outcome.verdict in ("new", "stale", "improved"):
-            why = "the test did not pass" if outcome.id in self._results.failed_tests else "the run did not finish"
-            why = "its file could not be written" if outcome.id in self._results.unwritten else why
-            text += f"\n  note      Not recorded, because {why}."
-        return text
+            return recording.describe(outcome, path, verbose=self._verbose)
+        if why := self._why_unrecorded(outcome):
+            outcome = replace(outcome, notes=(*outcome.notes, f"Not recorded, because {why}."))
+        return explain(outcome, self._settings, verbose=self._verbose)
+
+    def _why_unrecorded(self, outcome: Outcome) -> str | None:
+        if not (self._settings.update and outcome.verdict in ("new", "stale", "improved")):
+            return None
+        if outcome.id in self._results.unwritten:
+            return "its file could not be written"
+        return "the test did not pass" if outcome.id in self._results.failed_tests else "the run did not finish"

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import label
-from pytest_llmperf.records.units import percent
-from pytest_llmperf.report import changes, explanation, load, wording
-from pytest_llmperf.report.page import bars, depth, processes, timeline, trend, under_load
+from pytest_llmperf.records.units import percent, some
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report import advice, changes, explanation, load, wording
+from pytest_llmperf.report.page import bars, depth, processes, prompts, timeline, trend, under_load
 from pytest_llmperf.store import shards
 from pytest_llmperf.store.run_file import Run
 from pytest_llmperf.verdict import load_curve
@@ -30,6 +31,7 @@ def render(runs: Sequence[Run], baselines: Path | None) -> str:
         finalize=_printed,
     )
     environment.globals.update(
+        advice=advice,
         bars=bars,
         changes=changes,
         depth=depth,
@@ -40,6 +42,7 @@ def render(runs: Sequence[Run], baselines: Path | None) -> str:
         under_load=under_load,
         percent=percent,
         processes=processes,
+        prompts=prompts,
         slot=shards.slot,
         timeline=timeline,
         wording=wording,
@@ -51,9 +54,20 @@ def render(runs: Sequence[Run], baselines: Path | None) -> str:
         outcomes=outcomes,
         trends=trend.of_all(runs, baselines),
         finished={shards.slot(outcome.measurement): each.finished for each in runs for outcome in each.tests},
+        compared=_compared(outcomes),
         columns=wording.columns(outcomes),
         machines=wording.machines(outcomes),
     )
+
+
+def _compared(outcomes: Sequence[Outcome]) -> list[str]:
+    """For the whole run: the commits, and what ran in turns with it."""
+    sources = (each.measurement.source for each in outcomes)
+    new = dict.fromkeys(source.commit[:8] for source in sources if source and source.commit)
+    old = dict.fromkeys(each.code.old_commit[:8] for each in outcomes if each.code and each.code.old_commit)
+    against = dict.fromkeys(each.paired.against for each in outcomes if each.paired)
+    commits = " \N{RIGHTWARDS ARROW} ".join(dict.fromkeys(some(each) for each in (old, new) if each))
+    return [*([f"commit {commits}"] if new else []), *([f"in pairs against {some(against)}"] if against else [])]
 
 
 def _printed(value: object) -> object:

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_llmperf.records.measurement import label
-from pytest_llmperf.records.metrics import METRICS, metrics_in
-from pytest_llmperf.records.units import duration
+from pytest_llmperf.records.metrics import metrics_in
+from pytest_llmperf.records.units import duration, relative
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.runner import judging
+
+_TONES = {"regressed": "worse", "improved": "better"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class RaceCharts:
 def before_and_after(outcome: Outcome, metric: str) -> list[Bar]:
     figures = changes.on_show(outcome, metric)
     assert figures is not None
-    sides = (("before", "baseline", figures.baseline), ("after", "now", figures.value))
+    sides = (("before", wording.old_side(outcome), figures.baseline), ("after", "now", figures.value))
     return [Bar(kind, name, size or 0, wording.amount(outcome, metric, size)) for kind, name, size in sides]
 
 
@@ -40,8 +42,19 @@ def stages(outcome: Outcome) -> Iterator[Bar]:
         if stage.baseline is not None:
             yield Bar("before", name, stage.baseline, duration(stage.baseline * 1e6))
         text = "gone" if stage.value is None else duration(stage.value * 1e6)
-        note = wording.relative("latency_s", stage.value / stage.baseline) if stage.value and stage.baseline else ""
+        note = relative(stage.value / stage.baseline) if stage.value and stage.baseline else ""
         yield Bar("after", name if stage.baseline is None else "", stage.value or 0, text, note)
+
+
+def levels(outcomes: Iterable[Outcome], metric: str) -> Iterator[Bar]:
+    """Of load."""
+    for outcome in outcomes:
+        if (figures := outcome.metrics.get(metric)) and figures.value is not None:
+            name, kind = str(outcome.measurement.level), _TONES.get(figures.verdict or "", "after")
+            if figures.baseline is not None:
+                yield Bar("before", name, figures.baseline, wording.amount(outcome, metric, figures.baseline))
+            text, note = wording.amount(outcome, metric, figures.value), changes.told(outcome, metric)
+            yield Bar(kind, name if figures.baseline is None else "", figures.value, text, note)
 
 
 def races(outcomes: Iterable[Outcome]) -> Iterator[RaceCharts]:
@@ -58,10 +71,9 @@ def _sides(sides: Sequence[Outcome], metric: str) -> Iterator[Bar]:
         figures, entrant, ratio = side.metrics.get(metric), side.measurement.entrant, side.ratios.get(metric)
         if entrant is None or figures is None or figures.value is None:
             continue
-        kind, note = "first" if side is sides[0] else "even", ""
+        kind = "first" if side is sides[0] else "even"
         if ratio:
             low, high = ratio.interval
             kind = "worse" if low > 1 else "better" if high < 1 else "even"
-            sure = kind != "even" or METRICS[metric].unit == "bytes"
-            note = wording.relative(metric, ratio.value) + ("" if sure else ", within noise")
+        note = changes.against_first(side, metric)
         yield Bar(kind, entrant.label, figures.value, wording.amount(side, metric, figures.value), note)

@@ -24,6 +24,8 @@ class Strip:
     limit_at: float
     before: Sequence[tuple[float, str]]
     after: Sequence[tuple[float, str]]
+    pairs: Sequence[tuple[float, float]]
+    """The places of the processes that took turns."""
 
 
 def strips(outcome: Outcome) -> Iterator[Strip]:
@@ -54,4 +56,7 @@ def _strip(outcome: Outcome, metric: str, baseline: float, median: float, tolera
     def dots(figures: Sequence[float]) -> list[tuple[float, str]]:
         return [(BASELINE_AT + moves[each] / a_percent, wording.amount(outcome, metric, each)) for each in figures]
 
-    return Strip(metric, math.expm1(limit), BASELINE_AT + limit / a_percent, dots(before), dots(after))
+    above, below = dots(before), dots(after)
+    is_paired = outcome.paired and len(above) == len(below) == outcome.paired.pairs
+    pairs = [(was[0], now[0]) for was, now in zip(above, below, strict=True)] if is_paired else []
+    return Strip(metric, math.expm1(limit), BASELINE_AT + limit / a_percent, above, below, pairs)

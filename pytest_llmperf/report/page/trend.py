@@ -6,22 +6,13 @@ from pathlib import Path
 
 from pytest_llmperf.machine import packages
 from pytest_llmperf.records.measurement import Packages
-from pytest_llmperf.records.metrics import METRICS, metrics_in, value
+from pytest_llmperf.records.metrics import metrics_in, value
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 from pytest_llmperf.report import wording
 from pytest_llmperf.report.page.plot import Plot
 from pytest_llmperf.store import history, shards
 from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.run_file import Run
-
-# For each unit, that of the axis, and how many of it make one of the metric's.
-_AXES = {
-    "ratio": ("seconds for each second of speech", 1),
-    "share": ("percent", 100),
-    "seconds": ("ms", 1e3),
-    "rate": ("{unit}/s", 1),
-    "bytes": ("GiB", 2**-30),
-}
 
 
 @dataclass(frozen=True)
@@ -104,16 +95,13 @@ def _events(points: Sequence[_TrendPoint]) -> Iterator[Milestone]:
 
 
 def _plot(outcome: Outcome, metric: str, points: Sequence[_TrendPoint], events: Sequence[Milestone]) -> Plot | None:
-    unit, factor = _AXES[METRICS[metric].unit]
+    unit, factor = wording.axis(outcome, metric)
     figures = [point.figures.get(metric, (None, "")) for point in points]
     known = {index: each for index, (each, _) in enumerate(figures) if each is not None}
     if len(known) < 2:
         return None
     line, last = [(index, each * factor) for index, each in known.items()], len(points) - 1
-    counts_in = METRICS[metric].counts or outcome.measurement.unit
-    plot = Plot.around(
-        f"{wording.title(metric, [outcome])}, in {unit.format(unit=counts_in)}", [*line, (0, 0), (last, 0)]
-    )
+    plot = Plot.around(f"{wording.title(metric, [outcome])}, in {unit}", [*line, (0, 0), (last, 0)])
     plot.x_ticks = [(plot.x(index), points[index].name.partition(",")[0]) for index in (0, last)]
     plot.line("before", line)
     for index, height in line:

@@ -9,6 +9,7 @@ from pytest_llmperf.report import wording
 from pytest_llmperf.report.page.plot import Plot, Point, ticks
 
 _THROUGHPUT = "requests_per_second"
+_GATED = {50: "median", 95: "p95"}
 
 
 def curve(levels: Sequence[Outcome], metric: str) -> Plot | None:
@@ -27,7 +28,8 @@ def curve(levels: Sequence[Outcome], metric: str) -> Plot | None:
         for point, level in side:
             figures = f"{duration(1e3 * point[1])} at {wording.amount(level, _THROUGHPUT, point[0])}"
             plot.dots.append(plot.mark(kind, point, f"{level.measurement.level}: {figures}"))
-    plot.labels = [plot.mark("after", point, str(level.measurement.level)) for point, level in sides["after"]]
+    named = [*(("before", each) for each in sides["before"][-1:]), *(("after", each) for each in sides["after"])]
+    plot.labels = [plot.mark(f"above {kind}", point, str(level.measurement.level)) for kind, (point, level) in named]
     return plot
 
 
@@ -46,4 +48,6 @@ def spread(outcome: Outcome) -> Plot | None:
     plot = Plot.around("Latency in ms, by percentile", [point for line in lines.values() for point in line])
     for kind, points in lines.items():
         plot.line(kind, points)
+    plot.rules = [plot.mark("event", (rank, 0), "") for rank in _GATED]
+    plot.labels = [plot.mark("event", (rank, plot.top), text) for rank, text in _GATED.items()]
     return plot

@@ -1,0 +1,103 @@
+"""The one command that fits an outcome."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_llmperf.environments.indexes import redacted
+from pytest_llmperf.environments.specs import BASELINE
+from pytest_llmperf.machine.text_files import shown
+from pytest_llmperf.records.limits import MAX_PROCESSES
+from pytest_llmperf.records.units import some
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner.settings import Settings
+
+_MOST_FILES = 8
+_FOR_OTHER_TIMINGS = {"inconclusive": "Time both sides again, in turns and in more processes."}
+
+
+def next_step(outcome: Outcome, settings: Settings | None) -> str | None:
+    if outcome.measurement.machine is None and settings is None:  # No pytest took these times.
+        return _FOR_OTHER_TIMINGS.get(outcome.verdict)
+    settings = settings or _likely_settings(outcome)
+    test = shlex.quote(outcome.id)
+    if outcome.verdict == "regressed":
+        return _for_a_slowdown(outcome, settings, test)
+    if outcome.verdict == "inconclusive":
+        return _for_doubt(outcome, settings, test)
+    if outcome.verdict == "invalid":
+        return f"once that is fixed: {_again(settings, test)}"
+    return None if outcome.verdict == "pass" or _is_live(settings) else f"{record(settings)} {test}"
+
+
+def record(settings: Settings) -> str:
+    return f"pytest --llmperf-update{_flags(settings)}"
+
+
+def if_meant(outcomes: Iterable[Outcome], settings: Settings) -> str | None:
+    """Said once for a check, and only of slowdowns that are sure."""
+    if settings.update or _is_live(settings) or all(each.verdict != "regressed" for each in outcomes):
+        return None
+    return 'To keep a slowdown that you meant: llmperf accept --reason "..."'
+
+
+def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str:
+    if settings.update:
+        return f'llmperf accept {test} --reason "..."'
+    code, source = outcome.code, outcome.measurement.source
+    changed = {each.package for each in outcome.changed or ()}
+    if code and code.files and not (source and changed & set(source.used)):
+        if code.old_commit is None:
+            return f"Look at what changed in {some(code.files, _MOST_FILES)}."
+        files = shlex.join(["--", *code.files]) if len(code.files) <= _MOST_FILES else "--stat"
+        return f"git diff {shlex.quote(code.old_commit[:8])} {files}"
+    if changed:
+        return f"llmperf bisect {test}{_sides(settings, '--good', '--bad')}{_flags(settings)}"
+    if _is_live(settings) or (code and code.files == ()):
+        return "llmperf doctor"
+    return f"llmperf ab {test} --old=git:GOOD_COMMIT"
+
+
+def _for_doubt(outcome: Outcome, settings: Settings, test: str) -> str:
+    if outcome.reason == "no_old_side":
+        return f"once the old side runs: {_again(settings, test)}"
+    if outcome.paired and outcome.suspect:
+        more = min(2 * outcome.paired.pairs, MAX_PROCESSES)
+        return f"{_again(settings, test)} --{'' if _is_live(settings) else 'llmperf-'}processes={more}"
+    if not (outcome.paired or _is_live(settings)) and (settings.in_process or not settings.confirm):
+        return f"pytest --llmperf-against={BASELINE}{_flags(settings)} {test}"
+    return f"once the machine is quiet: {_again(settings, test)}"
+
+
+def _again(settings: Settings, test: str) -> str:
+    if _is_live(settings):
+        return f"llmperf ab {test}{_sides(settings, '--old', '--new')}"
+    flag = "-update" if settings.update else f"-against={BASELINE}" if settings.against else ""
+    return f"pytest --llmperf{flag}{_flags(settings)} {test}"
+
+
+def _is_live(settings: Settings) -> bool:
+    """Whether the old side is one that the user named, so that no baseline has a part in it."""
+    return settings.against not in ((), (BASELINE,)) and not settings.update
+
+
+def _sides(settings: Settings, old: str, new: str) -> str:
+    """A command may hold a secret."""
+    words = [*((old, word) for word in settings.against), *((new, word) for word in settings.new_side)]
+    flags = (f"{flag}={'cmd:...' if word.startswith('cmd:') else redacted(word)}" for flag, word in words)
+    return "".join(f" {shlex.quote(flag)}" for flag in flags) if _is_live(settings) else ""
+
+
+def _flags(settings: Settings) -> str:
+    """Those that say where the baselines are."""
+    flags = f" --llmperf-machine={settings.machine}" if settings.machine else ""
+    if (folder := Path(settings.baselines)) != Path(settings.root, "baselines"):
+        flags += f" --llmperf-baselines={shlex.quote(shown(folder))}"
+    return flags
+
+
+def _likely_settings(outcome: Outcome) -> Settings:
+    """As far as a run file tells."""
+    machine, paired = outcome.measurement.machine, outcome.paired
+    against = ("SPEC",) if paired and not paired.against.startswith(BASELINE) else ()
+    return Settings(root="", baselines="baselines", machine=machine.name if machine else None, against=against)

@@ -1,0 +1,91 @@
+"""Progress: on a terminal a bar with the time left, and in a log a plain line now and then.
+
+No thread redraws the bar, since that would take a core from a trial. It moves when it is told of headway.
+"""
+
+import time
+from collections.abc import Callable
+from typing import TextIO
+
+from rich.console import Console
+from rich.control import Control
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+from rich.text import Text
+
+from pytest_llmperf.environments.indexes import redacted
+from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.workflow_commands import escape_commands
+from pytest_llmperf.runner.headway import Headway
+
+_BAR_WIDTH = 16
+_QUIET_S = 30.0
+_ERASE_BELOW = "\x1b[J"
+
+
+class Display:
+    """Leaving the block takes the bar away."""
+
+    def __init__(self, stream: TextIO, column: Callable[[], int] = lambda: 0) -> None:
+        """`column` says how much of the cursor's line is written. The bar then stands on the next one."""
+        self._stream, self._column = stream, column
+        self._console = Console(file=stream)
+        self._has_bar = stream.isatty() and not (self._console.is_dumb_terminal or self._console.legacy_windows)
+        self._headway: Headway | None = None
+        self._is_drawn = False
+        self._last_line_s = time.monotonic()
+
+    def __enter__(self) -> "Display":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def tell(self, said: str | Headway, write_line: Callable[[str], object] | None = None) -> None:
+        was_drawn = self._is_drawn
+        self.clear()
+        if text := self._note(said) if isinstance(said, Headway) else said:
+            (write_line or self._print)(escape_commands(f"llmperf: {printable(redacted(text))}"))
+            self._last_line_s = time.monotonic()
+        if self._has_bar and self._headway and (was_drawn or isinstance(said, Headway)):
+            self._draw(self._headway)
+
+    def clear(self) -> None:
+        """Before anything else is printed."""
+        if self._is_drawn:
+            self._is_drawn = False
+            print(_ERASE_BELOW, end="", file=self._stream, flush=True)
+
+    def _note(self, headway: Headway) -> str | None:
+        """The line for a log, if one is due."""
+        is_new = headway.text and headway.text != (self._headway and self._headway.text)
+        self._headway = headway
+        if self._has_bar or not (is_new or time.monotonic() - self._last_line_s >= _QUIET_S):
+            return None
+        return _title(headway) + (f" ({left})" if (left := _time_left(headway)) else "")
+
+    def _draw(self, headway: Headway) -> None:
+        width = self._console.width
+        line = Table.grid(Column(width=_BAR_WIDTH), Column(no_wrap=True), Column(ratio=1), padding=(0, 1), expand=True)
+        title = Text(printable(redacted(_title(headway))), no_wrap=True, overflow="ellipsis")
+        line.add_row(ProgressBar(headway.done + headway.left, headway.done), _time_left(headway), title)
+        with self._console.capture() as drawn:
+            self._console.print(line, width=width - 1)
+        bar, column = drawn.get().partition("\n")[0], self._column() % width
+        text = f"\n{bar}{Control.move_to_column(column, -1)}" if column else f"{bar}\r"
+        self._is_drawn = True
+        print(text, end="", file=self._stream, flush=True)
+
+    def _print(self, line: str) -> None:
+        print(line, file=self._stream, flush=True)
+
+
+def _title(headway: Headway) -> str:
+    return headway.text or "measuring"
+
+
+def _time_left(headway: Headway) -> str:
+    if headway.each_s is None:
+        return ""
+    minutes, seconds = divmod(max(1, round(headway.left * headway.each_s)), 60)
+    return f"about {f'{minutes} min ' if minutes else ''}{seconds} s left"
