@@ -131,13 +131,14 @@ class ConfirmedUpdate(Update):
             rebuilt = self.old_sides.rebuild(baseline, outcome.measurement, self._installed)
         except InputError as error:
             return _Attempt(None, str(error), is_setup=True)
-        may_spare_pairs = outcome.verdict == "inconclusive" and not (self._asked or self.settings.update)
-        if may_spare_pairs and outcome.reason != "nothing_to_compare" and rebuilt.is_repeated_by(outcome.measurement):
-            return _Attempt(rebuilt, is_unchanged=True)
-        attempt = _Attempt(rebuilt)
-        self._note_obstacle(attempt, next(rebuilt.shared_changes(outcome.measurement, None), None))
+        attempt, run = _Attempt(rebuilt), outcome.measurement
+        self._note_obstacle(attempt, next(rebuilt.shared_changes(run, run if rebuilt.is_todays else None), None))
+        is_close = outcome.verdict == "inconclusive" and outcome.reason != "nothing_to_compare"
+        may_spare_pairs = is_close and not (attempt.obstacle or self._asked or self.settings.update)
+        attempt.is_unchanged = may_spare_pairs and rebuilt.is_repeated_by(run)
         # With an obstacle pairs can only give red, which takes a difference between the sides.
-        attempt.wants_pair = not (attempt.obstacle and (rebuilt.is_todays or outcome.reason == "more_work"))
+        is_futile = attempt.obstacle and (rebuilt.is_todays or outcome.reason == "more_work")
+        attempt.wants_pair = not (attempt.is_unchanged or is_futile)
         return attempt
 
     def _by_pairs(self, attempt: _Attempt, rebuilt: Rebuilt, series: Series, stored: Outcome) -> Outcome | None:

@@ -47,10 +47,10 @@ class Rebuilt:
         return f"baseline at {checkout.commit[:8]}" if checkout else "baseline"
 
     def is_repeated_by(self, run: Measurement) -> bool:
-        """Whether the run is the old side itself: the recorded code, doing the recorded work on the same machine."""
+        """Whether the run can stand for the old side, once `shared_changes` has found none."""
         then = self.baseline
         is_alike = self.is_todays and not (self.unchecked or then.carried) and then.machine == run.machine
-        return bool(is_alike and then.work and run.work) and not any(self.shared_changes(run, run))
+        return bool(is_alike and then.work and run.work)
 
     def shared_changes(self, new: Measurement, old: Measurement | None) -> Iterator[str]:
         """What both sides have and the baseline had not, so that no pair can show what it costs.

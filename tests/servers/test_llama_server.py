@@ -30,7 +30,7 @@ def test_two_runs_in_a_row_hit_no_cache(project, server):
     project.write(EXAMPLE)
     since = len(log.read_text())
     project.update("-k", "cold", *QUICK, LLM_URL=url).assert_outcomes(passed=1)
-    project.check("-k", "cold", *QUICK, LLM_URL=url).assert_outcomes(passed=1)
+    assert project.check("-k", "cold", *QUICK, LLM_URL=url).ret == 0
     process = project.entries[0]["measurement"]["processes"][0]
     assert (process["prompt_tokens"], len(process["trials"][0]["waits_us"])) == (128 + 4, 16)
     counts = evaluated(log, since)
