@@ -21,6 +21,10 @@ _SPECS = (
     "or cmd:PREFIX, a command that pytest is run through. Repeat its flag to combine them. "
     "Other arguments go to pytest."
 )
+_OTHER_TOOLS = (
+    "Results are a file from `vllm bench serve`, guidellm, aiperf or llama-bench, or exllamav2's speed log. "
+    "A file is one process, and a folder of them is several."
+)
 _CURRENT = "default: the current environment"
 
 
@@ -35,8 +39,8 @@ def make_parser() -> ArgumentParser:
     init.add_argument("model", nargs="?", metavar="MODEL", help="a hub id, a path or a random: name (default: SmolLM2)")
     init.add_argument("--file", help="as in load()")
 
-    compare = command("compare", "judge one file of timings against another, with no model and no GPU")
-    compare.add_argument("old", type=Path, metavar="OLD", help="a run file, a baseline file, or timings as JSON Lines")
+    compare = command("compare", "judge one file of timings against another, with no model and no GPU", _OTHER_TOOLS)
+    compare.add_argument("old", type=Path, metavar="OLD", help="a run file, a baseline, timings, a curve, or results")
     compare.add_argument("new", type=Path, metavar="NEW", help="the same, for the run to be judged")
     compare.add_argument("--tolerance", metavar="5%", help="as --llmperf-tolerance (default: what NEW ran with)")
     compare.add_argument("--json", type=Path, metavar="PATH", help="write the verdicts here")
@@ -73,8 +77,10 @@ def make_parser() -> ArgumentParser:
     )
     _shared(bisect, "the culprits")
 
-    report = command("report", "turn runs into a page, Markdown, CSV or JSON")
-    report.add_argument("runs", nargs="*", type=Path, metavar="RUN", help="run files (default: the last in .llmperf/)")
+    report = command("report", "turn runs into a page, Markdown, CSV or JSON", _OTHER_TOOLS)
+    report.add_argument(
+        "runs", nargs="*", type=Path, metavar="RUN", help="run files or results (default: the last run in .llmperf/)"
+    )
     for name, text in OUTPUTS.items():
         report.add_argument(f"--{name}", dest=name, type=Path, metavar="PATH", help=text)
     report.add_argument(

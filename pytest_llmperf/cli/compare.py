@@ -15,6 +15,7 @@ from pytest_llmperf.runner.judging import idle_gates, judge
 from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
 from pytest_llmperf.store import input_file
 from pytest_llmperf.store.pairing import pair_up
+from pytest_llmperf.verdict.decision import FULL_RUN
 
 _UNPAIRED = "No generation has the same process and turn on both sides, so they were not judged as pairs."
 _FAILING = ("regressed", "stale", "invalid")
@@ -23,14 +24,20 @@ _FAILING = ("regressed", "stale", "invalid")
 def run(arguments: Namespace) -> int:
     """Exits with 1 for a slowdown, and where what the old side has could not be compared."""
     tolerance = None if arguments.tolerance is None else parse_tolerance(arguments.tolerance)
-    if arguments.json and arguments.json.resolve() in (arguments.old.resolve(), arguments.new.resolve()):
+    sides = {arguments.old.resolve(), arguments.new.resolve()}
+    if arguments.json and arguments.json.resolve() in sides:
         raise InputError(f"--json would overwrite {arguments.json}, which is being compared. Choose another path.")
+    if arguments.json and arguments.json.resolve().parent in sides:
+        raise InputError(f"--json would put {arguments.json} among what is being compared. Choose another folder.")
     old, new = input_file.read(arguments.old), input_file.read(arguments.new)
     outcomes = list(_judge_all(old, new, tolerance, against=str(arguments.old)))
     verdicts.report(outcomes, new.environments, arguments)
-    judged = {outcome.key for outcome in outcomes}
+    judged = {outcome.key for outcome in outcomes} | old.one_off
     if missing := [label(each.key) for each in old.measurements if each.key not in judged]:
         print(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
+    in_doubt = [each.measurement for each in outcomes if each.verdict == "inconclusive"]
+    if new.takes_a_folder and any(len(each.processes) < FULL_RUN for each in in_doubt):
+        print("\nA file is one process. For a closer verdict, give each side as a folder of three to five runs.")
     if problem := idle_gates(tolerance, outcomes):
         raise InputError(problem)
     has_failed = any(each.verdict in _FAILING or each.reason == "nothing_to_compare" for each in outcomes)
@@ -43,7 +50,7 @@ def _judge_all(
     old: input_file.InputFile, new: input_file.InputFile, tolerance: Tolerance | None, *, against: str
 ) -> Iterator[Outcome]:
     baselines = {each.key: each for each in old.measurements}
-    for measurement in new.measurements:
+    for measurement in (each for each in new.measurements if each.key not in new.one_off):
         key = measurement.key
         baseline, tolerances = baselines.get(key), new.tolerances.get(key) or resolve_tolerances()
         tolerances = override_tolerances(tolerances, tolerance)

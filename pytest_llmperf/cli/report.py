@@ -10,15 +10,17 @@ import msgspec
 from pytest_llmperf.cli.arguments import OUTPUTS
 from pytest_llmperf.machine.text_files import shown, write_atomically
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report import exports, markdown, page
-from pytest_llmperf.store import documents, last_runs, run_file, shards
+from pytest_llmperf.runner.judging import judge
+from pytest_llmperf.store import documents, input_file, last_runs, shards
 from pytest_llmperf.store.run_file import Run
 
 
 def run(arguments: Namespace) -> int:
     outputs: dict[str, Path] = {name: path for name in OUTPUTS if (path := getattr(arguments, name))}
     _check(outputs, arguments.runs, arguments.baselines)
-    files = {path: run_file.read(path) for path in arguments.runs} or {Path(last_runs.FOLDER): _last_run()}
+    files = {path: _read(path) for path in arguments.runs} or {Path(last_runs.FOLDER): _last_run()}
     runs = shards.oldest_first(files.values())
     latest = shards.latest(runs)
     renderers: dict[str, Callable[[], str]] = {
@@ -34,6 +36,13 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
+def _read(path: Path) -> Run:
+    found = input_file.read_run(path)
+    if isinstance(found, Run):
+        return found
+    return Run(tuple(judge(each, None, resolve_tolerances()) for each in found.measurements))
+
+
 def _check(outputs: Mapping[str, Path], runs: Sequence[Path], baselines: Path | None) -> None:
     if not outputs:
         raise InputError(f"Say what to write, with one or more of {', '.join(f'--{name}=PATH' for name in OUTPUTS)}.")
@@ -43,6 +52,8 @@ def _check(outputs: Mapping[str, Path], runs: Sequence[Path], baselines: Path | 
     for name, path in outputs.items():
         if (use := taken.setdefault(path.resolve(), f"--{name}")) != f"--{name}":
             raise InputError(f"--{name} would overwrite {shown(path)}, which is also {use}. Choose another path.")
+        if taken.get(path.resolve().parent) == "one of the runs":
+            raise InputError(f"--{name} would put {shown(path)} among the results. Choose another folder.")
 
 
 def _last_run() -> Run:

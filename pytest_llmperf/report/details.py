@@ -20,7 +20,7 @@ def lines(outcomes: Sequence[Outcome], width: int, *, verbose: bool = False) -> 
     found = []
     for outcome in outcomes:
         name = label(outcome.key)
-        if outcome.curve:
+        if outcome.curve and (outcome.curve.points[1:] or any(curve.shape(outcome.curve))):
             found += ["", *block(f"speed over depth: {name}", curve.shape(outcome.curve)).splitlines()]
             found += curve.plot(outcome.curve, outcome.measurement.unit)
         if outcome.stages:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from statistics import median
 
 from pytest_llmperf.explain.output import other_items
 from pytest_llmperf.measure import declaration
@@ -13,7 +14,7 @@ from pytest_llmperf.records.units import duration, some
 from pytest_llmperf.verdict.interference import cpu_share
 
 OTHER_WORK, RECOUNTED = "declaration_changed", "counting_changed"
-_SAME_LENGTH, _AS_LONG = 1.1, 0.99
+_SAME_LENGTH, _SAME_MEAN, _AS_LONG = 1.1, 1.02, 0.99
 # These vary with the order of tests and with the disk's cache, so only a gross change is worth a word.
 _STARTS, _MUCH_SLOWER, _NOTABLE_S = ("load_s", "first_call_s"), 1.5, 0.1
 _ONLY_WAITS = 0.1
@@ -59,11 +60,23 @@ def undeclared_staleness(baseline: Measurement, run: Measurement) -> Problem | N
     if run.is_sweep:
         lacking = sorted(speeds_by_depth(baseline.processes).keys() - speeds_by_depth(run.processes).keys())
         found = f"the new curve lacks the depths {some(map('{:,}'.format, lacking))}" if lacking else None
+    elif run.kind == "load":
+        found = "; ".join(_other_lengths(baseline, run))
     else:
         old, new = baseline.processes[0].prompt_tokens, run.processes[0].prompt_tokens
         is_other = old and new and max(old, new) > _SAME_LENGTH * min(old, new)
         found = f"prompt_tokens {old:,} -> {new:,}" if is_other else None
     return Problem(OTHER_WORK, f"The baseline is for other work: {found}.") if found else None
+
+
+def _other_lengths(baseline: Measurement, run: Measurement) -> Iterator[str]:
+    """Under load these are means over many requests, and every figure follows them."""
+    old, new = (median(each.prompt_tokens or 0 for each in side.processes) for side in (baseline, run))
+    if max(old, new) > max(_SAME_MEAN * min(old, new), min(old, new) + 1):
+        yield f"prompt_tokens {old:,.0f} -> {new:,.0f}"
+    old, new = _length(baseline), _length(run)
+    if max(old, new) > _SAME_MEAN * min(old, new):
+        yield f"new_tokens {round(old, 1):,g} -> {round(new, 1):,g}"
 
 
 def still_comparable(baseline: Measurement, run: Measurement, tolerances: Tolerances) -> Tolerances:
@@ -121,6 +134,9 @@ def notes(baseline: Measurement, run: Measurement) -> Iterator[str]:
     old, new = baseline.processes[0], run.processes[0]
     if not run.is_sweep and old.prompt_tokens and new.prompt_tokens and old.prompt_tokens != new.prompt_tokens:
         yield f"The prompt is now {new.prompt_tokens:,} tokens, and was {old.prompt_tokens:,}."
+    models = [side.setup.settings.get("model") for side in (baseline, run) if side.setup and not side.declared]
+    if len(set(models) - {None}) > 1:
+        yield f"The model is now {models[1]}, and was {models[0]}."
     was, now = _length(baseline), _length(run)
     if abs(now - was) > (_SAME_LENGTH - 1) * was:
         yield f"The output is now {now:,.0f} {new.unit}, and was {was:,.0f}."

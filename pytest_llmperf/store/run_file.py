@@ -30,7 +30,10 @@ class Run(Record, frozen=True):
 
 
 def read(path: Path, advice: str = _ADVICE) -> Run:
-    text = read_text(path)
+    return parse(path, read_text(path), advice)
+
+
+def parse(path: Path, text: str, advice: str = _ADVICE) -> Run:
     return convert(path, text, documents.load(path, text, advice), advice)
 
 

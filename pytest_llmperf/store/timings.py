@@ -18,7 +18,7 @@ from pytest_llmperf.store.documents import FORMAT, newer_format
 
 _EXAMPLE = '{"test": "chat", "process": "a1", "prompt_tokens": 512, "token_times_s": [0.021, 0.039]}'
 _LONGEST_S = MAX_WAIT_US / 1e6
-_SAME_LENGTH = 1.25
+SAME_LENGTH = 1.25
 _Lines = list[tuple[int, Trial]]
 """Each with its prompt's tokens, or 0."""
 
@@ -79,14 +79,19 @@ def parse(path: Path, lines: Iterable[str]) -> tuple[list[Measurement], dict[Key
 def _by_length(processes: dict[str, _Lines]) -> dict[str | None, dict[str, _Lines]]:
     """Prompts of unlike lengths are measurements of their own, or the median would hide the rarer ones."""
     lengths = {tokens for lines in processes.values() for tokens, _ in lines} - {0}
-    if not lengths or max(lengths) <= _SAME_LENGTH * min(lengths):
+    if not lengths or max(lengths) <= SAME_LENGTH * min(lengths):
         return {None: processes}
     parts: dict[str | None, dict[str, _Lines]] = {}
     for process, lines in processes.items():
         for tokens, trial in lines:
-            name = f"about {2 ** (round(2 * math.log2(tokens)) / 2):,.0f} prompt tokens" if tokens else None
+            name = f"about {rounded_length(tokens):,} prompt tokens" if tokens else None
             parts.setdefault(name, {}).setdefault(process, []).append((tokens, trial))
     return parts
+
+
+def rounded_length(tokens: float) -> int:
+    """To a power of the square root of two."""
+    return round(math.pow(2, round(2 * math.log2(tokens)) / 2))
 
 
 def _trial(line: _TimingLine) -> Trial:

@@ -1,0 +1,104 @@
+"""What `vllm bench serve` writes with --save-result, or a line at a time with --append-result."""
+
+import math
+from itertools import count, repeat
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from pytest_llmperf.machine.text_files import BadFileError
+from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.measurement import Level
+from pytest_llmperf.store.other_tools import json_values
+from pytest_llmperf.store.other_tools.json_values import Figure, Number
+from pytest_llmperf.store.other_tools.load_run import FAILED, LoadRun, counted_requests, seconds_of, speed_of
+from pytest_llmperf.store.other_tools.results import Result
+
+_TOOL = "vllm bench serve"
+_Positive = Annotated[float, Meta(gt=0)]
+
+
+class _Run(Struct, frozen=True):
+    model_id: str
+    num_prompts: Number
+    request_rate: _Positive
+    completed: Number
+    request_throughput: Figure
+    total_input_tokens: Number
+    total_output_tokens: Number | None = None
+    failed: Number | None = None
+    max_concurrency: Number | None = None
+    burstiness: _Positive = 1.0
+    ramp_up_strategy: str | None = None
+    ramp_up_start_rps: Figure = 0
+    ramp_up_end_rps: Figure = 0
+    median_ttft_ms: Figure | None = None
+    median_tpot_ms: Figure | None = None
+    median_e2el_ms: Figure | None = None
+    p95_ttft_ms: Figure | None = None
+    p95_e2el_ms: Figure | None = None
+    latencies: tuple[Figure, ...] = ()
+    ttfts: tuple[Figure, ...] = ()
+    itls: tuple[tuple[Figure, ...], ...] = ()
+    output_lens: tuple[Number, ...] = ()
+    errors: tuple[str | None, ...] = ()
+
+
+def read(path: Path, text: str) -> list[Result]:
+    results = []
+    for line, run in json_values.read(path, text, _Run, _TOOL):
+        if run.failed is None and run.completed > run.num_prompts:
+            raise BadFileError(path, line, "more requests were completed than sent. Restore the file.")
+        results.append(_load_run(run).result())
+    return results
+
+
+def _load_run(run: _Run) -> LoadRun:
+    failed = run.num_prompts - run.completed if run.failed is None else run.failed
+    rate = run.request_rate if run.request_rate < 2**31 and not run.ramp_up_strategy else None
+    asked = counted_requests(run.completed + failed)
+    if run.ramp_up_strategy:
+        shape = "evenly" if run.ramp_up_strategy == "linear" else "ever faster"
+        asked.append(f"rising {shape} from {run.ramp_up_start_rps:g} to {run.ramp_up_end_rps:g} a second")
+    if (rate or run.ramp_up_strategy) and run.burstiness != 1:
+        asked.append("evenly spaced" if math.isinf(run.burstiness) else f"burstiness {run.burstiness:g}")
+    return LoadRun(
+        tool=_TOOL,
+        model=run.model_id,
+        level=Level(users=run.max_concurrency or None, rate=rate),
+        asked=asked,
+        answered=run.completed,
+        failed={FAILED: failed},
+        requests_per_second=run.request_throughput,
+        prompt_tokens=run.total_input_tokens,
+        tokens=run.total_output_tokens,
+        # Its ITL is the time between chunks, which may hold several tokens. TPOT is our decoding time.
+        figures={
+            "ttft_s": seconds_of(run.median_ttft_ms),
+            "ttft_p95_s": seconds_of(run.p95_ttft_ms),
+            "latency_s": seconds_of(run.median_e2el_ms),
+            "latency_p95_s": seconds_of(run.p95_e2el_ms),
+            "tokens_per_second": speed_of(run.median_tpot_ms),
+        },
+        exchanges=_detailed(run) or ([] if failed else _only_latencies(run)),
+        notes=() if run.ttfts or run.total_output_tokens is None else ("Run it with --save-detailed for more.",),
+    )
+
+
+def _detailed(run: _Run) -> list[Exchange]:
+    latencies = run.latencies or [first + sum(gaps) for first, gaps in zip(run.ttfts, run.itls, strict=False)]
+    exchanges = []
+    for place, latency, first, tokens, error in zip(
+        count(), latencies, run.ttfts, run.output_lens, run.errors or repeat(None), strict=False
+    ):
+        if error or not tokens:
+            exchanges.append(Exchange(place, latency, error=FAILED))
+        else:
+            speed = speed_of(1e3 * (latency - first) / (tokens - 1)) if tokens > 1 else None
+            exchanges.append(Exchange(place, latency, first or None, tokens, speed))
+    return exchanges
+
+
+def _only_latencies(run: _Run) -> list[Exchange]:
+    return [Exchange(place, latency) for place, latency in enumerate(run.latencies)]
