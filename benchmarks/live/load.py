@@ -28,7 +28,11 @@ def cases(gguf):
     return {
         "users": ([sys.executable, str(PACED)], "users=6", faults),
         "rate": ([sys.executable, str(PACED)], "rate=30", faults[1:3]),
-        "llama": (["llama-server", "-m", str(gguf), "-c", "2048", "--parallel", "4"], "users=4", ["--parallel 1"]),
+        "llama": (
+            ["llama-server", "-m", str(gguf), "-t", "1", "-c", "2048", "--parallel", "4"],
+            "users=4",
+            ["--parallel 1"],
+        ),
     }
 
 
