@@ -50,9 +50,9 @@ def installed(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("files", "backend", "why"),
     [
-        ({"config.json": LLAMA, "model.safetensors": safetensors("a.weight")}, "transformers", "no quantization"),
-        ({"config.json": LLAMA, "model.safetensors": b"\xff" * 20}, "transformers", "no quantization"),
-        ({"config.json": LLAMA, "model.safetensors": b"", "a.gguf": b""}, "transformers", "no quantization"),
+        ({"config.json": LLAMA, "model.safetensors": safetensors("a.weight")}, "transformers", "not quantized"),
+        ({"config.json": LLAMA, "model.safetensors": b"\xff" * 20}, "transformers", "not quantized"),
+        ({"config.json": LLAMA, "model.safetensors": b"", "a.gguf": b""}, "transformers", "not quantized"),
         (quantized("bitsandbytes"), "transformers", "says bitsandbytes"),
         (quantized("gptq"), "gptqmodel", "says gptq"),
         (quantized("AWQ"), "autoawq", "says awq"),

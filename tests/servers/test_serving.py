@@ -216,7 +216,7 @@ def test_each_process_and_each_side_of_a_pair_has_a_server_of_its_own(project):
     assert all(map(is_gone, started(project)))
 
     result = project.check(FLAGS="--die-after 0")
-    result.stdout.fnmatch_lines(["invalid (server_died): The server exited with code 3.*", "  log       out of memory"])
+    result.stdout.fnmatch_lines(["E*invalid (server_died): The server exited with code 3.*", "E*| out of memory"])
 
 
 def test_a_server_does_not_outlive_a_killed_pytest(project):
