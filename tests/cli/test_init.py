@@ -1,5 +1,6 @@
 """`llmperf init`, in this process, with made-up packages. benchmarks/first_use.py walks it for real."""
 
+import configparser
 import json
 import runpy
 import shlex
@@ -143,13 +144,21 @@ def test_our_settings_join_those_that_pytest_reads(init, name, text):
 
 def test_pytest_takes_the_settings_and_collects_the_test_under_its_own_names(init):
     write({"setup.cfg": "[tool:pytest]\npython_files = check_*.py\npython_functions = it_\ntestpaths = one.py\n"})
-    write({"one.py": "", "conftest.py": "def pytest_configure(config): print(config.getini('llmperf_tolerance'))"})
+    write({"one.py": "", "conftest.py": "def pytest_configure(config): print(config.getini('llmperf_baselines'))"})
     record = shlex.split(init(TINY).commands[0].partition("pytest -m")[2])
     options = ["--collect-only", "-q", "--strict-config", "-p", "llmperf"]
     only_ours = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     out = subprocess.check_output([sys.executable, "-m", "pytest", *options, "-m", *record], env=only_ours, text=True)
-    assert out.splitlines()[:2] == ["5%", "tests/check_llmperf.py::it_llmperf"]
+    assert out.splitlines()[:2] == ["baselines", "tests/check_llmperf.py::it_llmperf"]
     assert steps()[-1]["with"] == {"args": "./tests"}
+
+
+def test_setup_cfg_can_still_be_read_as_setuptools_reads_it(init):
+    write({"setup.cfg": "[tool:pytest]\n"})
+    init(TINY)
+    parser = configparser.ConfigParser()
+    parser.read("setup.cfg")
+    assert dict(parser["tool:pytest"]) == {"llmperf_baselines": "baselines"}
 
 
 def test_an_inline_table_is_left_alone(init):
