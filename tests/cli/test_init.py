@@ -226,6 +226,12 @@ def test_the_workflow_installs_as_the_project_does(init, files, installer, expec
     assert ("setup-uv" in steps()[1]["uses"]) == expected[0].startswith("uv")
 
 
+def test_an_engine_that_needs_a_gpu_gets_no_torch_for_the_cpu(init):
+    write({"model/config.json": json.dumps({"quantization_config": {"quant_method": "exl2"}})})
+    assert "exllamav2 needs a GPU" in init("model", installer="uv").said
+    assert installs() == ["uv pip install transformers==5.1.0"]
+
+
 def test_a_project_in_a_subfolder_gets_a_workflow_at_the_top(init, here, monkeypatch):
     git("init")
     write({"pyproject.toml": "[tool.uv.workspace]\n", "uv.lock": LOCK, "my: apps/chat/pyproject.toml": APP})
