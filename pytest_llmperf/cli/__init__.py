@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from pytest_llmperf.cli.arguments import ABORT, SEARCH_COMMANDS, make_parser
 from pytest_llmperf.records.errors import LlmperfError
+from pytest_llmperf.report.workflow_commands import print_as_text
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         exit_code: int = importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except LlmperfError as error:
-        print(f"llmperf: {error}", file=sys.stderr)
+        print_as_text(f"llmperf: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("llmperf: interrupted", file=sys.stderr)

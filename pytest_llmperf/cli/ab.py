@@ -12,6 +12,7 @@ from pytest_llmperf.machine.packages import changes, digest
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report.culprits import moves
 from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner.comparison import Against, Comparison
 from pytest_llmperf.runner.confirm import ConfirmedCheck
 from pytest_llmperf.runner.settings import Settings
@@ -49,10 +50,10 @@ def show(comparison: Comparison, names: tuple[str, str], arguments: Namespace, s
     old, new = comparison.old, comparison.new
     # A SPEC that changed nothing must not read as a bump that does no harm.
     if old.packages:
-        print(f"Packages that differ: {printable(moves(changes(old.packages, new.packages))) or 'none'}\n")
+        print_as_text(f"Packages that differ: {printable(moves(changes(old.packages, new.packages))) or 'none'}\n")
     verdicts.report(comparison.outcomes, {digest(new.packages): new.packages}, arguments, settings)
     failures = (old.failures(besides=new), new.failures(besides=old)) if old.packages else ({}, new.failed)
     for name, of_side in zip(names, failures, strict=True):
         for test_id, why in of_side.items():
             heading = f"{test_id} did not pass on the {name} side:"
-            print("\n" + "\n  ".join(map(printable, [heading, *why.splitlines()])))
+            print_as_text("\n" + "\n  ".join(map(printable, [heading, *why.splitlines()])))

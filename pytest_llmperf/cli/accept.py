@@ -8,6 +8,7 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report import recording
 from pytest_llmperf.report.explanation import printable
 from pytest_llmperf.report.progress import Display
+from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner import acceptance
 from pytest_llmperf.runner.messages import Finished
 from pytest_llmperf.runner.settings import parse_processes
@@ -29,8 +30,8 @@ def run(arguments: Namespace) -> int:
                 display.clear()
                 if isinstance(result, Finished):
                     failed = True
-                    print(f"{printable(result.id)} was not accepted: it could not be measured again.")
-                    print(result.why or "")
+                    print_as_text(f"{printable(result.id)} was not accepted: it could not be measured again.")
+                    print_as_text(result.why or "")
                 else:
-                    print(recording.describe(*result, verbose=arguments.verbose))
+                    print_as_text(recording.describe(*result, verbose=arguments.verbose))
     return int(failed)

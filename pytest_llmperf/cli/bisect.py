@@ -12,6 +12,7 @@ from pytest_llmperf.cli.arguments import ABORT
 from pytest_llmperf.machine.text_files import write_atomically
 from pytest_llmperf.records.errors import InputError, LlmperfError
 from pytest_llmperf.report import culprits, upstream
+from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.store import documents
 
 _STEP_CODES = {"good": 0, "bad": 1, "cannot tell": 125}
@@ -27,8 +28,10 @@ def run(arguments: Namespace) -> int:
         answer = investigation.investigate(session, good, bad)
     # The answer comes last, where it stays on the screen.
     for culprit in answer.culprits:
-        print(f"To post upstream, once you have read it for anything private:\n\n{upstream.markdown(culprit)}\n")
-    print(culprits.describe(answer))
+        print_as_text(
+            f"To post upstream, once you have read it for anything private:\n\n{upstream.markdown(culprit)}\n"
+        )
+    print_as_text(culprits.describe(answer))
     if arguments.json:
         write_atomically(arguments.json, documents.render({"culprits": culprits.entries(answer)}))
     return int(bool(answer.suspects) and not answer.culprits)
@@ -41,7 +44,7 @@ def _among(arguments: Namespace) -> int:
         )
     with searching.opened(arguments, *([word] for word in arguments.among)) as (session, specs):
         found = among.search(session, specs)
-    print(culprits.describe_among(found))
+    print_as_text(culprits.describe_among(found))
     if arguments.json:
         write_atomically(arguments.json, documents.render({"culprits": culprits.entries_among(found)}))
     return 0
@@ -51,7 +54,7 @@ def _step_or_abort(arguments: Namespace) -> int:
     try:
         return _step(arguments)
     except LlmperfError as error:
-        print(f"llmperf: {error}", file=sys.stderr)
+        print_as_text(f"llmperf: {error}", file=sys.stderr)
     except Exception:  # Python would exit with 1, and git would blame the commit for our bug.
         traceback.print_exc()
     return ABORT
@@ -65,5 +68,5 @@ def _step(arguments: Namespace) -> int:
     if step.comparison and step.comparison.outcomes:
         settings = replace(session.settings, against=tuple(arguments.good))
         ab.show(step.comparison, ("good", "checked-out"), arguments, settings)
-    print(f"\nThis commit: {step.verdict}" + (f" ({step.why})" if step.why else ""))
+    print_as_text(f"\nThis commit: {step.verdict}" + (f" ({step.why})" if step.why else ""))
     return _STEP_CODES[step.verdict]

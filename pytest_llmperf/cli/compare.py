@@ -11,6 +11,7 @@ from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import override_tolerances, resolve_tolerances
 from pytest_llmperf.records.verdicts import Outcome, Paired
 from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner.judging import idle_gates, judge
 from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
 from pytest_llmperf.store import input_file
@@ -34,7 +35,7 @@ def run(arguments: Namespace) -> int:
     verdicts.report(outcomes, new.environments, arguments)
     judged = {outcome.key for outcome in outcomes} | old.one_off
     if missing := [label(each.key) for each in old.measurements if each.key not in judged]:
-        print(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
+        print_as_text(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
     in_doubt = [each.measurement for each in outcomes if each.verdict == "inconclusive"]
     if new.takes_a_folder and any(len(each.processes) < FULL_RUN for each in in_doubt):
         print("\nA file is one process. For a closer verdict, give each side as a folder of three to five runs.")

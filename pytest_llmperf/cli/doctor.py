@@ -10,6 +10,7 @@ from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report import checkup as report
 from pytest_llmperf.report.progress import Display
+from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner import checkup
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.run_file import Run
@@ -30,7 +31,7 @@ def run(arguments: Namespace) -> int:
     keywords["generate"] = _pairs("--generate", arguments.generate) or None
     with Display(sys.stderr) as display:
         outcome, packages = checkup.of_model(keywords, arguments.before or "", display.tell)
-    print(report.of_model(outcome))
+    print_as_text(report.of_model(outcome))
     if arguments.json:
         run_file.write(arguments.json, Run((outcome,), {str(outcome.measurement.environment): packages}))
     return 0

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from pytest_llmperf.machine.text_files import BadFileError, shown
 from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner.pruning import dead_files
 
 
@@ -15,7 +16,7 @@ def run(arguments: Namespace) -> int:
                 path.unlink(missing_ok=True)
         except OSError as error:
             raise BadFileError(path, None, f"cannot be deleted ({error.strerror}). Check its permissions.") from None
-        print(f"{'would delete' if arguments.dry_run else 'deleted'} {shown(path)}: {printable(held)}")
+        print_as_text(f"{'would delete' if arguments.dry_run else 'deleted'} {shown(path)}: {printable(held)}")
     if not dead:
         print("Nothing to prune.")
     return 0

@@ -8,7 +8,7 @@ from pytest_llmperf.records.measurement import Packages, label
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import details, table
 from pytest_llmperf.report.explanation import printable, remarks
-from pytest_llmperf.report.workflow_commands import escape_commands
+from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner.judging import with_ratios
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.store import run_file
@@ -35,4 +35,4 @@ def _show(outcomes: Sequence[Outcome], settings: Settings | None, verbose: bool)
     for outcome in outcomes:
         if text := remarks(outcome, settings, verbose=verbose):
             lines += ["", printable(label(outcome.key)), text]
-    print(escape_commands("\n".join(lines)))
+    print_as_text("\n".join(lines))

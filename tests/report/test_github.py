@@ -1,10 +1,16 @@
+from argparse import Namespace
+
 import pytest
 from msgspec.structs import replace
-from sample_runs import HOSTILE, hostile, of_every_kind, outcome
+from sample_runs import HOSTILE, hostile, of_every_kind, outcome, run
 
+from pytest_llmperf.cli import ab, main
 from pytest_llmperf.report import github
 from pytest_llmperf.report.explanation import explain, printable
 from pytest_llmperf.report.workflow_commands import escape_commands
+from pytest_llmperf.runner.comparison import Comparison
+from pytest_llmperf.runner.sides import Account
+from pytest_llmperf.store import run_file
 from support.runner_log import commands
 
 
@@ -59,6 +65,18 @@ def test_an_annotation_keeps_text_as_text(summary, capsys, text):
 def test_a_defused_line_is_no_command(text):
     assert commands(text)
     assert not commands(escape_commands(text))
+
+
+def test_what_the_command_prints_beside_its_verdicts_is_no_command(tmp_path, capsys):
+    text = "##[error]x\n::error::y"
+    sides = {"old": Account({"a": "1"}), "new": Account({"a": "1"}, failed={"t": text})}
+    ab.show(Comparison(**sides), ("old", "new"), Namespace(json=None, verbose=False), None)
+    for name, test_id in (("old", text), ("new", "other")):
+        run_file.write(tmp_path / name, run(outcome(test_id)))
+    assert main(["compare", str(tmp_path / "old"), str(tmp_path / "new")]) == 1
+    assert main(["compare", text, text]) == 2
+    printed = "".join(capsys.readouterr())
+    assert (printed.count("error::y"), commands(printed)) == (3, [])
 
 
 def test_an_id_is_not_defused():
