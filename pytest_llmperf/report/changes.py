@@ -142,7 +142,8 @@ def _allowance(outcome: Outcome, name: str) -> str:
         return "judged pair by pair"
     if outcome.measurement.prompts or outcome.curve:
         return f"judged {'depth by depth' if outcome.curve else 'prompt by prompt'}"
-    return "allowing for the machine"
+    knows_machine = outcome.measurement.machine or any(trial.probe_us for trial in outcome.measurement.trials)
+    return f"allowing for {'the machine' if knows_machine else 'noise'}"
 
 
 def _regressed_part(outcome: Outcome, name: str) -> tuple[Stretch | None, dict[int, tuple[float, float]]]:

@@ -26,14 +26,20 @@ class Row:
     name: str
     cells: Sequence[str]
     verdict: str = ""
+    titles: Sequence[str] = ()
+    """Where it has other words for its figures than the columns have."""
 
 
 def summary(outcomes: Sequence[Outcome], width: int) -> list[tuple[str, str]]:
     """Each line, with the verdict that it belongs to."""
     columns = wording.columns(outcomes)
     titles = Row("measurement", [wording.heading(name, outcomes) for name in columns], "verdict")
-    rows = [Row(label(each.key), [changes.cell(each, name) for name in columns], each.verdict) for each in outcomes]
-    return fitted(titles, rows, width)
+
+    def row(outcome: Outcome) -> Row:
+        cells = [changes.cell(outcome, name) for name in columns]
+        return Row(label(outcome.key), cells, outcome.verdict, [wording.heading(name, [outcome]) for name in columns])
+
+    return fitted(titles, list(map(row, outcomes)), width)
 
 
 def fitted(titles: Row, rows: Sequence[Row], width: int) -> list[tuple[str, str]]:
@@ -66,7 +72,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _flowing(titles: Row, row: Row, width: int) -> list[str]:
     lines: list[str] = []
-    for text in (f"{title:<{_TITLE}} {cell}" for title, cell in zip(titles.cells, row.cells, strict=True) if cell):
+    figures = zip(row.titles or titles.cells, row.cells, strict=True)
+    for text in (f"{title:<{_TITLE}} {cell}" for title, cell in figures if cell):
         if lines and (start := _TAB * math.ceil((len(lines[-1]) + 2) / _TAB)) + len(text) <= width:
             lines[-1] = lines[-1].ljust(start) + text
         else:

@@ -69,6 +69,14 @@ def test_the_rates_that_a_sweep_chose_are_left_out(compare, tmp_path, capsys):
     assert "give each side as a folder" in capsys.readouterr().out
 
 
+def test_each_figure_has_its_own_title_and_no_unknown_machine_is_allowed_for(compare, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    compare(DATA / "llama-bench-1.json", DATA / "llama-bench-2.csv")
+    text = capsys.readouterr().out
+    assert "  call        937 ms (22% faster, allowing for noise)" in text
+    assert "for the machine" not in text
+
+
 def test_only_the_same_work_is_pooled(compare, side):
     side("old", tag="long", total_input_tokens=6 * 512)
     side("new", 1.3, tag="long", total_input_tokens=6 * 512)
