@@ -50,7 +50,9 @@ def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str:
         if code.old_commit is None:
             return f"Look at what changed in {some(code.files, _MOST_FILES)}."
         files = shlex.join(["--", *code.files]) if len(code.files) <= _MOST_FILES else "--stat"
-        return f"git diff {shlex.quote(code.old_commit[:8])} {files}"
+        is_a_commit = any(word.startswith("git:") for word in settings.new_side)
+        commits = filter(None, [code.old_commit, code.new_commit if is_a_commit else None])
+        return f"git diff {shlex.join(commit[:8] for commit in commits)} {files}"
     if changed:
         return f"llmperf bisect {test}{_sides(settings, '--good', '--bad')}{_flags(settings)}"
     if _is_live(settings) or (code and code.files == ()):

@@ -27,6 +27,7 @@ def settings(**fields):
         (BUMP, {"against": ("a<2",), "new_side": ("a==3",)}, "llmperf bisect t '--good=a<2' --bad=a==3"),
         (BUMP, {"update": True}, 'llmperf accept t --reason "..."'),
         (OWN_CODE, {}, "git diff 1a1a1a1a -- app.py"),
+        (OWN_CODE, {"against": ("git:a",), "new_side": ("git:b",)}, "git diff 1a1a1a1a 5e5e5e5e -- app.py"),
         (BOTH, {}, "git diff 1a1a1a1a -- app.py"),
         (replace(BOTH, measurement=replace(BOTH.measurement, source=Source(used=("engine",)))), {}, "llmperf bisect t"),
         (replace(OWN_CODE, code=replace(OWN_CODE.code, files=())), {}, "llmperf doctor"),
