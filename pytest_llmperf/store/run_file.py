@@ -66,6 +66,10 @@ def _contradiction(outcome: Outcome) -> str | None:
         return "holds the measurement of another test"
     if not outcome.measurement.processes and (outcome.verdict != "invalid" or outcome.metrics):
         return "has figures or a verdict, but no times"
+    if any(
+        place >= len(outcome.measurement.prompts) for each in outcome.slower_prompts.values() for place in each.places
+    ):
+        return "is slower on a prompt that it does not have"
     if curve := outcome.curve:
         if any(earlier[0] >= later[0] for earlier, later in pairwise(curve.points)):
             return "has a curve whose depths do not rise"

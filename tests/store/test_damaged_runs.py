@@ -44,6 +44,7 @@ def damage(place, value):
         ((*PLAIN, "metrics", "ttft_s", "value"), 10**300, "Expected `float` <= 1e+100"),
         ((*PLAIN, "metrics", "ttft_s", "tolerance"), -2.0, "Expected `float` >= 0"),
         ((*SWEEP, "curve", "cliff", "depth"), 10**400, "<= 10000000 at .tests[1].curve.cliff.depth"),
+        ((*PLAIN, "slower_prompts"), {"ttft_s": {"places": [3], "value": 2, "baseline": 1}}, "does not have"),
         ((*SWEEP, "curve", "worse"), [10, 20], "worse where it has no points"),
         ((*SWEEP, "curve", "points", -1, 0), 0, "depths do not rise"),
         ((*STAGED, "measurement", "processes"), GONE, "has figures or a verdict, but no times"),
