@@ -9,9 +9,10 @@ from pytest_llmperf.bisect.answers import TOO_NOISY, Answer, Culprit
 from pytest_llmperf.bisect.search import Boundary
 from pytest_llmperf.records.measurement import Measurement, label
 from pytest_llmperf.records.phases import changed_counts
-from pytest_llmperf.records.units import percent, some
+from pytest_llmperf.records.units import counted, percent, some
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 from pytest_llmperf.records.work import PHASES
+from pytest_llmperf.report import wording
 from pytest_llmperf.report.explanation import Rows, block, headline
 
 _NAMED = 8
@@ -125,7 +126,7 @@ def _pin(boundary: Boundary) -> str:
 def _acquittal(answer: Answer) -> str:
     if not answer.changed:
         return f"No culprit: no package{' that can be tried here' if answer.left else ''} changed, so none is guilty."
-    count = f"{len(answer.changed)} changed package{'s' * (len(answer.changed) > 1)}"
+    count = counted(len(answer.changed), "changed package")
     if all(outcome.verdict in ("pass", "improved") for outcome in answer.ends):
         return f"No culprit: no package is guilty. It is no slower with the {count} than without."
     return f"No culprit: no package was found guilty. No slowdown could be shown from the {count}."
@@ -187,4 +188,4 @@ def _left(answer: Answer) -> Rows:
 
 
 def moves(changes: Iterable[PackageChange]) -> str:
-    return some([f"{each.package} {each.old or 'absent'} -> {each.new or 'absent'}" for each in changes], _NAMED)
+    return some(map(wording.move, changes), _NAMED)

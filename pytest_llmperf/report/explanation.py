@@ -6,7 +6,7 @@ from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import LOG_LINE
 from pytest_llmperf.records.units import counted, percent, relative, some
 from pytest_llmperf.records.verdicts import CodeChange, Outcome, PackageChange
-from pytest_llmperf.report import changes
+from pytest_llmperf.report import changes, wording
 from pytest_llmperf.report.advice import next_step
 from pytest_llmperf.report.diagnosis import findings, speed_limit
 from pytest_llmperf.runner.settings import Settings
@@ -71,7 +71,7 @@ def evidence(outcome: Outcome, *, verbose: bool = False) -> Rows:
 def compared(outcome: Outcome) -> Rows:
     """The two sides, and what differs between them."""
     files = outcome.code.files if outcome.code else None
-    if text := sides(outcome):
+    if text := _sides(outcome):
         yield "compared", text
     if files:
         yield "files", some(files, _NAMED_FILES)
@@ -83,7 +83,7 @@ def compared(outcome: Outcome) -> Rows:
         yield "changed", "no package and no file. Look at the model, variables and driver."
 
 
-def sides(outcome: Outcome) -> str:
+def _sides(outcome: Outcome) -> str:
     """Such as "3 pairs against git:main; commit 1a2b3c4d -> 5e6f7a8b"."""
     code, paired = outcome.code or CodeChange(None, None, None), outcome.paired
     commits = " -> ".join(dict.fromkeys((each or "unknown")[:8] for each in (code.old_commit, code.new_commit)))
@@ -121,6 +121,5 @@ def _detail(outcome: Outcome) -> Rows:
 
 
 def _packages(changed: Sequence[PackageChange]) -> str:
-    named = [f"{each.package} {each.old or 'absent'} -> {each.new or 'absent'}" for each in changed[:_NAMED_PACKAGES]]
-    more = len(changed) - len(named)
-    return ", ".join(named) + (f", and {more} more package{'s' if more > 1 else ''}" if more else "")
+    named, more = map(wording.move, changed[:_NAMED_PACKAGES]), len(changed[_NAMED_PACKAGES:])
+    return ", ".join(named) + (f", and {counted(more, 'more package')}" if more else "")

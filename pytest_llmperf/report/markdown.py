@@ -81,9 +81,13 @@ def _cell(outcome: Outcome, metric: str) -> str:
 
 
 def _block(title: str, text: str) -> str:
-    fence = "``" + _longer_ticks(text)
     lines = "\n".join(map(printable, text.splitlines()))
-    return f"{title}\n\n{fence}text\n{lines}\n{fence}\n\n"
+    return f"{title}\n\n{fenced('text', lines)}\n\n"
+
+
+def fenced(language: str, text: str) -> str:
+    fence = "``" + _longer_ticks(text)
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _code(text: str) -> str:

@@ -14,6 +14,7 @@ from pytest_llmperf.records.privacy import is_harmless
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import culprits
 from pytest_llmperf.report.explanation import headline, printable
+from pytest_llmperf.report.markdown import fenced
 
 _CONTEXT = ("torch", "transformers", "accelerate", "numpy")
 _LEFT_OUT = "<...>"
@@ -38,11 +39,11 @@ def markdown(culprit: Culprit) -> str:
     saving = f"To reproduce it, save this as {_code(Path(file).name)}. Private text stands as {_code(_LEFT_OUT)}."
     parts = [
         f"### Slowdown in {_code(culprits.title(culprit))}",
-        _fenced("text", "\n".join(map(printable, [headline(outcome), *(f"cause: {each}" for each in outcome.causes)]))),
+        fenced("text", "\n".join(map(printable, [headline(outcome), *(f"cause: {each}" for each in outcome.causes)]))),
         f"Measured with pytest-llmperf in {len(outcome.measurement.processes)} alternating fresh processes a side, "
         f"with all other packages the same: {_code(', '.join(setting))}.",
-        *([saving, _fenced("python", source)] if source else []),
-        _fenced("sh", command),
+        *([saving, fenced("python", source)] if source else []),
+        fenced("sh", command),
     ]
     return redacted("\n\n".join(parts))
 
@@ -78,8 +79,3 @@ def _is_other_test(node: ast.stmt, name: str) -> bool:
 
 def _code(text: str) -> str:
     return "`" + printable(text).replace("`", "'") + "`"
-
-
-def _fenced(language: str, text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}{language}\n{text}\n{fence}"

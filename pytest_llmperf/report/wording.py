@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pytest_llmperf.records.measurement import Machine
 from pytest_llmperf.records.metrics import METRICS, metrics_in, title_in
 from pytest_llmperf.records.units import counted, figure
-from pytest_llmperf.records.verdicts import Outcome, Verdict
+from pytest_llmperf.records.verdicts import Outcome, PackageChange, Verdict
 
 LEGEND = 'Figures are medians. "Slower" is by so much more time, and "faster" by so much more speed.'
 _AXES = {
@@ -78,6 +78,10 @@ def axis(outcome: Outcome, metric: str) -> tuple[str, float]:
     """The unit of a plot, and how many of it make one of the metric's."""
     unit, factor = _AXES[METRICS[metric].unit]
     return unit.format(METRICS[metric].counts or outcome.measurement.unit), factor
+
+
+def move(change: PackageChange) -> str:
+    return f"{change.package} {change.old or 'absent'} -> {change.new or 'absent'}"
 
 
 def old_side(outcome: Outcome) -> str:
