@@ -1,4 +1,4 @@
-"""The paired rule, for an old and a new side that took turns. docs/verdicts.md explains it.
+"""The paired rule, for an old and a new side that took turns. docs/method.md explains it.
 
 `old.processes[i]` and `new.processes[i]` are a pair, and their trials of equal `turn` ran next to each other.
 Where trials have no `turn`, whole processes alternated.

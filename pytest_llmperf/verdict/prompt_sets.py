@@ -1,4 +1,4 @@
-"""The verdict on several prompts, by either rule. docs/verdicts.md explains it.
+"""The verdict on several prompts, by either rule. docs/method.md explains it.
 
 For each metric, trials are scaled until all prompts cost the same in the baseline, so that their mix is no noise.
 The whole set is judged, and so is the part of it that stands out most.

@@ -1,4 +1,4 @@
-"""The stored rule, for a run against times from another moment. docs/verdicts.md explains it."""
+"""The stored rule, for a run against times from another moment. docs/method.md explains it."""
 
 import math
 from collections.abc import Mapping, Sequence

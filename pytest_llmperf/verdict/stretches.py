@@ -1,4 +1,4 @@
-"""The verdict on a sweep, by either rule. docs/verdicts.md explains it.
+"""The verdict on a sweep, by either rule. docs/method.md explains it.
 
 Points are never judged one by one. The whole curve is, and so are the few stretches of it that stand out.
 """

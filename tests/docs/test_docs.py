@@ -10,14 +10,17 @@ from itertools import pairwise
 import pytest
 
 import pytest_llmperf
+from pytest_llmperf.cli import main
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import BEST_TO_WORST
+from pytest_llmperf.runner.confirm import UNCHANGED
 from support import paced_server
 from support.manual import PAGES, ROOT, blocks, examples, text
 from support.project import QUICK
 
 # Their examples need an engine or a server.
-RUN_ELSEWHERE = {"engines.md", "servers.md", "load.md"}
+RUN_ELSEWHERE = {"engines.md", "own-backend.md", "servers.md", "load.md"}
+RELEASES = ROOT / "tests/data/releases"
 FLOOR_UNITS = {"ms": 1e-3, "MiB": 2**20}
 # Their first argument is a reason code.
 GIVE_A_REASON = {"InvalidMeasurementError", "Problem", "Interference", "_failure"}
@@ -77,6 +80,20 @@ def test_the_readme_lists_every_page():
     assert [name for name in PAGES if f"(docs/{name})" not in text("README.md")] == ["README.md"]
 
 
+@pytest.mark.parametrize("name", ["README.md", "verdicts.md"])
+def test_the_red_result_is_that_of_a_real_run(name, tmp_path):
+    assert main(["report", str(RELEASES / "attention-fallback.json"), f"--markdown={tmp_path / 'red.md'}"]) == 0
+    (shown,) = blocks(name, "text")
+    real = (tmp_path / "red.md").read_text(encoding="utf-8").splitlines()
+    assert [line for line in real if line in shown.splitlines()] == shown.splitlines()
+
+
+def test_the_table_in_the_terminal_is_that_of_a_real_run(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    main(["compare", *(str(RELEASES / f"transformers-{version}.jsonl") for version in ("4.53.3", "4.54.1"))])
+    assert capsys.readouterr().out.startswith(*blocks("reports.md", "text"))
+
+
 def test_the_flags_in_the_manual_are_those_of_the_plugin(project):
     flag = re.compile(r"--llmperf[a-z-]*")
     assert set(flag.findall("".join(map(text, PAGES)))) == set(flag.findall(project.pytest("--help").stdout.str()))
@@ -88,7 +105,7 @@ def test_the_reference_names_every_public_type():
 
 
 def test_the_tables_of_metrics_are_those_of_the_code():
-    documented = {name: row[2] for row in rows("reference.md", "Metrics") for name in names_in(row[0])}
+    documented = {name: row[2] for row in rows("metrics.md", "Metrics") for name in names_in(row[0])}
     assert documented.keys() == METRICS.keys()
     for name, cell in documented.items():
         tolerance, _, floor = cell.partition("; ")
@@ -98,16 +115,15 @@ def test_the_tables_of_metrics_are_those_of_the_code():
         assert figures == pytest.approx((METRICS[name].tolerance, METRICS[name].floor)), name
 
 
+def test_the_table_of_verdicts_is_that_of_the_code():
+    assert {name for row in rows("verdicts.md", "Verdicts") for name in names_in(row[0])} == {*BEST_TO_WORST}
+
+
 def test_the_tables_of_reasons_are_those_of_the_code():
-    cells = [
-        *(row[1] for row in rows("reference.md", "Verdicts")),
-        *(row[1] for row in rows("verdicts.md", "Reason codes")),
-        *(row[0] for row in rows("servers.md", "When it is `invalid`")),
-    ]
-    documented = {name for cell in cells for name in names_in(cell)}
+    documented = {name for row in rows("verdicts.md", "Reason codes") for name in names_in(row[0])}
     sources = (path.read_text(encoding="utf-8") for path in ROOT.glob("pytest_llmperf/**/*.py"))
     nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
-    assert {reason for node in nodes for reason in reasons_of(node)} - documented == set()
+    assert {UNCHANGED, *(reason for node in nodes for reason in reasons_of(node))} - documented == set()
     assert documented - {word for node in nodes for word in words_of(node)} == set()
 
 

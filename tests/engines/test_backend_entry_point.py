@@ -43,7 +43,7 @@ def test_object_of_no_backend_is_refused(pool):
 
 def test_backend_in_the_manual_works(install_backends, pytester, monkeypatch):
     site = install_backends(echo="echo_backend:ENTRY")
-    (site / "echo_backend.py").write_text(manual.examples("engines.md")[-1])
+    (site / "echo_backend.py").write_text(manual.examples("own-backend.md")[0])
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     pytester.makepyfile(
         """
