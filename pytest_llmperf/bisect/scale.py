@@ -57,6 +57,11 @@ class Scale:
     def metric(self) -> str:
         return max(self.outcome.metrics, key=lambda name: _plainness(self.outcome.metrics[name]))
 
+    def place_of(self, outcome: Outcome) -> float:
+        """How much of the whole slowdown a judged one amounts to."""
+        part, whole = (each.metrics[self.metric].change for each in (outcome, self.outcome))
+        return _logarithm(part) / _logarithm(whole) if part and whole else 0.0
+
     def by_time(self, fast: Measurement, step: Measurement) -> tuple[float, float, float]:
         """Where it lies, with the low and the high end of the rule's interval."""
         if self.outcome.reason == lost.REASON:

@@ -47,7 +47,8 @@ def trace(runner: SearchRunner, good: Packages, bad: Packages, comparison: Compa
             answer.culprits.append(
                 Culprit(boundaries, outcomes, dict(runner.reasons), runner.unlisted, python, root, blamed)
             )
-            for old, new in ((good, boundaries[0].fast), (boundaries[-1].slow, bad)):
+            is_all = scale.place_of(outcomes[0]) > 1 - _NOTABLE_REST
+            for old, new in () if is_all else ((good, boundaries[0].fast), (boundaries[-1].slow, bad)):
                 if rest := _rest(runner, scale, old, new):
                     waiting.append((old, new, rest, rest.regressed))
 

@@ -165,5 +165,6 @@ def test_the_manual_states_every_limit():
     in_the_code["MAX_FILE_BYTES"] //= 2**20
     in_the_code["MAX_UNASKED_BYTES"] //= 2**20
     in_the_code["MAX_WAIT_US"] //= 3600 * 10**6
+    in_the_code["MAX_KEPT_BYTES"] //= 2**30
     stated = [int(figure.replace(",", "")) for figure in re.findall(r"\| ([\d,]+)[ \w]*\|$", table, re.MULTILINE)]
     assert sorted(stated) == sorted(in_the_code.values())

@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # A worker imports this file too, and judges nothing.
 
 _OPTIONS = ("json", "save", "autosave", "compare", "histogram")
 _PARAMETERS = "llmperf_parameters"
-_FIRST_WAIT = {"call": "call", "load": "first output under load"}
+_FIRST_WAIT = {"call": "call", "load": "request under load"}
 
 
 def asked_for(config: pytest.Config) -> bool:
