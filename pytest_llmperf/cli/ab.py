@@ -13,8 +13,10 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report.culprits import moves
 from pytest_llmperf.report.explanation import printable
 from pytest_llmperf.report.workflow_commands import print_as_text
+from pytest_llmperf.runner.assignments import only_progress
 from pytest_llmperf.runner.comparison import Against, Comparison
 from pytest_llmperf.runner.confirm import ConfirmedCheck
+from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 
@@ -39,9 +41,9 @@ def _against_baselines(session: Session) -> tuple[Comparison, bool]:
     new = Side(Environment.current())
     if not (tests := session.tests_of(new)):
         raise InputError(f"Nothing was measured on the new side: {new.account.why_not()}")
-    goal = ConfirmedCheck(session.settings, session.progress, asked=True)
+    goal = ConfirmedCheck(session.settings, asked=True).on(Host(only_progress(session.progress)))
     goal.tolerance = session.tolerance
-    with closing(goal.old_sides):
+    with closing(goal.host):
         comparison = session.run(goal, new, tests)
     return comparison, any(map(goal.fails, comparison.outcomes)) or bool(new.account.failed)
 

@@ -1,11 +1,9 @@
 """Registering the plugin objects that this process needs, once a flag has asked for measuring."""
 
-from functools import partial
-
 import pytest
 
 from pytest_llmperf.plugin.configuration import read_path, read_settings, read_shard
-from pytest_llmperf.plugin.parent import benchmark_rows, head_start, terminal
+from pytest_llmperf.plugin.parent import benchmark_rows, head_start
 from pytest_llmperf.plugin.parent.decisions import goal_of
 from pytest_llmperf.plugin.parent.hooks import HandingBack, Parent
 from pytest_llmperf.plugin.parent.sharding import Sharding
@@ -28,7 +26,7 @@ def activate(config: pytest.Config) -> None:
 
 def _activate_run(config: pytest.Config, settings: Settings) -> None:
     register, results = config.pluginmanager.register, RunResults(settings)
-    goal = goal_of(config, settings, partial(terminal.say, config, even_if_quiet=True))
+    goal = goal_of(config, settings)
     summary = Summary(config, goal, results, read_path(config, "json"))
     if not settings.in_process:
         register(Parent(config, goal, results), "llmperf-parent")

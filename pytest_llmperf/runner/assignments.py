@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.runner import crashes
 from pytest_llmperf.runner.headway import Headway, Tell
+from pytest_llmperf.runner.hosts.host import Host, Worker
 from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Job, Order, Progress, Question, Started, Suite
 from pytest_llmperf.runner.worker_process import Exited, Output, WorkerProcess
 
@@ -25,12 +26,12 @@ _NOT_COLLECTED = (
 
 
 class Workers:
-    """Any number at work together. Leaving the block stops them all."""
+    """Any number at work together on one host. Leaving the block stops them all."""
 
-    def __init__(self, say: Say) -> None:
-        self.say = say
-        self._working: dict[WorkerProcess, Assignment] = {}
-        self._inbox: queue.Queue[tuple[WorkerProcess, object]] = queue.Queue()
+    def __init__(self, say: Say, host: Host) -> None:
+        self.say, self.host = say, host
+        self._working: dict[Worker, Assignment] = {}
+        self._inbox: queue.Queue[tuple[Worker, object]] = queue.Queue()
 
     def __enter__(self) -> "Workers":
         return self
@@ -47,7 +48,7 @@ class Workers:
             for worker in self._working:
                 worker.kill()
 
-    def add(self, worker: WorkerProcess, assignment: "Assignment") -> None:
+    def add(self, worker: Worker, assignment: "Assignment") -> None:
         self._working[worker] = assignment
         worker.follow(lambda said: self._inbox.put((worker, said)))
 
@@ -85,7 +86,7 @@ class Assignment:
         self._workers, self._prefix = workers, prefix
         self._job = replace(job, args=tuple(map(environment.argument, job.args)), sys_path=environment.sys_path)
         self._waiting = dict.fromkeys(job.tests)
-        self._questions: deque[tuple[WorkerProcess | None, Question]] = deque()
+        self._questions: deque[tuple[Worker | None, Question]] = deque()
         self._output = ""
         self._start(early)
 
@@ -106,7 +107,7 @@ class Assignment:
         if worker and self._listens:
             worker.send(order)
 
-    def hear(self, worker: WorkerProcess, said: object) -> None:
+    def hear(self, worker: Worker, said: object) -> None:
         if isinstance(said, Output):
             self._output = (self._output + said.text).rpartition(NEXT_TEST)[2][-_KEPT_OUTPUT:]
             self._workers.say(Output(said.text.replace(NEXT_TEST, "")))
@@ -120,10 +121,10 @@ class Assignment:
 
     def _start(self, early: WorkerProcess | None = None) -> None:
         job = replace(self._job, tests=tuple(self._waiting), variables=early and early.variables())
-        worker = early or WorkerProcess(self.environment, job)
+        worker = early or self._workers.host.start(self.environment, job)
         self._workers.add(worker, self)
         worker.send(job)
-        self._running: Started | None = None
+        self.running: Started | None = None
         self._given, self._output, self._is_early = len(job.tests), "", bool(early)
         self._exited = self._collected = self._listens = False
 
@@ -134,16 +135,16 @@ class Assignment:
             for test_id in [each for each in self._waiting if each not in there]:
                 self._lose(Finished(test_id, passed=False, why=why, absent=True))
         elif isinstance(question, Started):
-            self._running = question
+            self.running = question
         elif isinstance(question, Finished):
-            self._running = None
+            self.running = None
             if not question.count_later:
                 del self._waiting[question.id]
 
     def _after_exit(self, code: int) -> None:
         self._exited, cause = True, crashes.explain(code, self._output, collected=self._collected)
-        if self._running:
-            self._lose(Finished(self._running.id, passed=False, location=self._running.location, why=cause))
+        if self.running:
+            self._lose(Finished(self.running.id, passed=False, location=self.running.location, why=cause))
         # It got through no test, and neither would another. But an early worker leaves if it started too early.
         elif len(self._waiting) == self._given and not self._is_early:
             self.failure = None if self._collected else cause

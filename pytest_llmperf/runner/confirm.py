@@ -1,6 +1,6 @@
 """When the stored times leave doubt, the old code is run too, and pairs decide."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.runner import likeness, unguarded
 from pytest_llmperf.runner.comparison import Against
 from pytest_llmperf.runner.goals import Check, Next, Update
+from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.judging import judge, judge_pairs
 from pytest_llmperf.runner.old_sides import OldSides, Rebuilt
 from pytest_llmperf.runner.series import Series
@@ -44,13 +45,17 @@ class _Attempt:
 class ConfirmedUpdate(Update):
     """It asks for pairs only where their answer lets it replace a baseline that was recorded in noise."""
 
-    def __init__(self, settings: Settings, progress: Callable[[str], None], *, asked: bool = False) -> None:
+    def __init__(self, settings: Settings, *, asked: bool = False) -> None:
         """If the user has `asked` for pairs, the stored times decide nothing."""
         super().__init__(settings)
-        self.old_sides = OldSides(Path(settings.root), self.store, progress, asked=asked)
         self._asked = asked
-        self._attempts: dict[Key, _Attempt] = {}
         self._installed: Packages = {}
+        self._move_to(self.host)
+
+    def _move_to(self, host: Host) -> None:
+        super()._move_to(host)
+        self.old_sides = OldSides(Path(self.settings.root), self.store, host, asked=self._asked)
+        self._attempts: dict[Key, _Attempt] = {}
 
     @property
     def most_pairs(self) -> int:

@@ -1,19 +1,20 @@
 """What a run is for: what it compares with, how many processes it takes, and which verdicts fail a test."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.recorded_packages import PackageSide, that_matter
-from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.records.measurement import Key, Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import override_tolerances
 from pytest_llmperf.records.verdicts import CodeChange, Outcome
 from pytest_llmperf.runner import unguarded
+from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.judging import differences, judge
 from pytest_llmperf.runner.messages import Suite
 from pytest_llmperf.runner.orphans import Orphans
@@ -27,6 +28,7 @@ from pytest_llmperf.verdict import renewal
 _KEPT_BASELINES = 16
 USUAL_PAIRS = 8
 _LIKELY_PAIRS = 3
+_Goal = TypeVar("_Goal", bound="Recording")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,16 @@ class Recording:
     """If no other is of any use, the extra generations that those take are spared."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.host = settings, Host()
+
+    def on(self: _Goal, host: Host) -> _Goal:
+        """For the loops of that host. This one still knows what to record of their outcomes."""
+        goal = copy(self)
+        goal._move_to(host)
+        return goal
+
+    def _move_to(self, host: Host) -> None:
+        self.host = host
 
     @property
     def most_processes(self) -> int:
@@ -173,7 +184,9 @@ class Check(Update):
         return min(_LIKELY_PAIRS if self.old else 1, self.most_processes)
 
     def missing(self, test_id: str, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        machine = next((each.measurement.machine for each in outcomes), None) or identify(self.settings.machine)
+        machine = next((each.measurement.machine for each in outcomes), None) or self.host.machine(
+            self.settings.machine
+        )
         return list(unguarded.not_measured(test_id, outcomes, self.store, machine))
 
     def wants_count(self, outcome: Outcome) -> bool:

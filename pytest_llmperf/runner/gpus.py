@@ -6,7 +6,7 @@ from a skip to a suspect to a crash, may be due to that, and is dropped. The tes
 
 from collections.abc import Generator, Sequence
 
-from pytest_llmperf.machine import gpu_worker, nvml
+from pytest_llmperf.machine import gpu_worker
 from pytest_llmperf.runner.loop import Loop, Share
 from pytest_llmperf.runner.messages import Progress
 from pytest_llmperf.runner.splitting import split_tests
@@ -17,7 +17,7 @@ def run_spread(
     loop: Loop, tests: Sequence[str], groups: Sequence[Sequence[str]], most_gpus: int
 ) -> Generator[TestEnded]:
     """`groups` holds, by model, the tests that may fit on one GPU."""
-    gpus, left = nvml.visible_gpus(), dict.fromkeys(tests)
+    gpus, left = loop.goal.host.gpus(), dict.fromkeys(tests)
     chosen = [test_id for group in groups for test_id in group if not loop.goal.old]
     count = min(len(gpus), most_gpus)
 
@@ -39,7 +39,8 @@ def run_spread(
             else all(each.verdict != "inconclusive" for each in ended.outcomes)
         )
 
-    if min(count, len(chosen)) > 1 and not _alike(gpus):
+    # A baseline is for the machine, so it must not matter which of its GPUs a test gets.
+    if min(count, len(chosen)) > 1 and not loop.goal.host.has_alike_gpus():
         loop.say(Progress("measuring one test at a time, since the GPUs differ in model, memory or power limit"))
     elif min(count, len(chosen)) > 1:
         loop.say(Progress(f"measuring {len(chosen)} tests side by side on {min(count, len(chosen))} GPUs"))
@@ -49,8 +50,3 @@ def run_spread(
         if left:
             loop.say(Progress(f"measuring the other {len(left)} one at a time, with all {len(gpus)} GPUs"))
     yield from loop.run(list(left))
-
-
-def _alike(gpus: Sequence[nvml.Gpu]) -> bool:
-    """A baseline is for the machine, so it must not matter which of its GPUs a test gets."""
-    return len({(gpu.name, gpu.memory_bytes, nvml.power_limit_w(gpu.uuid)) for gpu in gpus}) == 1

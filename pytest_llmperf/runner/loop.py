@@ -14,6 +14,7 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import Assignment, Say, Workers
 from pytest_llmperf.runner.goals import Recording
 from pytest_llmperf.runner.headway import Headway
+from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.messages import Job, Proceed, Progress, Suite
 from pytest_llmperf.runner.partner import Partner
 from pytest_llmperf.runner.series import Series
@@ -104,7 +105,7 @@ class Loop:
         if old and self.goal.old is None:
             job = replace(job, check_limits=False)
         has_memory = {key for key, each in series.items() if (each.new if old else each.alone)}
-        with Workers(self.say) as workers:
+        with Workers(self.say, self.goal.host) as workers:
             partner = None
             if old:
                 theirs = replace(job, tests=shares[0].tests, check_limits=False)
@@ -143,10 +144,10 @@ class Loop:
         return Assignment(workers, environment, replace(job, tests=share.tests), prefix=share.prefix, early=early)
 
 
-def survey(sides: Sequence[Side], job: Job) -> list[Suite | None]:
+def survey(sides: Sequence[Side], job: Job, host: Host | None = None) -> list[Suite | None]:
     """What pytest finds on each side. Where it does not get that far, the side's account says why."""
     suites: list[Suite | None] = [None] * len(sides)
-    with Workers(lambda _: None) as workers:
+    with Workers(lambda _: None, host or Host()) as workers:
         assignments = [Assignment(workers, side.environment, job) for side in sides]
         for place, (side, assignment) in enumerate(zip(sides, assignments, strict=True)):
             while said := assignment.next_question():

@@ -22,7 +22,7 @@ OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the sam
 Location = tuple[str, int | None, str]
 
 # A worker in a container may be of another release. The number rises with each change to this file's types.
-_PROTOCOL = 4
+_PROTOCOL = 5
 _LINE = re.compile(r"llmperf-(\d+):(.*)")
 # The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
 _shared_int = lru_cache(maxsize=2**15)(int)
@@ -59,6 +59,8 @@ class Progress(_Line, frozen=True):
     """The one message that asks for nothing."""
 
     text: str
+    even_if_quiet: bool = False
+    """Without it the job would seem to hang, or fetch unseen."""
 
 
 class Suite(_Line, frozen=True):

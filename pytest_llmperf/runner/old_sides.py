@@ -1,25 +1,20 @@
-"""Rebuilding what a baseline was recorded on, and telling whether that is what was got."""
+"""The sides that stand for baselines, and telling whether they are what was recorded."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_llmperf.environments import checkouts, recorded_packages, workspace
-from pytest_llmperf.environments.from_specs import SpecBuilder
-from pytest_llmperf.environments.indexes import Indexes
-from pytest_llmperf.environments.recorded_code import OldCode, RecordedCode
-from pytest_llmperf.environments.recorded_packages import PackageSide
+from pytest_llmperf.environments import checkouts
+from pytest_llmperf.environments.rebuilding import Wanted
+from pytest_llmperf.environments.recorded_code import OldCode
 from pytest_llmperf.explain import settings
 from pytest_llmperf.machine import source
-from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Measurement, Packages, Source
 from pytest_llmperf.records.phases import grown_counts
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.work import PHASES
+from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.store.baseline_folder import Store
@@ -27,7 +22,6 @@ from pytest_llmperf.verdict.interference import cpu_share
 
 # Work that is on our own CPU for less than this share of its time, and uses a socket, is partly done by a server.
 _OWN_WORK = 0.9
-_PROSE = (".md", ".rst")
 _RECORD_AGAIN = "If you trust the code as it is, `llmperf accept` makes it the baseline."
 
 
@@ -37,9 +31,7 @@ class Rebuilt:
     baseline: Baseline
     code: OldCode
     is_todays: bool
-    """It has today's packages and today's code, so a pair would run the same on both sides."""
     unchecked: str | None
-    """Why it is not known to be what was recorded."""
 
     @property
     def name(self) -> str:
@@ -84,17 +76,11 @@ class Rebuilt:
 
 
 class OldSides:
-    """They last until `close()`. Nothing is built or read before the first is asked for."""
+    """Those of one host. Nothing is built or read before the first is asked for."""
 
-    def __init__(self, root: Path, store: Store, progress: Callable[[str], None], *, asked: bool) -> None:
-        """Unless the user has `asked`, little is fetched."""
-        self._root, self._store, self._progress, self._asked = root, store, progress, asked
-        self._indexes = Indexes(wheels_only=not asked)
-        self._stack = ExitStack()
-        self._sides: dict[tuple[object, ...], Side] = {}
-
-    def close(self) -> None:
-        self._stack.close()
+    def __init__(self, root: Path, store: Store, host: Host, *, asked: bool) -> None:
+        self._root, self._store, self._host, self._asked = root, store, host, asked
+        self._sides: list[Side] = []
 
     def last_committed(self, baselines: list[Baseline]) -> Baseline:
         """Of those of several machines. One that is not committed yet is the latest."""
@@ -103,60 +89,19 @@ class OldSides:
 
     def rebuild(self, baseline: Baseline, new: Measurement, packages: Packages) -> Rebuilt:
         """The error says why it cannot be done."""
-        then, now = baseline.source or Source(), new.source or Source()
-        code = self._code.find(self._path(baseline), baseline.source, now)
         if (recorded := self._store.packages(baseline.environment)) is None:
             raise InputError("the baseline's list of packages is missing. Restore it from git.")
-        changed = recorded_packages.that_matter(
-            PackageSide(recorded, then), PackageSide(packages, now), same_machine=baseline.machine == new.machine
-        )
-        old_packages = None
-        if movable := [each for each in changed if each.package != "python"]:
-            environments, old_root = self._builder.environments, self._in(code, self._root)
-            old_packages = (
-                recorded_packages.asked(environments, movable, then, now, old_root)
-                if self._asked
-                else recorded_packages.unasked(environments, self._indexes, movable, then)
-            )
-        unchecked = None if then.files else "the baseline has no digests of its code"
-        unchecked = unchecked or ("Python itself has changed" if len(movable) < len(changed) else None)
-        is_todays = not movable and self._is_todays(code, now)
-        return Rebuilt(self._side(code, old_packages), baseline, code, is_todays, unchecked)
-
-    def _is_todays(self, code: OldCode, now: Source) -> bool:
-        """A file that the test was not seen to load counts too: native code or a child process may read it."""
-        if any(source.digest(self._in(code, self._root) / name) != each for name, each in now.files.items()):
-            return False
-        same = {(self._root / name).resolve() for name in now.files}
-        return all(
-            path in same or path.suffix in _PROSE or path.is_relative_to(self._store.folder.resolve())
-            for path in (checkouts.edited_since(code.checkout) if code.checkout else ())
-        )
-
-    @cached_property
-    def _builder(self) -> SpecBuilder:
-        return SpecBuilder(self._stack.enter_context(workspace.opened()), self._indexes, self._progress)
-
-    @cached_property
-    def _code(self) -> RecordedCode:
-        return RecordedCode(self._root, self._builder.workspace)
-
-    def _side(self, code: OldCode, packages: Packages | None) -> Side:
-        if (key := (code.checkout, packages and digest(packages))) not in self._sides:
-            environment = self._builder.with_packages(packages, code.checkout)
-            if packages is None:  # The new side has left bytecode for all of them.
-                own = {"PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX", "")}
-                environment = replace(environment, variables={**environment.variables, **own})
-            self._sides[key] = Side(environment)
-        return self._sides[key]
+        same_machine = baseline.machine == new.machine
+        now = new.source or Source()
+        wanted = Wanted(self._path(baseline), baseline.source, now, recorded, packages, same_machine, self._store.folder)
+        built = self._host.rebuild(self._root, wanted, self._asked)
+        if (side := next((each for each in self._sides if each.environment == built.environment), None)) is None:
+            self._sides.append(side := Side(built.environment))
+        return Rebuilt(side, baseline, built.code, built.is_todays, built.unchecked)
 
     def _path(self, baseline: Baseline) -> Path:
         assert baseline.machine is not None
         return self._store.path(baseline.key, baseline.machine)
-
-    @staticmethod
-    def _in(code: OldCode, path: Path) -> Path:
-        return code.checkout.place_of(path) if code.checkout else path
 
 
 def _is_module(label: str) -> bool:

@@ -1,6 +1,6 @@
 """What a pytest run is for, and how its verdicts are put into a test's reports."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import pytest
@@ -16,7 +16,7 @@ from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.steering import Word
 
 
-def goal_of(config: pytest.Config, settings: Settings, progress: Callable[[str], None]) -> Update:
+def goal_of(config: pytest.Config, settings: Settings) -> Update:
     """For a SPEC other than `baseline`, it is replaced once the old side is built."""
     if config.getoption("llmperf_against") and settings.update:
         raise pytest.UsageError(
@@ -30,9 +30,7 @@ def goal_of(config: pytest.Config, settings: Settings, progress: Callable[[str],
     if settings.in_process or not (settings.confirm or against == (BASELINE,)):
         return Update(settings) if settings.update else Check(settings)
     confirmed = ConfirmedUpdate if settings.update else ConfirmedCheck
-    goal = confirmed(settings, progress, asked=against == (BASELINE,))
-    config.add_cleanup(goal.old_sides.close)
-    return goal
+    return confirmed(settings, asked=against == (BASELINE,))
 
 
 def worded(config: pytest.Config, goal: Update) -> Word:

@@ -3,27 +3,23 @@
 import re
 import sys
 from collections.abc import Generator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_llmperf.environments import specs, workspace
 from pytest_llmperf.environments.environment import Environment
-from pytest_llmperf.environments.from_specs import SpecBuilder
-from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.plugin import grouping, selection
 from pytest_llmperf.plugin.parent import head_start, replay, terminal
 from pytest_llmperf.plugin.parent.decisions import worded
-from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
-from pytest_llmperf.runner.comparison import Against
 from pytest_llmperf.runner.goals import Update
-from pytest_llmperf.runner.gpus import run_spread
 from pytest_llmperf.runner.headway import Headway
-from pytest_llmperf.runner.loop import Loop, survey
+from pytest_llmperf.runner.hosts.host import Host
+from pytest_llmperf.runner.hosts.turn import take_turn
+from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Job, Progress
 from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.runner.sides import Side
@@ -74,7 +70,7 @@ class Parent:
             Store(Path(self._settings.baselines)).verify(plan["tests"])
         if plan["tests"]:
             self._warn_of_models_here()
-            with ending_as_on_ctrl_c(), terminal.holding_devices(self._config), terminal.display(self._config):
+            with ending_as_on_ctrl_c(), terminal.display(self._config):
                 self._measure(session, plan)
         return result
 
@@ -82,12 +78,10 @@ class Parent:
         started, seed = self._config.invocation_params, self._config.getoption("randomly_seed", None)
         added = [f"-p{plugin}" for plugin in started.plugins or () if isinstance(plugin, str)]
         job = Job((*added, *map(str, started.args)), seed=seed if isinstance(seed, int) else None)
-        against = () if self._settings.update else self._settings.against
-        goal = self._goal if against in ((), (specs.BASELINE,)) else Against(self._settings, self._old_side(job))
-        loop = Loop(
-            goal, Side(self._environment), job, self._say, worded(self._config, goal), head_start.take(self._config)
-        )
-        with closing(run_spread(loop, plan["tests"], plan["on_one_gpu"], self._workers)) as tests:
+        self._config.add_cleanup((host := Host(self._say)).close)
+        goal, side = self._goal.on(host), Side(self._environment)
+        loop = Loop(goal, side, job, self._say, worded(self._config, goal), head_start.take(self._config))
+        with closing(take_turn(loop, plan["tests"], plan["on_one_gpu"], self._workers)) as tests:
             for ended in tests:
                 self._results.add(ended)
                 if len(added) < len(started.plugins or ()) and _NO_FIXTURE.search(ended.finished.why or ""):
@@ -96,19 +90,11 @@ class Parent:
                 replay.finished(self._config, ended.finished)
                 _stop_if_asked(session)
 
-    def _old_side(self, job: Job) -> Side:
-        indexes, stack = Indexes(), ExitStack()
-        self._config.add_cleanup(stack.close)
-        spec = specs.parse(self._settings.against, indexes)
-        builder = SpecBuilder(stack.enter_context(workspace.opened()), indexes, self._progress)
-        old = Side(builder.build(spec, specs.Spec()), spec.name)
-        if not survey([old], job)[0]:
-            raise InputError(f"The old side cannot run: {old.account.why_not()}")
-        return old
-
     def _say(self, said: Progress | Headway | Output) -> None:
-        if not isinstance(said, Output):
-            self._progress(said if isinstance(said, Headway) else said.text)
+        if isinstance(said, Progress):
+            self._progress(said.text, even_if_quiet=said.even_if_quiet)
+        elif isinstance(said, Headway):
+            self._progress(said)
         elif self._config.getoption("capture", "fd") != "fd":
             terminal.display(self._config).clear()
             print(said.text, end="", flush=True)

@@ -1,0 +1,91 @@
+"""An environment with the code and the packages that a baseline was recorded on."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_llmperf.environments import checkouts, recorded_packages
+from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.environments.from_specs import SpecBuilder
+from pytest_llmperf.environments.indexes import Indexes
+from pytest_llmperf.environments.recorded_code import OldCode, RecordedCode
+from pytest_llmperf.environments.recorded_packages import PackageSide
+from pytest_llmperf.environments.workspace import Workspace
+from pytest_llmperf.machine import source
+from pytest_llmperf.machine.packages import digest
+from pytest_llmperf.records.measurement import Packages, Source
+
+_PROSE = (".md", ".rst")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    baseline: Path
+    then: Source | None
+    now: Source
+    recorded: Packages
+    installed: Packages
+    same_machine: bool
+    baselines: Path
+    """Their folder."""
+
+
+@dataclass(frozen=True)
+class Built:
+    environment: Environment
+    code: OldCode
+    is_todays: bool
+    """It has today's packages and today's code, so a pair would run the same on both sides."""
+    unchecked: str | None
+    """Why it is not known to be what was recorded."""
+
+
+class Rebuilder:
+    def __init__(self, root: Path, workspace: Workspace, progress: Callable[[str], None], *, asked: bool) -> None:
+        """Unless the user has `asked`, little is fetched."""
+        self._root, self._asked = root, asked
+        self._indexes = Indexes(wheels_only=not asked)
+        self._builder = SpecBuilder(workspace, self._indexes, progress)
+        self._code = RecordedCode(root, workspace)
+        self._built: dict[tuple[object, ...], Environment] = {}
+
+    def build(self, wanted: Wanted) -> Built:
+        """The error says why it cannot be done."""
+        then, now = wanted.then or Source(), wanted.now
+        code = self._code.find(wanted.baseline, wanted.then, now)
+        old_root = code.checkout.place_of(self._root) if code.checkout else self._root
+        changed = recorded_packages.that_matter(
+            PackageSide(wanted.recorded, then), PackageSide(wanted.installed, now), same_machine=wanted.same_machine
+        )
+        old_packages = None
+        if movable := [each for each in changed if each.package != "python"]:
+            environments = self._builder.environments
+            old_packages = (
+                recorded_packages.asked(environments, movable, then, now, old_root)
+                if self._asked
+                else recorded_packages.unasked(environments, self._indexes, movable, then)
+            )
+        unchecked = None if then.files else "the baseline has no digests of its code"
+        unchecked = unchecked or ("Python itself has changed" if len(movable) < len(changed) else None)
+        is_todays = not movable and self._is_todays(code, old_root, wanted)
+        return Built(self._environment(code, old_packages), code, is_todays, unchecked)
+
+    def _is_todays(self, code: OldCode, old_root: Path, wanted: Wanted) -> bool:
+        """A file that the test was not seen to load counts too: native code or a child process may read it."""
+        if any(source.digest(old_root / name) != each for name, each in wanted.now.files.items()):
+            return False
+        same = {(self._root / name).resolve() for name in wanted.now.files}
+        return all(
+            path in same or path.suffix in _PROSE or path.is_relative_to(wanted.baselines.resolve())
+            for path in (checkouts.edited_since(code.checkout) if code.checkout else ())
+        )
+
+    def _environment(self, code: OldCode, packages: Packages | None) -> Environment:
+        if (key := (code.checkout, packages and digest(packages))) not in self._built:
+            environment = self._builder.with_packages(packages, code.checkout)
+            if packages is None:  # The new side has left bytecode for all of them.
+                own = {"PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX", "")}
+                environment = replace(environment, variables={**environment.variables, **own})
+            self._built[key] = environment
+        return self._built[key]

@@ -1,0 +1,1 @@
+"""The machines that workers run on: this one, and those that execnet reaches."""

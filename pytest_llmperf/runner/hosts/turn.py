@@ -1,0 +1,37 @@
+"""A job's turn on one host: it takes the locks, builds the old side that the user has named, and runs its loops."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+
+from pytest_llmperf.environments import specs
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.runner.comparison import Against
+from pytest_llmperf.runner.gpus import run_spread
+from pytest_llmperf.runner.loop import Loop, survey
+from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.steering import TestEnded
+
+
+def take_turn(
+    loop: Loop, tests: Sequence[str], groups: Sequence[Sequence[str]], most_gpus: int
+) -> Generator[TestEnded]:
+    """`groups` holds, by model, the tests that may fit on one GPU."""
+    host, settings = loop.goal.host, loop.goal.settings
+    against, left = () if settings.update else settings.against, dict.fromkeys(tests)
+    host.lock()
+    try:
+        if against not in ((), (specs.BASELINE,)):
+            loop = replace(loop, goal=Against(settings, _old_side(loop, against)).on(host))
+        yield from run_spread(
+            loop, list(left), [[each for each in group if each in left] for group in groups], most_gpus
+        )
+    finally:
+        host.unlock()
+
+
+def _old_side(loop: Loop, words: Sequence[str]) -> Side:
+    environment = loop.goal.host.build(words)
+    old = Side(environment, specs.Spec(words, prefix=list(environment.command) if environment.is_prefix else None).name)
+    if not survey([old], loop.job, loop.goal.host)[0]:
+        raise InputError(f"The old side cannot run: {old.account.why_not()}")
+    return old
