@@ -90,6 +90,13 @@ def ignored(tree: Checkout, file: Path) -> bool:
     return not programs.run(["git", "check-ignore", "--quiet", "--", file], directory=tree.root).exit_code
 
 
+def sources(tree: Checkout) -> list[Path]:
+    """The files that git tracks, and the Python files that it has not been told of yet."""
+    known = _git("ls-files", "-z", "--recurse-submodules", directory=tree.root).split("\0")
+    new = _git("ls-files", "-z", "--others", "--exclude-standard", "*.py", directory=tree.root).split("\0")
+    return [tree.root / each for each in (*known, *new) if each and "site-packages/" not in each]
+
+
 def is_shallow(tree: Checkout) -> bool:
     return _ask(tree.root, "rev-parse", "--is-shallow-repository") == "true"
 

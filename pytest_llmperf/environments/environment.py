@@ -20,6 +20,8 @@ class Environment:
     sys_path: tuple[str, ...] | None = None
     """Only for the environment of this very process."""
     checkout: Checkout | None = None
+    is_remote: bool = False
+    """Its paths are those of another host."""
 
     @classmethod
     def current(cls, folder: Path | None = None) -> "Environment":

@@ -21,7 +21,8 @@ _PROSE = (".md", ".rst")
 
 @dataclass(frozen=True)
 class Wanted:
-    baseline: Path
+    last: str | None
+    """The commit that last changed the baseline."""
     then: Source | None
     now: Source
     recorded: Packages
@@ -53,7 +54,7 @@ class Rebuilder:
     def build(self, wanted: Wanted) -> Built:
         """The error says why it cannot be done."""
         then, now = wanted.then or Source(), wanted.now
-        code = self._code.find(wanted.baseline, wanted.then, now)
+        code = self._code.find(wanted.last, wanted.then, now)
         old_root = code.checkout.place_of(self._root) if code.checkout else self._root
         changed = recorded_packages.that_matter(
             PackageSide(wanted.recorded, then), PackageSide(wanted.installed, now), same_machine=wanted.same_machine

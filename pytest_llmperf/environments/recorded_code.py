@@ -31,6 +31,15 @@ class OldCode:
     """The recorded files that are otherwise here, each with its digest here."""
 
 
+def commit_of_baseline(root: Path, file: Path, recorded: Source | None) -> str | None:
+    """The one that last changed its file. Other hosts need not have that file, so they are told."""
+    tree = Checkout(root, root)
+    last = checkouts.last_change(tree, file)
+    if last and not (recorded and recorded.files) and checkouts.is_cut_off(tree, last):
+        raise InputError(_SHALLOW)
+    return last
+
+
 @dataclass
 class RecordedCode:
     root: Path
@@ -38,18 +47,15 @@ class RecordedCode:
     workspace: Workspace
     _exported: dict[tuple[str, tuple[str, ...]], Checkout] = field(default_factory=dict)
 
-    def find(self, baseline: Path, recorded: Source | None, now: Source) -> OldCode:
-        """The error says why there is none. A baseline with no digests is taken at the commit that last changed it."""
+    def find(self, last: str | None, recorded: Source | None, now: Source) -> OldCode:
+        """The error says why there is none. A baseline with no digests is taken at its `last` commit."""
         try:
             tree = checkouts.working_tree(self.root)
         except InputError:
             return self._outside_git(recorded, now)
-        last = checkouts.last_change(tree, baseline)
         if not (recorded and recorded.files):
             if last is None:
                 raise InputError("the baseline is not committed here, so its code is unknown. Commit it.")
-            if checkouts.is_cut_off(tree, last):
-                raise InputError(_SHALLOW)
             return OldCode(self._export(last, ()))
         named = (last, recorded.commit, last and f"{last}^", "HEAD")
         found = []

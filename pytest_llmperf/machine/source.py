@@ -31,7 +31,7 @@ def of(root: Path, without: Collection[Path] = (), server: Loaded | None = None)
     modules = dict(_modules())
     others = [*watching.read, *kernel_files.mapped_files()]
     if server:  # What a server's Python imports cannot be seen from here.
-        others += [*server.files, *server.programs, *(_python_files(root) if server.python else ())]
+        others += [*server.files, *server.programs, *(_importable(root) if server.python else ())]
     code, data, written = (_names(paths, root) for paths in (modules.values(), others, list(watching.written)))
     names = (name for name in sorted(code) + sorted(data - code) if not (name in written or name.startswith(skipped)))
     files = {name: found for name in islice(names, MAX_SOURCE_FILES) if (found := _first_digest(root / name))}
@@ -82,11 +82,15 @@ def digest(path: Path) -> str | None:
 _first_digest = cache(digest)
 
 
-def _python_files(root: Path) -> Iterator[str]:
+def python_files(root: Path) -> Iterator[str]:
     for folder, children, names in os.walk(root):
         is_environment = "pyvenv.cfg" in names or "conda-meta" in children
         children[:] = sorted(name for name in children if not (is_environment or _NO_SOURCE.fullmatch(name)))
-        yield from (str(Path(folder, name)) for name in names if name.endswith(".py") and not name.startswith("test_"))
+        yield from (str(Path(folder, name)) for name in names if name.endswith(".py"))
+
+
+def _importable(root: Path) -> Iterator[str]:
+    return (path for path in python_files(root) if not Path(path).name.startswith("test_"))
 
 
 def _modules() -> Iterator[tuple[str, str]]:

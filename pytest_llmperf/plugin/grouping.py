@@ -16,6 +16,7 @@ class TestPlan(TypedDict):
 
     tests: list[str]
     """With those of one model together, so that no model is evicted and loaded again."""
+    by_model: list[list[str]]
     on_one_gpu: list[list[str]]
     """By model, the tests that may fit on one GPU. Only loading a fixture's model shows whether it does."""
 
@@ -24,6 +25,7 @@ def plan(items: Iterable[pytest.Item], id_of: Callable[[pytest.Item], str] = lam
     groups = by_model(items)
     return TestPlan(
         tests=[id_of(item) for group in groups for item in group],
+        by_model=[list(map(id_of, group)) for group in groups],
         on_one_gpu=[[id_of(item) for item in group if _may_fit_on_one_gpu(item)] for group in groups],
     )
 

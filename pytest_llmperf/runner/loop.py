@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from dataclasses import replace as replace_field
 
@@ -14,7 +15,7 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import Assignment, Say, Workers
 from pytest_llmperf.runner.goals import Recording
 from pytest_llmperf.runner.headway import Headway
-from pytest_llmperf.runner.hosts.host import Host
+from pytest_llmperf.runner.hosts.host import Host, HostLostError
 from pytest_llmperf.runner.messages import Job, Proceed, Progress, Suite
 from pytest_llmperf.runner.partner import Partner
 from pytest_llmperf.runner.series import Series
@@ -105,7 +106,8 @@ class Loop:
         if old and self.goal.old is None:
             job = replace(job, check_limits=False)
         has_memory = {key for key, each in series.items() if (each.new if old else each.alone)}
-        with Workers(self.say, self.goal.host) as workers:
+        steered: dict[Assignment, Steering] = {}
+        with _telling_what_ran(steered), Workers(self.say, self.goal.host) as workers:
             partner = None
             if old:
                 theirs = replace(job, tests=shares[0].tests, check_limits=False)
@@ -118,7 +120,7 @@ class Loop:
                 )
                 if is_apart:
                     partner.run_ahead()
-            steered = {
+            steered |= {
                 self._assign(workers, job, share): Steering(
                     self.goal, self.side, series, number=number, word=self.word, partner=partner, has_memory=has_memory
                 )
@@ -142,6 +144,15 @@ class Loop:
         environment = replace_field(own, variables={**own.variables, **share.variables})
         early, self.early = (None, self.early) if share.variables else (self.early, None)
         return Assignment(workers, environment, replace(job, tests=share.tests), prefix=share.prefix, early=early)
+
+
+@contextmanager
+def _telling_what_ran(assignments: Collection[Assignment]) -> Iterator[None]:
+    try:
+        yield
+    except HostLostError as lost:
+        lost.running = [each.running for each in assignments if each.running]
+        raise
 
 
 def survey(sides: Sequence[Side], job: Job, host: Host | None = None) -> list[Suite | None]:

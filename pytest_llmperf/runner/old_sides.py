@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_llmperf.environments import checkouts
 from pytest_llmperf.environments.rebuilding import Wanted
-from pytest_llmperf.environments.recorded_code import OldCode
+from pytest_llmperf.environments.recorded_code import OldCode, commit_of_baseline
 from pytest_llmperf.explain import settings
 from pytest_llmperf.machine import source
 from pytest_llmperf.records.errors import InputError
@@ -92,8 +92,8 @@ class OldSides:
         if (recorded := self._store.packages(baseline.environment)) is None:
             raise InputError("the baseline's list of packages is missing. Restore it from git.")
         same_machine = baseline.machine == new.machine
-        now = new.source or Source()
-        wanted = Wanted(self._path(baseline), baseline.source, now, recorded, packages, same_machine, self._store.folder)
+        last, now = commit_of_baseline(self._root, self._path(baseline), baseline.source), new.source or Source()
+        wanted = Wanted(last, baseline.source, now, recorded, packages, same_machine, self._store.folder)
         built = self._host.rebuild(self._root, wanted, self._asked)
         if (side := next((each for each in self._sides if each.environment == built.environment), None)) is None:
             self._sides.append(side := Side(built.environment))

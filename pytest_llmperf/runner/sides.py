@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import msgspec
 
@@ -73,4 +74,5 @@ class Side:
         place = self.environment
         if place.is_prefix or (place.checkout and place.checkout.commit):
             return place.checkout.commit if place.checkout else None
-        return checkouts.commit_of(Checkout(place.folder, place.folder), "HEAD")
+        folder = Path.cwd() if place.is_remote else place.folder  # Another host has our files, whatever its git says.
+        return checkouts.commit_of(Checkout(folder, folder), "HEAD")

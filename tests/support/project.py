@@ -66,7 +66,7 @@ class Project:
     def commit(self):
         if not (self.path / ".git").exists():
             self.git("init")
-            (self.path / ".gitignore").write_text("*.log\nrun.json\nstdout\nstderr\n__pycache__\n*.bin\n")
+            (self.path / ".gitignore").write_text("*.log\nrun.json\nstdout\nstderr\n__pycache__\n*.bin\nlocks\n")
         self.git("add", "--all")
         self.git("commit", "--allow-empty", "-m", "Any")
         return self.git("rev-parse", "HEAD")

@@ -12,7 +12,7 @@ import pytest
 
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.plugin import grouping, selection
-from pytest_llmperf.plugin.parent import head_start, replay, terminal
+from pytest_llmperf.plugin.parent import head_start, other_hosts, replay, terminal
 from pytest_llmperf.plugin.parent.decisions import worded
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
 from pytest_llmperf.runner.goals import Update
@@ -23,6 +23,7 @@ from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Job, Progress
 from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.steering import TestEnded
 from pytest_llmperf.runner.worker_process import Output
 from pytest_llmperf.store.baseline_folder import Store
 
@@ -69,7 +70,6 @@ class Parent:
             session.testscollected += len(plan["tests"])
             Store(Path(self._settings.baselines)).verify(plan["tests"])
         if plan["tests"]:
-            self._warn_of_models_here()
             with ending_as_on_ctrl_c(), terminal.display(self._config):
                 self._measure(session, plan)
         return result
@@ -78,10 +78,8 @@ class Parent:
         started, seed = self._config.invocation_params, self._config.getoption("randomly_seed", None)
         added = [f"-p{plugin}" for plugin in started.plugins or () if isinstance(plugin, str)]
         job = Job((*added, *map(str, started.args)), seed=seed if isinstance(seed, int) else None)
-        self._config.add_cleanup((host := Host(self._say)).close)
-        goal, side = self._goal.on(host), Side(self._environment)
-        loop = Loop(goal, side, job, self._say, worded(self._config, goal), head_start.take(self._config))
-        with closing(take_turn(loop, plan["tests"], plan["on_one_gpu"], self._workers)) as tests:
+        loop = Loop(self._goal, Side(self._environment), job, self._say, worded(self._config, self._goal))
+        with closing(self._run(loop, plan)) as tests:
             for ended in tests:
                 self._results.add(ended)
                 if len(added) < len(started.plugins or ()) and _NO_FIXTURE.search(ended.finished.why or ""):
@@ -89,6 +87,14 @@ class Parent:
                 terminal.display(self._config).clear()
                 replay.finished(self._config, ended.finished)
                 _stop_if_asked(session)
+
+    def _run(self, loop: Loop, plan: grouping.TestPlan) -> Generator[TestEnded]:
+        if other_hosts.specs(self._config):
+            return other_hosts.run(self._config, loop, plan)
+        self._warn_of_models_here()
+        self._config.add_cleanup((host := Host(self._say)).close)
+        loop.goal, loop.early = loop.goal.on(host), head_start.take(self._config)
+        return take_turn(loop, plan["tests"], plan["on_one_gpu"], self._workers)
 
     def _say(self, said: Progress | Headway | Output) -> None:
         if isinstance(said, Progress):

@@ -1,0 +1,44 @@
+"""Simulated hosts: each has a copy of the project, and is reached by execnet's local transport.
+
+A sample project loads this as a plugin.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+
+def use(project, addopts=""):
+    project.configure(addopts=f"-p xdist -p support.hosts {addopts}")
+
+
+def folder(project, name):
+    return Path(f"{project.path}-hosts", name, "app")
+
+
+def copy(project, name):
+    shutil.rmtree(folder(project, name), ignore_errors=True)
+    left_out = shutil.ignore_patterns("baselines", ".llmperf", "__pycache__", "basetemp", "locks", "*.log")
+    return shutil.copytree(project.path, folder(project, name), ignore=left_out)
+
+
+def tx(project, name, **variables):
+    """The flag for a host with a fresh copy."""
+    settings = [f"env:{key}={value}" for key, value in {"HOST_NAME": name, **variables}.items()]
+    return "//".join([f"--tx=popen//id={name}", f"chdir={copy(project, name)}", *settings])
+
+
+def measured(project, name):
+    """The tests that ran there, once for each process."""
+    log = folder(project, name) / "tests.log"
+    return log.read_text().split() if log.exists() else []
+
+
+def recorded(folder):
+    """The files of a folder of baselines, less the counted work, which holds real times."""
+    return {each.relative_to(folder): json.loads(each.read_text()) | {"work": None} for each in folder.glob("*/*")}
+
+
+def pytest_runtest_call(item):
+    with Path("tests.log").open("a") as log:
+        print(item.name, file=log)
