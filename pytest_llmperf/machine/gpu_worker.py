@@ -11,7 +11,7 @@ _JOB_GPUS = "_LLMPERF_JOB_GPUS"
 
 
 class NeedsWholeMachineError(LlmperfError):
-    """Ends a test in a GPU worker. Nobody sees it, since the test then runs again with the machine to itself."""
+    """Ends a test in a worker that shares the machine. Nobody sees it, since the test then runs again alone."""
 
 
 def variables(own: nvml.Gpu, gpus: Sequence[nvml.Gpu]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.backends.out_of_memory import is_out_of_memory
 from pytest_llmperf.backends.pool import Pool
-from pytest_llmperf.machine import idling, source, watching
+from pytest_llmperf.machine import giving_way, idling, source, watching
 from pytest_llmperf.measure.kinds.stream import StreamKind
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.trials import TrialPlan
@@ -133,10 +133,13 @@ class Timing:
         )
         ready = Ready(described, self.tolerances, self.trials)
         order = ask(replace(ready, ports=idling.ports(), restless=idling.is_restless()) if has_partner else ready)
+        children_s = giving_way.children_s()
         while isinstance(order, Go):
             kind = kinds[order.place]
             with self.refusing(blanks[order.place]):
                 trial = kind.turn(order.turn)
+            if trial and self.state.job.gives_way:
+                giving_way.require_waiting(trial, children_s)
             if has_partner:
                 idling.come_to_rest()
             order = ask(Timed(kind.process([trial], with_health=order.with_health) if trial else None))

@@ -53,6 +53,8 @@ class Job(_Line, frozen=True):
     """Of this process, among those that measure these tests."""
     check_limits: bool = True
     has_partner: bool = False
+    gives_way: bool = False
+    """Another job holds the CPU's lock."""
 
 
 class Progress(_Line, frozen=True):

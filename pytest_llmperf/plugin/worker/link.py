@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pytest_llmperf.machine import giving_way
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
 from pytest_llmperf.runner.messages import Import, Job, Progress, Question
@@ -52,6 +53,8 @@ class Link:
             self.job = self._await_job(copy_of_job)
         except InputError as error:
             sys.exit(str(error))
+        if self.job.gives_way:
+            giving_way.lower_priority()
         if self.job.sys_path is None:
             sys.dont_write_bytecode = not sys.pycache_prefix  # The checkout stays as it is.
             sys.path.append(str(Path.cwd()))  # A project that is run by `python -m pytest` counts on this.

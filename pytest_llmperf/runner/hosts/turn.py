@@ -1,6 +1,7 @@
 """A job's turn on one host: it takes the locks, builds the old side that the user has named, and runs its loops."""
 
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from pytest_llmperf.environments import specs
@@ -10,6 +11,7 @@ from pytest_llmperf.runner.gpus import run_spread
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.steering import TestEnded
+from pytest_llmperf.runner.waiting_tests import run_meanwhile
 
 
 def take_turn(
@@ -18,6 +20,12 @@ def take_turn(
     """`groups` holds, by model, the tests that may fit on one GPU."""
     host, settings = loop.goal.host, loop.goal.settings
     against, left = () if settings.update else settings.against, dict.fromkeys(tests)
+    with closing(run_meanwhile(loop, tests)) as passed:
+        for ended in passed:
+            del left[ended.finished.id]
+            yield ended
+    if not left:
+        return
     host.lock()
     try:
         if against not in ((), (specs.BASELINE,)):
