@@ -34,7 +34,9 @@ def run_meanwhile(loop: Loop, tests: Sequence[str]) -> Generator[TestEnded]:
         return
     goal, machine = _Light(settings).on(host), host.machine(settings.machine)
     files = {test_id: goal.store.of_test(test_id, machine) for test_id in tests}
-    chosen = [each for each in tests if files[each] and all(_waits(baseline_file.read(file)) for file in files[each])]
+    chosen = [
+        each for each in tests if files[each] and all(only_waits(baseline_file.read(file)) for file in files[each])
+    ]
     if chosen:
         loop.say(Progress(f"another job has the CPU; meanwhile checking {counted(len(chosen), 'test')} that waited"))
         job = structs.replace(loop.job, gives_way=True)
@@ -43,10 +45,10 @@ def run_meanwhile(loop: Loop, tests: Sequence[str]) -> Generator[TestEnded]:
 
 def _stands(ended: TestEnded) -> bool:
     is_done = ended.finished.passed and ended.outcomes and not ended.again
-    return bool(is_done) and all(each.verdict == "pass" and _waits(each.measurement) for each in ended.outcomes)
+    return bool(is_done) and all(each.verdict == "pass" and only_waits(each.measurement) for each in ended.outcomes)
 
 
-def _waits(measurement: Measurement) -> bool:
+def only_waits(measurement: Measurement) -> bool:
     """A callable's socket may lead to a server on this machine."""
     server, source = measurement.setup and measurement.setup.server, measurement.source
     is_elsewhere = server == "remote" if server else bool(source and not source.connects)

@@ -73,6 +73,7 @@ def test_a_lost_host_costs_its_running_test_and_the_rest_start_over_elsewhere(pr
     assert [len(each["processes"]) for each in project.baselines().values()] == [2, 2, 2]
 
 
+@pytest.mark.slow
 def test_without_a_host_left_no_test_passes_unmeasured(project):
     result = project.check(hosts.tx(project, "a", DIES_IN=1), "-k", "chat")
     result.assert_outcomes(passed=1, failed=3)
