@@ -7,7 +7,6 @@ Last it times reading files of 100,000 prompts.
 import argparse
 import csv
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,12 +17,12 @@ from pathlib import Path
 from pytest_llmperf.measure import prompts
 
 TEST = """
-import hashlib, os
+import hashlib
 
 PROMPTS = ["x" * (100 + 900 * (7 * place % 20) // 19) for place in range(20)]
 
 def work(prompt):
-    slower = float(os.environ["SLOWER"]) if len(prompt) > 800 else 1
+    slower = {slower} if len(prompt) > 800 else 1
     return hashlib.pbkdf2_hmac("sha256", b"", b"", round(150 * len(prompt) * slower))
 
 def test_prompts(llmperf):
@@ -32,15 +31,21 @@ def test_prompts(llmperf):
 
 
 def verdicts(folder, runs):
+    def run(*command):
+        subprocess.run(command, cwd=folder, capture_output=True)
+
     def pytest(flag, slower):
         command = [sys.executable, "-m", "pytest", flag, "--llmperf-json=run.json"]
-        subprocess.run(command, cwd=folder, env=os.environ | {"SLOWER": str(slower)}, capture_output=True)
+        (folder / "test_prompts.py").write_text(TEST.format(slower=slower))
+        run(*command)
         (entry,) = json.loads((folder / "run.json").read_text())["tests"]
         return entry["verdict"], *(place + 1 for part in entry["slower_prompts"].values() for place in part["places"])
 
-    (folder / "test_prompts.py").write_text(TEST)
     (folder / "pytest.ini").touch()
     pytest("--llmperf-update", 1)
+    run("git", "init")
+    run("git", "add", "--all")
+    run("git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid", "commit", "-m", "Any")
     print("the five longest:", [place + 1 for place in range(20) if 7 * place % 20 >= 15])
     for slower in (1, 1.3):
         print(f"{slower} times the work:", dict(Counter(pytest("--llmperf", slower) for _ in range(runs))), flush=True)

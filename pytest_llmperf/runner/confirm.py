@@ -175,7 +175,8 @@ class ConfirmedUpdate(Update):
 
     def _explained(self, outcome: Outcome) -> Outcome:
         attempt = self._attempts.get(outcome.key)
-        if attempt and attempt.is_unchanged and outcome.verdict == "inconclusive":
+        # No change of the machine's speed explains that some prompts stand out from the rest.
+        if attempt and attempt.is_unchanged and outcome.verdict == "inconclusive" and not outcome.slower_prompts:
             return _as_unchanged(outcome)
         if attempt is None or attempt.obstacle is None or outcome.paired:
             return outcome

@@ -9,15 +9,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain, pairwise
 from statistics import fmean, median
 
+import numpy as np
 from msgspec.structs import replace
 
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
-from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.samples import Process, Trial, probe_ms
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict, SlowerPrompts
 from pytest_llmperf.verdict.decision import Gate
+from pytest_llmperf.verdict.interference import cpu_share
 from pytest_llmperf.verdict.judgement import badness, deciding, figures
 from pytest_llmperf.verdict.messages import finding
+from pytest_llmperf.verdict.readings import deviation
 from pytest_llmperf.verdict.turns import cost_of
 
 Rule = Callable[[Measurement, Measurement, Tolerances], Judgement]
@@ -42,7 +45,8 @@ def judge(old: Measurement, new: Measurement, tolerances: Tolerances, rule: Rule
             before, after = only(old, places), only(new, places)
             part = rule(*levelled(name, before, after), gate)
             part = part if is_sure or part.verdict != "regressed" else _unconfirmed(part, name, new.kind)
-            if badness(part) > badness(judgement) or part.verdict == judgement.verdict == "regressed":
+            is_as_bad = is_sure and part.verdict == judgement.verdict and part.verdict in ("regressed", "inconclusive")
+            if badness(part) > badness(judgement) or is_as_bad:
                 judgement = replace(part, message=f"On {len(places)} of {len(new.prompts)} prompts: {part.message}")
                 now, was = (METRICS[name].value(side.processes) or 0 for side in (after, before))
                 slower[name] = SlowerPrompts(tuple(sorted(places)), now, was)
@@ -62,7 +66,7 @@ def only(measurement: Measurement, places: Collection[int]) -> Measurement:
 
 def figure_of_each(name: str, measurement: Measurement) -> tuple[float | None, ...]:
     """In the order of its prompts."""
-    costs = _costs(name, measurement.processes) if measurement.prompts else {}
+    costs = _by_prompt(name, measurement) if measurement.prompts else {}
     power = -1 if METRICS[name].unit == "rate" else 1
     places = range(len(measurement.prompts))
     return tuple(math.exp(power * median(costs[place])) if place in costs else None for place in places)
@@ -79,7 +83,7 @@ def levelled(name: str, old: Measurement, new: Measurement) -> tuple[Measurement
     if not new.prompts or METRICS[name].unit == "bytes":
         return old, new
     basis = name if METRICS[name].of_trial else "tokens_per_second" if name == "token_gap_s" else "latency_s"
-    levels = {place: median(costs) for place, costs in _costs(basis, old.processes).items()}
+    levels = {place: median(costs) for place, costs in _costs(basis, old)[0].items()}
     common = fmean(levels.values() or [0.0])
     factors: dict[int | None, float] = {place: math.exp(common - level) for place, level in levels.items()}
 
@@ -99,18 +103,27 @@ def _scaled(trial: Trial, factor: float) -> Trial:
     )
 
 
-def _costs(name: str, processes: Sequence[Process]) -> Costs:
+def _costs(name: str, *sides: Measurement) -> list[Costs]:
+    """A slow spell meets only some of the prompts. So the probe is allowed for, where that steadies their costs."""
+    ways = [[_by_prompt(name, side) for side in sides]]
+    if (usual_ms := probe_ms(sides[0].processes)) and all(trial.probe_us for side in sides for trial in side.trials):
+        ways.append([_by_prompt(name, side, cpu_share(sides[0].processes), 1e3 * usual_ms) for side in sides])
+    return min(ways, key=lambda way: sum(deviation([np.array(costs)]) for side in way for costs in side.values()))
+
+
+def _by_prompt(name: str, side: Measurement, share: float = 0.0, usual_probe_us: float = 1.0) -> Costs:
     formula, costs = METRICS[name].of_trial, Costs()
-    for process in processes:
+    for process in side.processes:
         for trial in process.trials:
             if formula and trial.prompt is not None and (value := formula(process, trial)) is not None:
-                costs.setdefault(trial.prompt, []).append(math.log(cost_of(name, value)))
+                host = share * math.log((trial.probe_us or usual_probe_us) / usual_probe_us)
+                costs.setdefault(trial.prompt, []).append(math.log(cost_of(name, value)) - host)
     return costs
 
 
 def _standing_out(name: str, old: Measurement, new: Measurement, tolerance: float) -> tuple[list[int], bool] | None:
     """Prompts that are worse than the gate and than the rest, and whether chance could not have picked as bad ones."""
-    before, after = _costs(name, old.processes), _costs(name, new.processes)
+    before, after = _costs(name, old, new)
     changes = {place: median(after[place]) - median(costs) for place, costs in before.items() if place in after}
     if len(changes) < 2:
         return None

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Process, Trial
@@ -59,3 +60,26 @@ def test_a_slowdown_of_all_names_none():
 def test_noise_picks_no_prompt_and_hides_none():
     assert "regressed" not in {outcome_of(seed, jitter=0.15, kind="call").verdict for seed in range(20)}
     assert "pass" not in {outcome_of(seed, slow=LONGEST, jitter=0.15, kind="call").verdict for seed in range(20)}
+
+
+def in_spells(measurement, draw):
+    """The host takes twice as long for stretches of ten trials."""
+
+    def spoiled(process):
+        factors = [factor for _ in range(6) for factor in [draw.choice([1, 2])] * 10]
+        trials = (
+            replace(trial, probe_us=5000 * factor, waits_us=(trial.waits_us[0] * factor,))
+            for trial, factor in zip(process.trials, factors, strict=True)
+        )
+        return replace(process, trials=tuple(trials))
+
+    return replace(measurement, processes=tuple(map(spoiled, measurement.processes)))
+
+
+@pytest.mark.parametrize("slow", [(), LONGEST])
+def test_slow_spells_blame_no_prompt_and_hide_none(slow):
+    for seed in range(4):
+        draw = random.Random(seed)
+        old, new = (in_spells(side(draw, count, its, kind="call"), draw) for count, its in ((5, ()), (1, slow)))
+        found = judge(new, old, resolve_tolerances(), unchanged=True).slower_prompts
+        assert [part.places for part in found.values()] == ([slow] if slow else [])
