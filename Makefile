@@ -9,9 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.product
 	$(BIN)/python examples/demo.py
 
-# One thread for torch, since the tests run side by side.
+# One thread for torch, since the tests run side by side. They also wait, so three keep two cores busy.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --engines=transformers -m "not (releases or program or slow)" -n auto --maxprocesses=4
+	OMP_NUM_THREADS=1 $(BIN)/pytest --engines=transformers -m "not (releases or program or slow)" -n 3
 
 lint: .venv/.tools
 	$(BIN)/ruff check
@@ -40,5 +40,5 @@ clean:
 	touch $@
 
 .venv/.tools: .venv/.product requirements/*.txt
-	$(BIN)/pip install --quiet -r requirements/dev.txt
+	$(BIN)/pip install --quiet --no-compile -r requirements/dev.txt
 	touch $@

@@ -89,6 +89,7 @@ def git(*args):
     return subprocess.check_output(["git", "-c", "user.name=A", "-c", "user.email=a@example.com", *args], text=True)
 
 
+@pytest.mark.slow
 def test_from_no_baseline_to_green_to_red(project, action):
     project.write()
     first = action()
@@ -137,6 +138,7 @@ def test_shards_hand_back_only_what_they_wrote_and_their_runs_merge(project, act
     assert "test_chat" in merged.summary.replace("\\", "")
 
 
+@pytest.mark.slow
 def test_ab_times_a_commit_against_its_parent(project, action):
     git("init")
     for gap_s in (0.02, 0.04):

@@ -68,6 +68,7 @@ def test_50_measurements_are_spread_by_model_and_stored_after_the_ordinary_tests
     assert all(len(places) == 2 for places in gpus_by(project, "model").values()), "a model stayed on one GPU"
 
 
+@pytest.mark.slow
 def test_the_baseline_is_the_same_with_and_without_spreading(project):
     machine = gpus.use(project)
     project.write(TWO_MODELS)

@@ -65,6 +65,7 @@ def test_hosts_record_the_files_of_one_host_and_a_slowdown_on_one_is_red(project
     assert [case.get("name") for case in cases if case.find("failure") is not None] == CHATS[2:]
 
 
+@pytest.mark.slow
 def test_a_lost_host_costs_its_running_test_and_the_rest_start_over_elsewhere(project):
     result = project.update(*two(project, DIES_IN=3))
     result.assert_outcomes(passed=4, failed=1)

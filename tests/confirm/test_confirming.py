@@ -60,6 +60,7 @@ def test_nothing_is_rebuilt_for_a_clear_pass(app):
     assert (app.workers, app.entries[0]["code"]["files"]) == (1, ["app.py"])
 
 
+@pytest.mark.slow
 def test_doubt_about_the_recorded_code_takes_one_process(app):
     (app.path / "native.conf").write_text("Python never opens this.")
     app.record()

@@ -30,6 +30,7 @@ def _share_the_random_models(monkeypatch):
 
 
 @pytest.mark.parametrize("case", params(), indirect=True)
+@pytest.mark.slow
 def test_record_then_check(case, pytester):
     if (case.backend, case.device) == ("autoawq", "cpu"):
         pytester.makeconftest(Path(__file__).with_name("awq_on_cpu.py").read_text())

@@ -60,6 +60,7 @@ SUITE = """
 """
 
 
+@pytest.mark.slow
 def test_many_tests_share_one_load_and_store_no_text(project):
     project.configure(injected=False)
     project.write(SUITE)

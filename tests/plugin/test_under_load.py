@@ -68,4 +68,4 @@ def test_a_remote_server_needs_a_count_and_a_model_in_the_process_is_refused(pro
     """)
     result = project.check("--llmperf-machine=theirs", "--llmperf-confirm=never", NO_PROXY="*")
     result.assert_outcomes(passed=2)
-    result.stdout.fnmatch_lines(["*up to 16 requests from each process, and up to 48 in all"])
+    result.stdout.fnmatch_lines(["*up to 19 requests from each process, and up to 57 in all"])

@@ -56,6 +56,7 @@ def test_fewer_slots_are_named_by_the_command_and_by_the_servers_metrics(pool):
     assert (new.setup.server, new.processes[0].under_load.tokens) == ("started", 80)
 
 
+@pytest.mark.slow
 def test_memory_is_that_of_the_servers_tree(pool):
     behind_a_shell = ("sh", "-c", '"$@"; exit', "-", *COMMAND)
     engine = serve(pool, "--keep", "30000000", "--first", "0.005", command=behind_a_shell)
@@ -199,6 +200,7 @@ def is_gone(pid):
     return False
 
 
+@pytest.mark.slow
 def test_each_process_and_each_side_of_a_pair_has_a_server_of_its_own(project):
     result = project.update(*QUICK)
     result.assert_outcomes(passed=1)
