@@ -111,6 +111,7 @@ def test_memory_and_work_are_counted_in_another_thread(where):
 @pytest.mark.slow
 def test_the_doctor_times_an_embedder_as_a_call(tmp_path, capsys):
     bert("BertModel").save_pretrained(tmp_path)
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n")
     assert main(["doctor", str(tmp_path), "--device=cpu", "--task=embed"]) == 0
     answer = capsys.readouterr().out.splitlines()[0]
     assert "s a call" in answer
