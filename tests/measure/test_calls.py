@@ -93,8 +93,7 @@ def test_a_running_thread_is_refused():
 
 def test_a_response_must_be_read_and_be_no_error():
     with servers.scripted(lambda request: [request.get("status", 200), b"text"]) as server, httpx.Client() as client:
-        unread = client.send(client.build_request("POST", server.url, json={}), stream=True)
-        with urlopen(Request(server.url, b"{}")) as opened:
+        with client.stream("POST", server.url, json={}) as unread, urlopen(Request(server.url, b"{}")) as opened:
             for response in (unread, opened):
                 with pytest.raises(InputError, match="not read yet"):
                     timed(CallableSubject(taking(0.1, response), {}))
