@@ -19,7 +19,7 @@ import json, os
 
 def test_load(llmperf, llmperf_models):
     server = llmperf_models.serve([*json.loads(os.environ["COMMAND"]), "--port", "{{port}}"], model="m")
-    llmperf.under_load(server, prompt_tokens=16, new_tokens=16, {load})
+    llmperf.under_load(server, **{{"prompt_tokens": 16, "new_tokens": 16}} | dict({load}))
 """
 
 
@@ -30,7 +30,7 @@ def cases(gguf):
         "rate": ([sys.executable, str(PACED)], "rate=30", faults[1:3]),
         "llama": (
             ["llama-server", "-m", str(gguf), "-t", "1", "-c", "2048", "--parallel", "4"],
-            "users=4",
+            "users=4, prompt_tokens=4, new_tokens=8, requests=24",
             ["--parallel 1"],
         ),
     }
