@@ -42,7 +42,7 @@ class Rebuilt:
         """Whether the run can stand for the old side, once `shared_changes` has found none."""
         then = self.baseline
         is_alike = self.is_todays and not (self.unchecked or then.carried) and then.machine == run.machine
-        return is_alike and (bool(then.work and run.work) or not run.is_countable)
+        return is_alike and bool(then.work) == bool(run.work) and not run.is_countable
 
     def shared_changes(self, new: Measurement, old: Measurement | None) -> Iterator[str]:
         """What both sides have and the baseline had not, so that no pair can show what it costs.
