@@ -135,6 +135,9 @@ def to_waits_us(token_times_s: Iterable[float]) -> tuple[int, ...]:
     return tuple(later - earlier for earlier, later in pairwise(times_us))
 
 
+IN_A_SERVER = "resident in the server"
+
+
 class Memory(Record, frozen=True):
     """The model's weights plus the most that a generation adds."""
 

@@ -1,4 +1,4 @@
-"""The verdict on a count of bytes. It repeats exactly from process to process, so there is no noise to weigh."""
+"""The verdict on a count of bytes. Except in a server, it repeats exactly from process to process."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pytest_llmperf.records.metrics import METRICS
-from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.samples import IN_A_SERVER, Process
 from pytest_llmperf.records.verdicts import MetricVerdict, Verdict
 from pytest_llmperf.verdict.change import share
 from pytest_llmperf.verdict.decision import Gate
+
+# Which pages a server touches depends on how it happened to batch its requests. llama-server's varied by 7%.
+_SERVER_SPREAD = 0.10
 
 
 def judge(
@@ -20,7 +23,9 @@ def judge(
     if name == "kept_bytes" and _may_yet_level_off(baseline, run):
         return replace(shown, verdict="pass", reason="within_tolerance")
     old, new = max(shown.baseline or 0, 1), max(shown.value or 0, 1)
-    change, limits = math.log(new / old * carried), Gate.around(name, old, shown.tolerance or 0)
+    is_served = any(each.memory and each.memory.source.startswith(IN_A_SERVER) for each in run)
+    spread = _SERVER_SPREAD if is_served and name == "peak_memory_bytes" else 0.0
+    change, limits = math.log(new / old * carried), Gate.around(name, old, (shown.tolerance or 0) + spread)
     verdict: Verdict = "regressed" if change > limits.worse else "improved" if change < -limits.better else "pass"
     judged = replace(
         shown,
@@ -29,7 +34,8 @@ def judge(
     )
     if not METRICS[name].tolerance and old <= METRICS[name].floor:  # A share of next to nothing says nothing.
         return judged
-    return replace(judged, change=share(change), interval=(share(change),) * 2, detectable=share(limits.worse))
+    interval = share(change - spread), share(change + spread)
+    return replace(judged, change=share(change), interval=interval, detectable=share(limits.worse))
 
 
 def _may_yet_level_off(baseline: Sequence[Process], run: Sequence[Process]) -> bool:

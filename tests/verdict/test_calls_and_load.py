@@ -5,6 +5,7 @@ from made_up_hosts import OF_A_STREAM
 
 from pytest_llmperf.records import load
 from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.samples import IN_A_SERVER, Memory
 from pytest_llmperf.runner.judging import judge
 from support.records import measurement, process
 
@@ -22,3 +23,12 @@ def costing(metric, cost):
 def test_each_can_be_gated(metric, paired):
     verdicts = [judge(costing(metric, cost), costing(metric, 1), {metric: 0.1}, paired=paired) for cost in (1, 2)]
     assert [each.metrics[metric].verdict for each in verdicts] == ["pass", "regressed"]
+
+
+@pytest.mark.parametrize(
+    ("source", "mib", "verdict"),
+    [(IN_A_SERVER, 250, "pass"), (IN_A_SERVER, 280, "regressed"), ("cuda", 250, "regressed")],
+)
+def test_only_a_servers_memory_may_vary_by_chance(source, mib, verdict):
+    old, new = (measurement(processes=(process(memory=Memory(each * 2**20, source)),) * 5) for each in (233, mib))
+    assert judge(new, old, {"peak_memory_bytes": 0.05}).verdict == verdict

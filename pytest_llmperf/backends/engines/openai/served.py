@@ -16,7 +16,7 @@ from pytest_llmperf.records import privacy
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.measurement import LOG_LINE, Setup
 from pytest_llmperf.records.model_spec import ModelSpec
-from pytest_llmperf.records.samples import Memory
+from pytest_llmperf.records.samples import IN_A_SERVER, Memory
 
 _PORT = "{port}"
 _LOADING = (502, 503)
@@ -72,7 +72,7 @@ class ServedEngine(ServerEngine):
         """What earlier measurements left in its caches does not count, but they have touched pages for this one."""
         added = process_trees.most_added_bytes(self.processes, generate)
         earlier = f", after {self._measurements} other measurements" if self._measurements else ""
-        return Memory(self._ready_bytes + added, f"resident in the server{earlier}")
+        return Memory(self._ready_bytes + added, IN_A_SERVER + earlier)
 
     def forget(self) -> None:
         self._measurements += 1
