@@ -87,12 +87,11 @@ def _times_s(outcome: Outcome) -> dict[str, list[float]]:
     processes = outcome.measurement.processes if outcome.verdict != "invalid" else ()
     trials = [(process, trial) for process in processes for trial in process.trials]
     depths = sorted(trial.depth for _, trial in trials if trial.depth is not None)
+    first_wait = _FIRST_WAIT.get(str(outcome.measurement.kind), "first token")
     times: dict[str, list[float]] = {}
     for process, trial in trials:
         if not depths:
-            times.setdefault(_FIRST_WAIT.get(str(outcome.measurement.kind), "first token"), []).append(
-                trial.waits_us[0] / 1e6
-            )
+            times.setdefault(first_wait, []).append(trial.waits_us[0] / 1e6)
         elif trial.depth not in (depths[0], depths[-1]):
             continue
         if speed := decode_speed(process, trial):
