@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from pytest_llmperf.bisect import step
 from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.search import close_in
 from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS
 from pytest_llmperf.bisect.session import Session
-from pytest_llmperf.bisect.step import StepGoal, in_words
 from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.environments.specs import Spec
 from pytest_llmperf.records.errors import InputError
@@ -42,13 +42,13 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
     tests = ids_of([scale.outcome.key])
 
     def is_slow(place: int, *, hasty: bool) -> bool | None:
-        goal = StepGoal(session, side(0), scale, hasty=hasty)
         try:
             session.survey(side(place), collect=False)
-            verdict = goal.is_slow(session.run(goal, side(place), tests, f"trying {names[place]}"))
+            run = partial(session.run, side=side(place), tests=tests, title=f"trying {names[place]}")
+            verdict = step.take(session, side(0), scale, run, hasty=hasty)
         except InputError as error:
             verdict = f"it cannot run: {error}"
-        session.progress(f"{names[place]}: {in_words(verdict)}")
+        session.progress(f"{names[place]}: {step.in_words(verdict)}")
         answer.skipped |= {place: verdict} if isinstance(verdict, str) else {}
         return verdict if isinstance(verdict, bool) else None
 
@@ -57,7 +57,7 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
         if (low, high) == (0, last):
             return comparison.regressed
         session.steps_left, keys = CONFIRMING_STEPS, [each.key for each in comparison.regressed]
-        goal = Against(session.settings, side(low), session.tolerance, keys)
+        goal = Against(session.settings, side(low), session.tolerance, lambda each: each.key in keys)
         return session.run(goal, side(high), ids_of(keys), f"confirming {names[high]} against {names[low]}").regressed
 
     for hasty in (True, False):

@@ -140,7 +140,12 @@ def _confirm_ends(
     def confirm() -> Comparison:
         session.steps_left = CONFIRMING_STEPS + math.ceil(math.log2(len(answer.changed))) + _USUAL_STEPS
         return runner.run(
-            lambda: _UntilOneRegresses(session.settings, runner.side(good.packages), session.tolerance, keys),
+            lambda: _UntilOneRegresses(
+                session.settings,
+                runner.side(good.packages),
+                session.tolerance,
+                lambda each: keys is None or each.key in keys,
+            ),
             bad.packages,
             tests,
             "confirming the bad side against the good side",

@@ -62,7 +62,7 @@ class Scale:
         part, whole = (each.metrics[self.metric].change for each in (outcome, self.outcome))
         return _logarithm(part) / _logarithm(whole) if part and whole else 0.0
 
-    def by_time(self, fast: Measurement, step: Measurement) -> tuple[float, float, float]:
+    def _by_time(self, fast: Measurement, step: Measurement) -> tuple[float, float, float]:
         """Where it lies, with the low and the high end of the rule's interval."""
         if self.outcome.reason == lost.REASON:
             place = float(bool(lost.output(fast, step)))
@@ -87,8 +87,12 @@ class Scale:
         whole = _logarithm(metric.change or (metric.value or 1) / max(metric.baseline or 0, 1))
         return change.size / whole, low / whole, high / whole
 
-    def by_work(self, step: Measurement) -> float | None:
-        """By the count that rose most, if one tells the ends apart."""
+    @property
+    def has_telling_work(self) -> bool:
+        return self.is_slow_by_work(self.outcome.measurement) is not None
+
+    def is_slow_by_work(self, step: Measurement) -> bool | None:
+        """By the count that rose most, if that tells the ends apart and lies near one of them."""
         if self.outcome.reason == lost.REASON:
             return None
         rises = {
@@ -101,17 +105,13 @@ class Scale:
         if best is None or rises[best] < math.log(_TELLING_RISE):
             return None
         old, seen = _count(self.fast, *best), _count(step, *best)
-        return math.log(seen / old) / rises[best] if old and seen else None
+        place = math.log(seen / old) / rises[best] if old and seen else _FAST_WORK
+        return None if _FAST_WORK <= place <= _SLOW_WORK else place > _SLOW_WORK
 
-    def is_slow(self, fast: Measurement, step: Measurement, *, hasty: bool, final: bool) -> bool | None:
+    def is_slow_by_time(self, fast: Measurement, step: Measurement, *, hasty: bool, final: bool) -> bool | None:
         """`None` asks for another pair, unless this was the `final` one."""
-        place, low, high = self.by_time(fast, step)
-        work = self.by_work(step) if hasty else None
-        has_work = work is not None and not _FAST_WORK <= work <= _SLOW_WORK
-        # A neighbour can make one process as slow as it likes, but it cannot make it fast.
-        if work is not None and has_work and (work < _FAST_WORK or high >= _THRESHOLD):
-            return work > _SLOW_WORK
-        trust = _HASTY_MARGIN if hasty and not has_work else 1.0
+        place, low, high = self._by_time(fast, step)
+        trust = _HASTY_MARGIN if hasty else 1.0
         if hasty or final or len(step.processes) > 1:
             if place - trust * (place - low) > _THRESHOLD:
                 return True

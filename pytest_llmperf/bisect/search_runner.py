@@ -3,17 +3,18 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from pytest_llmperf.bisect import step
 from pytest_llmperf.bisect.journal import Journal
 from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.session import Session
-from pytest_llmperf.bisect.step import StepGoal, in_words
 from pytest_llmperf.environments.installer import InstallError
 from pytest_llmperf.environments.pins import Pins
 from pytest_llmperf.machine.packages import changes, digest
 from pytest_llmperf.records.measurement import Key, Packages
 from pytest_llmperf.records.units import some
+from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.comparison import Against, Comparison, ids_of
-from pytest_llmperf.runner.goals import Check
+from pytest_llmperf.runner.goals import Recording
 from pytest_llmperf.runner.sides import Side
 
 CONFIRMING_STEPS = 2
@@ -26,8 +27,6 @@ class SearchRunner:
         """Why a release gave no answer."""
         self.unlisted: dict[str, str] = {}
         """Why a package may have releases that the search does not know."""
-        self.places: dict[str, float] = {}
-        """By digest, where each set of packages lies on the scale of the latest search."""
         self._journal = journal
         self._sides: dict[str, Side] = {}
 
@@ -36,16 +35,27 @@ class SearchRunner:
             self._sides[key] = Side(self.session.builder.with_packages(packages))
         return self._sides[key]
 
-    def run(self, goal: Callable[[], Check], new: Packages, tests: Sequence[str], title: str, about: str) -> Comparison:
+    def run(
+        self, goal: Callable[[], Recording], new: Packages, tests: Sequence[str], title: str, about: str
+    ) -> Comparison:
         """Nothing is built for what the journal knows. `about` tells apart the goals of one set of packages."""
         key = f"{digest(new)} {about} {tests}"
         return self._journal.comparison(key, lambda: self.session.run(goal(), self.side(new), tests, title))
 
-    def confirm(self, old: Packages, new: Packages, keys: Collection[Key]) -> Comparison:
+    def confirm(
+        self,
+        old: Packages,
+        new: Packages,
+        keys: Collection[Key],
+        is_notable: Callable[[Outcome], bool] = lambda _: True,
+    ) -> Comparison:
         """On fresh processes. Those that steered the search here would flatter its choice."""
         session = self.session
+        session.steps_left = CONFIRMING_STEPS
         return self.run(
-            lambda: Against(session.settings, self.side(old), session.tolerance, keys),
+            lambda: Against(
+                session.settings, self.side(old), session.tolerance, lambda each: each.key in keys and is_notable(each)
+            ),
             new,
             ids_of(keys),
             f"confirming {differences(new, old)} against {differences(old, new)}",
@@ -68,7 +78,6 @@ class Steps:
         self._session = self.runner.session
         self._resolver = self._session.builder.environments.resolver
         self._verdicts |= {digest(self.good): False, digest(self.bad): True}
-        self.runner.places = {digest(self.good): 0.0, digest(self.bad): 1.0}
 
     def conflicts(self, packages: Packages) -> Iterable[tuple[str, str]]:
         return self._resolver.conflicts(packages)
@@ -105,18 +114,20 @@ class Steps:
             verdict = self._measure(packages, title)
             if isinstance(verdict, str):
                 self.runner.reasons |= dict.fromkeys(packages.items(), verdict)
-            self._session.progress(f"{title}: {in_words(verdict)}")
+            self._session.progress(f"{title}: {step.in_words(verdict)}")
             self._verdicts[key] = verdict if isinstance(verdict, bool) else None
         return self._verdicts[key]
 
     def _measure(self, packages: Packages, title: str) -> bool | str:
         """The verdict, or why there is none."""
-        key, about = self.scale.outcome.key, f"step from {digest(self.good)} {self.hasty}"
-        goal = StepGoal(self._session, self.runner.side(self.good), self.scale, hasty=self.hasty)
-        comparison = self.runner.run(lambda: goal, packages, ids_of([key]), f"trying {title}", about)
-        if sides := goal.sides(comparison):
-            self.runner.places[digest(packages)] = self.scale.by_time(*sides)[0]
-        return goal.is_slow(comparison)
+        tests, about = ids_of([self.scale.outcome.key]), f"step from {digest(self.good)} {self.hasty}"
+        return step.take(
+            self._session,
+            self.runner.side(self.good),
+            self.scale,
+            lambda goal: self.runner.run(lambda: goal, packages, tests, f"trying {title}", about),
+            hasty=self.hasty,
+        )
 
 
 def differences(packages: Packages, other: Packages) -> str:

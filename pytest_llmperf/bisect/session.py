@@ -11,7 +11,7 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key
 from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.runner.comparison import Against, Comparison
-from pytest_llmperf.runner.goals import Check
+from pytest_llmperf.runner.goals import Recording
 from pytest_llmperf.runner.headway import Headway, Tell
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Job, Suite
@@ -69,7 +69,7 @@ class Session:
             raise InputError(f"Nothing was measured on the old side: {old.account.why_not()}")
         return self.run(Against(self.settings, old, self.tolerance), new, ours.tests)
 
-    def run(self, goal: Check, side: Side, tests: Sequence[str], title: str | None = None) -> Comparison:
+    def run(self, goal: Recording, side: Side, tests: Sequence[str], title: str | None = None) -> Comparison:
         """With a `title` it is a part of a search, whose progress is told in place of its own."""
         starts_s: list[float] = []
 

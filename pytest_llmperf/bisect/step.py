@@ -1,15 +1,16 @@
-"""One step of a search: pairs with the good side, until the scale has an answer."""
+"""One step of a search: a count of the work if that tells the ends apart, and else pairs with the good side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from pytest_llmperf.bisect.answers import TOO_NOISY
 from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.session import Session
-from pytest_llmperf.records.measurement import Measurement, Packages
+from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.comparison import Against, Comparison
+from pytest_llmperf.runner.goals import Recording
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.sides import Side
 
@@ -18,7 +19,37 @@ _MOST_HASTY_PAIRS = 4
 _HASTY_BUDGET_S = 0.5
 
 
-class StepGoal(Against):
+def take(
+    session: Session, good: Side, scale: Scale, run: Callable[[Recording], Comparison], *, hasty: bool
+) -> bool | str:
+    """Whether the side that `run` runs is slow, or why there is no answer."""
+    key = scale.outcome.key
+    if hasty and scale.has_telling_work:
+        comparison = run(_Count(session, scale))
+        if not (counted := _measured(comparison, key)):
+            return f"it cannot run: {comparison.new.why_not(key[0]).splitlines()[0]}"
+        if (verdict := scale.is_slow_by_work(counted)) is not None:
+            return verdict
+    goal = _Pairs(session, good, scale, hasty=hasty)
+    return goal.is_slow(run(goal))
+
+
+def in_words(verdict: bool | str) -> str:
+    return {True: "slow", False: "fast"}[verdict] if isinstance(verdict, bool) else f"skipped, since {verdict}"
+
+
+class _Count(Recording):
+    trials = 1
+
+    def __init__(self, session: Session, scale: Scale) -> None:
+        super().__init__(replace(session.settings, processes=1))
+        self.only_metric, self._key = scale.metric, scale.outcome.key
+
+    def wants_count(self, outcome: Outcome) -> bool:
+        return outcome.key == self._key
+
+
+class _Pairs(Against):
     def __init__(self, session: Session, good: Side, scale: Scale, *, hasty: bool) -> None:
         settings = session.settings
         is_cut_short = hasty and settings.budget_s is None
@@ -34,28 +65,25 @@ class StepGoal(Against):
         return super().judge(series, packages)
 
     def wants_count(self, outcome: Outcome) -> bool:
-        return self._hasty and self._scale.by_work(self._scale.outcome.measurement) is not None
+        return False
 
     def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
         series = self._series
         if not (series and series.old and series.new) or number >= self._most_pairs:
             return False
-        return self._scale.is_slow(series.old, series.new, hasty=self._hasty, final=False) is None
-
-    def sides(self, comparison: Comparison) -> tuple[Measurement, Measurement] | None:
-        key = self._scale.outcome.key
-        old, new = comparison.old_of(key), next((each for each in comparison.outcomes if each.key == key), None)
-        return (old, new.measurement) if old and new and new.measurement.processes else None
+        return self._scale.is_slow_by_time(series.old, series.new, hasty=self._hasty, final=False) is None
 
     def is_slow(self, comparison: Comparison) -> bool | str:
-        """Or why there is no answer."""
-        if not (sides := self.sides(comparison)):
-            key = self._scale.outcome.key
+        key = self._scale.outcome.key
+        old, new = comparison.old_of(key), _measured(comparison, key)
+        if not (old and new):
             account = comparison.old if key in comparison.new.measured else comparison.new
             return f"it cannot run: {account.why_not(key[0]).splitlines()[0]}"
-        verdict = self._scale.is_slow(*sides, hasty=self._hasty, final=len(sides[0].processes) >= self._most_pairs)
+        final = len(old.processes) >= self._most_pairs
+        verdict = self._scale.is_slow_by_time(old, new, hasty=self._hasty, final=final)
         return TOO_NOISY if verdict is None else verdict
 
 
-def in_words(verdict: bool | str) -> str:
-    return {True: "slow", False: "fast"}[verdict] if isinstance(verdict, bool) else f"skipped, since {verdict}"
+def _measured(comparison: Comparison, key: Key) -> Measurement | None:
+    found = (each.measurement for each in comparison.outcomes if each.key == key)
+    return next((each for each in found if each.processes), None)

@@ -2,14 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 
 from pytest_llmperf.bisect.answers import Answer, Culprit
 from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.search import Boundary, find_boundaries
-from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS, SearchRunner, Steps
+from pytest_llmperf.bisect.search_runner import SearchRunner, Steps
 from pytest_llmperf.explain import differences
-from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.records.work import PHASES
@@ -47,10 +46,8 @@ def trace(runner: SearchRunner, good: Packages, bad: Packages, comparison: Compa
             answer.culprits.append(
                 Culprit(boundaries, outcomes, dict(runner.reasons), runner.unlisted, python, root, blamed)
             )
-            is_all = scale.place_of(outcomes[0]) > 1 - _NOTABLE_REST
-            for old, new in () if is_all else ((good, boundaries[0].fast), (boundaries[-1].slow, bad)):
-                if rest := _rest(runner, scale, old, new):
-                    waiting.append((old, new, rest, rest.regressed))
+            if scale.place_of(outcomes[0]) < 1 - _NOTABLE_REST:
+                waiting += _rests(runner, scale, [(good, boundaries[0].fast), (boundaries[-1].slow, bad)])
 
 
 def _blamed(runner: SearchRunner, boundary: Boundary, fast: Measurement, slow: Measurement) -> str | None:
@@ -97,17 +94,18 @@ def _search(
 
 def _regressed(runner: SearchRunner, boundary: Boundary, lead: Key, keys: Collection[Key]) -> list[Outcome]:
     """The lead first, and nothing without it."""
-    runner.session.steps_left = CONFIRMING_STEPS
     found = sorted(
         runner.confirm(boundary.fast, boundary.slow, keys).regressed, key=lambda outcome: outcome.key != lead
     )
     return found if found and found[0].key == lead else []
 
 
-def _rest(runner: SearchRunner, scale: Scale, old: Packages, new: Packages) -> Comparison | None:
-    """A further slowdown, if the steps so far suggest one and fresh pairs confirm it."""
-    if old == new or runner.places.get(digest(new), 0) - runner.places.get(digest(old), 1) < _NOTABLE_REST:
-        return None
-    runner.session.steps_left = CONFIRMING_STEPS
-    comparison = runner.confirm(old, new, [scale.outcome.key])
-    return comparison if comparison.regressed else None
+def _rests(
+    runner: SearchRunner, scale: Scale, ranges: Iterable[tuple[Packages, Packages]]
+) -> Iterator[tuple[Packages, Packages, Comparison, list[Outcome]]]:
+    """Those with a further slowdown. Their pairs end as soon as it looks too small."""
+    for old, new in ranges:
+        if old != new:
+            found = runner.confirm(old, new, [scale.outcome.key], lambda each: scale.place_of(each) >= _NOTABLE_REST)
+            if found.regressed:
+                yield old, new, found, found.regressed

@@ -7,7 +7,7 @@ from dataclasses import replace as replace_field
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from pytest_llmperf.backends.out_of_memory import is_out_of_memory
 from pytest_llmperf.backends.pool import Pool
@@ -18,7 +18,7 @@ from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.plugin.targets import Target
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.load import Exchange
-from pytest_llmperf.records.measurement import Key, Measurement, Problem
+from pytest_llmperf.records.measurement import Key, Measurement, Problem, Source
 from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.runner.messages import Go, Job, Loaded, Measured, Question, Ready, Timed
 from pytest_llmperf.runner.settings import Settings
@@ -118,19 +118,18 @@ class Timing:
             order = self.state.ask(Loaded(tuple(blank.key for blank in blanks)))
             for blank, kind in zip(blanks, kinds, strict=True):
                 with self.refusing(blank):
-                    kind.warm_up(count_memory=order.count_memory, at_unseen_lengths=order.at_unseen_lengths)
+                    kind.warm_up(**asdict(order))
                 _require_loaded(targets)  # A callable may have loaded a model of its own.
-            kinds[0].around(lambda: self._take_turns(blanks, kinds))
+            kinds[0].around(lambda: self._take_turns(sides, kinds))
             for kind in kinds:
                 kind.end_timing()
             connects = watching.connections > connections or idling.is_connected()
             return [self._finish(*side, kind, connects) for side, kind in zip(sides, kinds, strict=True)]
 
-    def _take_turns(self, blanks: Sequence[Measurement], kinds: Sequence[StreamKind]) -> None:
+    def _take_turns(self, sides: Sequence[tuple[Measurement, Target]], kinds: Sequence[StreamKind]) -> None:
         ask, has_partner = self.state.ask, self.state.job.has_partner
-        described = tuple(
-            replace(blank, kind=kind.kind, setup=kind.setup) for blank, kind in zip(blanks, kinds, strict=True)
-        )
+        blanks = [blank for blank, _ in sides]
+        described = tuple(self._described(*side, kind) for side, kind in zip(sides, kinds, strict=True))
         ready = Ready(described, self.tolerances, self.trials)
         order = ask(replace(ready, ports=idling.ports(), restless=idling.is_restless()) if has_partner else ready)
         children_s = giving_way.children_s()
@@ -152,12 +151,18 @@ class Timing:
         with self.refusing(blank):
             measurement = kind.finish(blank)
         load_s = target.slot and target.slot.load_s and round(target.slot.load_s, 3)
-        process, settings = replace(measurement.processes[0], load_s=load_s), self.state.settings
-        root, baselines = Path(settings.root), Path(settings.baselines)
+        process = replace(measurement.processes[0], load_s=load_s)
         self.state.exchanges[blank.key] = kind.exchanges
+        return replace(measurement, source=replace(self._source(kind), connects=connects), processes=(process,))
+
+    def _described(self, blank: Measurement, target: Target, kind: StreamKind) -> Measurement:
+        is_own_model = target.slot and not kind.server
+        return replace(blank, kind=kind.kind, setup=kind.setup, source=self._source(kind) if is_own_model else None)
+
+    def _source(self, kind: StreamKind) -> Source:
+        root, baselines = Path(self.state.settings.root), Path(self.state.settings.baselines)
         loaded = source.of(root, [baselines], kind.server.loaded() if kind.server else None)
-        loaded = replace(loaded, connects=connects, root=source.way_to(root, baselines))
-        return replace(measurement, source=loaded, processes=(process,))
+        return replace(loaded, root=source.way_to(root, baselines))
 
 
 def refusal(problem: Problem) -> InvalidMeasurementError:

@@ -1,6 +1,6 @@
 """Two sides in pairs of fresh processes, until the rule is sure."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import field
 from msgspec.structs import replace
@@ -24,12 +24,16 @@ class Against(Check):
     usual_processes = USUAL_PAIRS
 
     def __init__(
-        self, settings: Settings, old: Side, tolerance: Tolerance | None = None, keys: Collection[Key] | None = None
+        self,
+        settings: Settings,
+        old: Side,
+        tolerance: Tolerance | None = None,
+        matters: Callable[[Outcome], bool] = lambda _: True,
     ) -> None:
-        """Only the measurements in `keys` need be settled."""
+        """Only an outcome that `matters` need be settled."""
         super().__init__(settings, tolerance)
         self.old: Side = old
-        self._keys = keys
+        self._matters = matters
 
     def judge(self, series: Series, packages: Packages) -> Outcome:
         tolerances, account = override_tolerances(series.tolerances, self.tolerance), self.old.account
@@ -51,8 +55,7 @@ class Against(Check):
         return True
 
     def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
-        wanted = (each for each in outcomes if self._keys is None or each.key in self._keys)
-        return number < self.most_processes and any(each.suspect for each in wanted)
+        return number < self.most_processes and any(each.suspect and self._matters(each) for each in outcomes)
 
     def fails(self, outcome: Outcome) -> bool:
         return super().fails(outcome) or (outcome.reason == "no_old_side" and self.settings.strict)

@@ -51,6 +51,8 @@ class Recording:
     """Whether trials end as soon as the verdict is clear."""
     only_metric: str | None = None
     """If no other is of any use, the extra generations that those take are spared."""
+    trials: int | None = None
+    """So many, with no warm-up, where the times are of no use."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.host = settings, Host()
@@ -86,6 +88,10 @@ class Recording:
     def takes(self, key: Key, old: Side) -> bool:
         """Whether a measurement has any use for a pair with that side."""
         return True
+
+    def may_end_early(self, outcome: Outcome) -> bool:
+        """For the first trials of a model in our own process, which runs nothing but its packages and our files."""
+        return False
 
     def decide(self, outcomes: Sequence[Outcome], number: int) -> Next:
         return Next(outcomes, self.wants_more(outcomes, number), self.old)
@@ -188,6 +194,9 @@ class Check(Update):
             self.settings.machine
         )
         return list(unguarded.not_measured(test_id, outcomes, self.store, machine))
+
+    def may_end_early(self, outcome: Outcome) -> bool:
+        return outcome.verdict == "pass" and self._unchanged.get(outcome.key, False)
 
     def wants_count(self, outcome: Outcome) -> bool:
         return outcome.verdict in ("inconclusive", "regressed", "improved")

@@ -22,7 +22,7 @@ OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the sam
 Location = tuple[str, int | None, str]
 
 # A worker in a container may be of another release. The number rises with each change to this file's types.
-_PROTOCOL = 5
+_PROTOCOL = 6
 _LINE = re.compile(r"llmperf-(\d+):(.*)")
 # The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
 _shared_int = lru_cache(maxsize=2**15)(int)
@@ -101,12 +101,14 @@ class WarmUp(_Line, frozen=True):
     count_memory: bool = True
     """It hardly varies, so one process counts it."""
     at_unseen_lengths: bool = True
+    until_steady: bool = True
 
 
 class Ready(_Line, frozen=True):
     """They are warm. It is answered with `Go` or `Stop`, as each `Timed` is."""
 
     blanks: tuple[Measurement, ...]
+    """That of a model in the worker's own process has its source."""
     tolerances: dict[str, float]
     trials: int | None
     """As many as the test asks for."""

@@ -13,6 +13,8 @@ _BASELINE_TRIALS = 10
 # Ten trials meet one slow call in four, 94 times in 100.
 _LOOKS_AT = (10, 15)
 _DEFAULT_BUDGET_S = 10.0
+# Where so many trials take this long, it is worth asking whether the rest can be spared.
+_ENOUGH_DEAR_TRIALS, _DEAR_S = 5, 2.0
 # A spell that outlasts this many trials for each one wanted is the machine's way, and not worth the whole budget.
 _PATIENCE = 4
 
@@ -27,13 +29,15 @@ def alone(
     count: int | None,
     budget_s: float | None,
     is_clear: Callable[[Sequence[Trial]], bool] | None,
+    may_end_early: Callable[[Sequence[Trial]], bool] | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Generator[bool, Trial, Collection[int]]:
     """Yields for each trial that it wants, and is sent that trial. It yields True where a look may follow.
 
     Returns the places of the trials to drop, because they fell in a slow spell. `count` asks for exactly so many.
     `is_clear` says whether some trials settle the verdict, and is `None` when a baseline is recorded. `budget_s`
-    bounds the time for trials beyond the first three. Where the user gave none, a check always reaches its first look.
+    bounds the time for trials beyond the first three. Where the user gave none, a check reaches its first look, unless
+    its trials are dear and it `may_end_early`.
     """
     trials: list[Trial] = []
     for _ in range(count or _FEWEST_TRIALS):
@@ -43,14 +47,16 @@ def alone(
     started_s = clock()
 
     def has_time() -> bool:
-        if budget_s is None and is_clear and len(trials) < _LOOKS_AT[0]:
-            return True
-        return clock() - started_s + median(trial.seconds for trial in trials) <= _seconds(budget_s)
+        must_go_on = budget_s is None and is_clear is not None and len(trials) < _LOOKS_AT[0]
+        return must_go_on or clock() - started_s + median(trial.seconds for trial in trials) <= _seconds(budget_s)
 
     def take(wanted: int, *, calm: bool) -> Generator[bool, Trial]:
         while len(_calm(trials) if calm else trials) < wanted and len(trials) < _PATIENCE * wanted and has_time():
             trials.append((yield bool(is_clear) and len(trials) + 1 >= wanted))
 
+    yield from take(_ENOUGH_DEAR_TRIALS, calm=False)
+    if may_end_early and sum(trial.seconds for trial in trials) > _DEAR_S and may_end_early(trials):
+        return ()
     for wanted in _LOOKS_AT if is_clear else (_BASELINE_TRIALS,):
         yield from take(wanted, calm=False)
         dropped = _most_disturbed(trials, wanted)

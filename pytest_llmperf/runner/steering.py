@@ -124,6 +124,7 @@ class Steering:
         return WarmUp(
             count_memory=wants_memory and any(key not in self._has_memory for key in keys),
             at_unseen_lengths=only in (None, unseen.METRIC),
+            until_steady=self._goal.trials is None,
         )
 
     def _next_turn(self, timed: Process | None) -> Go | Stop:
@@ -142,14 +143,19 @@ class Steering:
         (blank,), goal = ready.blanks, self._goal
         last: Process | None = None
 
-        def is_clear(trials: Sequence[Trial]) -> bool:
+        def judged(trials: Sequence[Trial]) -> Outcome:
             assert last is not None
             so_far = replace(blank, processes=(replace(last, trials=tuple(trials)),))
             series = self._earlier.get(blank.key, Series(ready.tolerances)).plus(so_far)
-            return not goal.judge(series, self.side.account.packages).suspect
+            return goal.judge(series, self.side.account.packages)
 
-        looks = is_clear if goal.looks and not self._partner else None
-        schedule = pacing.alone(count=ready.trials, budget_s=goal.settings.budget_s, is_clear=looks)
+        looks = goal.looks and not self._partner
+        schedule = pacing.alone(
+            count=ready.trials or goal.trials,
+            budget_s=goal.settings.budget_s,
+            is_clear=(lambda trials: not judged(trials).suspect) if looks else None,
+            may_end_early=(lambda trials: goal.may_end_early(judged(trials))) if looks and blank.source else None,
+        )
         try:
             look = next(schedule)
             while last := (yield Go(with_health=look)):
@@ -180,7 +186,7 @@ class Steering:
                 budget_s = self._goal.settings.budget_s
                 wanted = pacing.wants_another_turn(
                     [*sides.values()],
-                    count=ready.trials,
+                    count=ready.trials or self._goal.trials,
                     budget_s=budget_s,
                     noisy=noisy,
                     prompts=len(ready.blanks[0].prompts),

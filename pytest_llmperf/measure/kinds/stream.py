@@ -39,7 +39,7 @@ class StreamKind:
         self._outputs: defaultdict[Subject, set[str | None]] = defaultdict(set)
         self._editions: list[int] = []
 
-    def warm_up(self, *, count_memory: bool = True, at_unseen_lengths: bool = True) -> None:
+    def warm_up(self, *, count_memory: bool = True, at_unseen_lengths: bool = True, until_steady: bool = True) -> None:
         self._count_memory, self._at_unseen_lengths = count_memory, at_unseen_lengths
         subject, self._began_s = self._subject, probe.now()
         self._where = where = (subject.describe() or Setup("")).server
@@ -47,7 +47,7 @@ class StreamKind:
         self._memory = subject.peak_memory(self._begin) if where == "started" else None
         if self._memory is None:
             self._begin()
-        self._warmups = self._warm()
+        self._warmups = self._warm() if until_steady or self._plan.warmup else 0
         self.setup = setup = subject.describe()
         on_gpu = bool(setup.gpu_share if setup else devices.cuda_in_use())
         self._watch = HealthWatch(threads=setup.threads if setup else None, on_gpu=on_gpu)

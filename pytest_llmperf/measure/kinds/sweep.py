@@ -54,8 +54,8 @@ class SweepKind(StreamKind):
     def kind(self) -> Kind:
         return "sweep"
 
-    def warm_up(self, *, count_memory: bool = True, at_unseen_lengths: bool = True) -> None:
-        super().warm_up(count_memory=count_memory)
+    def warm_up(self, *, count_memory: bool = True, at_unseen_lengths: bool = True, until_steady: bool = True) -> None:
+        super().warm_up(count_memory=count_memory, until_steady=until_steady)
         self._unseen = unseen_pairs(self._subject, self._plan) if self._on_gpu and at_unseen_lengths else ((), ())
 
     def around(self, take_turns: Callable[[], None]) -> None:
