@@ -49,6 +49,10 @@ def connect(server):
     return closing(Pool(print).load(ModelSpec("m", "openai", options={"base_url": server.url})).engine)
 
 
+def test_a_server_that_lists_its_model_while_it_loads_is_waited_for(pool):
+    assert under_load(serve(pool, "--loading", "5")).processes[0].under_load.tokens == 80
+
+
 def test_fewer_slots_are_named_by_the_command_and_by_the_servers_metrics(pool):
     old, new = (under_load(serve(pool, "--parallel", slots)) for slots in "41")
     assert list(settings.changes(old, new)) == ["command: --parallel 4 -> 1"]

@@ -18,6 +18,7 @@ parser.add_argument("--stall", type=float, default=0, help="seconds in every fiv
 parser.add_argument("--fail-every", type=int, default=0)
 parser.add_argument("--keep", type=int, default=0, help="bytes for each token")
 parser.add_argument("--die-after", type=int, default=-1, help="requests")
+parser.add_argument("--loading", type=int, default=0, help="requests for /health that get 503, as all work does")
 parser.add_argument("--api-key")
 
 
@@ -41,7 +42,10 @@ class Server:
     async def connection(self, reader, writer):
         with suppress(ConnectionError, asyncio.IncompleteReadError):
             while head := (await reader.readuntil(b"\r\n\r\n")).lower():
-                if head.startswith(b"get"):
+                if self.flags.loading and b"/models" not in head:
+                    self.flags.loading -= b"/health" in head
+                    writer.write(HEAD % 503)
+                elif head.startswith(b"get"):
                     name = "vllm:request_queue_time_seconds"
                     page = f'{name}_sum{{engine="0"}} {self.queued_s}\n{name}_count{{engine="0"}} {self.requests}\n'
                     writer.write(HEAD % 200 + framed(page.encode()))

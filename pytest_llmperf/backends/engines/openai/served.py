@@ -104,8 +104,9 @@ class ServedEngine(ServerEngine):
             raise self._failure("server_not_ready", f"The server gave no answer within {ready_s:g} s. Raise ready_s=.")
 
     def _has_loaded(self, timeout_s: float) -> bool:
-        answer = self._connection.get("models", timeout_s)
-        return answer is not None and answer[0] not in _LOADING
+        """Some builds of llama-server list their model while they load it. Not every server has the second page."""
+        answers = (self._connection.get(path, timeout_s) for path in ("models", "/health"))
+        return all(answer and answer[0] not in _LOADING for answer in answers)
 
     def _failure(self, reason: str, sentence: str) -> InvalidMeasurementError:
         lines = (
