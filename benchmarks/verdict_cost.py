@@ -2,15 +2,14 @@
 
     python benchmarks/verdict_cost.py [MODEL] [--unchanged N] [--innocent N] [--paired N]
 
-It records the model with the default workload, and checks it: unchanged, after innocent commits, and in pairs after a
-bump of tqdm. The script runs before and after each part, and so does optimum-benchmark if it is installed. That has its
-tracking of memory off, which starts further processes and would take most of its time.
+It records the model with the default workload, and checks it: unchanged, after innocent commits, and in pairs with the
+baseline's commit. The script runs before and after each part. optimum-benchmark runs beside the unchanged checks if it
+is installed. That has its tracking of memory off, which starts further processes and would take most of its time.
 """
 
 import argparse
 import importlib.util
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -51,15 +50,11 @@ if __name__ == "__main__":
     )
     Benchmark.launch(BenchmarkConfig(name="peer", backend=backend, scenario=scenario, launcher=ProcessConfig()))
 """
-OLD_TQDM = "tqdm==4.66.1"
-BRIEF = ("--llmperf-budget=0", "--llmperf-processes=1")
 
 
 class Project:
     def __init__(self, folder, model):
-        self.folder, self.model = folder / "project", model
-        self.variables = {"PYTHONPATH": str(folder / "packages")}
-        self.folder.mkdir()
+        self.folder, self.model = folder, model
         files = {"test_model.py": TEST.format(model=model), "bare.py": BARE, "peer.py": OPTIMUM, "pytest.ini": ""}
         for name, source in (files | {".gitignore": "run.json\n__pycache__\n"}).items():
             (self.folder / name).write_text(source)
@@ -68,7 +63,7 @@ class Project:
 
     def run(self, *command):
         start_s = time.perf_counter()
-        done = subprocess.run(command, cwd=self.folder, env=os.environ | self.variables, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
         assert done.returncode in (0, int("pytest" in command)), done.stdout[-3000:] + done.stderr[-3000:]
         return time.perf_counter() - start_s
 
@@ -80,40 +75,37 @@ class Project:
         seconds = self.run(sys.executable, "-m", "pytest", "--llmperf-json=run.json", *flags)
         (entry,) = json.loads((self.folder / "run.json").read_text())["tests"]
         trials = [len(each["trials"]) + each.get("dropped", 0) for each in entry["measurement"]["processes"]]
-        how = "pairs" if "paired" in entry else "processes"
+        how = "pairs" if entry.get("paired") else "processes"
         print(f"  {seconds:.0f} s: {entry['verdict']} ({entry['reason']}), {how} of {trials} trials", flush=True)
         return seconds
 
     def after_an_innocent_commit(self):
         with (self.folder / "test_model.py").open("a") as file:
-            file.write("# Innocent\n")
+            file.write("\nUNUSED = 1\n")
         self.commit()
         return self.pytest("--llmperf")
 
     def part(self, title, runs, run):
+        """Returns the mean seconds."""
         if not runs:
-            return
+            return None
         before_s = self.bare_s or self.run(sys.executable, "bare.py", self.model)
         seconds = mean(run() for _ in range(runs))
         self.bare_s = self.run(sys.executable, "bare.py", self.model)
         ratio = seconds / mean([before_s, self.bare_s])
         print(f"{title}: {ratio:.2f} times the script's {before_s:.1f} and {self.bare_s:.1f} s", flush=True)
-        if importlib.util.find_spec("optimum_benchmark"):
-            print(f"  {seconds / self.run(sys.executable, 'peer.py', self.model):.2f} times optimum-benchmark")
+        return seconds
 
 
 def main(project, arguments):
-    if arguments.paired:
-        project.run(sys.executable, "-m", "pip", "install", f"--target={project.variables['PYTHONPATH']}", OLD_TQDM)
-    project.run(sys.executable, "-c", "from transformers import AutoModelForCausalLM")  # Fills the disk's cache.
+    project.run(sys.executable, "-c", "from transformers import LlamaForCausalLM")  # Fills the caches.
     project.part("A recording", 1, lambda: project.pytest("--llmperf-update"))
     project.commit()
-    project.part("A green check", arguments.unchanged, lambda: project.pytest("--llmperf"))
+    seconds = project.part("A green check", arguments.unchanged, lambda: project.pytest("--llmperf"))
+    if seconds and importlib.util.find_spec("optimum_benchmark"):
+        print(f"  {seconds / project.run(sys.executable, 'peer.py', project.model):.2f} times optimum-benchmark")
     project.part("After an innocent commit", arguments.innocent, project.after_an_innocent_commit)
-    if arguments.paired:
-        project.variables = {}
-        project.run(sys.executable, "-m", "pytest", f"--llmperf-against={OLD_TQDM}", *BRIEF)  # Fills ours.
-        project.part("Settled by pairs", arguments.paired, lambda: project.pytest("--llmperf-against=baseline"))
+    project.part("Settled by pairs", arguments.paired, lambda: project.pytest("--llmperf-against=baseline"))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_llmperf.environments import bytecode, workspace
 from pytest_llmperf.environments.checkouts import Checkout
 
 
@@ -25,7 +26,8 @@ class Environment:
 
     @classmethod
     def current(cls, folder: Path | None = None) -> "Environment":
-        return cls([sys.executable], folder=folder or Path.cwd(), sys_path=tuple(map(os.fspath, sys.path)))
+        variables = bytecode.kept_in(workspace.bytecode_folder()) if bytecode.is_never_kept() else {}
+        return cls([sys.executable], variables, folder or Path.cwd(), sys_path=tuple(map(os.fspath, sys.path)))
 
     def argument(self, word: str) -> str:
         """An absolute path would lead back to the working tree."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from pytest_llmperf.environments import checkouts, requirement_files
+from pytest_llmperf.environments import bytecode, checkouts, requirement_files
 from pytest_llmperf.environments.builder import Environments, name_of
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.distributions import Interpreter
@@ -74,11 +74,8 @@ class SpecBuilder:
         return Spec(spec.words, spec.requirements, [pins[0]], spec.python), Spec(files=[pins[1]])
 
     def _variables(self, python: Path) -> dict[str, str]:
-        return {
-            "PATH": os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)]),
-            "PYTHONPYCACHEPREFIX": str(self.workspace.bytecode),
-            "PYTHONDONTWRITEBYTECODE": "",
-        }
+        path = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])
+        return {"PATH": path, **bytecode.kept_in(self.workspace.bytecode)}
 
 
 def _joined(files: Sequence[Listed]) -> Listed:

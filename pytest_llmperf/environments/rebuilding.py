@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_llmperf.environments import checkouts, recorded_packages
+from pytest_llmperf.environments import bytecode, checkouts, recorded_packages
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.from_specs import SpecBuilder
 from pytest_llmperf.environments.indexes import Indexes
@@ -86,7 +86,7 @@ class Rebuilder:
         if (key := (code.checkout, packages and digest(packages))) not in self._built:
             environment = self._builder.with_packages(packages, code.checkout)
             if packages is None:  # The new side has left bytecode for all of them.
-                own = {"PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX", "")}
+                own = {bytecode.PREFIX: os.environ.get(bytecode.PREFIX, ""), **Environment.current().variables}
                 environment = replace(environment, variables={**environment.variables, **own})
             self._built[key] = environment
         return self._built[key]

@@ -17,6 +17,8 @@ from pytest_llmperf.environments.linking import bytecode_of
 from pytest_llmperf.machine import user_cache
 from pytest_llmperf.records.errors import InputError
 
+_BYTECODE = "bytecode"
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -27,7 +29,7 @@ class Workspace:
 
     @property
     def bytecode(self) -> Path:
-        return self.cache / "bytecode"
+        return self.cache / _BYTECODE
 
     @property
     def releases(self) -> Path:
@@ -41,9 +43,13 @@ class Workspace:
             shutil.rmtree(each, ignore_errors=True)
 
 
+def bytecode_folder() -> Path:
+    return _cache() / _BYTECODE
+
+
 @contextmanager
 def opened() -> Iterator[Workspace]:
-    cache = user_cache.folder("bisect").resolve()
+    cache = _cache()
     try:
         (cache / "running").mkdir(parents=True, exist_ok=True)
         (cache / ".gitignore").write_text("*\n")  # CI often keeps the cache inside the checkout.
@@ -56,6 +62,10 @@ def opened() -> Iterator[Workspace]:
     finally:
         workspace.discard(workspace.scratch)
         kept_releases.trim(workspace.releases, workspace.bytecode)
+
+
+def _cache() -> Path:
+    return user_cache.folder("bisect").resolve()
 
 
 def _discard_abandoned(workspace: Workspace) -> None:

@@ -75,7 +75,8 @@ def of_model(keywords: Mapping[str, Any], before: str, progress: Tell) -> tuple[
         Path(folder, "pytest.ini").touch()
         Path(folder, "test_model.py").write_text(_TEST.format(before=before, keywords=dict(keywords)), "ascii")
         goal = Recording(Settings(root=folder, baselines=folder, processes=1, budget_s=_BUDGET_S))
-        side = Side(replace(Environment.current(), variables=_ONLY_OUR_PLUGIN))
+        here = Environment.current()
+        side = Side(replace(here, variables={**here.variables, **_ONLY_OUR_PLUGIN}))
         job = Job(("-p", "pytest_llmperf.plugin", folder))
         (ended,) = Loop(goal, side, job, only_progress(progress)).run(["test_model.py::test_model"])
     if not ended.finished.passed:

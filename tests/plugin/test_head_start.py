@@ -61,3 +61,16 @@ def test_a_worker_that_is_not_needed_is_not_left_behind(project, importers):
     project.write(SUITE.format(after_import="") + "    def test_fails():\n        assert False\n")
     project.check("-x", "-W", "error::pytest.PytestUnraisableExceptionWarning").assert_outcomes(passed=1, failed=1)
     assert not any(is_running(int(pid)) for pid in importers().split())
+
+
+@pytest.mark.parametrize(("dont_write", "in_the_cache"), [("1", True), ("", False)])
+def test_torch_is_compiled_once_where_its_bytecode_is_not_kept(project, importers, tmp_path, dont_write, in_the_cache):
+    project.write("""
+        def test_chat(llmperf):
+            import sys, torch
+            del sys.modules["torch"]
+            llmperf.measure(stream)
+    """)
+    project.check(PYTHONDONTWRITEBYTECODE=dont_write, XDG_CACHE_HOME=tmp_path).assert_outcomes(passed=1)
+    assert any(tmp_path.rglob("torch/_part.*.pyc")) == in_the_cache
+    assert (project.path / "torch/__pycache__").exists() != in_the_cache

@@ -105,8 +105,9 @@ class ServedEngine(ServerEngine):
 
     def _has_loaded(self, timeout_s: float) -> bool:
         """Some builds of llama-server list their model while they load it. Not every server has the second page."""
-        answers = (self._connection.get(path, timeout_s) for path in ("models", "/health"))
-        return all(answer and answer[0] not in _LOADING for answer in answers)
+        listed = self._connection.get("models", timeout_s)
+        health = listed and self._connection.get("/health", timeout_s)
+        return bool(listed) and all(answer[0] not in _LOADING for answer in (listed, health) if answer)
 
     def _failure(self, reason: str, sentence: str) -> InvalidMeasurementError:
         lines = (
