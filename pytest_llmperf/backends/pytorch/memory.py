@@ -96,7 +96,11 @@ def _added_on_cpu(generate: Callable[[], object]) -> int | None:
     if torch.autograd._profiler_enabled():
         return None
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
-        generate()
+        torch.autograd._enable_record_function(False)  # Recording the operators too would take twice as long.
+        try:
+            generate()
+        finally:
+            torch.autograd._enable_record_function(True)
     # The raw events: building the profiler's own tables takes longer than the generation.
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns() if hasattr(event, "start_ns") else event.start_us())
