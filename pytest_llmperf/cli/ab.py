@@ -11,7 +11,7 @@ from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.machine.packages import changes, digest
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report.culprits import moves
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner.assignments import only_progress
 from pytest_llmperf.runner.comparison import Against, Comparison

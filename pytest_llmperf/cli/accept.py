@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report import recording
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.progress import Display
 from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner import acceptance

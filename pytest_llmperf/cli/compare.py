@@ -10,7 +10,7 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import override_tolerances, resolve_tolerances
 from pytest_llmperf.records.verdicts import Outcome, Paired
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner.judging import idle_gates, judge
 from pytest_llmperf.runner.settings import Tolerance, parse_tolerance

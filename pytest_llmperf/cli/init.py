@@ -10,7 +10,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from pytest_llmperf.machine.text_files import shown, write_atomically
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.scaffold.plan import Plan, make
 
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from pytest_llmperf.machine.text_files import BadFileError, shown
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.runner.pruning import dead_files
 

@@ -14,8 +14,6 @@ _MODELS = "llmperf_models"
 class TestPlan(TypedDict):
     """Plain data, since an xdist worker sends it."""
 
-    tests: list[str]
-    """With those of one model together, so that no model is evicted and loaded again."""
     by_model: list[list[str]]
     on_one_gpu: list[list[str]]
     """By model, the tests that may fit on one GPU. Only loading a fixture's model shows whether it does."""
@@ -24,10 +22,14 @@ class TestPlan(TypedDict):
 def plan(items: Iterable[pytest.Item], id_of: Callable[[pytest.Item], str] = lambda item: item.nodeid) -> TestPlan:
     groups = by_model(items)
     return TestPlan(
-        tests=[id_of(item) for group in groups for item in group],
         by_model=[list(map(id_of, group)) for group in groups],
         on_one_gpu=[[id_of(item) for item in group if _may_fit_on_one_gpu(item)] for group in groups],
     )
+
+
+def tests_of(plan: TestPlan) -> list[str]:
+    """With those of one model together, so that no model is evicted and loaded again."""
+    return [test_id for group in plan["by_model"] for test_id in group]
 
 
 def by_model(items: Iterable[pytest.Item]) -> list[list[pytest.Item]]:

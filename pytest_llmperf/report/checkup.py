@@ -11,7 +11,7 @@ from pytest_llmperf.records.units import duration, figure, size
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.records.work import Totals
 from pytest_llmperf.report.diagnosis import faults, findings, speed_limit
-from pytest_llmperf.report.explanation import block
+from pytest_llmperf.report.lines import block
 from pytest_llmperf.verdict.machine_state import describe_machine, troubles
 
 # On a calm host the probe stays within this.

@@ -13,7 +13,8 @@ from pytest_llmperf.records.units import counted, percent, some
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 from pytest_llmperf.records.work import PHASES
 from pytest_llmperf.report import wording
-from pytest_llmperf.report.explanation import Rows, block, headline
+from pytest_llmperf.report.explanation import headline
+from pytest_llmperf.report.lines import Rows, block
 
 _NAMED = 8
 _OWN_CODE = (

@@ -7,7 +7,7 @@ from pytest_llmperf.records.metrics import METRICS, metrics_in
 from pytest_llmperf.records.units import duration, figure, relative
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, curve, load, wording
-from pytest_llmperf.report.explanation import block, printable
+from pytest_llmperf.report.lines import block, printable
 from pytest_llmperf.report.table import Row, aligned, fitted
 from pytest_llmperf.runner.judging import races
 from pytest_llmperf.verdict import load_curve

@@ -1,6 +1,6 @@
 """One outcome in words: first what happened, then why, and last what to do."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import LOG_LINE
@@ -9,10 +9,8 @@ from pytest_llmperf.records.verdicts import CodeChange, Outcome, PackageChange
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.report.advice import next_step
 from pytest_llmperf.report.diagnosis import findings, speed_limit
+from pytest_llmperf.report.lines import Rows, block
 from pytest_llmperf.runner.settings import Settings
-
-Rows = Iterator[tuple[str, str]]
-"""Each is a title and a text."""
 
 _NAMED_PACKAGES, _NAMED_FILES, _FIRST_CAUSES = 3, 5, 3
 # Beyond a tenfold slowdown, the size says no more.
@@ -33,20 +31,11 @@ def remarks(outcome: Outcome, settings: Settings | None, *, verbose: bool) -> st
     return block("", rows).strip("\n")
 
 
-def block(heading: str, rows: Iterable[tuple[str, str]]) -> str:
-    return "\n".join(map(printable, [heading, *(f"  {title:<10}{text}" for title, text in rows)]))
-
-
 def headline(outcome: Outcome) -> str:
     prefix = "" if outcome.name is None else f"{outcome.name}: "
     if outcome.reason != "out_of_memory" and (moved := changes.moved(outcome)):
         return f"{prefix}{outcome.verdict}: {changes.sentence(outcome, moved[0])}"
     return f"{prefix}{outcome.verdict} ({outcome.reason}): {outcome.message.partition(LOG_LINE)[0]}"
-
-
-def printable(text: str) -> str:
-    """A name from a test or a file cannot break the line or drive the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def evidence(outcome: Outcome, *, verbose: bool = False) -> Rows:

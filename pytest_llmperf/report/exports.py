@@ -9,7 +9,7 @@ from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import metrics_in
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import wording
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.store.run_file import Run
 
 _COLUMNS = "id name machine finished verdict reason metric depth value baseline change tolerance"

@@ -8,7 +8,8 @@ from pathlib import Path
 from pytest_llmperf.records.measurement import Key, label
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import markdown, wording
-from pytest_llmperf.report.explanation import explain, printable
+from pytest_llmperf.report.explanation import explain
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import command
 
 # For one step. The runner drops a larger summary whole, and annotations beyond the count without a word.

@@ -9,7 +9,8 @@ from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
-from pytest_llmperf.report.explanation import explain, printable
+from pytest_llmperf.report.explanation import explain
+from pytest_llmperf.report.lines import printable
 
 Describe = Callable[[Outcome], str]
 _SIGNS = {"pass": "🟢", "improved": "🟢", "new": "🟡", "inconclusive": "🟡"}

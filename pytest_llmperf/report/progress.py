@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from pytest_llmperf.environments.indexes import redacted
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.headway import Headway
 

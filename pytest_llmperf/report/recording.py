@@ -9,7 +9,7 @@ from pytest_llmperf.records.units import percent
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.report.diagnosis import findings, speed_limit
-from pytest_llmperf.report.explanation import block
+from pytest_llmperf.report.lines import block
 from pytest_llmperf.verdict.drift import can_drift
 from pytest_llmperf.verdict.renewal import smallest_shown
 

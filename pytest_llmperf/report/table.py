@@ -12,7 +12,7 @@ from rich.table import Column, Table
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 
 # Where figures stand below their name, each starts at a multiple of this. Two fit in 80 columns.
 _TAB = 39

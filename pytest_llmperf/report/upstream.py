@@ -13,7 +13,8 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.privacy import is_harmless
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import culprits
-from pytest_llmperf.report.explanation import headline, printable
+from pytest_llmperf.report.explanation import headline
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.markdown import fenced
 
 _CONTEXT = ("torch", "transformers", "accelerate", "numpy")

@@ -137,12 +137,12 @@ class ConfirmedUpdate(Update):
         except InputError as error:
             return _Attempt(None, str(error), is_setup=True)
         attempt, run = _Attempt(rebuilt), outcome.measurement
-        self._note_obstacle(attempt, next(rebuilt.shared_changes(run, run if rebuilt.is_todays else None), None))
+        self._note_obstacle(attempt, next(rebuilt.shared_changes(run, run if rebuilt.built.is_todays else None), None))
         is_close = outcome.verdict == "inconclusive" and outcome.reason != "nothing_to_compare"
         may_spare_pairs = is_close and not (attempt.obstacle or self._asked or self.settings.update)
         attempt.is_unchanged = may_spare_pairs and rebuilt.is_repeated_by(run)
         # With an obstacle pairs can only give red, which takes a difference between the sides.
-        is_futile = attempt.obstacle and (rebuilt.is_todays or outcome.reason == "more_work")
+        is_futile = attempt.obstacle and (rebuilt.built.is_todays or outcome.reason == "more_work")
         attempt.wants_pair = not (attempt.is_unchanged or is_futile)
         return attempt
 
@@ -158,20 +158,20 @@ class ConfirmedUpdate(Update):
         baseline = rebuilt.baseline
         outcome = judge_pairs(series, stored.tolerances, rebuilt.name, carried=baseline.carried)
         outcome = replace(outcome, **self.evidence(baseline, stored.measurement, self._installed))
-        if outcome.code and rebuilt.code.checkout:
-            outcome = replace(outcome, code=replace(outcome.code, old_commit=rebuilt.code.checkout.commit))
+        if outcome.code and rebuilt.built.code.checkout:
+            outcome = replace(outcome, code=replace(outcome.code, old_commit=rebuilt.built.code.checkout.commit))
         attempt.wants_pair = outcome.suspect and len(series.old.processes) < self.most_pairs
         self._note_obstacle(attempt, next(rebuilt.shared_changes(series.new, series.old), None))
-        if rebuilt.unchecked and not attempt.obstacle and _is_beyond_the_gate(stored, baseline):
+        if rebuilt.built.unchecked and not attempt.obstacle and _is_beyond_the_gate(stored, baseline):
             attempt.obstacle = (
-                f"{rebuilt.unchecked}, and the times are beyond the tolerance. "
+                f"{rebuilt.built.unchecked}, and the times are beyond the tolerance. "
                 "Compare with a commit that you trust: pytest --llmperf-against=git:REF"
             )
         return None if attempt.obstacle and outcome.verdict != "regressed" else outcome
 
     def _note_obstacle(self, attempt: _Attempt, obstacle: str | None) -> None:
         attempt.obstacle = obstacle
-        attempt.is_setup = bool(obstacle and attempt.rebuilt and attempt.rebuilt.code.strays)
+        attempt.is_setup = bool(obstacle and attempt.rebuilt and attempt.rebuilt.built.code.strays)
 
     def _explained(self, outcome: Outcome) -> Outcome:
         attempt = self._attempts.get(outcome.key)

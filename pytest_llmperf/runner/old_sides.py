@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_llmperf.environments import checkouts
-from pytest_llmperf.environments.rebuilding import Wanted
-from pytest_llmperf.environments.recorded_code import OldCode, commit_of_baseline
+from pytest_llmperf.environments.rebuilding import Built, Wanted
+from pytest_llmperf.environments.recorded_code import commit_of_baseline
 from pytest_llmperf.explain import settings
 from pytest_llmperf.machine import source
 from pytest_llmperf.records.errors import InputError
@@ -29,19 +29,17 @@ _RECORD_AGAIN = "If you trust the code as it is, `llmperf accept` makes it the b
 class Rebuilt:
     side: Side
     baseline: Baseline
-    code: OldCode
-    is_todays: bool
-    unchecked: str | None
+    built: Built
 
     @property
     def name(self) -> str:
-        checkout = self.code.checkout
+        checkout = self.built.code.checkout
         return f"baseline at {checkout.commit[:8]}" if checkout else "baseline"
 
     def is_repeated_by(self, run: Measurement) -> bool:
         """Whether the run can stand for the old side, once `shared_changes` has found none."""
         then = self.baseline
-        is_alike = self.is_todays and not (self.unchecked or then.carried) and then.machine == run.machine
+        is_alike = self.built.is_todays and not (self.built.unchecked or then.carried) and then.machine == run.machine
         return is_alike and bool(then.work) == bool(run.work) and not run.is_countable
 
     def shared_changes(self, new: Measurement, old: Measurement | None) -> Iterator[str]:
@@ -55,7 +53,7 @@ class Rebuilt:
         if server != "started" and (server or (now.connects and cpu_share(new.processes) < _OWN_WORK)):
             yield "the work is done in a server that both sides use. Check again when the machine is quiet."
         if baseline.source:
-            strays = {name for name, found in self.code.strays.items() if found is None or name in now.files}
+            strays = {name for name, found in self.built.code.strays.items() if found is None or name in now.files}
             strays |= set(source.changes(baseline.source, Source(outside=now.outside), new.id))
             if old and old.source:
                 strays |= set(source.changes(baseline.source, old.source, new.id))
@@ -97,7 +95,7 @@ class OldSides:
         built = self._host.rebuild(self._root, wanted, self._asked)
         if (side := next((each for each in self._sides if each.environment == built.environment), None)) is None:
             self._sides.append(side := Side(built.environment))
-        return Rebuilt(side, baseline, built.code, built.is_todays, built.unchecked)
+        return Rebuilt(side, baseline, built)
 
     def _path(self, baseline: Baseline) -> Path:
         assert baseline.machine is not None

@@ -99,6 +99,29 @@ def test_of_packages_that_move_only_together_the_work_names_one(shop):
     assert "pip install toy-api==3 toy-core==3" in ended.stdout
 
 
+WORKING = """
+    import toy_engine
+
+    def test_chat(llmperf):
+        print(toy_engine.VERSION, file=open("releases.log", "a"))
+        slower = 1 + cost()
+        llmperf.measure(lambda: (toy_engine.work() for _ in stream(gap_s=0.02 * slower)))
+"""
+
+
+@slow
+@pytest.mark.parametrize(("more_work_from", "is_run_often"), [(4, False), (3, True)], ids=["telling", "misleading"])
+def test_steps_by_counted_work_spare_the_good_side_and_time_has_the_last_word(shop, more_work_from, is_run_often):
+    for number in range(1, 6):
+        work = f"def work():\n    for _ in range({3000 * (number >= more_work_from)}):\n        step()\ndef step(): ..."
+        shop.release("toy-engine", str(number), int(number >= 4), code=work)
+    shop.write(WORKING)
+    shop.install("toy-engine==5")
+
+    assert shop.culprits("--good", "toy-engine==1")[0] == [("toy-engine", "3", "4")]
+    assert ((shop.path / "releases.log").read_text().split().count("1") > 2) == is_run_often
+
+
 @slow
 def test_broken_releases_in_the_middle_make_it_a_range(shop):
     shop.history("toy-engine", 0, 0, 0, 0, 0, 1, 1, 1)

@@ -6,7 +6,8 @@ from sample_runs import HOSTILE, hostile, of_every_kind, outcome, run
 
 from pytest_llmperf.cli import ab, main
 from pytest_llmperf.report import github
-from pytest_llmperf.report.explanation import explain, printable
+from pytest_llmperf.report.explanation import explain
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.comparison import Comparison
 from pytest_llmperf.runner.sides import Account

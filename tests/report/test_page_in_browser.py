@@ -6,7 +6,7 @@ from browser import chromium
 from sample_runs import HOSTILE, hostile, of_every_kind, on_prompts, outcome, paired, run, under_load
 
 from pytest_llmperf.report import page
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 
 pytestmark = pytest.mark.program("chromium", install="apt-get install chromium")
 

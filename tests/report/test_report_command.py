@@ -11,7 +11,7 @@ from sample_runs import BUMPED, HOSTILE, hostile, of_every_kind, on_prompts, out
 
 from pytest_llmperf.cli import main
 from pytest_llmperf.machine.packages import digest
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.last_runs import LastRuns

@@ -6,7 +6,7 @@ import pytest
 from sample_runs import HOSTILE, of_every_kind, on_prompts, outcome, under_load
 
 from pytest_llmperf.report import changes, details, table, wording
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 
 
 @pytest.fixture(autouse=True)

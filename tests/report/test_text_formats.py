@@ -8,7 +8,7 @@ from sample_runs import HOSTILE, hostile, of_every_kind, outcome, run
 
 from pytest_llmperf.records.units import relative
 from pytest_llmperf.report import exports, markdown
-from pytest_llmperf.report.explanation import printable
+from pytest_llmperf.report.lines import printable
 
 
 def parsed(text):

@@ -31,8 +31,8 @@ class Script:
         self.calls += 1
         return played
 
-    def take(self, is_clear=None, *, count=None, budget_s=None):
-        schedule = pacing.alone(count=count, budget_s=budget_s, is_clear=is_clear, clock=lambda: self.now_s)
+    def take(self, is_clear=None, *, count=None, budget_s=None, **more):
+        schedule = pacing.alone(count=count, budget_s=budget_s, is_clear=is_clear, clock=lambda: self.now_s, **more)
         next(schedule)
         taken = []
         try:
@@ -75,6 +75,12 @@ def test_a_baseline_has_ten_trials_if_the_budget_allows(ms, budget_s, expected):
 def test_a_check_can_meet_one_slow_call_in_four_unless_the_user_cuts_it_short(ms, budget_s, expected):
     kept, dropped = Script(then=[trial(ms)]).take(lambda _: True, budget_s=budget_s)
     assert (len(kept), dropped) == (expected, 0)
+
+
+@pytest.mark.parametrize(("ms", "may_end", "expected"), [(1000, True, 5), (1000, False, 10), (100, True, 10)])
+def test_only_dear_trials_end_early(ms, may_end, expected):
+    kept, _ = Script(then=[trial(ms)]).take(lambda _: True, may_end_early=lambda _: may_end)
+    assert len(kept) == expected
 
 
 def test_an_unclear_check_looks_twice():

@@ -8,7 +8,8 @@ import pytest
 from pytest_llmperf.environments.specs import BASELINE
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import exports
-from pytest_llmperf.report.explanation import explain, headline, printable
+from pytest_llmperf.report.explanation import explain, headline
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.runner.confirm import ConfirmedCheck, ConfirmedUpdate
 from pytest_llmperf.runner.goals import Check, Update
 from pytest_llmperf.runner.messages import Decision

@@ -58,7 +58,7 @@ class Parent:
         everything = session.items
         plan = grouping.plan(everything)
         head_start.stop_watching(self._config)
-        if not plan["tests"]:
+        if not plan["by_model"]:
             head_start.cancel(self._config)
         session.items = [item for item in everything if not selection.is_ours(item)]
         try:
@@ -67,9 +67,9 @@ class Parent:
             session.items = everything
         if self._workers:
             plan = self._from_workers
-            session.testscollected += len(plan["tests"])
-            Store(Path(self._settings.baselines)).verify(plan["tests"])
-        if plan["tests"]:
+            session.testscollected += len(tests := grouping.tests_of(plan))
+            Store(Path(self._settings.baselines)).verify(tests)
+        if plan["by_model"]:
             with ending_as_on_ctrl_c(), terminal.display(self._config):
                 self._measure(session, plan)
         return result
@@ -94,7 +94,7 @@ class Parent:
         self._warn_of_models_here()
         self._config.add_cleanup((host := Host(self._say)).close)
         loop.goal, loop.early = loop.goal.on(host), head_start.take(self._config)
-        return take_turn(loop, plan["tests"], plan["on_one_gpu"], self._workers)
+        return take_turn(loop, grouping.tests_of(plan), plan["on_one_gpu"], self._workers)
 
     def _say(self, said: Progress | Headway | Output) -> None:
         if isinstance(said, Progress):

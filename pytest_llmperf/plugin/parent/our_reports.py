@@ -9,7 +9,8 @@ import pytest
 from pytest_llmperf.plugin import selection
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import github
-from pytest_llmperf.report.explanation import headline, printable
+from pytest_llmperf.report.explanation import headline
+from pytest_llmperf.report.lines import printable
 
 
 class OurReports:

@@ -19,7 +19,8 @@ from pytest_llmperf.records.measurement import Key, label
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import advice, details, github, recording, table
-from pytest_llmperf.report.explanation import block, evidence, explain, headline, printable, remarks
+from pytest_llmperf.report.explanation import evidence, explain, headline, remarks
+from pytest_llmperf.report.lines import block, printable
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.goals import Update
 from pytest_llmperf.runner.judging import idle_gates

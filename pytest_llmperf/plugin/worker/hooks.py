@@ -133,7 +133,7 @@ class Worker:
         return Suite(
             self._settings,
             packages.installed(),
-            tests=tuple(grouping.plan(session.items)["tests"]),
+            tests=tuple(grouping.tests_of(grouping.plan(session.items))),
             collected=tuple(item.nodeid for item in self._collected),
             parameters={} if any("[" in each for each in session.config.args) else _parameters(self._collected),
             complete=tuple(report.nodeid for report in self._collectors if report.nodeid not in partial and is_whole),

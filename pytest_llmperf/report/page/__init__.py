@@ -8,6 +8,7 @@ from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.units import percent, some
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import advice, changes, explanation, load, wording
+from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.page import bars, depth, processes, prompts, timeline, trend, under_load
 from pytest_llmperf.store import shards
 from pytest_llmperf.store.run_file import Run
@@ -74,4 +75,4 @@ def _printed(value: object) -> object:
     """Every float in a template is a place in a plot. Markup is a subclass of str, and stays as it is."""
     if isinstance(value, float):
         return round(value, 2)
-    return explanation.printable(value) if type(value) is str and not value.isprintable() else value
+    return printable(value) if type(value) is str and not value.isprintable() else value
