@@ -6,7 +6,7 @@ from collections.abc import Callable
 import psutil
 
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.machine import probe
+from pytest_llmperf.machine import heap, probe
 from pytest_llmperf.records.metrics import METRICS
 
 _NOTABLE_BYTES = METRICS["kept_bytes"].floor / 2
@@ -18,7 +18,7 @@ _MOST_ROUNDS, _MOST_S, _MOST_BYTES = 80, 10.0, 2**30
 
 
 def held_bytes() -> int:
-    return int(psutil.Process().memory_info().rss) + devices.allocated_bytes()
+    return int(psutil.Process().memory_info().rss) - heap.free_bytes() + devices.allocated_bytes()
 
 
 def bytes_a_call(call: Callable[[], object], held: Callable[[], int], grown_bytes: int, calls: int) -> tuple[int, int]:

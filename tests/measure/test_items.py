@@ -104,6 +104,15 @@ def test_a_real_leak_is_seen():
     assert process.kept_bytes == pytest.approx(40 * MIB, rel=0.05)
 
 
+def test_what_the_allocator_holds_on_to_is_not_kept():
+    before = kept_memory.held_bytes()
+    blocks = [b"x" * (2000 + number % 2) for number in range(20_000)]
+    grown = kept_memory.held_bytes() - before
+    del blocks[:-1]  # The last one keeps the heap from shrinking.
+    assert grown > 30 * MIB
+    assert kept_memory.held_bytes() - before < 10 * MIB
+
+
 def streamer_of_sixteen_tokens(skip_prompt):
     import torch
     from transformers import TextIteratorStreamer
