@@ -9,9 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.product
 	$(BIN)/python examples/demo.py
 
-# One thread for torch, since the tests run side by side. They also wait, so three keep two cores busy.
+# One thread for torch, since the tests run side by side. They also wait, so four keep two cores busy.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --engines=transformers -m "not (releases or program or slow)" -n 3
+	OMP_NUM_THREADS=1 $(BIN)/pytest --engines=transformers -m "not (releases or program or slow)" -n 4 --dist worksteal
 
 lint: .venv/.tools
 	$(BIN)/ruff check

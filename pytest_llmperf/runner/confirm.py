@@ -188,12 +188,9 @@ class ConfirmedUpdate(Update):
 
 class ConfirmedCheck(ConfirmedUpdate, Check):
     def may_end_early(self, outcome: Outcome) -> bool:
-        """Also in a doubt that pairs or the counted work will settle, and further trials would not."""
-        doubts = (each for each in outcome.metrics.values() if each.verdict == "inconclusive")
-        is_beyond = any((each.change or 0) > (each.tolerance or 0) for each in doubts)
-        is_within = outcome.verdict == "inconclusive" and not is_beyond
-        is_settled_otherwise = self._unchanged.get(outcome.key, False) or outcome.reason == "host_drifts"
-        return self._asked or (is_within and is_settled_otherwise) or super().may_end_early(outcome)
+        """Also where pairs will decide, whatever further trials show."""
+        is_left_to_pairs = self._asked or (outcome.reason == "host_drifts" and not outcome.suspect)
+        return is_left_to_pairs or super().may_end_early(outcome)
 
     def _is_doubt(self, outcome: Outcome) -> bool:
         if self._asked and outcome.verdict in ("pass", "improved", "regressed"):

@@ -2,12 +2,14 @@
 
 import random
 from collections import Counter
+from itertools import count
 
 from made_up_hosts import DEFAULTS, slowed
 from made_up_pairs import in_pairs
 from msgspec.structs import replace
 from replay_traces import Rates, read, table_row
 
+from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.verdict.paired import MOST_TURNS, wants_more_turns
 
 IN_TURNS = ("h100-quiet", "h100-cpu-bursts", "h100-gpu-shared", "cpu-idle", "cpu-crowded")
@@ -30,10 +32,11 @@ def take_turns(old, new, start=0):
     return pair
 
 
-def replay(name: str, slowdown: str | None = None, *, cases: int, in_turns: bool = True) -> Rates:
+def replay(name: str, slowdown: str | dict | None = None, *, cases: int, in_turns: bool = True, **keywords) -> Rates:
     """Processes `in_turns` are paired at random. Others are paired as they ran, from a random start."""
     olds = read(f"turns/{name}" if in_turns else f"traces/{name}")
-    news = [slowed(process, **SLOWDOWNS.get(slowdown, {})) for process in olds]
+    factors = slowdown if isinstance(slowdown, dict) else SLOWDOWNS.get(slowdown, {})
+    news = [slowed(process, **factors) for process in olds]
     rng, verdicts, used = random.Random(1), Counter(), 0
 
     def pairs():
@@ -46,10 +49,18 @@ def replay(name: str, slowdown: str | None = None, *, cases: int, in_turns: bool
             yield take_turns(olds[old], news[new], start) if in_turns else (olds[old], news[new])
 
     for _ in range(cases):
-        judgement, count = in_pairs(pairs())
+        judgement, taken = in_pairs(pairs(), **keywords)
         verdicts[judgement.verdict] += 1
-        used += count
+        used += taken
     return Rates.of(verdicts, used)
+
+
+def least_shown(name: str) -> int:
+    """The slowdown of decoding, in percent, that is red 9 times in 10 at a tolerance of 1%."""
+    rates = (
+        replay(name, {"decode": 1 + each / 100}, cases=100, tolerances=resolve_tolerances("1%")) for each in count()
+    )
+    return next(percent for percent, found in enumerate(rates) if found.regressed >= 0.9)
 
 
 if __name__ == "__main__":
@@ -59,3 +70,4 @@ if __name__ == "__main__":
         same = replay(name, cases=500, in_turns=in_turns)
         slow = [replay(name, slowdown, cases=100, in_turns=in_turns) for slowdown in SLOWDOWNS]
         print(table_row(f"`turns/{name}`" if in_turns else f"`traces/{name}`, whole processes", same, slow), flush=True)
+    print(f"At a tolerance of 1%, h100-quiet shows {least_shown('h100-quiet')}% nine times in ten.")

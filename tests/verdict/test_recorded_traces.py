@@ -1,5 +1,7 @@
 """The rule's error rates on real recordings."""
 
+import random
+
 import pytest
 from made_up_hosts import DEFAULTS, in_rounds, rewritten, slowed
 from msgspec.structs import replace
@@ -32,6 +34,17 @@ def test_unchanged_code_raises_no_alarm(trace):
     assert rates.passed >= target(LEAST_PASSED, trace, 0.15)
     if trace.startswith("h100"):
         assert rates.processes <= 1.2
+
+
+@pytest.mark.parametrize("slowdown", ["decode +10%", "first token +10%"])
+@pytest.mark.parametrize("trace", ["h100-quiet", "h200-bursts", "h200-crowded"])
+def test_a_pass_at_five_trials_hides_no_slowdown_that_the_whole_check_shows(trace, slowdown):
+    rng = random.Random(1)
+    for _ in range(40):
+        processes = rng.sample(read(f"traces/{trace}"), 8)
+        baseline, run = processes[:5], [slowed(each, **SLOWDOWNS[slowdown]) for each in processes[5:]]
+        early = judge(baseline, [replace(run[0], trials=run[0].trials[:5])], DEFAULTS, unchanged=True)
+        assert early.verdict != "pass" or in_rounds(baseline, run, unchanged=True)[0].verdict != "regressed"
 
 
 @pytest.mark.parametrize("slowdown", SLOWDOWNS)
