@@ -161,7 +161,8 @@ class GeneratorEngine:
         return Reply(cached_tokens=cached)
 
     def _ends(self) -> list[int]:
-        ends = (self.model.model.config.generation_config or {}).get("eos_token_id")
+        """The config has no such attribute where the checkpoint has no generation_config.json."""
+        ends = getattr(self.model.model.config, "generation_config", {}).get("eos_token_id")
         return list({self.model.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None})
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
