@@ -68,7 +68,8 @@ class Display:
         width = self._console.width
         line = Table.grid(Column(width=_BAR_WIDTH), Column(no_wrap=True), Column(ratio=1), padding=(0, 1), expand=True)
         title = Text(printable(redacted(_title(headway))), no_wrap=True, overflow="ellipsis")
-        line.add_row(ProgressBar(headway.done + headway.left, headway.done), _time_left(headway), title)
+        left = _time_left(headway)
+        line.add_row(ProgressBar(headway.done + headway.left, headway.done), left and f"{left}:", title)
         with self._console.capture() as drawn:
             self._console.print(line, width=width - 1)
         bar, column = drawn.get().partition("\n")[0], self._column() % width

@@ -42,7 +42,7 @@ def test_a_terminal_gets_a_bar_that_no_thread_redraws_and_that_gives_way():
     bar, line_and_bar, rest = terminal.getvalue().split(ERASE)
     assert (line_and_bar, rest) == (f"llmperf: loading\n{bar}", "")
     assert "\N{BOX DRAWINGS HEAVY HORIZONTAL}" * 4 in bar
-    assert "about 30 s left [bold]\\x1blong" in bar
+    assert "about 30 s left: [bold]\\x1blong" in bar
     assert len(bar) <= 60
 
 
