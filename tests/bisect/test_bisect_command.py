@@ -4,13 +4,12 @@ import re
 import shlex
 import signal
 import subprocess
-from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
-from support.processes import is_running, wait_for
+from support.processes import heed_ctrl_c, is_running, wait_for
 
 slow = pytest.mark.slow
 
@@ -276,9 +275,7 @@ def test_an_interrupt_changes_nothing_and_the_search_resumes(shop, ending):
     shop.commit("Record")
     frozen = shop.freeze()
     keywords = {"cwd": shop.path, "env": shop.environment, "stderr": subprocess.PIPE, "text": True}
-    # A shell starts a background job with Ctrl-C ignored.
-    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(shop.command("bisect"), preexec_fn=as_in_a_terminal, **keywords) as process:
+    with subprocess.Popen(shop.command("bisect"), preexec_fn=heed_ctrl_c, **keywords) as process:
         next(line for line in process.stderr if "trying toy-engine 4" in line)
         while not (children := psutil.Process(process.pid).children()):
             assert process.poll() is None

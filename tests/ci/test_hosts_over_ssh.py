@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support import hosts, ssh_hosts
-from support.processes import wait_for
+from support.processes import heed_ctrl_c, wait_for
 
 pytestmark = [
     pytest.mark.program("sshd", install="apt-get install openssh-server"),
@@ -45,7 +45,14 @@ def start(project, farm):
         txs = [farm.tx(name, hosts.copy(project, name), HANGS_IN=hangs_in, **shared) for name in farm.names]
         command, variables = [sys.executable, "-m", "pytest", *flags, *txs], os.environ | {"PATH": farm.path}
         controllers.append(
-            subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True, start_new_session=True)
+            subprocess.Popen(
+                command,
+                env=variables,
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,
+                preexec_fn=heed_ctrl_c,
+            )
         )
         return controllers[-1]
 

@@ -11,7 +11,7 @@ import pytest
 from pytest_llmperf.backends import ModelSpec, spanning
 from pytest_llmperf.runner.splitting import split_tests
 from support import gpus
-from support.processes import is_running, wait_for
+from support.processes import heed_ctrl_c, is_running, wait_for
 
 ALL = [0, 1, 2, 3]
 MODELS = """
@@ -170,7 +170,7 @@ def test_a_signal_stops_every_worker(project, number):
     parent = subprocess.Popen(
         [sys.executable, "-m", "pytest", "--llmperf-update", "-n", "2"],
         env=os.environ | machine | {"MEET": "3"},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
     )
     wait_for(lambda: len(gpus.schedule(project.path, "load")) == 2)
     parent.send_signal(number)

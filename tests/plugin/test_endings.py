@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support.processes import is_running, wait_for
+from support.processes import heed_ctrl_c, is_running, wait_for
 
 SERVED = """
     import subprocess, sys, time
@@ -60,7 +60,7 @@ def test_a_signal_tears_fixtures_down_leaves_no_process_and_changes_no_baseline(
     parent = subprocess.Popen(
         [sys.executable, "-m", *COMMANDS[command]],
         env=os.environ | {"FIRST": "0.2", "HANG": "time.sleep(120)"},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_ctrl_c,
     )
     wait_for((project.path / "hanging").exists)
     parent.send_signal(number)

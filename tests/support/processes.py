@@ -1,5 +1,6 @@
 """Watching the processes that a test has started."""
 
+import signal
 import time
 
 import psutil
@@ -17,3 +18,8 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def heed_ctrl_c():
+    """For `preexec_fn`. A shell starts a background job with Ctrl-C ignored, and its children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
