@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from pytest_llmperf.bisect.answers import TOO_NOISY
 from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.session import Session
-from pytest_llmperf.records.measurement import Key, Measurement, Packages
+from pytest_llmperf.records.measurement import Key, Packages
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.comparison import Against, Comparison
 from pytest_llmperf.runner.goals import Recording
 from pytest_llmperf.runner.series import Series
-from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.sides import Account, Side
 
 _MOST_HASTY_PAIRS = 4
 # For the turns beyond the first three. A large slowdown needs no more, and a pair of processes takes far longer.
@@ -26,8 +26,8 @@ def take(
     key = scale.outcome.key
     if hasty and scale.has_telling_work:
         comparison = run(_Count(session, scale))
-        if not (counted := _measured(comparison, key)):
-            return f"it cannot run: {comparison.new.why_not(key[0]).splitlines()[0]}"
+        if not (counted := comparison.new_of(key)):
+            return _cannot_run(comparison.new, key)
         if (verdict := scale.is_slow_by_work(counted)) is not None:
             return verdict
     goal = _Pairs(session, good, scale, hasty=hasty)
@@ -75,15 +75,13 @@ class _Pairs(Against):
 
     def is_slow(self, comparison: Comparison) -> bool | str:
         key = self._scale.outcome.key
-        old, new = comparison.old_of(key), _measured(comparison, key)
+        old, new = comparison.old_of(key), comparison.new_of(key)
         if not (old and new):
-            account = comparison.old if key in comparison.new.measured else comparison.new
-            return f"it cannot run: {account.why_not(key[0]).splitlines()[0]}"
+            return _cannot_run(comparison.old if key in comparison.new.measured else comparison.new, key)
         final = len(old.processes) >= self._most_pairs
         verdict = self._scale.is_slow_by_time(old, new, hasty=self._hasty, final=final)
         return TOO_NOISY if verdict is None else verdict
 
 
-def _measured(comparison: Comparison, key: Key) -> Measurement | None:
-    found = (each.measurement for each in comparison.outcomes if each.key == key)
-    return next((each for each in found if each.processes), None)
+def _cannot_run(account: Account, key: Key) -> str:
+    return f"it cannot run: {account.why_not(key[0]).splitlines()[0]}"

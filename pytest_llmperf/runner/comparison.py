@@ -89,6 +89,12 @@ class Comparison(Record, frozen=True):
     def old_of(self, key: Key) -> Measurement | None:
         return next((each for each in self.before if each.key == key), None)
 
+    def new_of(self, key: Key) -> Measurement | None:
+        """Only with times, as the old side's are."""
+        return next(
+            (each.measurement for each in self.outcomes if each.key == key and each.measurement.processes), None
+        )
+
     @property
     def is_incomplete(self) -> bool:
         """A test failed, or only one side ran it. One that was only added, or only removed, is no gap."""

@@ -54,7 +54,7 @@ def alone(
         while len(_calm(trials) if calm else trials) < wanted and len(trials) < _PATIENCE * wanted and has_time():
             trials.append((yield bool(is_clear) and len(trials) + 1 >= wanted))
 
-    yield from take(_ENOUGH_DEAR_TRIALS, calm=False)
+    yield from take(_ENOUGH_DEAR_TRIALS if may_end_early else 0, calm=False)
     if may_end_early and sum(trial.seconds for trial in trials) > _DEAR_S and may_end_early(trials):
         return ()
     for wanted in _LOOKS_AT if is_clear else (_BASELINE_TRIALS,):

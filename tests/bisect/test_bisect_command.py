@@ -14,6 +14,10 @@ from support.processes import heed_ctrl_c, is_running, wait_for
 slow = pytest.mark.slow
 
 
+def with_work(is_slow):
+    return f"def work():\n    for _ in range({3000 * is_slow}):\n        step()\ndef step(): ..."
+
+
 def bump(shop, old, new, *flags):
     shop.install(*old)
     shop.record(*flags)
@@ -78,8 +82,7 @@ def test_a_pair_that_is_guilty_only_together(shop):
 @slow
 def test_of_packages_that_move_only_together_the_work_names_one(shop):
     for number in range(1, 6):
-        work = f"def work():\n    for _ in range({3000 * (number >= 4)}):\n        step()\ndef step(): ..."
-        shop.release("toy-core", str(number), int(number >= 4), code=work)
+        shop.release("toy-core", str(number), int(number >= 4), code=with_work(number >= 4))
         shop.release("toy-api", str(number), needs=[f"toy-core=={number}"])
     shop.write("""
         import toy_core
@@ -112,8 +115,7 @@ WORKING = """
 @pytest.mark.parametrize(("more_work_from", "is_run_often"), [(4, False), (3, True)], ids=["telling", "misleading"])
 def test_steps_by_counted_work_spare_the_good_side_and_time_has_the_last_word(shop, more_work_from, is_run_often):
     for number in range(1, 6):
-        work = f"def work():\n    for _ in range({3000 * (number >= more_work_from)}):\n        step()\ndef step(): ..."
-        shop.release("toy-engine", str(number), int(number >= 4), code=work)
+        shop.release("toy-engine", str(number), int(number >= 4), code=with_work(number >= more_work_from))
     shop.write(WORKING)
     shop.install("toy-engine==5")
 
