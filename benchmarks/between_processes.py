@@ -29,6 +29,8 @@ for each in numbers - {own}:
 device = "cuda" if torch.cuda.is_available() else "cpu"
 model = AutoModelForCausalLM.from_pretrained(sys.argv[1], device_map=device)
 ids = torch.arange(300, 332, device=device)[None]
+if "CORE" in os.environ:  # Only now, or the group would import on one core too.
+    os.sched_setaffinity(0, {int(os.environ["CORE"])})
 while os.read(own, 1):
     start_s = time.perf_counter()
     model.generate(ids, attention_mask=ids > 0, min_new_tokens=8, max_new_tokens=8, pad_token_id=0).tolist()
@@ -39,7 +41,7 @@ GROUPS = {
     "fresh": [],
     "one hash seed": SEED,
     "one hash seed, and fixed addresses": [*SEED, "setarch", "--addr-no-randomize"],
-    "one core": ["taskset", "--cpu-list", "1"],
+    "one core": ["env", "CORE=1"],
     "forks of one process": None,
 }
 
