@@ -3,12 +3,11 @@
     python benchmarks/verdict_cost.py [MODEL] [--unchanged N] [--innocent N] [--paired N]
 
 It records the model with the default workload, and checks it: unchanged, after innocent commits, and in pairs with the
-baseline's commit. The script runs before and after each part. optimum-benchmark runs beside the unchanged checks if it
-is installed. That has its tracking of memory off, which starts further processes and would take most of its time.
+baseline's commit. The script runs before and after each part. Each run is followed by where its time went, as far as
+its run file tells: of pairs, that holds only the new side.
 """
 
 import argparse
-import importlib.util
 import json
 import subprocess
 import sys
@@ -36,26 +35,12 @@ ids = torch.randint(300, 1600, (1, 512), device=device)
 for _ in range(12):
     model.generate(ids, attention_mask=ids > 0, min_new_tokens=64, max_new_tokens=64, pad_token_id=0).tolist()
 """
-OPTIMUM = """
-import sys, torch
-from optimum_benchmark import Benchmark, BenchmarkConfig, InferenceConfig, ProcessConfig, PyTorchConfig
-
-if __name__ == "__main__":
-    place = {"device": "cuda", "device_ids": "0"} if torch.cuda.is_available() else {"device": "cpu"}
-    backend = PyTorchConfig(model=sys.argv[1], task="text-generation", torch_dtype="auto", **place)
-    scenario = InferenceConfig(
-        latency=True, memory=False, duration=0, warmup_runs=2, iterations=10,
-        input_shapes={"batch_size": 1, "sequence_length": 512},
-        generate_kwargs={"min_new_tokens": 64, "max_new_tokens": 64},
-    )
-    Benchmark.launch(BenchmarkConfig(name="peer", backend=backend, scenario=scenario, launcher=ProcessConfig()))
-"""
 
 
 class Project:
     def __init__(self, folder, model):
         self.folder, self.model = folder, model
-        files = {"test_model.py": TEST.format(model=model), "bare.py": BARE, "peer.py": OPTIMUM, "pytest.ini": ""}
+        files = {"test_model.py": TEST.format(model=model), "bare.py": BARE, "pytest.ini": ""}
         for name, source in (files | {".gitignore": "run.json\n__pycache__\n"}).items():
             (self.folder / name).write_text(source)
         self.run("git", "init")
@@ -74,10 +59,17 @@ class Project:
     def pytest(self, *flags):
         seconds = self.run(sys.executable, "-m", "pytest", "--llmperf-json=run.json", *flags)
         (entry,) = json.loads((self.folder / "run.json").read_text())["tests"]
-        trials = [len(each["trials"]) + each.get("dropped", 0) for each in entry["measurement"]["processes"]]
+        processes = entry["measurement"]["processes"]
+        trials = [len(each["trials"]) + each.get("dropped", 0) for each in processes]
         how = "pairs" if entry.get("paired") else "processes"
-        print(f"  {seconds:.0f} s: {entry['verdict']} ({entry['reason']}), {how} of {trials} trials", flush=True)
+        print(f"  {seconds:.0f} s: {entry['verdict']} ({entry['reason']}), {how} of {trials} trials")
+        print("    " + ", ".join(f"{name} {spent:.0f} s" for name, spent in profile(processes).items()), flush=True)
         return seconds
+
+    def bare(self):
+        self.bare_s = self.run(sys.executable, "bare.py", self.model)
+        print(f"  {self.bare_s:.1f} s: the script", flush=True)
+        return self.bare_s
 
     def after_an_innocent_commit(self):
         with (self.folder / "test_model.py").open("a") as file:
@@ -86,24 +78,29 @@ class Project:
         return self.pytest("--llmperf")
 
     def part(self, title, runs, run):
-        """Returns the mean seconds."""
-        if not runs:
-            return None
-        before_s = self.bare_s or self.run(sys.executable, "bare.py", self.model)
-        seconds = mean(run() for _ in range(runs))
-        self.bare_s = self.run(sys.executable, "bare.py", self.model)
-        ratio = seconds / mean([before_s, self.bare_s])
-        print(f"{title}: {ratio:.2f} times the script's {before_s:.1f} and {self.bare_s:.1f} s", flush=True)
-        return seconds
+        if runs:
+            before_s = self.bare_s or self.bare()
+            seconds = mean(run() for _ in range(runs))
+            print(f"{title}: {seconds / mean([before_s, self.bare()]):.2f} times the script", flush=True)
+
+
+def profile(processes):
+    def seconds(*lists):
+        return sum(sum(trial["waits_us"]) for each in processes for name in lists for trial in each.get(name, ())) / 1e6
+
+    return {
+        "loading": sum(each.get("load_s") or 0 for each in processes),
+        "first calls": sum(each["first_call_s"] for each in processes),
+        "trials": seconds("trials", "dropped_trials"),
+        "new lengths": seconds("unseen", "seen_again"),
+    }
 
 
 def main(project, arguments):
     project.run(sys.executable, "-c", "from transformers import LlamaForCausalLM")  # Fills the caches.
     project.part("A recording", 1, lambda: project.pytest("--llmperf-update"))
     project.commit()
-    seconds = project.part("A green check", arguments.unchanged, lambda: project.pytest("--llmperf"))
-    if seconds and importlib.util.find_spec("optimum_benchmark"):
-        print(f"  {seconds / project.run(sys.executable, 'peer.py', project.model):.2f} times optimum-benchmark")
+    project.part("A green check", arguments.unchanged, lambda: project.pytest("--llmperf"))
     project.part("After an innocent commit", arguments.innocent, project.after_an_innocent_commit)
     project.part("Settled by pairs", arguments.paired, lambda: project.pytest("--llmperf-against=baseline"))
 
