@@ -154,7 +154,7 @@ def _compare(
         late = by_rule(ageing.late_part(run), ageing.late_part(baseline), tolerances)
         judgement, causes = max(late, (judgement, causes), key=lambda each: _ALARM.get(each[0].verdict, -1))
         causes = (trend, *causes) if judgement.verdict == "regressed" else causes
-    judgement = lost.judge(judgement, baseline, run, paired=paired)
+    judgement = lost.judge(judgement, baseline, run, tolerances, paired=paired)
     if judgement.verdict == "regressed" or judgement.reason == "nothing_to_compare":
         return judgement, causes
     if stale := likeness.undeclared_staleness(baseline, run):

@@ -142,11 +142,13 @@ class Steering:
     def _alone(self, ready: Ready) -> _Turns:
         (blank,), goal = ready.blanks, self._goal
         last: Process | None = None
+        # Memory is counted only after the trials.
+        of_times = {name: each for name, each in ready.tolerances.items() if name != "peak_memory_bytes"}
 
         def judged(trials: Sequence[Trial]) -> Outcome:
             assert last is not None
             so_far = replace(blank, processes=(replace(last, trials=tuple(trials)),))
-            series = self._earlier.get(blank.key, Series(ready.tolerances)).plus(so_far)
+            series = self._earlier.get(blank.key, Series(of_times)).plus(so_far)
             return goal.judge(series, self.side.account.packages)
 
         looks = goal.looks and not self._partner

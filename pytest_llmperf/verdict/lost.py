@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.records.formulas import answer_length, answer_time, decode_waits_us, requests_and_failures
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import value
+from pytest_llmperf.records.metrics import Tolerances, value
 from pytest_llmperf.records.samples import Trial, by_prompt
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import Judgement
@@ -24,7 +24,9 @@ _NO_MEMORY = (
 )
 
 
-def judge(judgement: Judgement, old: Measurement, new: Measurement, *, paired: bool) -> Judgement:
+def judge(
+    judgement: Judgement, old: Measurement, new: Measurement, tolerances: Tolerances, *, paired: bool
+) -> Judgement:
     if judgement.verdict == "regressed":
         return judgement
     if message := output(old, new):
@@ -35,7 +37,7 @@ def judge(judgement: Judgement, old: Measurement, new: Measurement, *, paired: b
             return replace(judgement, verdict="regressed", reason=REASON, message=message, suspect=False)
         return replace(judgement, verdict="inconclusive", reason="unconfirmed", message=message, suspect=True)
     has_lost_memory = value("peak_memory_bytes", old) and value("peak_memory_bytes", new) is None
-    if has_lost_memory and new.declared and judgement.verdict != "inconclusive":
+    if has_lost_memory and "peak_memory_bytes" in tolerances and new.declared and judgement.verdict != "inconclusive":
         return replace(judgement, verdict="inconclusive", reason="unknown_metric", message=_NO_MEMORY)
     return judgement
 

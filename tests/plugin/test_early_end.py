@@ -5,7 +5,9 @@ import pytest
 from support import paced_backend
 
 SUITE = """
-    @pytest.mark.llmperf(model="slow", backend="paced", options={"pace": 4}, prompt_tokens=8, new_tokens=16)
+    OPTIONS = {"pace": 4, "counts_memory": True}
+
+    @pytest.mark.llmperf(model="slow", backend="paced", options=OPTIONS, prompt_tokens=8, new_tokens=16)
     def test_model(llmperf):
         llmperf.measure()
 
@@ -16,16 +18,20 @@ SUITE = """
 
 @pytest.mark.parametrize(
     ("edit", "variables", "verdict", "trials"),
-    [("", {}, "pass", 5), ("    EDITED = 1", {}, "pass", 10), ("", {"SLOWER": "slow"}, "regressed", 10)],
-    ids=["unchanged", "changed code", "slower"],
+    [
+        pytest.param("", {}, "pass", 5, id="unchanged"),
+        pytest.param("    EDITED = 1", {}, "pass", 10, id="changed code"),
+        pytest.param("", {"ATTENTION": "eager"}, "pass", 10, id="changed setting"),
+        pytest.param("", {"SLOWER": "slow"}, "regressed", 10, id="slower"),
+    ],
 )
 def test_trials_of_a_check(project, edit, variables, verdict, trials):
     paced_backend.install(project)
     project.write(SUITE)
-    project.update().assert_outcomes(passed=2)
+    project.update(ATTENTION="flash").assert_outcomes(passed=2)
     project.write(SUITE + edit)
 
-    project.check(**variables)
+    project.check(**{"ATTENTION": "flash"} | variables)
 
     first = [len(entry["measurement"]["processes"][0]["trials"]) for entry in project.entries]
     assert (project.verdicts, first) == ([verdict, "pass"], [trials, 10])

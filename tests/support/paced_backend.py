@@ -2,13 +2,13 @@
 
 A prompt token costs 0.1 ms unless it is cached, and a new one 10 ms plus 1 ms for each 1,000 tokens of depth.
 The option `pace` multiplies both. As a bump would, DEEP multiplies the waits from depth 4,000, SLOWER names a model
-that takes half as long again, NO_CACHE switches the cache off, and memory ends at depth ROOM.
+that takes half as long again, NO_CACHE switches the cache off, ATTENTION is a setting, and memory ends at depth ROOM.
 """
 
 import os
 from pathlib import Path
 
-from pytest_llmperf.backends import Entry, Reply, Setup
+from pytest_llmperf.backends import Entry, Memory, Reply, Setup
 from support.injected import sleep
 
 ENTRY = Entry("paced", __name__, needs=("support",), install="nothing")
@@ -25,6 +25,7 @@ class PacedEngine:
         self._pace, self._size = spec.options.get("pace", 1), spec.options.get("size", 10)
         self._pace *= 1.5 if os.environ.get("SLOWER") == spec.model else 1
         self._bytes_a_token = spec.options.get("bytes_a_token", 1)
+        self._counts_memory = spec.options.get("counts_memory")
         self._cache = []
         if self._size > gpu["free"]:
             raise RuntimeError("CUDA out of memory")
@@ -53,10 +54,14 @@ class PacedEngine:
         return Reply(cached_tokens=cached)
 
     def peak_memory(self, generate):
-        return None
+        return Memory(self._size, "paced") if self._counts_memory else None
 
     def describe(self):
-        return Setup("paced", weight_bytes={"cuda:0": self._size})
+        return Setup(
+            "paced",
+            {"attention": os.environ["ATTENTION"]} if "ATTENTION" in os.environ else {},
+            weight_bytes={"cuda:0": self._size},
+        )
 
     def close(self):
         gpu["free"] += self._size
