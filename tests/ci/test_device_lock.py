@@ -198,12 +198,13 @@ def test_two_runs_started_together_take_turns_on_a_real_gpu(project, start):
         def test_chat(llmperf):
             began = time.time()
             import torch
-            weights = torch.ones(256, 256, device="cuda")
+            weights = torch.ones(4096, 4096, device="cuda")  # A stream that is over within 1 ms is taken for a cache.
             llmperf.measure(lambda: (int((weights @ weights).argmax()) for _ in range(8)), trials=3)
             print(began, time.time(), file=open("spans", "a"))
     """)
     jobs = [start(name, "--llmperf") for name in ("one", "other")]
-    assert [job.wait(180) for job in jobs] == [0, 0]
+    for job in jobs:
+        assert job.wait(180) == 0, job.said()
     earlier, later = sorted([*map(float, line.split())] for line in (project.path / "spans").read_text().splitlines())
     assert earlier[1] <= later[0]
     assert sorted("waiting for GPU" in job.said() for job in jobs) == [False, True]
