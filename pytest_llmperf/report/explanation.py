@@ -19,8 +19,14 @@ _ANY_SLOWDOWN = 9
 
 def explain(outcome: Outcome, settings: Settings | None = None, *, verbose: bool = False) -> str:
     """`settings` are those of the run, where they are known."""
-    step = next_step(outcome, settings)
-    return block(headline(outcome), [*evidence(outcome, verbose=verbose), *([("next", step)] if step else [])])
+    return block(headline(outcome), [*evidence(outcome, verbose=verbose), *_next(outcome, settings)])
+
+
+def below_a_traceback(outcome: Outcome, settings: Settings, *, verbose: bool) -> str:
+    """What is invalid has been said by the exception."""
+    if outcome.verdict == "invalid":
+        return block("", _next(outcome, settings)).strip("\n")
+    return explain(outcome, settings, verbose=verbose)
 
 
 def remarks(outcome: Outcome, settings: Settings | None, *, verbose: bool) -> str:
@@ -70,6 +76,11 @@ def compared(outcome: Outcome) -> Rows:
         yield "changed", "no package. Look at your code, the model's files and the driver."
     elif outcome.changed is not None and outcome.verdict == "regressed" and not files:
         yield "changed", "no package and no file. Look at the model, variables and driver."
+
+
+def _next(outcome: Outcome, settings: Settings | None) -> Rows:
+    if step := next_step(outcome, settings):
+        yield "next", step
 
 
 def _sides(outcome: Outcome) -> str:

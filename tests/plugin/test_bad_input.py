@@ -45,6 +45,13 @@ def test_mistakes_in_a_test(project):
         assert "pytest_llmperf/" not in texts[name]
 
 
+def test_an_invalid_measurement_is_said_once_and_ends_with_a_command(project):
+    project.write("def test_chat(llmperf):\n    llmperf.measure(stream, new_tokens=64)")
+    result = project.check("-rN")
+    result.stdout.fnmatch_lines(["E *invalid (short_output)*", "  next *: pytest --llmperf test_app.py::test_chat"])
+    assert [result.stdout.str().count(text) for text in ("(short_output)", "  next ")] == [1, 1]
+
+
 def test_an_invalid_measurement_fails_even_if_its_error_is_caught(project):
     project.write("""
         def test_chat(llmperf):

@@ -1,14 +1,13 @@
 """What a pytest run is for, and how its verdicts are put into a test's reports."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import pytest
 
 from pytest_llmperf.environments.specs import BASELINE
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import exports
-from pytest_llmperf.report.explanation import explain, headline
+from pytest_llmperf.report.explanation import below_a_traceback, explain, headline
 from pytest_llmperf.report.lines import printable
 from pytest_llmperf.runner.confirm import ConfirmedCheck, ConfirmedUpdate
 from pytest_llmperf.runner.goals import Check, Update
@@ -35,16 +34,15 @@ def goal_of(config: pytest.Config, settings: Settings) -> Update:
 
 
 def worded(config: pytest.Config, goal: Update) -> Word:
-    settings = goal.settings
-    told = partial(explain, settings=settings, verbose=config.getoption("verbose", 0) > 0)
+    settings, verbose = goal.settings, config.getoption("verbose", 0) > 0
 
     def word(outcomes: Sequence[Outcome], failing: Sequence[Outcome]) -> Decision:
         doubts = [each for each in outcomes if each.verdict == "inconclusive"]
         doubts = [each for each in doubts if not (settings.update and goal.to_record(each))]
         return Decision(
             inconclusive=printable(headline(doubts[0])) if doubts and not failing else None,
-            failure="\n\n".join(map(told, failing)) or None,
-            section="\n".join(told(each) for each in outcomes if each.verdict != "invalid"),
+            failure="\n\n".join(explain(each, settings, verbose=verbose) for each in failing) or None,
+            section="\n".join(below_a_traceback(each, settings, verbose=verbose) for each in outcomes),
             properties=tuple(pair for each in outcomes for pair in exports.junit_properties(each)),
         )
 
