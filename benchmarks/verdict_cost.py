@@ -97,7 +97,7 @@ def profile(processes):
 
 
 def main(project, arguments):
-    project.run(sys.executable, "-c", "from transformers import LlamaForCausalLM")  # Fills the caches.
+    project.run(sys.executable, "bare.py", project.model)  # Fetches the model, and fills the caches.
     project.part("A recording", 1, lambda: project.pytest("--llmperf-update"))
     project.commit()
     project.part("A green check", arguments.unchanged, lambda: project.pytest("--llmperf"))
