@@ -35,6 +35,10 @@ def changes_of_build(old: Measurement, new: Measurement) -> Iterator[str]:
         yield f"GPU driver: {old.driver} -> {new.driver}"
 
 
+def all_changes(old: Measurement, new: Measurement) -> list[str]:
+    return [*changes(old, new), *changes_of_build(old, new)]
+
+
 def _of_setup(old: Setup, new: Setup) -> Iterator[str]:
     if old.backend != new.backend:
         yield f"backend: {old.backend} -> {new.backend}"

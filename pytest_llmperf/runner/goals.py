@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.recorded_packages import PackageSide, that_matter
-from pytest_llmperf.explain.settings import changes, changes_of_build
+from pytest_llmperf.explain.settings import all_changes
 from pytest_llmperf.records.measurement import Key, Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import override_tolerances
 from pytest_llmperf.records.verdicts import CodeChange, Outcome
@@ -201,7 +201,7 @@ class Check(Update):
         baseline = self.baselines(run.key, run.machine)[0]
         if not (baseline and outcome.verdict == "pass" and self._unchanged[run.key]):
             return False
-        return not [*changes(baseline, run), *changes_of_build(baseline, run)]
+        return not all_changes(baseline, run)
 
     def wants_count(self, outcome: Outcome) -> bool:
         return outcome.verdict in ("inconclusive", "regressed", "improved")
