@@ -3,7 +3,8 @@
     python benchmarks/live/confirmation.py FOLDER --work quick --runs 10 --beside nothing busy-loops
 
 Each run makes a commit, or installs a wheel's new release, that is innocent or 15% slower, and checks it against one
-baseline from the idle machine. FOLDER keeps the project and the results, so a later call adds to them.
+baseline from the idle machine. With `--by variable` nothing changes but a variable that no baseline records. FOLDER
+keeps the project and the results, so a later call adds to them.
 """
 
 import argparse
@@ -29,11 +30,11 @@ NEIGHBOURS = {
     "gpu-job": bursts_on_the_gpu,
 }
 HEAD = """\
-import time
+import os, time
 from hashlib import pbkdf2_hmac
 import app, pytest, toy_kernel
 
-SHARE = app.SHARE + toy_kernel.SHARE
+SHARE = app.SHARE + toy_kernel.SHARE + float(os.environ.get("UNRECORDED_SHARE", 0))
 """
 QUICK = """
 def answer():
@@ -91,10 +92,9 @@ class Project:
     def check(self, brought_by, share):
         self.git("reset", "--hard", "recorded")
         shutil.rmtree(self.path / "__pycache__", ignore_errors=True)
-        if brought_by == "wheel":
-            self.install(f"2.{round(100 * share)}", share)
-        else:
-            self.install("1", 0)
+        self.install(*((f"2.{round(100 * share)}", share) if brought_by == "wheel" else ("1", 0)))
+        self.environment["UNRECORDED_SHARE"] = str(share if brought_by == "variable" else 0)
+        if brought_by == "commit":
             (self.path / "app.py").write_text(f"SHARE = {share}  # Changed.\n")
             self.git("commit", "--all", "-m", "Change")
         return self.pytest("--llmperf")
@@ -162,7 +162,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--work", choices=WORK, default="quick")
     parser.add_argument("--runs", type=int, default=10)
-    for name, choices in {"beside": NEIGHBOURS, "change": SHARES, "by": ("commit", "wheel")}.items():
+    for name, choices in {"beside": NEIGHBOURS, "change": SHARES, "by": ("commit", "wheel", "variable")}.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=list(choices)[:2])
     asked = parser.parse_args()
     project = Project(asked.folder.resolve())

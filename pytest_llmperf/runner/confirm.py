@@ -25,7 +25,7 @@ from pytest_llmperf.verdict.work_rule import looks_worse
 
 # Doubts that further processes may turn into a sure slowdown. Pairs would miss one that both sides share.
 _OF_FEW_PROCESSES = ("unconfirmed", "near_tolerance", "too_noisy")
-UNCHANGED = "unchanged"
+_NOTHING_CHANGED = "it is the code that just ran. Suspect the machine, a variable or a system library."
 
 
 @dataclass
@@ -38,8 +38,6 @@ class _Attempt:
     is_setup: bool = False
     """The obstacle is the user's to mend."""
     wants_pair: bool = False
-    is_unchanged: bool = False
-    """Pairs would compare the run with itself."""
 
 
 class ConfirmedUpdate(Update):
@@ -139,11 +137,11 @@ class ConfirmedUpdate(Update):
         attempt, run = _Attempt(rebuilt), outcome.measurement
         self._note_obstacle(attempt, next(rebuilt.shared_changes(run, run if rebuilt.built.is_todays else None), None))
         is_close = outcome.verdict == "inconclusive" and outcome.reason != "nothing_to_compare"
-        may_spare_pairs = is_close and not (attempt.obstacle or self._asked or self.settings.update)
-        attempt.is_unchanged = may_spare_pairs and rebuilt.is_repeated_by(run)
+        if is_close and not (attempt.obstacle or self._asked) and rebuilt.is_repeated_by(run):
+            attempt.obstacle = _NOTHING_CHANGED
         # With an obstacle pairs can only give red, which takes a difference between the sides.
         is_futile = attempt.obstacle and (rebuilt.built.is_todays or outcome.reason == "more_work")
-        attempt.wants_pair = not (attempt.is_unchanged or is_futile)
+        attempt.wants_pair = not is_futile
         return attempt
 
     def _by_pairs(self, attempt: _Attempt, rebuilt: Rebuilt, series: Series, stored: Outcome) -> Outcome | None:
@@ -175,13 +173,12 @@ class ConfirmedUpdate(Update):
 
     def _explained(self, outcome: Outcome) -> Outcome:
         attempt = self._attempts.get(outcome.key)
-        # No change of the machine's speed explains that some prompts stand out from the rest.
-        if attempt and attempt.is_unchanged and outcome.verdict == "inconclusive" and not outcome.slower_prompts:
-            return _as_unchanged(outcome)
         if attempt is None or attempt.obstacle is None or outcome.paired:
             return outcome
         note = f"Running the baseline's code cannot settle it: {attempt.obstacle}"
-        if self._asked and outcome.verdict in ("pass", "improved"):
+        if outcome.verdict in ("pass", "improved"):
+            if not self._asked:
+                return outcome
             outcome = replace(outcome, verdict="inconclusive", reason="no_old_side", message="No pair gave a verdict.")
         return replace(outcome, notes=tuple(dict.fromkeys((*outcome.notes, note))))
 
@@ -210,19 +207,6 @@ def _may_turn_red(metric: MetricVerdict) -> bool:
     """Further processes take at most a third off the least slowdown that shows, so half of that is out of reach."""
     least = max(metric.tolerance or 0, (metric.detectable or 0) / 2)
     return metric.reason in _OF_FEW_PROCESSES and (metric.change or 0) > least
-
-
-def _as_unchanged(outcome: Outcome) -> Outcome:
-    cleared = {
-        name: replace(each, verdict="pass", reason=UNCHANGED)
-        for name, each in outcome.metrics.items()
-        if each.verdict == "inconclusive"
-    }
-    message = "It is not surely slower, and its code, packages, settings and counted work are those recorded."
-    metrics = outcome.metrics | cleared
-    return replace(
-        outcome, verdict="pass", reason=UNCHANGED, message=message, metrics=metrics, causes=(), suspect=False
-    )
 
 
 def _is_beyond_the_gate(stored: Outcome, baseline: Baseline) -> bool:

@@ -37,10 +37,8 @@ class Rebuilt:
         return f"baseline at {checkout.commit[:8]}" if checkout else "baseline"
 
     def is_repeated_by(self, run: Measurement) -> bool:
-        """Whether the run can stand for the old side, once `shared_changes` has found none."""
-        then = self.baseline
-        is_alike = self.built.is_todays and not (self.built.unchecked or then.carried) and then.machine == run.machine
-        return is_alike and bool(then.work) == bool(run.work) and not run.is_countable
+        """Whether pairs would compare the run with itself, and so pass whatever made it slower."""
+        return self.built.is_todays and not self.built.unchecked and self.baseline.machine == run.machine
 
     def shared_changes(self, new: Measurement, old: Measurement | None) -> Iterator[str]:
         """What both sides have and the baseline had not, so that no pair can show what it costs.
@@ -66,7 +64,7 @@ class Rebuilt:
         ):
             yield f"the old side imported {some(leaked)} from the working tree. Put its folder on PYTHONPATH."
         if old and baseline.machine == new.machine:
-            moved = [*settings.changes(baseline, old), *settings.changes_of_build(baseline, old)]
+            moved = settings.all_changes(baseline, old)
             if baseline.work and old.work:
                 moved += [count for phase in PHASES for count in grown_counts(baseline.work, old.work, phase)]
             if moved:

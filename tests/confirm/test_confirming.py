@@ -61,18 +61,31 @@ def test_nothing_is_rebuilt_for_a_clear_pass(app):
 
 
 @pytest.mark.slow
-def test_doubt_about_the_recorded_code_takes_one_process(app):
+def test_the_recorded_code_is_not_cleared_by_pairs_with_itself(app):
     (app.path / "native.conf").write_text("Python never opens this.")
     app.record()
     app.commit()
     (app.path / "README.md").write_text("Words.")
     app.commit()
-    app.check(SAME, "--llmperf-strict", HOST=2.5).assert_outcomes(passed=1)
-    assert (app.workers, app.entries[0]["reason"]) == (1, "unchanged")
+    result = app.check(SAME, "--llmperf-strict", HOST=2.5, DECODE=1.3)
+    result.stdout.fnmatch_lines(["*cannot settle it: it is the code that just ran*"])
+    assert (result.ret, app.verdicts, app.workers) == (0, ["inconclusive"], 1)
 
     (app.path / "native.conf").write_text("But a library may.")
     app.check(SAME, HOST=2.5).assert_outcomes(passed=1)
     assert app.entries[0]["paired"]
+
+
+@pytest.mark.slow
+def test_an_answer_that_the_recorded_code_may_have_lost_does_not_pass(app):
+    app.write("""
+        def test_chat(llmperf):
+            llmperf.measure(lambda: stream(count=int(os.environ.get("TOKENS", 16))), trials=2)
+    """)
+    app.record()
+    app.commit()
+    app.check(SAME, TOKENS=3).assert_outcomes(failed=1)
+    assert app.entries[0]["reason"] == "output_lost"
 
 
 @pytest.mark.slow
@@ -125,6 +138,9 @@ def test_an_update_replaces_a_noisy_baseline_and_absorbs_no_slowdown(app):
     app.record(NOISE=1)
     app.commit()
     noisy = app.files()
+    app.record(DECODE=2.5, HOST=2.5)
+    assert (app.verdicts, app.files()) == (["inconclusive"], noisy)
+
     app.edit(0.026)
     app.record().assert_outcomes(failed=1)
     assert app.files() == noisy

@@ -13,7 +13,6 @@ import pytest_llmperf
 from pytest_llmperf.cli import main
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import BEST_TO_WORST
-from pytest_llmperf.runner.confirm import UNCHANGED
 from support import paced_server
 from support.manual import PAGES, ROOT, blocks, examples, text
 from support.project import QUICK
@@ -123,7 +122,7 @@ def test_the_tables_of_reasons_are_those_of_the_code():
     documented = {name for row in rows("verdicts.md", "Reason codes") for name in names_in(row[0])}
     sources = (path.read_text(encoding="utf-8") for path in ROOT.glob("pytest_llmperf/**/*.py"))
     nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
-    assert {UNCHANGED, *(reason for node in nodes for reason in reasons_of(node))} - documented == set()
+    assert {reason for node in nodes for reason in reasons_of(node)} - documented == set()
     assert documented - {word for node in nodes for word in words_of(node)} == set()
 
 

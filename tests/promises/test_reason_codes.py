@@ -135,14 +135,6 @@ def test_of_other_hardware(project):
     assert reasons(project) == [("new", "other_hardware")]
 
 
-def test_of_doubt_where_nothing_has_changed(project):
-    project.write()
-    project.update()
-    project.commit()
-    project.check(HOST=2.5)
-    assert reasons(project) == [("pass", "unchanged")]
-
-
 def test_of_an_old_side_that_fails(project):
     project.write("""
         def test_chat(llmperf):
