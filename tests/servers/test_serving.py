@@ -221,7 +221,7 @@ def test_each_process_and_each_side_of_a_pair_has_a_server_of_its_own(project):
     assert len(set(started(project))) == len(started(project)) >= 3
     assert all(map(is_gone, started(project)))
 
-    result = project.check(FLAGS="--die-after 0")
+    result = project.check(FLAGS="--die-after 1")  # The first request only sees that it is ready.
     result.stdout.fnmatch_lines(["E*invalid (server_died): The server exited with code 3.*", "E*| out of memory"])
 
 
