@@ -32,7 +32,9 @@ def test_two_runs_in_a_row_hit_no_cache(project, server):
     project.update("-k", "cold", *QUICK, LLM_URL=url).assert_outcomes(passed=1)
     assert project.check("-k", "cold", *QUICK, LLM_URL=url).ret == 0
     process = project.entries[0]["measurement"]["processes"][0]
-    assert (process["prompt_tokens"], len(process["trials"][0]["waits_us"])) == (128 + 4, 16)
+    # With no space before it, a tag's first word can take two tokens, as "morning" does.
+    assert process["prompt_tokens"] in (128 + 4, 128 + 5)
+    assert len(process["trials"][0]["waits_us"]) == 16
     counts = evaluated(log, since)
     # A tag may share its first word with an older one.
     assert len(counts) >= 10
