@@ -1,15 +1,15 @@
 """Whether a run and its baseline are alike enough to be compared, and what differs all the same."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import median
 
 from pytest_llmperf.explain.output import other_items
 from pytest_llmperf.measure import declaration
-from pytest_llmperf.records.formulas import answer_length, speeds_by_depth
+from pytest_llmperf.records.formulas import answer_length, decode_waits_us, speeds_by_depth
 from pytest_llmperf.records.measurement import Machine, Measurement, Problem
 from pytest_llmperf.records.metrics import METRICS, Tolerances, value
-from pytest_llmperf.records.samples import VARIED_OUTPUT
+from pytest_llmperf.records.samples import VARIED_OUTPUT, Trial, by_prompt
 from pytest_llmperf.records.units import duration, some
 from pytest_llmperf.verdict.interference import cpu_share
 
@@ -100,13 +100,25 @@ def still_comparable(baseline: Measurement, run: Measurement, tolerances: Tolera
 
 
 def for_these_items(baseline: Measurement, run: Measurement, tolerances: Tolerances) -> Tolerances:
-    """Where items have changed their size, the time to the last one takes the place of their rate."""
+    """Where the rate of items does not tell when the last one comes, that time is judged."""
     if run.kind == "load" and _length(run) < _AS_LONG * _length(baseline):  # Fewer tokens are then no slowdown.
         return {name: each for name, each in tolerances.items() if name != "output_tokens_per_second"}
-    if not other_items(baseline, run) or "tokens_per_second" not in tolerances:
-        return tolerances
-    rest = dict(tolerances)
-    return {"latency_s": rest.pop("tokens_per_second")} | rest
+    if other_items(baseline, run) and "tokens_per_second" in tolerances:
+        rest = dict(tolerances)
+        return {"latency_s": rest.pop("tokens_per_second")} | rest
+    if run.kind == "stream" and "call_s" in tolerances and _fewer_come_first(baseline, run):
+        return {"latency_s": tolerances["call_s"], **tolerances}
+    return tolerances
+
+
+def _fewer_come_first(baseline: Measurement, run: Measurement) -> bool:
+    """Tokens that came with the first one had no pace, and the first can stay on time while they come ever later."""
+
+    def with_first(trials: Sequence[Trial]) -> float:
+        return median(len(trial.waits_us) - len(decode_waits_us(trial)) for trial in trials)
+
+    before, now = by_prompt(baseline.trials), by_prompt(run.trials)
+    return any(with_first(now[prompt]) < with_first(before[prompt]) for prompt in now.keys() & before.keys())
 
 
 def other_hardware(baseline: Measurement, run: Measurement) -> list[str]:

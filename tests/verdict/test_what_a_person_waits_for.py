@@ -182,3 +182,41 @@ def test_one_name_for_two_kinds_of_machine_gives_no_pass():
 )
 def test_tolerances(given, expected):
     assert resolve_tolerances(given).items() >= expected.items()
+
+
+def served(first_ms, gap_ms, together=1, count=128, **fields):
+    """Of a server, whose first tokens come `together`."""
+    waits = (round(first_ms * 1e3), *[0] * (together - 1), *[round(gap_ms * 1e3)] * (count - together))
+    return Trial(waits_us=waits, probe_us=5000, cpu_us=100, queued_us=0, **fields)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize(
+    ("before", "now", "verdict"),
+    [
+        pytest.param(served(100, 0, together=128), served(100, 4), "regressed", id="all at once, then spread out"),
+        pytest.param(served(500, 0, together=128), served(400, 4), "regressed", id="begins sooner and ends later"),
+        pytest.param(served(500, 4, together=120), served(400, 4), "regressed", id="most at once"),
+        pytest.param(served(2, 0.17, count=6), served(2, 3, count=6), "regressed", id="too quick for a pace"),
+        pytest.param(served(500, 0, together=128), served(119, 3), "improved", id="ends as soon"),
+        pytest.param(served(2, 0.17, count=6), served(2, 0.21, count=6), "pass", id="only just has a pace"),
+    ],
+)
+def test_tokens_that_came_with_the_first_must_not_come_later(before, now, verdict, paired):
+    outcome = judged(side(lambda _: now), side(lambda _: before), paired=paired)
+    assert outcome.verdict == verdict
+    assert outcome.metrics["latency_s"].verdict == ("regressed" if verdict == "regressed" else "pass")
+
+
+def test_nor_must_they_for_one_prompt_of_a_set():
+    def answers(to_the_last):
+        made = side(lambda n: replace(to_the_last if n % 3 == 2 else served(100, 4), prompt=n % 3), trials=18)
+        return replace(made, prompts=((1, 80), (2, 80), (3, 80)))
+
+    outcome = judged(answers(served(100, 4)), answers(served(100, 0, together=128)))
+    assert (outcome.verdict, outcome.metrics["latency_s"].verdict) == ("regressed", "regressed")
+
+
+def test_a_stream_that_stays_one_is_judged_on_its_first_token_and_its_pace():
+    stream = side(lambda _: served(100, 4))
+    assert judged(stream, stream).metrics["latency_s"].verdict is None
