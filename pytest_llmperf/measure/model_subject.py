@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -39,6 +40,7 @@ class ModelSubject:
         self._met = met or LengthsMet()
         self._steps: list[Sequence[int]] = []
         self._left_cache = False
+        self._reported_lengths: Counter[int | None] = Counter()
         self._lengths = lengths = workload.prompt_tokens or [len(row) for row in self._tokenize()]
         self.prompt_tokens: int | None = sum(lengths)
         if not min(lengths):
@@ -80,8 +82,11 @@ class ModelSubject:
         request = self.request(wanted)
         reply = self._engine.generate(request, on_step) or Reply()
         self._left_cache = request.cached_tokens is not None
-        self.prompt_tokens = reply.prompt_tokens or self.prompt_tokens
-        self.cached_tokens = reply.cached_tokens if request.cached_tokens else reply.cached_tokens or None
+        self._reported_lengths[reply.prompt_tokens] += 1
+        # The usual length counts, since the tag that starts a server's prompt now and then takes a token more.
+        if self._reported_lengths[reply.prompt_tokens] == max(self._reported_lengths.values()):
+            self.prompt_tokens = reply.prompt_tokens or self.prompt_tokens
+            self.cached_tokens = reply.cached_tokens if request.cached_tokens else reply.cached_tokens or None
         self.unit = "chunks" if reply.in_chunks and not reply.new_tokens else "tokens"
         if reply.in_chunks:
             times, self.seen = chunks.token_times(times, reply.pieces, reply.new_tokens)

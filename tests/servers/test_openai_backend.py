@@ -230,6 +230,12 @@ def test_server_that_never_answers_times_out():
     assert raised.value.reason == "server_timeout"
 
 
+@pytest.mark.parametrize("odd_one", [1, 2, 3])
+def test_a_tag_that_takes_a_token_more_does_not_change_the_prompts_length(serve, odd_one):
+    server = serve(lambda _: [*tokens(64), chunk("length"), usage(64, 516 + (len(server.requests) == odd_one)), DONE])
+    assert measure(server.url)[0].prompt_tokens == 516
+
+
 def test_each_prompt_starts_with_a_new_tag(serve):
     server = serve([*tokens(4), chunk("length"), DONE])
     chat = [

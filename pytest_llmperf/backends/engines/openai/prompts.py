@@ -30,7 +30,7 @@ class Prompts:
         self.new_tag()
 
     def new_tag(self) -> None:
-        """Words, so that every tag has as many tokens. Even the first differs from the last tag's."""
+        """Words, so that nearly all tags have as many tokens. Even the first differs from the last tag's."""
         first = self._random.choice([word for word in WORDS if word != self.tag.partition(" ")[0]])
         self.tag = " ".join([first, *self._random.choices(WORDS, k=_TAG_WORDS - 1)])
 
