@@ -19,7 +19,7 @@ from pytest_llmperf.plugin import keywords
 from pytest_llmperf.plugin.results.curve import Curve
 from pytest_llmperf.plugin.results.load import LoadCurve, LoadResult
 from pytest_llmperf.plugin.results.race import Race, is_undecided
-from pytest_llmperf.plugin.results.result import MoreTrials, Result
+from pytest_llmperf.plugin.results.result import MoreTrials, Result, why_unknown
 from pytest_llmperf.plugin.targets import Target, Targets
 from pytest_llmperf.plugin.timing import Timing, WorkerState, refusal
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
@@ -210,7 +210,8 @@ def _require_known(named: Sequence[str], measurement: Measurement) -> None:
     """A gate on a figure that cannot be had would never fail."""
     for name in named:
         if measurement.kind in METRICS[name].kinds and value(name, measurement) is None:
-            message = f"tolerance= gates {name}, which is unknown for this target. Leave it out, or see what it needs."
+            why = why_unknown(name, measurement.kind)
+            message = f"tolerance= gates {name}, which is unknown: {why}. Leave it out, or see what it needs."
             raise InvalidMeasurementError("unknown_metric", message)
 
 

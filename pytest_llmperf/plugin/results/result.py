@@ -32,6 +32,10 @@ MoreTrials = Callable[[int, float], Sequence[Trial]]
 """From how many are wanted, and the seconds that each will take."""
 
 
+def why_unknown(metric: str, kind: Kind | None) -> str:
+    return _WHY_UNKNOWN.get(metric, "it was not measured") if kind in METRICS[metric].kinds else _WHY_NONE[kind]
+
+
 class Result:
     """Medians over the trials so far. A figure that could not be measured is `None`.
 
@@ -133,9 +137,7 @@ class Result:
             return
         value, processes = getattr(self, metric), self._measurement.processes
         if value is None:
-            kind = self._measurement.kind
-            why = _WHY_UNKNOWN.get(metric, "it was not measured") if kind in METRICS[metric].kinds else _WHY_NONE[kind]
-            raise LimitError(f"{metric} is unknown: {why}.")
+            raise LimitError(f"{metric} is unknown: {why_unknown(metric, self._measurement.kind)}.")
         if percentile:
             figures = sorted(self._enough(metric, percentile), reverse=at_least)
             value, where = (
