@@ -11,7 +11,8 @@ from support import manual
 
 
 def write_test(pytester, body, **marker):
-    marker = {"model": TINY, "prompt_tokens": 16, "new_tokens": 6, "trials": 3, "warmup": 1, **marker}
+    # llama.cpp can make six tokens of this model within 1 ms, and output that quick has no decode speed.
+    marker = {"model": TINY, "prompt_tokens": 16, "new_tokens": 32, "trials": 3, "warmup": 1, **marker}
     pytester.makepyfile(
         test_model=f"import pytest\n\n@pytest.mark.llmperf(**{marker!r})\ndef test_it(llmperf):\n    {body}\n"
     )
@@ -54,7 +55,7 @@ def test_record_then_check(case, pytester):
 @pytest.mark.parametrize("case", params("transformers", "llama-cpp", "exllamav2"), indirect=True)
 @pytest.mark.slow
 def test_sweep_is_recorded_drawn_and_checked(case, pytester):
-    body = "assert list(llmperf.sweep(depths=[0, 16, 300, 600], new_tokens=16)) == [0, 16, 300, 600]"
+    body = "assert list(llmperf.sweep(depths=[0, 16, 300, 600], new_tokens=32)) == [0, 16, 300, 600]"
     write_test(pytester, body, backend=case.backend, device=case.device, options=case.options, tolerance="100000%")
 
     recorded, (test,) = run(pytester, "--llmperf-update", "--llmperf-processes=1")
