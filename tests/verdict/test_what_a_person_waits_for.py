@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import product
 
 import pytest
 from msgspec.structs import replace
@@ -215,6 +216,18 @@ def test_nor_must_they_for_one_prompt_of_a_set():
 
     outcome = judged(answers(served(100, 4)), answers(served(100, 0, together=128)))
     assert (outcome.verdict, outcome.metrics["latency_s"].verdict) == ("regressed", "regressed")
+
+
+def test_an_answer_that_ends_far_later_is_red_however_its_tokens_were_spread():
+    rng = random.Random(0)
+    shapes = list(product([2, 20, 500], [0, 0.03, 0.17, 4], [1, 2, 16, 31]))
+    trials = [served(first_ms, gap_ms, together, count=32) for first_ms, gap_ms, together in shapes]
+    later = [(old, new) for old, new in product(trials, trials) if new.whole_us > 1.3 * old.whole_us + 4000]
+
+    def verdict(old, new):
+        return judged(side(lambda _: new), side(lambda _: old)).verdict
+
+    assert {verdict(*pair) for pair in rng.sample(later, 100)} == {"regressed"}
 
 
 def test_a_stream_that_stays_one_is_judged_on_its_first_token_and_its_pace():
