@@ -72,7 +72,8 @@ def _jumps(costs: Floats, least_after: int) -> list[int]:
 
 def _fit(depths: Floats, costs: Floats) -> CurveFit:
     """Least squares, without the points of a slow spell. Those lie far from a line drawn through medians."""
-    apart = len(depths) // 2
+    # Of only two slopes, a wild one between close depths would tilt the median.
+    apart = 2 if len(depths) == 3 else len(depths) // 2
     slope = np.median((costs[apart:] - costs[:-apart]) / (depths[apart:] - depths[:-apart]))
     misses = np.abs(costs - slope * depths - np.median(costs - slope * depths)) / costs
     kept = misses <= max(_OUTLIER, 3 * np.median(misses))

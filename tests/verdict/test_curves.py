@@ -86,6 +86,14 @@ def test_cliff_is_found_and_left_out_of_the_fit():
     assert [curve.describe([short_sweep(seed=seed)]).cliff for seed in range(50)] == [None] * 50
 
 
+def test_two_close_depths_do_not_decide_the_line_through_three():
+    trials = tuple(
+        Trial(depth=depth, waits_us=(wait,) * 32) for depth, wait in ((0, 10_200), (16, 9_800), (3000, 13_000))
+    )
+    fit = curve.describe([Process(trials=trials)]).fit
+    assert (fit.base_s, fit.per_1000_s) == pytest.approx((0.01, 0.001), rel=0.01)
+
+
 def test_cliff_is_found_among_hundreds_of_jumps():
     def ragged(depth):
         return 1.4 if depth // 128 % 2 else 1
