@@ -24,6 +24,12 @@ def run(pytester, *flags):
     return result, json.loads(report.read_text())["tests"] if report.exists() else []
 
 
+def assert_compared(result, test):
+    """A host that has become a tenth faster leaves doubt at any tolerance, and these times are real."""
+    assert result.ret == 0
+    assert test["verdict"] in ("pass", "improved") or test["reason"] in ("machine_faster", "too_noisy")
+
+
 @pytest.fixture(autouse=True)
 def _share_the_random_models(monkeypatch):
     # pytester moves the home folder, and each run would write them again.
@@ -47,7 +53,7 @@ def test_record_then_check(case, pytester):
     assert str(Path(os.environ["XDG_CACHE_HOME"])) not in baselines
 
     checked, (test,) = run(pytester, "--llmperf", "--llmperf-strict")
-    checked.assert_outcomes(passed=1)
+    assert_compared(checked, test)
     assert test["metrics"]["tokens_per_second"]["baseline"] > 0
     assert test["metrics"]["peak_memory_bytes"]["verdict"] == "pass"
 
@@ -65,7 +71,7 @@ def test_sweep_is_recorded_drawn_and_checked(case, pytester):
     assert test["measurement"]["work"]["decode"]["python_calls"] > 0
 
     checked, (test,) = run(pytester, "--llmperf", "--llmperf-strict")
-    checked.assert_outcomes(passed=1)
+    assert_compared(checked, test)
     assert all(speed and baseline for _, speed, baseline in test["curve"]["points"])
 
 
