@@ -152,8 +152,7 @@ class CallableSubject:
 
 def drain(value: Any, clock: ItemClock) -> None:
     if not returned.is_stream(value):
-        getattr(value, "block_until_ready", lambda: None)()  # JAX returns its arrays before it has computed them.
-        clock.end_call()
+        clock.end_call(value)
         returned.require_finished(value, clock.subject)
         return
     tick, items = clock.tick, iter(value)

@@ -22,8 +22,15 @@ _NO_TEXT, _EMPTY = Piece(), Piece()
 class ItemClock:
     """Starts when it is made."""
 
-    def __init__(self, subject: str, on_token: Callable[[], None] | None = None, *, due_s: float | None = None) -> None:
-        """One that was `due_s` runs among others, so an item does not wait for the device's work for those."""
+    def __init__(
+        self,
+        subject: str,
+        on_token: Callable[[], None] | None = None,
+        *,
+        due_s: float | None = None,
+        shares_a_loop: bool = False,
+    ) -> None:
+        """On a shared loop, a wait for the device stalls every request. So an item that is on the host skips it."""
         self.are_token_ids = self.is_one_call = False
         self._times: list[float] = []
         self._pieces: list[Piece] = []
@@ -31,7 +38,8 @@ class ItemClock:
         self._has_streamer = self._has_chunks = self._has_begun = self._is_recounted = False
         self.subject = subject
         self._on_token = on_token
-        self._wait_for_device = devices.stream_waiter() if due_s is None else None
+        self._wait_for_device = devices.stream_waiter()
+        self._shares_a_loop = shares_a_loop
         self._start = probe.now() if due_s is None else due_s
 
     @property
@@ -40,7 +48,8 @@ class ItemClock:
         return len(self._times)
 
     def tick(self, item: object, stream: object) -> None:
-        now = self._now()
+        _wait_for_jax(item)
+        now = self._now(is_on_host=item is not None and not hasattr(item, "is_cuda"))
         self._items += 1
         if self._items > MAX_NEW_TOKENS:
             raise TrialTimeoutError(
@@ -54,8 +63,9 @@ class ItemClock:
             if self._on_token and self._has_begun:
                 self._on_token()
 
-    def end_call(self) -> None:
+    def end_call(self, value: object) -> None:
         """For a finished value, in place of any item. Every stream of every device in use counts."""
+        _wait_for_jax(value)
         devices.synchronize()
         self._times, self.is_one_call = [probe.now() - self._start], True
         if self._on_token:
@@ -64,7 +74,7 @@ class ItemClock:
     def stop(self) -> tuple[list[float], Seen]:
         if self.is_one_call:
             return self._times, Seen()
-        end_s, part = self._now(), self._output()
+        end_s, part = self._now(is_on_host=True), self._output()
         times, pieces = self._times[part], self._pieces[part]
         if self._has_chunks and len(times) > 1 and times[-1] > times[0] and is_burst(times):
             times, self._is_recounted = times[:1] * len(times), True
@@ -76,8 +86,8 @@ class ItemClock:
             counted_so_since=2 if self._is_recounted or len(times) < self.count else 1,
         )
 
-    def _now(self) -> float:
-        if self._wait_for_device:
+    def _now(self, *, is_on_host: bool) -> float:
+        if self._wait_for_device and not (is_on_host and self._shares_a_loop):
             self._wait_for_device()
         return probe.now() - self._start
 
@@ -110,6 +120,12 @@ class ItemClock:
             return slice(max(len(self._times) - 1, 1))
         full = [place for place, piece in enumerate(self._pieces) if piece is not _EMPTY]
         return slice(full[0], full[-1] + 1) if full else slice(None)  # A bare `yield` can mark each token.
+
+
+def _wait_for_jax(value: object) -> None:
+    """JAX hands over an array before it has computed it."""
+    if wait := getattr(value, "block_until_ready", None):
+        wait()
 
 
 def _streamer_skips_prompt(stream: object) -> bool | None:

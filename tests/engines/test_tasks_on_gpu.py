@@ -1,5 +1,7 @@
 """Embedders, rerankers, speech, sets of prompts and load, through the plugin on a GPU. Nothing is downloaded."""
 
+import shutil
+
 import pytest
 
 from support.project import QUICK
@@ -8,9 +10,12 @@ pytestmark = [pytest.mark.gpu, pytest.mark.engine("transformers")]
 SMALL = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
 
 
-def write_checkpoints(folder):
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    """Made before pytester starts, which would forget torch afterwards. It cannot be imported twice."""
     import transformers as hf
 
+    folder = tmp_path_factory.mktemp("checkpoints")
     bert = hf.BertConfig(vocab_size=99, num_labels=1, **SMALL)
     ids = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"), 1)
     whisper = hf.WhisperConfig(vocab_size=99, encoder_layers=1, decoder_layers=1, begin_suppress_tokens=None, **ids)
@@ -25,6 +30,7 @@ def write_checkpoints(folder):
             part.save_pretrained(folder / name)
     for name in ("embedder", "reranker"):
         (folder / name / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n")
+    return folder
 
 
 def record_and_check(project, source):
@@ -57,8 +63,8 @@ def record_and_check(project, source):
         ),
     ],
 )
-def test_each_runs_on_the_gpu_and_its_memory_and_kernels_are_counted(project, markers):
-    write_checkpoints(project.path)
+def test_each_runs_on_the_gpu_and_its_memory_and_kernels_are_counted(project, checkpoints, markers):
+    shutil.copytree(checkpoints, project.path, dirs_exist_ok=True)
     source = f"""
         MARKS = [pytest.mark.llmperf(**each) for each in {markers!r}]
 
@@ -80,7 +86,7 @@ def test_under_load_a_request_lasts_until_its_kernel_has_run(project):
         def test_it(llmperf):
             import torch
 
-            torch.cuda.init()  # Any tensor on the GPU does this, and _sleep does not.
+            token = torch.ones(1, dtype=torch.long, device="cuda")
 
             def queue_kernel():
                 torch.cuda._sleep(100_000_000)  # Cycles: over 25 ms below 4 GHz.
@@ -89,8 +95,12 @@ def test_under_load_a_request_lasts_until_its_kernel_has_run(project):
                 queue_kernel()
                 yield 1
 
-            for target in (queue_kernel, stream):
+            async def tensors():
+                queue_kernel()
+                yield token + 1
+
+            for target in (queue_kernel, stream, tensors):
                 result = llmperf.under_load(target, users=4, requests=40, name=target.__name__)
                 assert min(request.latency_s for request in result.trials) > 0.025
     """
-    assert [entry["measurement"]["kind"] for entry in record_and_check(project, source)] == ["load", "load"]
+    assert [entry["measurement"]["kind"] for entry in record_and_check(project, source)] == ["load"] * 3

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import threading
 from concurrent.futures import Future
+from types import SimpleNamespace
 from urllib.request import Request, urlopen
 
 import httpx
@@ -67,6 +68,13 @@ def test_the_clock_stops_when_the_devices_have_finished(monkeypatch):
         "pytest_llmperf.backends.pytorch.devices.synchronize", lambda: queued and injected.sleep(queued.pop())
     )
     assert summarize(timed(CallableSubject(lambda: queued.append(0.3), {})))["latency_s"] == 0.3
+
+
+def test_a_jax_array_counts_once_it_is_computed():
+    array = SimpleNamespace(block_until_ready=lambda: injected.sleep(0.25))
+    assert summarize(timed(CallableSubject(lambda: array, {})))["latency_s"] == 0.25
+    streamed = summarize(timed(CallableSubject(lambda: iter([array] * 3), {})))
+    assert (streamed["ttft_s"], streamed["latency_s"]) == (0.25, 0.75)
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 import asyncio
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
 from pytest_llmperf import InputError, InvalidMeasurementError
+from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.kinds.load import LoadKind
@@ -16,6 +18,8 @@ from pytest_llmperf.runner.judging import judge
 from support import injected
 from support.records import measurement
 from support.timing import take_turns
+
+TENSOR = SimpleNamespace(is_cuda=True, dtype="int64")
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +100,31 @@ def test_a_target_that_blocks_everything_cannot_hide_the_requests_that_were_due(
         injected.sleep(3 if next(calls) == 50 else 0.001)
 
     assert summarize(run(call, rate=10, requests=100))["latency_p95_s"] > 2
+
+
+@pytest.mark.parametrize(
+    ("is_async", "item", "ttft_s"),
+    [
+        *((False, item, 0.31) for item in ("word", 1, None, TENSOR)),
+        *((True, item, 0.31) for item in (None, TENSOR)),
+        *((True, item, 0.01) for item in ("word", 1)),
+    ],
+)
+def test_an_item_waits_for_the_gpu_unless_it_is_on_the_host_and_would_stall_the_loop(
+    monkeypatch, is_async, item, ttft_s
+):
+    queued = []
+    monkeypatch.setattr(devices, "stream_waiter", lambda: lambda: queued and injected.sleep(queued.pop()))
+
+    def stream():
+        injected.sleep(0.01)
+        queued.append(0.3)
+        yield item
+
+    async def on_the_loop():
+        yield next(stream())
+
+    assert figures(on_the_loop if is_async else stream, users=1, requests=10)["ttft_s"] == ttft_s
 
 
 def test_failed_requests_are_counted_and_not_timed():

@@ -104,8 +104,9 @@ async def to_callable(
         nonlocal our_cpu_s
         prompt = next(others) if number is None else number % len(subjects)
         subject = subjects[prompt]
+        clock = ItemClock(subject.name, due_s=due_s, shares_a_loop=warmed.is_async)
         try:
-            times = await _within(call(subject, ItemClock(subject.name, due_s=due_s)), timeout_s)
+            times = await _within(call(subject, clock), timeout_s)
         except Exception as error:
             times = _reason(error)
         if isinstance(times, str):
