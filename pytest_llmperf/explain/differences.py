@@ -36,7 +36,7 @@ class Growth:
 
 
 def grown(old: Table, new: Table, phase: Phase, *, least: float, host: float = 1.0) -> list[Growth]:
-    """The weightiest first. Each grew by at least `least`, beyond the `host` times that everything slowed by."""
+    """The weightiest first. Each grew by more than `least`, beyond the `host` times that everything slowed by."""
     if not old or not new:
         return []
     unlisted = cost(old[UNLISTED], phase)[1] if UNLISTED in old else 0.0
@@ -52,7 +52,7 @@ def grown(old: Table, new: Table, phase: Phase, *, least: float, host: float = 1
         if apart and min(apart.values()) < math.log(_RENAMED):
             rows.remove(min(apart, key=apart.__getitem__))
     least = max(least, _OF_THE_GROWTH * sum(row.amount for row in rows if row.amount > 0))
-    rows = [row for row in rows if row.amount >= least and (row.old is None or _stands_out(row, row.old[1] * host))]
+    rows = [row for row in rows if row.amount > least and (row.old is None or _stands_out(row, row.old[1] * host))]
     return sorted(rows, key=lambda row: (-row.weight, row.name))
 
 

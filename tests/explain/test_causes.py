@@ -50,6 +50,17 @@ def test_a_new_function_comes_before_a_dearer_one_and_a_rename_is_no_cause():
     assert not any("attention" in cause for cause in causes)
 
 
+def test_a_plain_call_names_only_what_grew():
+    def call(took_us):
+        trial = Trial(probe_us=5000, waits_us=(took_us,))
+        rows = {"app.answer": (1, 50, 0, 0), "app.fetch": (1, took_us, 0, 0)}
+        counted = Work(prefill=Totals(2, took_us + 50), decode=Totals(0, 0), functions=rows, modules={"app": (0,) * 4})
+        return {"kind": "call", "processes": (Process(trials=(trial,) * 10),) * 3, "work": counted}
+
+    causes = judge(measurement(**call(40_000)), baseline(**call(20_000)), resolve_tolerances()).causes
+    assert causes == ("app.fetch: 20.0 ms -> 40.0 ms a call",)
+
+
 def test_a_cost_spread_over_many_small_functions_is_named_by_its_module():
     old = work(modules={"model": (1500, 100_000, 1500, 20_000)})
     new = work(modules=old.modules | {"schema.validators": (0, 0, 9000, 10_000)})
