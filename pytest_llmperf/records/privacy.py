@@ -61,6 +61,11 @@ def of_command(words: Sequence[str]) -> tuple[list[str], list[str]]:
     return shown, hidden + [key for word in words for key in _keys_within(word)]
 
 
+def may_be_secret(name: str, value: str) -> bool:
+    """Of a variable: by its name, or by a password or a query in an address."""
+    return _is_credential(name) or bool(re.search(r"://[^/\s]*@|://\S*\?", value))
+
+
 def is_harmless(value: object) -> bool:
     if isinstance(value, str):
         return is_known(value) or bool(_DIGEST.fullmatch(value))
