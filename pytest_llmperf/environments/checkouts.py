@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_llmperf.environments import programs
+from pytest_llmperf.environments import commit_files, git, programs
 from pytest_llmperf.environments.distributions import Interpreter
 from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.records.errors import InputError
@@ -23,6 +23,8 @@ class Checkout:
     root: Path
     folder: Path
     commit: str = ""
+    lacking: tuple[str, ...] = ()
+    """The files in Git LFS that differ from the working tree's, and of which `folder` has only the pointers."""
 
     def place_of(self, path: Path) -> Path:
         path = path.resolve()
@@ -51,24 +53,24 @@ class Checkout:
 
 
 def working_tree(start: Path | None = None) -> Checkout:
-    top = _git("rev-parse", "--show-toplevel", advice="Run it inside your repository.", directory=start)
+    top = git.run("rev-parse", "--show-toplevel", advice="Run it inside your repository.", directory=start)
     return Checkout(Path(top.strip()).resolve(), Path(top.strip()).resolve())
 
 
 def commit_of(tree: Checkout, ref: str) -> str | None:
-    return _ask(tree.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    return git.ask(tree.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
 
 def last_change(tree: Checkout, file: Path) -> str | None:
     """The commit that made the file what it is now."""
-    is_clean = not _ask(tree.root, "status", "--porcelain", "--", str(file))
-    return _ask(tree.root, "rev-list", "-1", "HEAD", "--", str(file)) if is_clean else None
+    is_clean = not git.ask(tree.root, "status", "--porcelain", "--", str(file))
+    return git.ask(tree.root, "rev-list", "-1", "HEAD", "--", str(file)) if is_clean else None
 
 
 def last_committed(start: Path, files: Sequence[Path]) -> Path:
     """One that is not committed yet comes after all that are."""
     commits = {file: last_change(Checkout(start, start), file) for file in files}
-    order = (_ask(start, "rev-list", "--topo-order", "HEAD", "--", *map(str, files)) or "").split()
+    order = (git.ask(start, "rev-list", "--topo-order", "HEAD", "--", *map(str, files)) or "").split()
     return min(
         files,
         key=lambda file: (order.index(str(commits[file])) if commits[file] in order else -1, -file.stat().st_mtime),
@@ -77,13 +79,31 @@ def last_committed(start: Path, files: Sequence[Path]) -> Path:
 
 def tracked(tree: Checkout, files: Sequence[Path]) -> bool:
     """Whether git knows any of them."""
-    return bool(files and _ask(tree.root, "ls-files", "--", *map(os.path.normpath, files)))
+    return bool(files and git.ask(tree.root, "ls-files", "--", *map(os.path.normpath, files)))
 
 
 def edited_since(checkout: Checkout) -> list[Path]:
-    """The tracked files that are otherwise in the working tree than in its commit."""
-    arguments = "--no-optional-locks", "diff", "-z", "--name-only", "--no-renames", "--no-relative", checkout.commit
-    return [checkout.root / name for name in _git(*arguments, "--", directory=checkout.root).split("\0") if name]
+    """The tracked files that are otherwise in the working tree than in its commit, also within submodules."""
+    root, commit = checkout.root, checkout.commit
+    flags = "-z", "--name-only", "--no-renames", "--no-relative", "--ignore-submodules=dirty"
+    edited = git.names(git.run("--no-optional-locks", *git.WITHOUT_LFS, "diff", *flags, commit, "--", directory=root))
+    recorded = git.submodules(git.run("ls-tree", "-rz", commit, directory=root))
+    inner = {
+        path: Checkout(root / path, checkout.folder / path, each)
+        for path, each in recorded.items()
+        if git.is_top(root / path) and commit_of(Checkout(root / path, root / path), each)
+    }
+    within = [file for each in inner.values() for file in edited_since(each)]
+    return [root / name for name in edited if name not in inner] + within
+
+
+def untracked(root: Path) -> list[str]:
+    """With what is ignored, also within submodules. A folder that holds nothing else is one entry, and ends in "/"."""
+    found = git.names(git.run("ls-files", "-z", "--others", "--directory", directory=root))
+    for path in git.submodules(git.run("ls-files", "-z", "--stage", directory=root)):
+        if git.is_top(root / path):
+            found += [f"{path}/{name}" for name in untracked(root / path)]
+    return found
 
 
 def ignored(tree: Checkout, file: Path) -> bool:
@@ -92,13 +112,13 @@ def ignored(tree: Checkout, file: Path) -> bool:
 
 def sources(tree: Checkout) -> list[Path]:
     """The files that git tracks, and the Python files that it has not been told of yet."""
-    known = _git("ls-files", "-z", "--recurse-submodules", directory=tree.root).split("\0")
-    new = _git("ls-files", "-z", "--others", "--exclude-standard", "*.py", directory=tree.root).split("\0")
+    known = git.run("ls-files", "-z", "--recurse-submodules", directory=tree.root).split("\0")
+    new = git.run("ls-files", "-z", "--others", "--exclude-standard", "*.py", directory=tree.root).split("\0")
     return [tree.root / each for each in (*known, *new) if each and "site-packages/" not in each]
 
 
 def is_shallow(tree: Checkout) -> bool:
-    return _ask(tree.root, "rev-parse", "--is-shallow-repository") == "true"
+    return git.ask(tree.root, "rev-parse", "--is-shallow-repository") == "true"
 
 
 def is_cut_off(tree: Checkout, commit: str) -> bool:
@@ -106,22 +126,29 @@ def is_cut_off(tree: Checkout, commit: str) -> bool:
     return is_shallow(tree) and not commit_of(tree, f"{commit}^")
 
 
-def export(ref: str, workspace: Workspace, start: Path | None = None, *, with_new_tests: bool = True) -> Checkout:
+def export(
+    ref: str,
+    workspace: Workspace,
+    start: Path | None = None,
+    *,
+    progress: Callable[[str], None],
+    used: Collection[Path] | None = None,
+    with_new_tests: bool = True,
+) -> Checkout:
+    """`used` are the files that the tests are known to read, by their place in the working tree."""
     tree = working_tree(start)
     root, commit = tree.root, commit_of(tree, ref)
     if commit is None:
         raise InputError(f"Check that {ref!r} is a commit here; a shallow clone may lack it.")
     scratch = workspace.new_folder("commit")
     folder = scratch / root.name
-    # Through an index of our own: `git worktree` writes to the repository, and `git archive` can leave tests out.
-    for arguments in (("read-tree", commit), ("checkout-index", "--all", f"--prefix={folder}/")):
-        _git("-c", "core.splitIndex=false", *arguments, directory=root, index=scratch / "index")
+    lacking = commit_files.write(root, commit, folder, scratch, progress, used)
     for path in _borrowed(root, with_new_tests):
         with suppress(OSError):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             _link_missing(root / path, folder / path)
     (folder / ".git").mkdir(parents=True, exist_ok=True)  # Marks the top of the project.
-    checkout = Checkout(root, folder, commit)
+    checkout = Checkout(root, folder, commit, lacking)
     checkout.place_of(Path.cwd()).mkdir(parents=True, exist_ok=True)
     return checkout
 
@@ -135,13 +162,10 @@ def first_good_commit() -> str | None:
 
 
 def _borrowed(root: Path, with_new_tests: bool) -> Iterator[str]:
-    """What no commit holds, such as models and built extensions; submodules; and tests, where the commit lacks them."""
-    untracked = _git("ls-files", "-z", "--others", "--directory", directory=root).split("\0")
-    yield from (path for path in untracked if path and "__pycache__" not in path)
-    for entry in _git("ls-files", "-z", "--stage", directory=root).split("\0"):
-        mode, path = entry[:6], entry.partition("\t")[2]
-        if mode == "160000" or (with_new_tests and _TESTS.search(path)):
-            yield path
+    """What no commit holds, such as models and built extensions; and tests, where the commit lacks them."""
+    yield from (path for path in untracked(root) if "__pycache__" not in path)
+    if with_new_tests:
+        yield from filter(_TESTS.search, git.names(git.run("ls-files", "-z", directory=root)))
 
 
 def _link_missing(source: Path, target: Path) -> None:
@@ -149,17 +173,3 @@ def _link_missing(source: Path, target: Path) -> None:
         target.rmdir()
     if not target.exists():
         target.symlink_to(source)
-
-
-def _ask(directory: Path, *arguments: str) -> str | None:
-    with suppress(InputError):
-        return _git("--no-optional-locks", "--literal-pathspecs", *arguments, directory=directory).strip() or None
-    return None
-
-
-def _git(*arguments: str, advice: str = "", directory: Path | None = None, index: Path | None = None) -> str:
-    environment = {**os.environ, **({"GIT_INDEX_FILE": str(index)} if index else {})}
-    ended = programs.run(["git", *arguments], environment=environment, directory=directory)
-    if ended.exit_code:
-        raise InputError(f"git says: {ended.stderr.strip().removeprefix('fatal: ').rstrip('.')}. {advice}".strip())
-    return ended.stdout

@@ -33,7 +33,7 @@ class SpecBuilder:
         if spec.prefix:
             # The command finds our pytest, unless it brings its own.
             return Environment(spec.prefix, self._variables(Path(sys.executable)), is_prefix=True)
-        checkout = checkouts.export(spec.ref, self.workspace) if spec.ref else None
+        checkout = checkouts.export(spec.ref, self.workspace, progress=self.progress) if spec.ref else None
         if checkout and not spec.files:
             spec, other = self.with_locks(spec, checkout, other, checkouts.working_tree())
         environments, missing = self.environments, None

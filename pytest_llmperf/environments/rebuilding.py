@@ -48,7 +48,7 @@ class Rebuilder:
         self._root, self._asked = root, asked
         self._indexes = Indexes(wheels_only=not asked)
         self._builder = SpecBuilder(workspace, self._indexes, progress)
-        self._code = RecordedCode(root, workspace)
+        self._code = RecordedCode(root, workspace, progress)
         self._built: dict[tuple[object, ...], Environment] = {}
 
     def build(self, wanted: Wanted) -> Built:

@@ -4,7 +4,7 @@ A stored commit is not enough: people record in a dirty tree, and squash or reba
 which are checked against the digests of the files that the test loaded.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,6 +45,7 @@ class RecordedCode:
     root: Path
     """pytest's rootdir, where the names of files start."""
     workspace: Workspace
+    progress: Callable[[str], None]
     _exported: dict[tuple[str, tuple[str, ...]], Checkout] = field(default_factory=dict)
 
     def find(self, last: str | None, recorded: Source | None, now: Source) -> OldCode:
@@ -87,7 +88,7 @@ class RecordedCode:
 
     def _export(self, commit: str, lent: tuple[str, ...]) -> Checkout:
         if (commit, lent) not in self._exported:
-            checkout = checkouts.export(commit, self.workspace, self.root, with_new_tests=False)
+            checkout = checkouts.export(commit, self.workspace, self.root, progress=self.progress, with_new_tests=False)
             for name in lent:
                 with suppress(OSError):
                     checkout.lend(self.root / name)
