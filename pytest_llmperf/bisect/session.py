@@ -6,6 +6,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from pytest_llmperf.environments.builds import Build
+from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.from_specs import SpecBuilder
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key
@@ -54,6 +56,11 @@ class Session:
             self.settings = replace(first.settings, processes=self.processes or first.settings.processes)
             self.job = replace(self.job, seed=first.seed)
         return suites
+
+    def learn_how_to_build(self) -> None:
+        """Before a commit is written out. Today's settings tell, since an old commit may lack the key."""
+        if self.survey(Side(Environment.current()), collect=False)[0]:
+            self.builder.how_to_build = Build.of(self.settings.build, self.settings.root)
 
     def tests_of(self, side: Side) -> tuple[str, ...]:
         (suite,) = self.survey(side)

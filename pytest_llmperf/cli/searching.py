@@ -40,5 +40,9 @@ def opened(arguments: Namespace, *sides: list[str]) -> Iterator[tuple[Session, l
     indexes = Indexes(find_links=arguments.find_links, no_index=arguments.no_index, offline=arguments.offline)
     parsed = [specs.parse([] if sides == ([specs.BASELINE], []) else words, indexes) for words in sides]
     with ending_as_on_ctrl_c(), Display(sys.stderr) as shown, device_lock.held(shown.tell), workspace.opened() as work:
-        builder = SpecBuilder(work, indexes, shown.tell)
-        yield Session(builder, arguments.pytest_args, processes, tolerance, shown.tell), parsed
+        session = Session(
+            SpecBuilder(work, indexes, shown.tell), arguments.pytest_args, processes, tolerance, shown.tell
+        )
+        if getattr(arguments, "git_step", False) or any(spec.ref for spec in parsed):
+            session.learn_how_to_build()
+        yield session, parsed

@@ -14,6 +14,12 @@ def kept_in(folder: Path) -> dict[str, str]:
     return {PREFIX: str(folder), "PYTHONDONTWRITEBYTECODE": ""}
 
 
+def keep_for_children(folder: Path) -> None:
+    """In both sides of a pair. Else one that may write no bytecode would compile on the clock, and the other not."""
+    os.environ[PREFIX] = os.environ.get(PREFIX) or str(folder)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
 def is_never_kept() -> bool:
     """As in an image that uv has filled, and that is read-only or sets PYTHONDONTWRITEBYTECODE."""
     with suppress(ValueError):  # A stand-in for torch is imported.

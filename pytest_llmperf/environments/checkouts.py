@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_llmperf.environments import commit_files, git, programs
+from pytest_llmperf.environments import borrowing, commit_files, git, programs
+from pytest_llmperf.environments.borrowing import Borrower
 from pytest_llmperf.environments.distributions import Interpreter
 from pytest_llmperf.environments.workspace import Workspace
+from pytest_llmperf.machine.inputs import places
 from pytest_llmperf.records.errors import InputError
 
+_PROSE = (".md", ".rst")
 _TESTS = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
 _LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "Pipfile.lock", "requirements.txt")
 
@@ -25,19 +27,37 @@ class Checkout:
     commit: str = ""
     lacking: tuple[str, ...] = ()
     """The files in Git LFS that differ from the working tree's, and of which `folder` has only the pointers."""
+    edited: tuple[str, ...] = ()
+    """The tracked files that are otherwise in the working tree. These names and the next start at the top."""
+    borrowed: tuple[str, ...] = ()
+    """The files and folders that it has from the working tree, unchecked."""
+    built: tuple[str, ...] = ()
+    """The files that `llmperf_build` has made."""
 
     def place_of(self, path: Path) -> Path:
         path = path.resolve()
         return self.folder / path.relative_to(self.root) if path.is_relative_to(self.root) else path
 
-    def lend(self, file: Path) -> None:
-        """Puts a file of the working tree in the place of the commit's."""
-        file = Path(os.path.normpath(file))
-        place = self.place_of(file.parent) / file.name
-        if place.parent.resolve().is_relative_to(self.folder):  # Else it lies in a folder that is lent already.
-            place.parent.mkdir(parents=True, exist_ok=True)
-            place.unlink(missing_ok=True)
-            place.symlink_to(file)
+    def moved(self, text: str) -> str:
+        """With each absolute path into the working tree leading here. Environments and caches stay where they are."""
+
+        def move(found: re.Match[str]) -> str:
+            path = Path(found[0])
+            top = next((each for each in (path, *path.parents) if os.path.realpath(each) == str(self.root)), None)
+            if top is None or any(borrowing.is_shared(each) for each in (path, *path.parents) if top in each.parents):
+                return found[0]
+            return str(self.folder) + found[0].removeprefix(str(top))
+
+        return re.sub(rf"(?<![\w.~-])(?:{re.escape(str(self.root))}|/(?!/))[^\s:,;'\"]*", move, text)
+
+    def from_rootdir(self, rootdir: Path, names: Iterable[str]) -> set[str]:
+        """As a measurement's record names those files."""
+        return {places.relative(self.root / name, rootdir.resolve()) for name in names}
+
+    def edited_work(self, baselines: Path) -> list[Path]:
+        """The edited files, without documents and baselines, which nothing runs."""
+        paths, baselines = (self.root / name for name in self.edited), baselines.resolve()
+        return [each for each in paths if each.suffix not in _PROSE and not each.is_relative_to(baselines)]
 
     def import_paths(self, interpreter: Interpreter) -> list[str]:
         """What makes imports find this commit's code, however the project was installed."""
@@ -82,7 +102,7 @@ def tracked(tree: Checkout, files: Sequence[Path]) -> bool:
     return bool(files and git.ask(tree.root, "ls-files", "--", *map(os.path.normpath, files)))
 
 
-def edited_since(checkout: Checkout) -> list[Path]:
+def _edited_since(checkout: Checkout) -> list[Path]:
     """The tracked files that are otherwise in the working tree than in its commit, also within submodules."""
     root, commit = checkout.root, checkout.commit
     flags = "-z", "--name-only", "--no-renames", "--no-relative", "--ignore-submodules=dirty"
@@ -93,16 +113,16 @@ def edited_since(checkout: Checkout) -> list[Path]:
         for path, each in recorded.items()
         if git.is_top(root / path) and commit_of(Checkout(root / path, root / path), each)
     }
-    within = [file for each in inner.values() for file in edited_since(each)]
+    within = [file for each in inner.values() for file in _edited_since(each)]
     return [root / name for name in edited if name not in inner] + within
 
 
-def untracked(root: Path) -> list[str]:
+def _untracked(root: Path) -> list[str]:
     """With what is ignored, also within submodules. A folder that holds nothing else is one entry, and ends in "/"."""
     found = git.names(git.run("ls-files", "-z", "--others", "--directory", directory=root))
     for path in git.submodules(git.run("ls-files", "-z", "--stage", directory=root)):
         if git.is_top(root / path):
-            found += [f"{path}/{name}" for name in untracked(root / path)]
+            found += [f"{path}/{name}" for name in _untracked(root / path)]
     return found
 
 
@@ -110,11 +130,17 @@ def ignored(tree: Checkout, file: Path) -> bool:
     return not programs.run(["git", "check-ignore", "--quiet", "--", file], directory=tree.root).exit_code
 
 
-def sources(tree: Checkout) -> list[Path]:
-    """The files that git tracks, and the Python files that it has not been told of yet."""
-    known = git.run("ls-files", "-z", "--recurse-submodules", directory=tree.root).split("\0")
-    new = git.run("ls-files", "-z", "--others", "--exclude-standard", "*.py", directory=tree.root).split("\0")
-    return [tree.root / each for each in (*known, *new) if each and "site-packages/" not in each]
+def sources(tree: Checkout, of_new: str = "*.py") -> list[Path]:
+    """The files that git tracks, and such files as it has not been told of yet."""
+    known = git.names(git.run("ls-files", "-z", "--recurse-submodules", directory=tree.root))
+    return [tree.root / each for each in (*known, *_new_files(tree.root, of_new)) if "site-packages/" not in each]
+
+
+def own_files(checkout: Checkout) -> Iterator[Path]:
+    """Those that it has not borrowed."""
+    borrowed = {checkout.folder / name for name in checkout.borrowed}
+    paths = (Path(folder, name) for folder, _, names in os.walk(checkout.folder) for name in names)
+    return (path for path in paths if path not in borrowed)
 
 
 def is_shallow(tree: Checkout) -> bool:
@@ -133,9 +159,13 @@ def export(
     *,
     progress: Callable[[str], None],
     used: Collection[Path] | None = None,
+    lent: Sequence[Path] = (),
     with_new_tests: bool = True,
 ) -> Checkout:
-    """`used` are the files that the tests are known to read, by their place in the working tree."""
+    """`used` are the files that the tests are known to read, by their place in the working tree.
+
+    The `lent` files come from there, in the place of the commit's.
+    """
     tree = working_tree(start)
     root, commit = tree.root, commit_of(tree, ref)
     if commit is None:
@@ -143,14 +173,25 @@ def export(
     scratch = workspace.new_folder("commit")
     folder = scratch / root.name
     lacking = commit_files.write(root, commit, folder, scratch, progress, used)
-    for path in _borrowed(root, with_new_tests):
-        with suppress(OSError):
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            _link_missing(root / path, folder / path)
-    (folder / ".git").mkdir(parents=True, exist_ok=True)  # Marks the top of the project.
-    checkout = Checkout(root, folder, commit, lacking)
-    checkout.place_of(Path.cwd()).mkdir(parents=True, exist_ok=True)
-    return checkout
+    borrower, in_place = Borrower(root, folder), [os.path.relpath(each, root) for each in lent]
+    for name in in_place:
+        borrower.put(name)
+    tests = filter(_TESTS.search, git.names(git.run("ls-files", "-z", directory=root))) if with_new_tests else ()
+    # A module that git has not been told of is today's work, unless it may be a part of a new test.
+    new = _new_files(root, "*.py")
+    of_tests = {Path(name).parent for name in new if with_new_tests and _TESTS.search(name)}
+    withheld = {name for name in new if not of_tests.intersection(Path(name).parents)}
+    borrowed = borrower.add([*tests, *_untracked(root)], withheld)
+    checkout = _entered(Checkout(root, folder, commit, lacking, borrowed=borrowed))
+    edited = {each.relative_to(root).as_posix() for each in _edited_since(checkout)} | withheld
+    return replace(checkout, edited=tuple(sorted(edited - {*in_place, *borrowed})))
+
+
+def copy_of(root: Path, workspace: Workspace) -> Checkout:
+    """Of a project that is not in git."""
+    root = root.resolve()
+    (folder := workspace.new_folder("copy") / root.name).mkdir()
+    return _entered(Checkout(root, folder, borrowed=Borrower(root, folder).add(each.name for each in root.iterdir())))
 
 
 def first_good_commit() -> str | None:
@@ -161,15 +202,11 @@ def first_good_commit() -> str | None:
     return found[1] if found else None
 
 
-def _borrowed(root: Path, with_new_tests: bool) -> Iterator[str]:
-    """What no commit holds, such as models and built extensions; and tests, where the commit lacks them."""
-    yield from (path for path in untracked(root) if "__pycache__" not in path)
-    if with_new_tests:
-        yield from filter(_TESTS.search, git.names(git.run("ls-files", "-z", directory=root)))
+def _new_files(root: Path, pattern: str) -> list[str]:
+    return git.names(git.run("ls-files", "-z", "--others", "--exclude-standard", pattern, directory=root))
 
 
-def _link_missing(source: Path, target: Path) -> None:
-    if target.is_dir() and not any(target.iterdir()):
-        target.rmdir()
-    if not target.exists():
-        target.symlink_to(source)
+def _entered(checkout: Checkout) -> Checkout:
+    (checkout.folder / ".git").mkdir(parents=True, exist_ok=True)  # Marks the top of the project.
+    checkout.place_of(Path.cwd()).mkdir(parents=True, exist_ok=True)
+    return checkout

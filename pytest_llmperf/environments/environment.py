@@ -31,4 +31,4 @@ class Environment:
 
     def argument(self, word: str) -> str:
         """An absolute path would lead back to the working tree."""
-        return word.replace(f"{self.checkout.root}/", f"{self.checkout.folder}/") if self.checkout else word
+        return self.checkout.moved(word) if self.checkout else word

@@ -3,23 +3,30 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from pytest_llmperf.environments import bytecode, checkouts, requirement_files
+from pytest_llmperf.environments import builds, bytecode, checkouts, confinement, requirement_files
 from pytest_llmperf.environments.builder import Environments, name_of
+from pytest_llmperf.environments.builds import Build
 from pytest_llmperf.environments.checkouts import Checkout
+from pytest_llmperf.environments.confinement import Services
 from pytest_llmperf.environments.distributions import Interpreter
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.environments.requirement_files import Listed
 from pytest_llmperf.environments.specs import Spec
 from pytest_llmperf.environments.workspace import Workspace
+from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.measurement import Packages
 
 
 class SpecBuilder:
-    def __init__(self, workspace: Workspace, indexes: Indexes, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, workspace: Workspace, indexes: Indexes, progress: Callable[[str], None], how_to_build: Build | None = None
+    ) -> None:
+        self.how_to_build = how_to_build
         self.workspace = workspace
         self.progress = progress
         self._indexes = indexes
@@ -46,9 +53,13 @@ class SpecBuilder:
         return self.with_packages(self.packages(wanted, other, environments), checkout, environments)
 
     def with_packages(
-        self, packages: Packages | None, checkout: Checkout | None = None, environments: Environments | None = None
+        self,
+        packages: Packages | None,
+        checkout: Checkout | None = None,
+        environments: Environments | None = None,
+        services: Services = "any",
     ) -> Environment:
-        """`None` is the interpreter's own packages, in its own environment."""
+        """`None` is the interpreter's own packages, in its own environment. A checkout is built, and confined."""
         environments = environments or self.environments
         interpreter = environments.interpreter
         python = Path(interpreter.executable) if packages is None else environments.python_with(packages)
@@ -57,7 +68,13 @@ class SpecBuilder:
         python_path = os.pathsep.join([*(checkout.import_paths(interpreter) if checkout else ()), *paths])
         folder = checkout.place_of(Path.cwd()) if checkout else Path.cwd()
         variables = self._variables(python) | {"PYTHONPATH": python_path}
-        return Environment([str(python)], variables, folder, checkout=checkout)
+        environment = Environment([str(python)], variables, folder, checkout=checkout)
+        if checkout is None or checkout.folder == checkout.root:
+            return environment
+        if self.how_to_build and checkout.commit:
+            key = interpreter.abi, digest(packages or environments.catalogue.installed)
+            checkout = builds.built(environment, self.how_to_build, key, self.workspace, self.progress)
+        return confinement.confined(replace(environment, checkout=checkout), checkout, self.workspace, services)
 
     def packages(self, spec: Spec, other: Spec, environments: Environments | None = None) -> Packages:
         """Where both sides have files, a package that only the other's names is absent from this one."""

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,10 +25,10 @@ def keep(unpacked: Path, name: str, releases: Path) -> Path:
     return kept
 
 
-def trim(releases: Path, bytecode: Path, most_bytes: int = MAX_KEPT_BYTES) -> None:
-    """Removes the releases that were used longest ago, and the bytecode of folders that are gone."""
+def trim(folders: Sequence[Path], bytecode: Path, most_bytes: int = MAX_KEPT_BYTES) -> None:
+    """Removes the releases and builds that were used longest ago, and the bytecode of folders that are gone."""
     with suppress(OSError):  # Another command is at it too.
-        used_s = {folder: folder.stat().st_mtime for folder in releases.glob("*")}
+        used_s = {folder: folder.stat().st_mtime for each in folders for folder in each.glob("*")}
         idle = {folder for folder, then_s in used_s.items() if time.time() - then_s > _IN_USE_S}
         total = 0
         for folder in sorted(used_s, key=used_s.__getitem__, reverse=True) if idle else ():

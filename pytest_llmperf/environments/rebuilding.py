@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_llmperf.environments import bytecode, checkouts, recorded_packages
+from pytest_llmperf.environments import bytecode, recorded_packages
+from pytest_llmperf.environments.builds import Build
+from pytest_llmperf.environments.confinement import Services
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.from_specs import SpecBuilder
 from pytest_llmperf.environments.indexes import Indexes
@@ -15,8 +17,6 @@ from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.machine import source
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.measurement import Packages, Source
-
-_PROSE = (".md", ".rst")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Wanted:
     same_machine: bool
     baselines: Path
     """Their folder."""
+    services: Services
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,21 @@ class Built:
 
 
 class Rebuilder:
-    def __init__(self, root: Path, workspace: Workspace, progress: Callable[[str], None], *, asked: bool) -> None:
+    def __init__(
+        self, root: Path, workspace: Workspace, progress: Callable[[str], None], build: Build | None, *, asked: bool
+    ) -> None:
         """Unless the user has `asked`, little is fetched."""
         self._root, self._asked = root, asked
         self._indexes = Indexes(wheels_only=not asked)
-        self._builder = SpecBuilder(workspace, self._indexes, progress)
-        self._code = RecordedCode(root, workspace, progress)
+        self._builder = SpecBuilder(workspace, self._indexes, progress, build)
+        self._code = RecordedCode(root, workspace, progress, is_built=bool(build))
         self._built: dict[tuple[object, ...], Environment] = {}
 
     def build(self, wanted: Wanted) -> Built:
         """The error says why it cannot be done."""
         then, now = wanted.then or Source(), wanted.now
         code = self._code.find(wanted.last, wanted.then, now)
-        old_root = code.checkout.place_of(self._root) if code.checkout else self._root
+        old_root = code.checkout.place_of(self._root)
         changed = recorded_packages.that_matter(
             PackageSide(wanted.recorded, then), PackageSide(wanted.installed, now), same_machine=wanted.same_machine
         )
@@ -70,21 +73,22 @@ class Rebuilder:
         unchecked = None if then.files else "the baseline has no digests of its code"
         unchecked = unchecked or ("Python itself has changed" if len(movable) < len(changed) else None)
         is_todays = not movable and self._is_todays(code, old_root, wanted)
-        return Built(self._environment(code, old_packages), code, is_todays, unchecked)
+        environment = self._environment(code, old_packages, wanted.services)
+        assert environment.checkout is not None
+        made = environment.checkout.from_rootdir(self._root, environment.checkout.built)
+        strays = {name: found for name, found in code.strays.items() if name not in made}
+        return Built(environment, OldCode(environment.checkout, strays), is_todays, unchecked)
 
     def _is_todays(self, code: OldCode, old_root: Path, wanted: Wanted) -> bool:
         """A file that the test was not seen to load counts too: native code or a child process may read it."""
         if any(source.digest(old_root / name) != each for name, each in wanted.now.files.items()):
             return False
         same = {(self._root / name).resolve() for name in wanted.now.files}
-        return all(
-            path in same or path.suffix in _PROSE or path.is_relative_to(wanted.baselines.resolve())
-            for path in (checkouts.edited_since(code.checkout) if code.checkout else ())
-        )
+        return same.issuperset(code.checkout.edited_work(wanted.baselines))
 
-    def _environment(self, code: OldCode, packages: Packages | None) -> Environment:
-        if (key := (code.checkout, packages and digest(packages))) not in self._built:
-            environment = self._builder.with_packages(packages, code.checkout)
+    def _environment(self, code: OldCode, packages: Packages | None, services: Services) -> Environment:
+        if (key := (code.checkout, packages and digest(packages), services)) not in self._built:
+            environment = self._builder.with_packages(packages, code.checkout, services=services)
             if packages is None:  # The new side has left bytecode for all of them.
                 own = {bytecode.PREFIX: os.environ.get(bytecode.PREFIX, ""), **Environment.current().variables}
                 environment = replace(environment, variables={**environment.variables, **own})

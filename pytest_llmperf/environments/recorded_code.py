@@ -4,12 +4,12 @@ A stored commit is not enough: people record in a dirty tree, and squash or reba
 which are checked against the digests of the files that the test loaded.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import os
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_llmperf.environments import checkouts
+from pytest_llmperf.environments import builds, checkouts
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.machine.source import digest
@@ -17,6 +17,7 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Source
 from pytest_llmperf.records.units import some
 
+SOURCES_OF_PROGRAMS = "the source code of its programs"
 _SHALLOW = (
     "this clone is shallow, and lacks the commit of the baseline. "
     "Run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`."
@@ -25,8 +26,8 @@ _SHALLOW = (
 
 @dataclass(frozen=True)
 class OldCode:
-    checkout: Checkout | None
-    """`None` is the working tree, outside git."""
+    checkout: Checkout
+    """Outside git, it is a copy of the working tree, and has no commit."""
     strays: Mapping[str, str | None] = field(default_factory=dict)
     """The recorded files that are otherwise here, each with its digest here."""
 
@@ -46,6 +47,9 @@ class RecordedCode:
     """pytest's rootdir, where the names of files start."""
     workspace: Workspace
     progress: Callable[[str], None]
+    is_built: bool
+    """Whether `llmperf_build` makes its programs."""
+    _copy: Checkout | None = None
     _exported: dict[tuple[str, tuple[str, ...]], Checkout] = field(default_factory=dict)
 
     def find(self, last: str | None, recorded: Source | None, now: Source) -> OldCode:
@@ -57,17 +61,20 @@ class RecordedCode:
         if not (recorded and recorded.files):
             if last is None:
                 raise InputError("the baseline is not committed here, so its code is unknown. Commit it.")
-            return OldCode(self._export(last, ()))
+            return OldCode(self._export(last, (), None))
         named = (last, recorded.commit, last and f"{last}^", "HEAD")
         found = []
         for commit in dict.fromkeys(filter(None, (checkouts.commit_of(tree, each) for each in named if each))):
-            found.append(self._mended(commit, recorded.files))
+            found.append(self._mended(commit, recorded))
             if not found[-1].strays:
                 return found[-1]
         if not found:
             return self._outside_git(recorded, now)
         best = min(found, key=lambda code: len(code.strays))
-        if checkouts.is_shallow(tree) and checkouts.tracked(tree, [self.root / each for each in best.strays]):
+        lacks_history = SOURCES_OF_PROGRAMS in best.strays or checkouts.tracked(
+            tree, [self.root / each for each in best.strays]
+        )
+        if checkouts.is_shallow(tree) and lacks_history:
             raise InputError(_SHALLOW)
         return best
 
@@ -76,23 +83,40 @@ class RecordedCode:
         if not recorded or (loaded := sorted(strays.keys() & now.files)):
             what = f"{some(loaded)} changed, and " if recorded else ""
             raise InputError(f"{what}no git repository holds the code of the baseline. Keep the project in git.")
-        return OldCode(None, strays)
+        self._copy = self._copy or checkouts.copy_of(self.root, self.workspace)
+        return OldCode(self._copy, strays)
 
-    def _mended(self, commit: str, files: Mapping[str, str]) -> OldCode:
+    def _mended(self, commit: str, recorded: Source) -> OldCode:
         """With the working tree's copy of each file that was recorded as it is there."""
-        checkout = self._export(commit, ())
+        files = {
+            name: each for name, each in recorded.files.items() if not (self.is_built and name in recorded.programs)
+        }
+        checkout = self._export(commit, (), files)
         wrong = _strays(checkout.place_of(self.root), files)
         if lent := tuple(name for name in wrong if digest(self.root / name) == files[name]):
-            checkout = self._export(commit, lent)
-        return OldCode(checkout, _strays(checkout.place_of(self.root), {name: files[name] for name in wrong}))
+            checkout = self._export(commit, lent, files)
+        strays = _strays(checkout.place_of(self.root), {name: files[name] for name in wrong})
+        if self.is_built and recorded.built_from not in (
+            None,
+            builds.sources_digest(checkout.folder, checkouts.own_files(checkout)),
+        ):
+            strays[SOURCES_OF_PROGRAMS] = None
+        return OldCode(checkout, strays)
 
-    def _export(self, commit: str, lent: tuple[str, ...]) -> Checkout:
-        if (commit, lent) not in self._exported:
-            checkout = checkouts.export(commit, self.workspace, self.root, progress=self.progress, with_new_tests=False)
-            for name in lent:
-                with suppress(OSError):
-                    checkout.lend(self.root / name)
-            self._exported[commit, lent] = checkout
+    def _export(self, commit: str, lent: tuple[str, ...], used: Collection[str] | None) -> Checkout:
+        """Baselines of one commit share its checkout, unless one needs a file of Git LFS that it lacks."""
+        root, known = self.root.resolve(), self._exported.get((commit, lent))
+        paths = None if used is None else [Path(os.path.normpath(root / name)) for name in used]
+        if known is None or any(known.root / name in (paths or ()) for name in known.lacking):
+            self._exported[commit, lent] = checkouts.export(
+                commit,
+                self.workspace,
+                root,
+                progress=self.progress,
+                used=paths,
+                lent=[root / name for name in lent],
+                with_new_tests=False,
+            )
         return self._exported[commit, lent]
 
 

@@ -37,7 +37,7 @@ class PackageSide:
 
 
 def that_matter(old: PackageSide, new: PackageSide, *, same_machine: bool = True) -> list[PackageChange]:
-    """Without the project itself, whose code is known by its files. A server may load any package."""
+    """Without the project itself, whose code is known by its files. What we could not follow may load any."""
     origins = old.source.origins, new.source.origins
     moved = {name for name in old.packages.keys() & new.packages.keys() if origins[0].get(name) != origins[1].get(name)}
     found = list(changes(old.packages, new.packages))
@@ -46,6 +46,7 @@ def that_matter(old: PackageSide, new: PackageSide, *, same_machine: bool = True
             PackageChange(name, old.packages[name], new.packages[name]) for name in moved - {c.package for c in found}
         ]
     used = {*old.source.used, *new.source.used, "python"}
+    may_load_any = new.source.connects or new.source.unseen_imports or old.source.unseen_imports
 
     def matters(change: PackageChange) -> bool:
         name, origin = change.package, new.source.origins.get(change.package, "")
@@ -55,7 +56,7 @@ def that_matter(old: PackageSide, new: PackageSide, *, same_machine: bool = True
         for_this_machine = name == "python" or _FOR_A_GPU.fullmatch(name) or (len(releases) == 1 and name not in moved)
         if for_this_machine and not same_machine:
             return False
-        return name in used or (new.source.connects and None not in (change.old, change.new))
+        return name in used or (may_load_any and None not in (change.old, change.new))
 
     return list(filter(matters, found))
 

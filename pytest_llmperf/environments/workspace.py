@@ -17,7 +17,7 @@ from pytest_llmperf.environments.linking import bytecode_of
 from pytest_llmperf.machine import user_cache
 from pytest_llmperf.records.errors import InputError
 
-_BYTECODE = "bytecode"
+_BYTECODE, _TEMPORARY = "bytecode", "temporary-"
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,25 @@ class Workspace:
     def releases(self) -> Path:
         return self.cache / "packages"
 
+    @property
+    def builds(self) -> Path:
+        return self.cache / "builds"
+
+    @property
+    def extensions(self) -> Path:
+        return self.cache / "torch-extensions"
+
+    def new_temporary_folder(self) -> Path:
+        """Among the user's own, so that it is as fast, and short enough for the path of a socket."""
+        folder = Path(tempfile.mkdtemp(prefix="llmperf-")).resolve()
+        (self.scratch / f"{_TEMPORARY}{folder.name}").symlink_to(folder)
+        return folder
+
     def new_folder(self, kind: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{kind}-", dir=self.scratch))
 
     def discard(self, folder: Path) -> None:
-        for each in (folder, bytecode_of(folder, self.bytecode)):
+        for each in (*map(Path.resolve, folder.glob(f"{_TEMPORARY}*")), folder, bytecode_of(folder, self.bytecode)):
             shutil.rmtree(each, ignore_errors=True)
 
 
@@ -61,7 +75,7 @@ def opened() -> Iterator[Workspace]:
         yield workspace
     finally:
         workspace.discard(workspace.scratch)
-        kept_releases.trim(workspace.releases, workspace.bytecode)
+        kept_releases.trim([workspace.releases, workspace.builds, workspace.extensions], workspace.bytecode)
 
 
 def _cache() -> Path:

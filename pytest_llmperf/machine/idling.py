@@ -2,9 +2,6 @@
 
 import os
 import time
-from contextlib import suppress
-
-import psutil
 
 from pytest_llmperf.machine import process_trees
 
@@ -37,9 +34,3 @@ def is_restless() -> bool:
 
 def ports() -> tuple[int, ...]:
     return tuple(sorted(process_trees.ports(process_trees.of(os.getpid()))))
-
-
-def is_connected() -> bool:
-    with suppress(psutil.Error, OSError):
-        return any(each.raddr for each in psutil.Process().net_connections("inet"))
-    return False

@@ -22,7 +22,7 @@ _STARTERS = re.compile(r"(ba|da|z)?sh|env|nice|taskset|numactl|timeout|tee|cat|s
 
 
 class Loaded(NamedTuple):
-    """By a server."""
+    """By some processes, such as a server's."""
 
     files: Sequence[str] = ()
     programs: Sequence[str] = ()
@@ -92,6 +92,11 @@ def loaded(tree: Sequence[psutil.Process], words: Sequence[str]) -> Loaded:
             else:
                 programs.add(str(program))
     return Loaded(files, sorted(filter(os.path.isfile, programs)), " ".join(sorted(pythons)) or None)
+
+
+def does_work(program: str) -> bool:
+    """Whether its own speed matters, and it is no Python, which is known by its release."""
+    return not (_PYTHON.fullmatch(Path(program).name) or _STARTERS.fullmatch(Path(program).name))
 
 
 def _packages_of(called: str) -> Iterator[str]:

@@ -32,6 +32,7 @@ def read_settings(config: pytest.Config) -> Settings:
         in_process=debugging or _switch(config, "in_process"),
         against=tuple(config.getoption("llmperf_against") or config.getini("llmperf_against")),
         confirm=_first(config, "confirm", settings.parse_confirm) is not False,
+        build=_first(config, "build", str),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
+from pytest_llmperf.machine.inputs import connections
 from pytest_llmperf.plugin import selection
 from pytest_llmperf.plugin.fixtures import LLMPerf, Models
 from pytest_llmperf.plugin.parent import benchmark_rows
@@ -43,6 +44,7 @@ class Measuring:
         # Here and not around the whole protocol, which a plugin may use to run a test several times.
         self._recorder, self._decision, self._passed = None, Decision(), True
         self._state.ask(Started(item.nodeid, item.location, self._state.timing_over))
+        self._state.test_began = connections.now(self._state.watch)
         return (yield)
 
     @pytest.hookimpl(wrapper=True)

@@ -16,6 +16,7 @@ _SETTINGS = {
     "budget": ("SECONDS", "time for the extra trials of a measurement in one process (default: 10)"),
     "timeout": ("SECONDS", "the longest that a trial may take; 0 is no limit (default: 600)"),
     "confirm": ("auto|never", "whether doubt is settled by running the baseline's code too (default: auto)"),
+    "build": ("COMMAND", "build the project's extensions and programs in place, when its old code is run"),
     "shard": ("I/N", "measure only the I-th of N parts of the suite, for a CI matrix"),
     "json": ("PATH", "write the verdicts and the raw times here"),
 }

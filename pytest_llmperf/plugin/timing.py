@@ -11,7 +11,9 @@ from msgspec.structs import asdict, replace
 
 from pytest_llmperf.backends.out_of_memory import is_out_of_memory
 from pytest_llmperf.backends.pool import Pool
-from pytest_llmperf.machine import giving_way, idling, source, watching
+from pytest_llmperf.machine import giving_way, idling
+from pytest_llmperf.machine.inputs import connections, record
+from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.measure.kinds.stream import StreamKind
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.trials import TrialPlan
@@ -37,6 +39,8 @@ class WorkerState:
     job: Job
     ask: Callable[[Question], Any]
     pool: Pool
+    watch: Watch
+    test_began: connections.Moment = field(default_factory=lambda: connections.Moment(0, 0.0))
     met: LengthsMet = field(default_factory=LengthsMet)
     timed: set[Key] = field(default_factory=set)
     exchanges: dict[Key, Sequence[Exchange]] = field(default_factory=dict)
@@ -114,24 +118,31 @@ class Timing:
                 with self.refusing(blank):
                     kinds.append(stack.enter_context(closing(target.open(self.plan))))
                 _require_loaded(targets[: len(kinds)])
-            connections = watching.connections
+            watch, loaded = self.state.watch, connections.now(self.state.watch)
             order = self.state.ask(Loaded(tuple(blank.key for blank in blanks)))
             for blank, kind in zip(blanks, kinds, strict=True):
                 with self.refusing(blank):
                     kind.warm_up(**asdict(order))
                 _require_loaded(targets)  # A callable may have loaded a model of its own.
-            kinds[0].around(lambda: self._take_turns(sides, kinds))
+            warm = watch.mark()
+            with watch.timing():
+                kinds[0].around(lambda: self._take_turns(sides, kinds))
             for kind in kinds:
                 kind.end_timing()
-            connects = watching.connections > connections or idling.is_connected()
-            return [self._finish(*side, kind, connects) for side, kind in zip(sides, kinds, strict=True)]
+            sends = connections.any_since(watch, self.state.test_began)
+            connects = sends and connections.any_since(watch, loaded)
+            sources = [replace(self._source(kind, warm), connects=connects, sends=sends) for kind in kinds]
+            return [self._finish(*each) for each in zip(blanks, targets, kinds, sources, strict=True)]
 
     def _take_turns(self, sides: Sequence[tuple[Measurement, Target]], kinds: Sequence[StreamKind]) -> None:
         ask, has_partner = self.state.ask, self.state.job.has_partner
         blanks = [blank for blank, _ in sides]
         described = tuple(self._described(*side, kind) for side, kind in zip(sides, kinds, strict=True))
         ready = Ready(described, self.tolerances, self.trials)
-        order = ask(replace(ready, ports=idling.ports(), restless=idling.is_restless()) if has_partner else ready)
+        if has_partner:
+            files = self.state.watch.shared_files()
+            ready = replace(ready, ports=idling.ports(), files=files, restless=idling.is_restless())
+        order = ask(ready)
         children_s = giving_way.children_s()
         while isinstance(order, Go):
             kind = kinds[order.place]
@@ -147,22 +158,21 @@ class Timing:
                 if not kind.trials:  # Its partner failed before the first turn.
                     kind.turn(None)
 
-    def _finish(self, blank: Measurement, target: Target, kind: StreamKind, connects: bool) -> Measurement:
+    def _finish(self, blank: Measurement, target: Target, kind: StreamKind, source: Source) -> Measurement:
         with self.refusing(blank):
             measurement = kind.finish(blank)
         load_s = target.slot and target.slot.load_s and round(target.slot.load_s, 3)
         process = replace(measurement.processes[0], load_s=load_s)
         self.state.exchanges[blank.key] = kind.exchanges
-        return replace(measurement, source=replace(self._source(kind), connects=connects), processes=(process,))
+        return replace(measurement, source=source, processes=(process,))
 
     def _described(self, blank: Measurement, target: Target, kind: StreamKind) -> Measurement:
         is_own_model = target.slot and not kind.server
         return replace(blank, kind=kind.kind, setup=kind.setup, source=self._source(kind) if is_own_model else None)
 
-    def _source(self, kind: StreamKind) -> Source:
-        root, baselines = Path(self.state.settings.root), Path(self.state.settings.baselines)
-        loaded = source.of(root, [baselines], kind.server.loaded() if kind.server else None)
-        return replace(loaded, root=source.way_to(root, baselines))
+    def _source(self, kind: StreamKind, timed_since: int | None = None) -> Source:
+        server = kind.server.loaded() if kind.server else None
+        return record.of(self.state.watch, Path(self.state.settings.baselines), server, timed_since)
 
 
 def refusal(problem: Problem) -> InvalidMeasurementError:

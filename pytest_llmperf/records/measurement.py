@@ -24,6 +24,9 @@ Processes = Annotated[tuple[Process, ...], Meta(max_length=MAX_PROCESSES)]
 LOG_LINE = "\n    | "
 """In the message of a problem, it starts each line of a server's log."""
 
+OF_THE_MACHINE = "system/"
+"""Starts the name of a program that came with the machine, in `Source.outside`."""
+
 DIGEST = "[0-9a-f]{12}"
 """Of a package list."""
 MACHINE_NAME = "[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
@@ -114,18 +117,36 @@ class Level(Record, frozen=True):
 
 
 class Source(Record, frozen=True):
-    """What it takes, beside the list of packages, to run a measurement's code again."""
+    """A measurement's inputs, beside the list of packages: what its worker and all that it started had used."""
 
     files: dict[str, str] = {}
-    """A digest of each file of the project that the test loaded, by its path from pytest's rootdir."""
+    """A digest of each file of the project that was read or run, by its path from pytest's rootdir."""
     origins: dict[str, str] = {}
     """Where each package came from, if not from an index. An address has no credentials."""
     outside: dict[str, str] = {}
-    """Digests of what no commit and no index holds: a model's files by folder and name, and modules by name."""
+    """Digests of what no commit and no index holds: modules by name, and other files by folder and name."""
     used: tuple[str, ...] = ()
-    """The installed packages that the process had loaded, without pytest's plugins."""
+    """The installed packages that were loaded, without pytest's plugins."""
     connects: bool = False
-    """It used a socket while it was measured."""
+    """While it was measured, it talked to a service outside the worker's own processes."""
+    sends: bool = False
+    """It did so at any time in its test."""
+    elsewhere: Packages = {}
+    """The packages that a child loaded from another environment."""
+    programs: tuple[str, ...] = ()
+    """The names of those files that a build may have made from the project, such as programs and libraries."""
+    built_from: str | None = None
+    """If there are any, one digest of all the project's files that a compiler or a build may read."""
+    variables: dict[str, str] | None = None
+    """A digest of each that it may have read, without secrets. `None` in a baseline from before they were recorded."""
+    whole_tree: bool = False
+    """`files` holds what native code and children read too."""
+    unseen_imports: bool = False
+    """It started a Python that could not be followed."""
+    todays: tuple[str, ...] = ()
+    """The names of the files that an old side had from the working tree."""
+    refused: tuple[str, ...] = ()
+    """What an old side tried to do beyond its limits."""
     root: str | None = None
     """A digest of the way from the folder of baselines to the rootdir. It tells apart projects that share a folder."""
     commit: Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}\Z")] | None = None

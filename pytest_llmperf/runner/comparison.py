@@ -10,6 +10,7 @@ from pytest_llmperf.records.measurement import Key, Measurement, Packages, Probl
 from pytest_llmperf.records.metrics import override_tolerances
 from pytest_llmperf.records.samples import Record
 from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.runner import obstacles
 from pytest_llmperf.runner.goals import USUAL_PAIRS, Check
 from pytest_llmperf.runner.judging import judge, judge_pairs
 from pytest_llmperf.runner.loop import Loop
@@ -38,12 +39,25 @@ class Against(Check):
     def judge(self, series: Series, packages: Packages) -> Outcome:
         tolerances, account = override_tolerances(series.tolerances, self.tolerance), self.old.account
         outcome = judge_pairs(series, tolerances, self.old.name, old_packages=account.packages, new_packages=packages)
+        if outcome.verdict in ("pass", "improved") and (obstacle := self._obstacle(series, packages)):
+            message = f"The two sides are alike, but {obstacle}"
+            return replace(outcome, verdict="inconclusive", reason="no_old_side", message=message)
         if outcome.verdict != "new":
             return replace(outcome, suspect=outcome.suspect and not series.lost_old)
         message = f"The old side has no times for it: {account.why_not(outcome.id).strip().splitlines()[0]}"
         if account.has_failed(outcome.id):
             return replace(outcome, verdict="inconclusive", reason="no_old_side", message=message)
         return replace(outcome, message=message)
+
+    def _obstacle(self, series: Series, packages: Packages) -> str | None:
+        assert series.old is not None
+        old, checkout = series.old, self.old.environment.checkout
+        is_shared = checkout and old.setup and old.setup.server == "local"
+        found = (
+            *obstacles.not_old(self.old, old, series.latest, packages),
+            *obstacles.unchecked_builds(self.old, old, self.settings.baselines),
+        )
+        return next(iter(found), obstacles.SHARED_SERVER if is_shared else None)
 
     def missing(self, test_id: str, outcomes: Sequence[Outcome]) -> list[Outcome]:
         taken = {each.key for each in outcomes}

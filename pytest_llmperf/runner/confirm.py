@@ -1,4 +1,4 @@
-"""When the stored times leave doubt, the old code is run too, and pairs decide."""
+"""Unless the stored times are surely fine or nothing has changed, the old code is run too, and pairs decide."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,11 +6,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_llmperf.measure import declaration
+from pytest_llmperf.environments.builds import Build
+from pytest_llmperf.machine.source import changed_variables
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.measurement import Key, Measurement, Packages
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
-from pytest_llmperf.runner import likeness, unguarded
+from pytest_llmperf.runner import likeness, obstacles, unguarded
 from pytest_llmperf.runner.comparison import Against
 from pytest_llmperf.runner.goals import Check, Next, Update
 from pytest_llmperf.runner.hosts.host import Host
@@ -21,6 +24,7 @@ from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.verdict import renewal
+from pytest_llmperf.verdict.machine_state import is_as_it_was
 from pytest_llmperf.verdict.work_rule import looks_worse
 
 # Doubts that further processes may turn into a sure slowdown. Pairs would miss one that both sides share.
@@ -41,7 +45,7 @@ class _Attempt:
 
 
 class ConfirmedUpdate(Update):
-    """It asks for pairs only where their answer lets it replace a baseline that was recorded in noise."""
+    """It asks for pairs to confirm a time, and where they let it replace a baseline that was recorded in noise."""
 
     def __init__(self, settings: Settings, *, asked: bool = False) -> None:
         """If the user has `asked` for pairs, the stored times decide nothing."""
@@ -52,7 +56,8 @@ class ConfirmedUpdate(Update):
 
     def _move_to(self, host: Host) -> None:
         super()._move_to(host)
-        self.old_sides = OldSides(Path(self.settings.root), self.store, host, asked=self._asked)
+        build = Build.of(self.settings.build, self.settings.root)
+        self.old_sides = OldSides(Path(self.settings.root), self.store, host, build, asked=self._asked)
         self._attempts: dict[Key, _Attempt] = {}
 
     @property
@@ -109,6 +114,8 @@ class ConfirmedUpdate(Update):
         return f"running the baseline's code too: pair {pairs} of at most {self.most_pairs}, for {len(tests)} in doubt"
 
     def _is_doubt(self, outcome: Outcome) -> bool:
+        if _is_sure_of_a_time(outcome):
+            return bool(self.references(outcome.measurement))
         baseline = self._reference(outcome) if outcome.verdict == "inconclusive" else None
         return baseline is not None and renewal.is_steadier(outcome.measurement, baseline, outcome.tolerances)
 
@@ -117,13 +124,7 @@ class ConfirmedUpdate(Update):
 
     def _reference(self, outcome: Outcome) -> Baseline | None:
         """This machine's baseline, or else the one of the same work that was committed last."""
-        run = outcome.measurement
-        own, elsewhere = self.baselines(run.key, run.machine)
-        alike = [
-            each
-            for each in ([own] if own else elsewhere)
-            if each.kind == run.kind and not declaration.differences(each.declared, run.declared)
-        ]
+        alike = self.references(outcome.measurement)
         return self.old_sides.last_committed(alike) if alike[1:] else next(iter(alike), None)
 
     def _begin(self, outcome: Outcome) -> _Attempt:
@@ -136,8 +137,8 @@ class ConfirmedUpdate(Update):
             return _Attempt(None, str(error), is_setup=True)
         attempt, run = _Attempt(rebuilt), outcome.measurement
         self._note_obstacle(attempt, next(rebuilt.shared_changes(run, run if rebuilt.built.is_todays else None), None))
-        is_close = outcome.verdict == "inconclusive" and outcome.reason != "nothing_to_compare"
-        if is_close and not (attempt.obstacle or self._asked) and rebuilt.is_repeated_by(run):
+        is_timed = outcome.reference is not None and outcome.reason != "nothing_to_compare"
+        if is_timed and not (attempt.obstacle or self._asked) and rebuilt.is_repeated_by(run):
             attempt.obstacle = _NOTHING_CHANGED
         # With an obstacle pairs can only give red, which takes a difference between the sides.
         is_futile = attempt.obstacle and (rebuilt.built.is_todays or outcome.reason == "more_work")
@@ -148,7 +149,7 @@ class ConfirmedUpdate(Update):
         """`None` if they leave it to the stored times."""
         if series.lost_old or not (series.old and series.new):
             why = rebuilt.side.account.why_not(stored.id).strip().splitlines()
-            attempt.obstacle = (
+            attempt.obstacle = attempt.obstacle or (
                 f"the old side could not run the test: {' '.join(dict.fromkeys([why[0], why[-1].strip()]))}"
             )
             attempt.is_setup, attempt.wants_pair = True, False
@@ -156,16 +157,30 @@ class ConfirmedUpdate(Update):
         baseline = rebuilt.baseline
         outcome = judge_pairs(series, stored.tolerances, rebuilt.name, carried=baseline.carried)
         outcome = replace(outcome, **self.evidence(baseline, stored.measurement, self._installed))
-        if outcome.code and rebuilt.built.code.checkout:
+        if outcome.code and rebuilt.built.code.checkout.commit:
             outcome = replace(outcome, code=replace(outcome.code, old_commit=rebuilt.built.code.checkout.commit))
         attempt.wants_pair = outcome.suspect and len(series.old.processes) < self.most_pairs
-        self._note_obstacle(attempt, next(rebuilt.shared_changes(series.new, series.old), None))
+        found = [
+            *obstacles.not_old(rebuilt.side, series.old, series.new, self._installed),
+            *rebuilt.shared_changes(series.new, series.old),
+        ]
+        if not (baseline.source and baseline.source.whole_tree):
+            found += obstacles.unchecked_builds(rebuilt.side, series.old, self.settings.baselines, baseline.source)
+        self._note_obstacle(attempt, next(iter(found), None))
         if rebuilt.built.unchecked and not attempt.obstacle and _is_beyond_the_gate(stored, baseline):
             attempt.obstacle = (
                 f"{rebuilt.built.unchecked}, and the times are beyond the tolerance. "
                 "Compare with a commit that you trust: pytest --llmperf-against=git:REF"
             )
-        return None if attempt.obstacle and outcome.verdict != "regressed" else outcome
+        if outcome.verdict == "regressed" or attempt.obstacle:
+            return outcome if outcome.verdict == "regressed" else None
+        if shared := _shared_slowdown(baseline, stored, series.old, series.new):
+            attempt.wants_pair &= shared.verdict != "regressed"
+            return replace(shared, changed=outcome.changed, code=outcome.code)
+        if names := changed_variables(baseline.source, series.new.source):
+            note = f"Both sides ran with today's {some(names)}, which the baseline had otherwise."
+            return replace(outcome, notes=(*outcome.notes, note))
+        return outcome
 
     def _note_obstacle(self, attempt: _Attempt, obstacle: str | None) -> None:
         attempt.obstacle = obstacle
@@ -174,6 +189,8 @@ class ConfirmedUpdate(Update):
     def _explained(self, outcome: Outcome) -> Outcome:
         attempt = self._attempts.get(outcome.key)
         if attempt is None or attempt.obstacle is None or outcome.paired:
+            return outcome
+        if attempt.obstacle == _NOTHING_CHANGED and outcome.verdict == "regressed":
             return outcome
         note = f"Running the baseline's code cannot settle it: {attempt.obstacle}"
         if outcome.verdict in ("pass", "improved"):
@@ -192,7 +209,7 @@ class ConfirmedCheck(ConfirmedUpdate, Check):
     def _is_doubt(self, outcome: Outcome) -> bool:
         if self._asked and outcome.verdict in ("pass", "improved", "regressed"):
             return True
-        if outcome.verdict == "inconclusive" or outcome.reason in ("more_work", "other_hardware", likeness.RECOUNTED):
+        if outcome.verdict == "inconclusive" or outcome.reason == likeness.RECOUNTED or _is_sure_of_a_time(outcome):
             return True
         run = outcome.measurement
         own = self.baselines(run.key, run.machine)[0] if outcome.verdict == "regressed" else None
@@ -201,6 +218,38 @@ class ConfirmedCheck(ConfirmedUpdate, Check):
     def _wants_stored(self, outcomes: Sequence[Outcome], number: int) -> bool:
         metrics = (metric for outcome in outcomes if outcome.suspect for metric in outcome.metrics.values())
         return any(map(_may_turn_red, metrics)) and not self._asked and number < self.most_processes
+
+
+def _is_sure_of_a_time(outcome: Outcome) -> bool:
+    """Memory, errors and lost output repeat, and need no second round."""
+    sure = [METRICS[name].is_timing for name, each in outcome.metrics.items() if each.verdict == outcome.verdict]
+    if outcome.verdict == "regressed":
+        return outcome.reason in ("slower", "more_work") and all(sure)
+    return outcome.verdict == "improved" and any(sure)
+
+
+def _shared_slowdown(baseline: Baseline, stored: Outcome, old: Measurement, new: Measurement) -> Outcome | None:
+    """If on the baseline's own machine its own code is surely slower than it was, an input that both sides share is.
+
+    Taking turns can cost a little by itself, so the process that ran alone must look slower too.
+    """
+    if not (stored.reference and looks_worse(stored.metrics)) or likeness.other_hardware(baseline, new):
+        return None
+    then = judge(old, baseline, stored.tolerances)
+    if then.reason not in ("slower", "unconfirmed", "more_work"):
+        return None
+    now = stored if stored.verdict == "regressed" else judge(new, baseline, stored.tolerances)
+    could_name_none = baseline.source is None or baseline.source.variables is None
+    has_cause = changed_variables(baseline.source, new.source) or could_name_none
+    if now.verdict == "regressed" and has_cause and is_as_it_was(baseline.processes, new.processes):
+        return replace(
+            now, notes=(*now.notes, "The baseline's own code is as slow now, so the cause is one that both share.")
+        )
+    message = (
+        "It is no slower than the baseline's own code, but that is now slower than it was recorded. "
+        "Suspect the machine, a variable or a system library."
+    )
+    return replace(now, verdict="inconclusive", reason="both_slower", message=message, suspect=False)
 
 
 def _may_turn_red(metric: MetricVerdict) -> bool:

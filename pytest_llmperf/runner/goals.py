@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from pytest_llmperf.environments.recorded_packages import PackageSide, that_matter
 from pytest_llmperf.explain.settings import all_changes
+from pytest_llmperf.machine.source import changed_variables
+from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.measurement import Key, Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import override_tolerances
 from pytest_llmperf.records.verdicts import CodeChange, Outcome
@@ -145,6 +147,12 @@ class Update(Recording):
         recorded = self._packages(baseline.environment) if baseline else None
         return differences(baseline, run, recorded, packages, Path(self.settings.root))
 
+    def references(self, run: Measurement) -> list[Baseline]:
+        """This machine's baseline, or else those of other machines, if they are for the same work."""
+        own, elsewhere = self.baselines(run.key, run.machine)
+        alike = (each for each in ([own] if own else elsewhere) if each.kind == run.kind)
+        return [each for each in alike if not declaration.differences(each.declared, run.declared)]
+
     def to_record(self, outcome: Outcome) -> Baseline | None:
         """What an update writes, if anything."""
         run = outcome.measurement
@@ -190,6 +198,12 @@ class Check(Update):
     def likely_processes(self) -> int:
         return min(_LIKELY_PAIRS if self.old else 1, self.most_processes)
 
+    def judge(self, series: Series, packages: Packages) -> Outcome:
+        """A test that has a baseline on any machine is not new, and recording it here could record a slowdown."""
+        outcome = super().judge(series, packages)
+        is_known = outcome.verdict == "new" and self.references(outcome.measurement)
+        return replace(outcome, verdict="inconclusive") if is_known else outcome
+
     def missing(self, test_id: str, outcomes: Sequence[Outcome]) -> list[Outcome]:
         machine = next((each.measurement.machine for each in outcomes), None) or self.host.machine(
             self.settings.machine
@@ -201,7 +215,7 @@ class Check(Update):
         baseline = self.baselines(run.key, run.machine)[0]
         if not (baseline and outcome.verdict == "pass" and self._unchanged[run.key]):
             return False
-        return not all_changes(baseline, run)
+        return not (all_changes(baseline, run) or changed_variables(baseline.source, run.source))
 
     def wants_count(self, outcome: Outcome) -> bool:
         return outcome.verdict in ("inconclusive", "regressed", "improved")
@@ -211,8 +225,8 @@ class Check(Update):
         return number < self.most_processes and not has_failed and any(outcome.suspect for outcome in outcomes)
 
     def fails(self, outcome: Outcome) -> bool:
-        is_unguarded = outcome.verdict == "stale" or (outcome.verdict == "new" and self.settings.strict)
-        return super().fails(outcome) or is_unguarded
+        is_uncompared = outcome.verdict == "new" or (outcome.reason == "other_hardware" and not outcome.reference)
+        return super().fails(outcome) or outcome.verdict == "stale" or (is_uncompared and self.settings.strict)
 
     def progress(self, number: int, tests: Sequence[str], pairs: int | None) -> str | None:
         text = f"process {number} of at most {self.most_processes}, for {len(tests)} not yet settled"

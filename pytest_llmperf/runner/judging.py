@@ -25,6 +25,7 @@ from pytest_llmperf.verdict import paired as paired_rule
 from pytest_llmperf.verdict.judgement import figures, leading
 from pytest_llmperf.verdict.machine_state import describe_machine
 
+_NAMED_VARIABLES = 5
 _ALARM = {"pass": 0, "inconclusive": 1, "regressed": 2}
 
 
@@ -50,6 +51,8 @@ def judge(
     if judgement is None:
         assert baseline is not None
         judgement, causes = _compare(run, baseline, tolerances, paired=paired, unchanged=unchanged)
+        if judgement.verdict == "regressed" and (names := source.changed_variables(baseline.source, run.source)):
+            causes = (*causes, f"{'variables' if names[1:] else 'variable'} changed: {some(names, _NAMED_VARIABLES)}")
     limit = speed_limit.of(run)
     return Outcome(
         id=run.id,

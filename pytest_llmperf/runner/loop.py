@@ -101,7 +101,7 @@ class Loop:
     ) -> Iterator[tuple[TestEnded, bool]]:
         """Each test, and whether its sides clashed."""
         is_apart = old is not None and (is_apart or not (old.listens and self.side.listens))
-        job = replace(self.job, number=number, has_partner=old is not None and not is_apart)
+        job = replace(self.job, number=number, has_partner=old is not None and not is_apart, is_paired=bool(old))
         # A test that has kept its limits alone is not held to them again beside another side.
         if old and self.goal.old is None:
             job = replace(job, check_limits=False)

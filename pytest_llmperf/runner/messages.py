@@ -22,7 +22,7 @@ OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the sam
 Location = tuple[str, int | None, str]
 
 # A worker in a container may be of another release. The number rises with each change to this file's types.
-_PROTOCOL = 6
+_PROTOCOL = 7
 _LINE = re.compile(r"llmperf-(\d+):(.*)")
 # The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
 _shared_int = lru_cache(maxsize=2**15)(int)
@@ -53,6 +53,8 @@ class Job(_Line, frozen=True):
     """Of this process, among those that measure these tests."""
     check_limits: bool = True
     has_partner: bool = False
+    is_paired: bool = False
+    """It is one of two sides, whether or not they are alive together."""
     gives_way: bool = False
     """Another job holds the CPU's lock."""
 
@@ -113,7 +115,9 @@ class Ready(_Line, frozen=True):
     trials: int | None
     """As many as the test asks for."""
     ports: tuple[int, ...] = ()
-    """Those on which it and its children listen. This and `restless` are only told if it has a partner."""
+    """Those on which it and its children listen. This and the next two are only told if it has a partner."""
+    files: tuple[str, ...] = ()
+    """Those that they have both read and written."""
     restless: bool = False
     """It goes on using the CPU while it waits."""
 

@@ -1,19 +1,22 @@
 """The sides that stand for baselines, and telling whether they are what was recorded."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_llmperf.environments import checkouts
+from pytest_llmperf.environments.builds import Build
+from pytest_llmperf.environments.confinement import Services
 from pytest_llmperf.environments.rebuilding import Built, Wanted
 from pytest_llmperf.environments.recorded_code import commit_of_baseline
 from pytest_llmperf.explain import settings
 from pytest_llmperf.machine import source
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Measurement, Packages, Source
+from pytest_llmperf.records.measurement import OF_THE_MACHINE, Measurement, Packages, Source
 from pytest_llmperf.records.phases import grown_counts
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.work import PHASES
+from pytest_llmperf.runner import obstacles
 from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_file import Baseline
@@ -22,6 +25,7 @@ from pytest_llmperf.verdict.interference import cpu_share
 
 # Work that is on our own CPU for less than this share of its time, and uses a socket, is partly done by a server.
 _OWN_WORK = 0.9
+_ASK = "`pytest --llmperf-against=baseline`"
 _RECORD_AGAIN = "If you trust the code as it is, `llmperf accept` makes it the baseline."
 
 
@@ -30,11 +34,13 @@ class Rebuilt:
     side: Side
     baseline: Baseline
     built: Built
+    recorded_files: Collection[str]
+    """Of all baselines that this side stands for. A process's record holds what its earlier tests read too."""
 
     @property
     def name(self) -> str:
-        checkout = self.built.code.checkout
-        return f"baseline at {checkout.commit[:8]}" if checkout else "baseline"
+        commit = self.built.code.checkout.commit
+        return f"baseline at {commit[:8]}" if commit else "baseline"
 
     def is_repeated_by(self, run: Measurement) -> bool:
         """Whether pairs would compare the run with itself, and so pass whatever made it slower."""
@@ -49,20 +55,12 @@ class Rebuilt:
         now = new.source or Source()
         server = seen.setup and seen.setup.server
         if server != "started" and (server or (now.connects and cpu_share(new.processes) < _OWN_WORK)):
-            yield "the work is done in a server that both sides use. Check again when the machine is quiet."
-        if baseline.source:
-            strays = {name for name, found in self.built.code.strays.items() if found is None or name in now.files}
-            strays |= set(source.changes(baseline.source, Source(outside=now.outside), new.id))
-            if old and old.source:
-                strays |= set(source.changes(baseline.source, old.source, new.id))
-            if strays:
-                yield f"no commit has {some(sorted(strays))} as it was recorded. {_RECORD_AGAIN}"
-        if (
-            old
-            and old.source
-            and (leaked := sorted(filter(_is_module, old.source.outside.keys() - now.outside.keys())))
-        ):
-            yield f"the old side imported {some(leaked)} from the working tree. Put its folder on PYTHONPATH."
+            yield obstacles.SHARED_SERVER
+        if baseline.source and (strays := self._strays(baseline.source, new, old)):
+            programs = {*baseline.source.programs, *now.programs, *(old.source.programs if old and old.source else ())}
+            if built := sorted(strays & programs):
+                yield obstacles.not_rebuilt(built)
+            yield f"no commit has {some(sorted(strays))} as it was recorded. {_RECORD_AGAIN}"
         if old and baseline.machine == new.machine:
             moved = settings.all_changes(baseline, old)
             if baseline.work and old.work:
@@ -70,13 +68,25 @@ class Rebuilt:
             if moved:
                 yield f"the old side differs from the baseline in {some(moved)}. Undo that. {_RECORD_AGAIN}"
 
+    def _strays(self, then: Source, new: Measurement, old: Measurement | None) -> set[str]:
+        """The inputs that are not as they were recorded, in the old side or in what it is going to be given."""
+        now, really = new.source or Source(), old and old.source
+        strays = {name for name, found in self.built.code.strays.items() if found is None or name in now.files}
+        if really:
+            strays |= set(source.changes(then, really, new.id))
+            strays |= set(really.todays) - set(self.recorded_files) - then.outside.keys() if then.whole_tree else set()
+        shared = {name: each for name, each in now.outside.items() if name not in now.programs}
+        strays |= set(source.changes(then, Source(outside=shared), new.id))
+        strays |= {name for name, version in now.elsewhere.items() if then.elsewhere.get(name, version) != version}
+        return {name for name in strays if self.baseline.machine == new.machine or not name.startswith(OF_THE_MACHINE)}
+
 
 class OldSides:
     """Those of one host. Nothing is built or read before the first is asked for."""
 
-    def __init__(self, root: Path, store: Store, host: Host, *, asked: bool) -> None:
-        self._root, self._store, self._host, self._asked = root, store, host, asked
-        self._sides: list[Side] = []
+    def __init__(self, root: Path, store: Store, host: Host, build: Build | None, *, asked: bool) -> None:
+        self._root, self._store, self._host, self._build, self._asked = root, store, host, build, asked
+        self._sides: dict[Side, set[str]] = {}
 
     def last_committed(self, baselines: list[Baseline]) -> Baseline:
         """Of those of several machines. One that is not committed yet is the latest."""
@@ -87,18 +97,20 @@ class OldSides:
         """The error says why it cannot be done."""
         if (recorded := self._store.packages(baseline.environment)) is None:
             raise InputError("the baseline's list of packages is missing. Restore it from git.")
-        same_machine = baseline.machine == new.machine
+        if not self._asked and any(each.source and each.source.sends for each in (baseline, new)):
+            raise InputError(
+                f"the test sends data to a service, which its old code could harm. To allow that, run {_ASK}."
+            )
+        same_machine, is_local = baseline.machine == new.machine, new.setup and new.setup.server == "local"
+        services: Services = "any" if self._asked else "of_native_code" if is_local else "none"
         last, now = commit_of_baseline(self._root, self._path(baseline), baseline.source), new.source or Source()
-        wanted = Wanted(last, baseline.source, now, recorded, packages, same_machine, self._store.folder)
-        built = self._host.rebuild(self._root, wanted, self._asked)
+        wanted = Wanted(last, baseline.source, now, recorded, packages, same_machine, self._store.folder, services)
+        built = self._host.rebuild(self._root, wanted, self._asked, self._build)
         if (side := next((each for each in self._sides if each.environment == built.environment), None)) is None:
-            self._sides.append(side := Side(built.environment))
-        return Rebuilt(side, baseline, built)
+            self._sides[side := Side(built.environment)] = set()
+        self._sides[side].update(baseline.source.files if baseline.source else ())
+        return Rebuilt(side, baseline, built, self._sides[side])
 
     def _path(self, baseline: Baseline) -> Path:
         assert baseline.machine is not None
         return self._store.path(baseline.key, baseline.machine)
-
-
-def _is_module(label: str) -> bool:
-    return "/" not in label

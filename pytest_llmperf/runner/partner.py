@@ -101,4 +101,5 @@ def _disturb_each_other(one: Ready, other: Ready) -> bool:
     shares = [[blank.setup.gpu_share if blank.setup else None for blank in each.blanks] for each in (one, other)]
     offloaded = shares[0] != shares[1] or any(share and share < 1 for share in shares[0])
     share_a_port = len(one.ports) != len(other.ports) or bool(set(one.ports) & set(other.ports))
-    return offloaded or share_a_port or one.restless or other.restless
+    share_a_file = bool(set(one.files) & set(other.files))
+    return offloaded or share_a_port or share_a_file or one.restless or other.restless

@@ -33,6 +33,8 @@ class Settings(Record, frozen=True, kw_only=True):
     new_side: tuple[str, ...] = ()
     """Those of `llmperf ab --new`."""
     confirm: bool = True
+    build: str | None = None
+    """The command that builds the project in place."""
 
 
 def parse_tolerance(text: str) -> Tolerance:

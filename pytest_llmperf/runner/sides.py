@@ -1,16 +1,19 @@
 """An environment, and what its workers have said of it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from pytest_llmperf.environments import checkouts
+from pytest_llmperf.environments import builds, checkouts
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.indexes import redacted
-from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.measurement import Key, Packages, Source
 from pytest_llmperf.records.work import Work
 from pytest_llmperf.runner.messages import Finished, Suite
 
@@ -74,5 +77,20 @@ class Side:
         place = self.environment
         if place.is_prefix or (place.checkout and place.checkout.commit):
             return place.checkout.commit if place.checkout else None
-        folder = Path.cwd() if place.is_remote else place.folder  # Another host has our files, whatever its git says.
-        return checkouts.commit_of(Checkout(folder, folder), "HEAD")
+        return checkouts.commit_of(Checkout(self._folder, self._folder), "HEAD")
+
+    def with_history(self, source: Source) -> Source:
+        """With what only git can tell."""
+        return replace(source, commit=self.commit, built_from=self._built_from if source.programs else None)
+
+    @cached_property
+    def _built_from(self) -> str | None:
+        with suppress(InputError):
+            tree = checkouts.working_tree(self._folder)
+            return None if self.environment.checkout else builds.sources_digest(tree.root, checkouts.sources(tree, "*"))
+        return None
+
+    @property
+    def _folder(self) -> Path:
+        """Another host has our files, whatever its git says."""
+        return Path.cwd() if self.environment.is_remote else self.environment.folder

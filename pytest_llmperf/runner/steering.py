@@ -211,7 +211,7 @@ class Steering:
         if new.processes or new.problem:
             dropped, side_by_side = self._dropped.pop(key, ()), bool(self._partner and self._partner.overlaps)
             new = replace(new, processes=tuple(_as_kept(each, dropped, side_by_side) for each in new.processes))
-            new = replace(new, source=new.source and replace(new.source, commit=self.side.commit))
+            new = replace(new, source=new.source and self.side.with_history(new.source))
             series = self._earlier.get(key, Series(measured.tolerances))
             if self._partner and self._goal.takes(key, self._partner.side):
                 series = series.plus_pair(new, old)

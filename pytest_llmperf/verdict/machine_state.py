@@ -34,6 +34,12 @@ def describe_machine(baseline: Sequence[Process], run: Sequence[Process]) -> str
     return f"{'healthy' if healths else 'health unknown'}: {', '.join(signs)}"
 
 
+def is_as_it_was(baseline: Sequence[Process], run: Sequence[Process]) -> bool:
+    """Whether the counters show a machine that is calm, and no slower than for the baseline."""
+    old_ms, new_ms = probe_ms(baseline), probe_ms(run)
+    return not (worst_interference(run, baseline) or (old_ms and new_ms and math.log(new_ms / old_ms) > NOTABLE_HOST))
+
+
 def troubles(baseline: Sequence[Process], run: Sequence[Process]) -> list[str]:
     """What is wrong with the machine in this run."""
     new, present = worst_interference(run, baseline), worst_interference(run)

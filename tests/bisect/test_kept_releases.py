@@ -15,7 +15,7 @@ def fetch(root, name, days_ago=None):
 
 
 def left(root, most_bytes):
-    kept_releases.trim(root / "releases", root / "bytecode", most_bytes)
+    kept_releases.trim([root / "releases"], root / "bytecode", most_bytes)
     names = sorted(path.name for path in (root / "releases").iterdir())
     assert sorted(path.name for path in bytecode_of(root / "releases", root / "bytecode").iterdir()) == names
     return "".join(name[0] for name in names)

@@ -16,6 +16,7 @@ from pytest_llmperf.machine import health, probe
 from pytest_llmperf.measure import event_loop
 from pytest_llmperf.records.samples import Health
 
+_LINE_BYTES = 10
 _now = 0.0
 
 
@@ -58,8 +59,9 @@ def skip_waits(monkeypatch):
 
 
 def processes_so_far():
+    """By the log's size: two sides that both read and write a file could not run together."""
     log = Path("processes.log")
-    return len(log.read_text().split()) if log.exists() else 0
+    return log.stat().st_size // _LINE_BYTES if log.exists() else 0
 
 
 def pytest_configure():
@@ -72,7 +74,7 @@ def pytest_collection_finish(session):
     worker = session.config.pluginmanager.get_plugin("llmperf-worker")
     if worker and worker.job.tests:
         with Path("processes.log").open("a") as log:
-            print(os.getpid(), file=log)
+            print(f"{os.getpid():{_LINE_BYTES - 1}}", file=log)
 
 
 def _factor(name):

@@ -7,7 +7,8 @@ import pytest
 
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.environments.environment import Environment
-from pytest_llmperf.machine import packages, watching
+from pytest_llmperf.machine import packages
+from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.plugin import selection
 from pytest_llmperf.plugin.measuring import Measuring
 from pytest_llmperf.plugin.parent import terminal
@@ -22,11 +23,10 @@ from pytest_llmperf.runner.steering import Steering
 
 class InProcess:
     def __init__(self, config: pytest.Config, goal: Update, results: RunResults) -> None:
-        watching.start()
         self._results, self._side = results, Side(Environment.current())
         self._steering = Steering(goal, self._side, {}, word=worded(config, goal))
-        pool = Pool(partial(terminal.say, config))
-        self._measuring = Measuring(WorkerState(goal.settings, Job(()), self._steering.answer, pool))
+        pool, watch = Pool(partial(terminal.say, config)), Watch(config.rootpath, whole_tree=False)
+        self._measuring = Measuring(WorkerState(goal.settings, Job(()), self._steering.answer, pool, watch))
         config.pluginmanager.register(self._measuring, selection.MEASURING)
 
     @pytest.hookimpl(wrapper=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.plugin.worker.link import Link
 from pytest_llmperf.records.measurement import Key, Measurement
 from pytest_llmperf.records.samples import Trial
@@ -29,14 +30,14 @@ from pytest_llmperf.runner.settings import Settings
 
 
 class Asking:
-    def __init__(self, link: Link, settings: Settings) -> None:
-        self._link = link
+    def __init__(self, link: Link, settings: Settings, watch: Watch) -> None:
+        self._link, self._watch = link, watch
         self._budget_s = settings.budget_s
         self._timer: tuple[pytest.Item, Any, float] | None = None
         self._measured: dict[Key, Measurement] = {}
 
     def ask(self, question: Question) -> Any:
-        with self._off_the_timer(self._link.job.has_partner or isinstance(question, BodyEnded)):
+        with self._off_the_timer(self._link.job.has_partner or isinstance(question, BodyEnded)), self._watch.waiting():
             return self._link.ask(question) or self._unasked(question)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)

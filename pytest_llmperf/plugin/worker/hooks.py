@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.machine import packages, watching
+from pytest_llmperf.machine import packages
+from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.plugin import grouping, selection
 from pytest_llmperf.plugin.configuration import read_settings, read_shard
 from pytest_llmperf.plugin.measuring import Measuring
@@ -35,7 +36,8 @@ class Worker:
         """Before pytest captures stdout, and before any conftest.py is imported."""
         self._link = link.connect(early_config.known_args_namespace.llmperf_job)
         self.job = self._link.job
-        watching.start()
+        self._watch = Watch(early_config.rootpath, whole_tree=True)
+        early_config.add_cleanup(self._watch.close)
         self._files = {Path(test_id.partition("::")[0]).name for test_id in self.job.tests}
         early_config.add_cleanup(link.end_soon)
         early_config.add_cleanup(gc.freeze)  # Else the exit spends a second on the garbage of torch and transformers.
@@ -51,8 +53,9 @@ class Worker:
     def pytest_configure(self, config: pytest.Config) -> None:
         register = config.pluginmanager.register
         self._settings = replace(read_settings(config), in_process=False, against=())
-        register(asking := Asking(self._link, self._settings))
-        state = WorkerState(self._settings, self.job, asking.ask, Pool(lambda text: self._link.tell(Progress(text))))
+        register(asking := Asking(self._link, self._settings, self._watch))
+        pool = Pool(lambda text: self._link.tell(Progress(text)))
+        state = WorkerState(self._settings, self.job, asking.ask, pool, self._watch)
         register(measuring := Measuring(state), selection.MEASURING)
         self._state, self._measuring = state, measuring
         if self.job.survey and (shard := read_shard(config)):
@@ -137,7 +140,7 @@ class Worker:
             collected=tuple(item.nodeid for item in self._collected),
             parameters={} if any("[" in each for each in session.config.args) else _parameters(self._collected),
             complete=tuple(report.nodeid for report in self._collectors if report.nodeid not in partial and is_whole),
-            errors={report.nodeid: _why(report) for report in self._collectors if report.failed},
+            errors={report.nodeid: self._why(report) for report in self._collectors if report.failed},
             skips={report.nodeid: _why(report) for report in self._collectors if report.skipped},
             seed=seed if isinstance(seed, int) else None,
             listens=self._link.listens,
@@ -165,9 +168,15 @@ class Worker:
                 hook.pytest_report_to_serializable(config=item.config, report=each) for each in self._reports
             ),
             warnings=tuple(self._warnings),
-            why=first and _why(first),
+            why=first and self._why(first),
             skipped=bool(first and first.skipped),
         )
+
+    def _why(self, report: pytest.CollectReport | pytest.TestReport) -> str:
+        """What an old side was refused comes first, since the error that follows from it may not name the path."""
+        refused = self._watch.noted("refused", "read only") if report.failed else []
+        why = _why(report)
+        return "\n".join([*(f"It may not {each}" for each in refused[:1] if each not in why), why])
 
 
 def _parameters(items: list[pytest.Item]) -> dict[str, tuple[str, ...]]:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pytest_llmperf.environments import bytecode, workspace
 from pytest_llmperf.machine import giving_way
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
@@ -55,6 +56,8 @@ class Link:
             sys.exit(str(error))
         if self.job.gives_way:
             giving_way.lower_priority()
+        if self.job.is_paired:
+            bytecode.keep_for_children(workspace.bytecode_folder())
         if self.job.sys_path is None:
             sys.dont_write_bytecode = not sys.pycache_prefix  # The checkout stays as it is.
             sys.path.append(str(Path.cwd()))  # A project that is run by `python -m pytest` counts on this.

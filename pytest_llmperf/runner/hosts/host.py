@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from pytest_llmperf.environments import specs, workspace
+from pytest_llmperf.environments.builds import Build
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.from_specs import SpecBuilder
 from pytest_llmperf.environments.indexes import Indexes
@@ -70,15 +71,16 @@ class Host:
     def unlock(self) -> None:
         self._locks.close()
 
-    def build(self, words: Sequence[str]) -> Environment:
+    def build(self, words: Sequence[str], how_to_build: Build | None) -> Environment:
         """That of a SPEC."""
         indexes = Indexes()
         spec = specs.parse(words, indexes)
-        return SpecBuilder(self._workspace, indexes, lambda text: self._say(Progress(text))).build(spec, specs.Spec())
+        builder = SpecBuilder(self._workspace, indexes, lambda text: self._say(Progress(text)), how_to_build)
+        return builder.build(spec, specs.Spec())
 
-    def rebuild(self, root: Path, wanted: Wanted, asked: bool) -> Built:
+    def rebuild(self, root: Path, wanted: Wanted, asked: bool, how_to_build: Build | None) -> Built:
         if (root, asked) not in self._rebuilders:
-            self._rebuilders[root, asked] = Rebuilder(root, self._workspace, self._insist, asked=asked)
+            self._rebuilders[root, asked] = Rebuilder(root, self._workspace, self._insist, how_to_build, asked=asked)
         return self._rebuilders[root, asked].build(wanted)
 
     @cached_property

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from pytest_llmperf.environments import specs
+from pytest_llmperf.environments.builds import Build
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner.comparison import Against
 from pytest_llmperf.runner.gpus import run_spread
@@ -38,7 +39,7 @@ def take_turn(
 
 
 def _old_side(loop: Loop, words: Sequence[str]) -> Side:
-    environment = loop.goal.host.build(words)
+    environment = loop.goal.host.build(words, Build.of(loop.goal.settings.build, loop.goal.settings.root))
     old = Side(environment, specs.Spec(words, prefix=list(environment.command) if environment.is_prefix else None).name)
     if not survey([old], loop.job, loop.goal.host)[0]:
         raise InputError(f"The old side cannot run: {old.account.why_not()}")

@@ -16,6 +16,7 @@ from pytest_llmperf.backends.engines.openai.stream import ErrorEvent, Stream
 from pytest_llmperf.backends.protocol import Reply, Request, Send
 from pytest_llmperf.backends.words import WORDS
 from pytest_llmperf.machine import process_trees
+from pytest_llmperf.machine.startup import llmperf_audit
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec
@@ -49,6 +50,7 @@ class ServerEngine:
         self.model = spec.model
         self.context = spec.context
         self._connection = connection
+        llmperf_audit.harmless_ports.add(str(connection.port))
         self._endpoint: str | None = spec.options.get("endpoint")
         self._report: Report | None = None
         self._text_endpoint = "completions"

@@ -1,0 +1,85 @@
+"""The limits of a side that runs other code than the working tree's. It writes only to its own folders and to caches.
+
+Linux's Landlock holds all of its processes to them. Without that, an audit hook holds those that are Python.
+"""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pytest_llmperf.environments.checkouts import Checkout
+from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.environments.workspace import Workspace
+from pytest_llmperf.machine import caches
+from pytest_llmperf.machine.startup import landlock
+from pytest_llmperf.machine.startup import llmperf_audit as audit
+
+Services = Literal["any", "of_native_code", "none"]
+"""Those outside its own processes that it may connect to. Our own client and a hub always may."""
+
+_WAYS_TO_A_HUB = ("HF_ENDPOINT", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
+_DNS, _HTTPS = 53, 443
+
+
+def confined(environment: Environment, checkout: Checkout, workspace: Workspace, services: Services) -> Environment:
+    temporary, file = workspace.new_temporary_folder(), workspace.new_folder("limits") / "limits"
+    inherited = {**os.environ, **environment.variables}
+    moved = {name: new for name, value in inherited.items() if (new := checkout.moved(value)) != value}
+    variables = {**environment.variables, **moved, **_cache_variables(workspace, checkout.commit)}
+    variables |= {"TMPDIR": str(temporary), audit.LIMITS: str(file)}
+    limits: Mapping[str, Iterable[object]] = {
+        "root": [checkout.root],
+        "write": [checkout.folder, temporary, *_writable_caches(checkout.root)],
+        "device": ["/dev", "/proc"],
+        "hide": _hidden(checkout),
+        "borrowed": checkout.borrowed,
+        "built": checkout.built,
+        "offline": [""] * (services != "any"),
+        "port": _harmless_ports() if services == "none" else (),
+        "landlock": [""] * bool(landlock.version()),
+    }
+    file.write_bytes(b"".join(audit.as_entry(kind, str(each)) for kind, entries in limits.items() for each in entries))
+    launcher = [sys.executable, "-E", "-S", "-B", landlock.__file__] if landlock.version() else []
+    return replace(environment, command=[*launcher, *environment.command], variables=variables)
+
+
+def _hidden(checkout: Checkout) -> Iterator[Path]:
+    """What is today's work in the working tree. An old side that reaches for it must fail, and not run it."""
+    for name in (*checkout.edited, *checkout.built):
+        yield (path := checkout.root / name)
+        if path.suffix == ".py":
+            yield from path.parent.glob(f"__pycache__/{path.stem}.*.pyc")
+
+
+def _writable_caches(root: Path) -> Iterator[str]:
+    """The project may lie within one, as a cache may within the project."""
+    for cache in (*caches.every(), Path("/dev/shm")):
+        with suppress(OSError):
+            if cache in (*caches.of_the_user(), *caches.named()):
+                cache.mkdir(parents=True, exist_ok=True)
+            yield from landlock.all_but({str(root)}, str(cache))
+
+
+def _cache_variables(workspace: Workspace, commit: str) -> dict[str, str]:
+    """The user's compiler caches stay where they are, although the temporary folder moves.
+
+    But torch keeps an extension by its name alone, so the sides would load each other's.
+    """
+    ours = workspace.cache / "compilers"
+    places = {name: place if place.exists() else ours / name for name, place in caches.with_own_places().items()}
+    return {
+        name: str(each)
+        for name, each in (places | {"TORCH_EXTENSIONS_DIR": workspace.extensions / (commit or "copy")}).items()
+    }
+
+
+def _harmless_ports() -> Iterator[int]:
+    yield from (_DNS, _HTTPS)
+    for address in filter(None, map(os.environ.get, _WAYS_TO_A_HUB)):
+        with suppress(ValueError):
+            yield urlsplit(address if "//" in address else f"//{address}").port or 80

@@ -1,0 +1,68 @@
+"""Which installed package a loaded file belongs to."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from pytest_llmperf.machine import packages
+from pytest_llmperf.machine.distribution import SITE_NAMES, Distribution, installed_in
+from pytest_llmperf.records.measurement import Packages
+
+# These come with pytest's plugins.
+_OF_PLUGINS = ("coverage", "execnet")
+
+
+def of(paths: Iterable[str]) -> tuple[tuple[str, ...], Packages]:
+    """The names of this environment's, and the releases of other environments'. pytest's plugins are left out."""
+    known = [*(re.escape(str(each.absolute())) for each in sites()), *(rf".*?/{name}" for name in SITE_NAMES)]
+    in_a_site, tops = re.compile(rf"({'|'.join(known)})[/\\]([^/\\]+)"), defaultdict(set)
+    for found in filter(None, map(in_a_site.match, paths)):
+        tops[found[1]].add(found[2])
+    own, used, elsewhere = {each.resolve() for each in sites()}, set[str](), Packages()
+    for site, names in tops.items():
+        owners = [each for name in names for each in _owners(Path(site).resolve()).get(name, ())]
+        if Path(site).resolve() in own:
+            used |= {each.name for each in owners}
+        else:
+            elsewhere |= {each.name: each.version for each in owners}
+    return tuple(sorted(used)), dict(sorted(elsewhere.items()))
+
+
+@cache
+def _owners(site: Path) -> dict[str, list[Distribution]]:
+    """By name within that folder, who has files there."""
+    ours = [each for each in packages.distributions().values() if _real(each.site) == site]
+    owners: dict[str, list[Distribution]] = {}
+    for each in ours or installed_in([site]).values():
+        is_plugin = each.name in _OF_PLUGINS or "[pytest11]" in each.read("entry_points.txt")
+        tops = re.findall(r"^[^/,\n]+", each.read("RECORD") or "\n".join(each.paths), re.MULTILINE)
+        for top in () if is_plugin and not each.origin.url else {*tops} - {"__pycache__"}:
+            owners.setdefault(top, []).append(each)
+    return owners
+
+
+_real = cache(Path.resolve)
+
+
+@cache
+def sites() -> set[Path]:
+    return {each.site for each in packages.distributions().values() if each.info.suffix == ".dist-info"}
+
+
+@cache
+def not_from_an_index() -> dict[str, Distribution]:
+    """By the path of each of their files."""
+    found = (each for name, each in packages.distributions().items() if each.origin.url and name != "pytest-llmperf")
+    return {str(each.site / path): each for each in found for path in each.paths if "__editable__" not in path}
+
+
+def is_in_a_site(path: str) -> bool:
+    return any(name in path for name in SITE_NAMES) or path.startswith(_site_prefixes())
+
+
+@cache
+def _site_prefixes() -> tuple[str, ...]:
+    return tuple(f"{each}{os.sep}" for each in sites())

@@ -1,0 +1,156 @@
+"""The record of what a measurement depended on."""
+
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from pytest_llmperf.machine import kernel_files, packages, process_trees, source
+from pytest_llmperf.machine.distribution import Origin
+from pytest_llmperf.machine.inputs import owners, places, variables
+from pytest_llmperf.machine.inputs.watching import Watch
+from pytest_llmperf.machine.process_trees import Loaded
+from pytest_llmperf.machine.startup import llmperf_audit
+from pytest_llmperf.records.limits import MAX_SOURCE_FILES
+from pytest_llmperf.records.measurement import OF_THE_MACHINE, Source
+
+# The user `git` of an SSH address is no secret, and the address fails without it.
+_PRIVATE = re.compile(r"(?<=://)(?!git@[^@/]*/)[^/]*@|[?#].*")
+_WEIGHTS = (".safetensors", ".gguf")
+
+
+def of(watch: Watch, baselines: Path, server: Loaded | None = None, timed_since: int | None = None) -> Source:
+    """Of all that the process has used so far. `timed_since` is the watch's mark from before the trials."""
+    root, modules = watch.root, {path: name for name, path in _modules()}
+    children = process_trees.loaded(process_trees.of(os.getpid())[1:], ())
+    paths = {*modules, *watch.read(), *kernel_files.mapped_files(), *children.files, *children.programs}
+    paths |= set(server.files if server else ())
+    files, outside = _sorted_out(paths, modules, watch, f"{places.relative(baselines.resolve(), root)}/")
+    timed = [] if timed_since is None else [path for each in watch.commands("ran", since=timed_since) for path in each]
+    for path in filter(process_trees.does_work, [*timed, *children.programs]):
+        outside |= {f"{OF_THE_MACHINE}{Path(path).name}": path} if places.is_of_the_machine(path) else {}
+    for path in server.programs if server else ():
+        outside |= {} if places.in_project(path, root) else {f"server/{Path(path).name}": path}
+    used, elsewhere = owners.of(paths)
+    origins = {name: _address(each.origin, root) for name, each in packages.distributions().items() if each.origin.url}
+    others = dict(_model_files(paths, root)) | (
+        {"server/Python's packages": server.python} if server and server.python else {}
+    )
+    every = files | outside
+    return Source(
+        files=_digests({name: path for name, path in files.items() if not watch.is_own_build(path)}),
+        origins=dict(sorted(origins.items())),
+        outside=dict(sorted((_digests(outside) | others).items())),
+        used=used,
+        elsewhere=elsewhere,
+        programs=tuple(
+            sorted(name for name, path in every.items() if _is_built(path, watch.todays_root, name in files))
+        ),
+        todays=tuple(sorted(name for name, path in every.items() if watch.is_todays(path))),
+        variables=variables.of(every.values(), places.work_tree(root)),
+        whole_tree=watch.sees_native_code,
+        unseen_imports=any(map(_runs_python, watch.commands("ran blind"))),
+        refused=_refused(watch, paths),
+        root=source.way_to(root, baselines),
+    )
+
+
+def _sorted_out(
+    paths: Iterable[str], modules: dict[str, str], watch: Watch, baselines: str
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The project's files and those outside it, each by the name that it has in the record. Code comes first."""
+    files, outside, installed = dict[str, str](), {}, owners.not_from_an_index()
+    # The first test spares the work on an engine's thousands of modules.
+    candidates = (
+        path for path in paths if path in installed or (os.path.isabs(path) and not owners.is_in_a_site(path))
+    )
+    for path in sorted(candidates, key=lambda path: (not path.endswith(".py"), path)):
+        name = _installed_copy_of(path, watch.todays_root) or places.in_project(path, watch.root)
+        name = name or places.in_project(path, watch.todays_root)
+        is_outside = path in installed or places.is_outside(os.path.dirname(path), watch.root, watch.todays_root)
+        if not (name or is_outside) or not os.path.isfile(path) or watch.is_written(path) or places.may_hold_keys(path):
+            continue
+        if name and not name.startswith(baselines):
+            files[name] = path if name not in files or watch.is_todays(path) else files[name]
+        elif not (name or path.endswith(_WEIGHTS)):
+            outside[modules.get(path) or _label(path)] = path
+    return files, outside
+
+
+def _digests(paths: dict[str, str]) -> dict[str, str]:
+    found = ((name, source.first_digest(Path(path))) for name, path in islice(paths.items(), MAX_SOURCE_FILES))
+    return dict(sorted((name, digest) for name, digest in found if digest))
+
+
+def _label(path: str) -> str:
+    """No path of anyone's machine. A module has those of its packages, since each has an __init__.py."""
+    names, folder = [Path(path).name], Path(path).parent
+    while names[-1].endswith(".py") and (folder / "__init__.py").exists() and folder != folder.parent:
+        names, folder = [folder.name, *names], folder.parent
+    return "/".join(names if names[1:] else ["~" if folder == Path.home() else folder.name, *names])
+
+
+def _modules() -> Iterator[tuple[str, str]]:
+    for name, module in list(sys.modules.items()):
+        with suppress(AttributeError):  # Plain access would make a lazy module load.
+            if isinstance(file := object.__getattribute__(module, "__dict__").get("__file__"), str):
+                yield name, file
+
+
+def _model_files(paths: Iterable[str], root: Path) -> Iterator[tuple[str, str]]:
+    """Outside the project. Weights count by their size, which is what their speed depends on."""
+    for path in (Path(each) for each in paths if each.endswith(("config.json", *_WEIGHTS))):
+        if path.is_file() and not (places.in_project(str(path), root) or owners.is_in_a_site(str(path))):
+            beside = [each for suffix in _WEIGHTS for each in path.parent.glob(f"*{suffix}") if each.exists()]
+            # The hub's cache has a folder for each revision.
+            folder = next((part for part in path.parts if part.startswith("models--")), path.parent.name)
+            yield from ((f"{folder}/{each.name}", str(each.stat().st_size)) for each in beside)
+            if beside and path.suffix == ".json":
+                yield f"{folder}/{path.name}", str(source.first_digest(path))
+
+
+def _installed_copy_of(path: str, root: Path) -> str | None:
+    """The file of the project that `pip install .` made this one from."""
+    installed = owners.not_from_an_index().get(path)
+    if installed and (folder := installed.source_folder):
+        sources = (each / Path(path).relative_to(installed.site) for each in (folder / "src", folder))
+        return next((places.in_project(str(each), root) for each in sources if each.is_file()), None)
+    return None
+
+
+def _is_built(path: str, root: Path, is_in_project: bool) -> bool:
+    """Whether it is a program or a library, or a package that was made from the project."""
+    installed = owners.not_from_an_index().get(path)
+    if installed and not is_in_project:
+        return bool(installed.source_folder and installed.source_folder.is_relative_to(places.work_tree(root)))
+    return is_in_project and not path.endswith(".py") and places.is_program(path)
+
+
+def _runs_python(files: Collection[str]) -> bool:
+    """Of the files that a command names. A server's guardian is ours."""
+
+    def is_python(path: str) -> bool:
+        with suppress(OSError), Path(path).open("rb") as file:
+            return "python" in Path(path).name or bool(re.match(rb"#!.*(python|sh\b)", file.readline(200)))
+        return False
+
+    return any(map(is_python, files)) and not any(Path(each).is_relative_to(places.OURS) for each in files)
+
+
+def _refused(watch: Watch, paths: Iterable[str]) -> tuple[str, ...]:
+    """Bytecode in a cache can bring a module of the working tree, although its file is never opened."""
+    hidden = set(watch.limits.get("hide", ()))
+    modules = (os.path.realpath(each) for each in paths if hidden and each.endswith(".py") and "-packages" not in each)
+    strays = map(llmperf_audit.reading, sorted(hidden.intersection(modules)))
+    return tuple(dict.fromkeys([*watch.noted("refused"), *strays]))[:MAX_SOURCE_FILES]
+
+
+def _address(origin: Origin, root: Path) -> str:
+    """A path within the project starts with a dot, and any other keeps only its last name."""
+    path = origin.path
+    if path and path.is_relative_to(places.work_tree(root)):
+        return origin.pinned(re.sub(r"^(?!\.\.?(/|$))", "./", places.relative(path, root)))
+    return origin.pinned(path.name if path else _PRIVATE.sub("", origin.url))

@@ -1,0 +1,162 @@
+"""Following a worker and all that it starts. Python code reports itself, and inotify shows the rest of the project."""
+
+import atexit
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pytest_llmperf.machine import caches, packages
+from pytest_llmperf.machine.inputs import owners, places
+from pytest_llmperf.machine.inputs.opened import OpenedFiles
+from pytest_llmperf.machine.startup import llmperf_audit as audit
+
+# A file's times come from a clock that may lag by one tick.
+_TICK_S = 0.01
+
+
+class Watch:
+    """One for a process, since an audit hook cannot be removed."""
+
+    def __init__(self, root: Path, *, whole_tree: bool) -> None:
+        """`root` is pytest's rootdir. The user's own pytest runs other tests too, so there only it is followed."""
+        self.root, self._started_s = root.resolve(), time.time() - _TICK_S
+        self._folder, self._logged, self._pid = Path(tempfile.mkdtemp(prefix="llmperf-")), 0, os.getpid()
+        atexit.register(self.close)
+        self.limits = audit.read_list(os.environ[audit.LIMITS]) if audit.LIMITS in os.environ else {}
+        """Those of an old side."""
+        self._top = places.work_tree(self.root)
+        self._todays_top = Path(*self.limits.get("root", [self._top]))
+        self.todays_root = self._todays_top / self.root.relative_to(self._top)
+        """The rootdir in the user's working tree, which an old side stands in for."""
+        self._borrowed, self._built = (
+            {self._top / name for name in self.limits.get(each, ())} for each in ("borrowed", "built")
+        )
+        self.were_listening = audit.listening()
+        (self._folder / "listening").write_bytes(b"".join(audit.as_entry("at", each) for each in self.were_listening))
+        (self._folder / "log").touch()
+        self._opened = OpenedFiles(self._watched_folders(), places.holds_no_input) if whole_tree else None
+        self._by_anyone: set[str] = set()
+        audit.start(str(self._folder), is_worker=True)
+        self._follow_children(whole_tree)
+
+    @property
+    def sees_native_code(self) -> bool:
+        return bool(self._opened and self._opened.works)
+
+    def close(self) -> None:
+        if os.getpid() == self._pid:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def mark(self) -> int:
+        """For `since=`."""
+        with suppress(OSError), (self._folder / "log").open("rb") as log:
+            log.seek(self._logged)
+            *entries, _unfinished = log.read().split(b"\0")
+            self._logged += sum(map(len, entries)) + len(entries)
+            audit.notes += [(kind, text) for kind, _, text in (os.fsdecode(each).partition(":") for each in entries)]
+        return len(audit.notes)
+
+    def noted(self, *kinds: str, since: int = 0) -> list[str]:
+        return list(dict.fromkeys(text for kind, text in audit.notes[since : self.mark()] if kind in kinds))
+
+    def commands(self, *kinds: str, since: int = 0) -> Iterator[list[str]]:
+        """Of each that was run, the files that its words name. Each word of a script for a shell may be a program."""
+        for folder, *words in (each.split(audit.BETWEEN_WORDS) for each in self.noted(*kinds, since=since)):
+            programs = words[:1]
+            if len(words) == 1 or (words[1:2] == ["-c"] and words[0].endswith("sh")):
+                with suppress(ValueError, IndexError):
+                    words = programs = shlex.split(words[0] if len(words) == 1 else words[2])
+            paths = [*filter(None, map(shutil.which, programs)), *(word.rpartition("=")[2] for word in words)]
+            yield [path for each in paths if os.path.isfile(path := os.path.normpath(os.path.join(folder, each)))]
+
+    def read(self) -> set[str]:
+        """Every file that was read or run. Some were written too."""
+        self._by_anyone |= self._opened.take() if self._opened else set()
+        prefixes = [each for each in (sys.pycache_prefix, os.environ.get("PYTHONPYCACHEPREFIX")) if each]
+        paths = {
+            *self.noted("read"),
+            *self._by_anyone,
+            *(path for each in self.commands("ran", "ran blind") for path in each),
+        }
+        return {places.source_of(path, next(filter(path.startswith, prefixes), None)) for path in paths}
+
+    def is_written(self, path: str) -> bool:
+        """Since the watch began, and by any means. Such a file is the test's work, and no input."""
+        with suppress(OSError):
+            status, now_s = Path(path).stat(), time.time()
+            # A copy may keep its original's date. chmod changes the other date too.
+            if self._started_s <= status.st_mtime <= now_s:
+                return True
+            return self._started_s <= status.st_ctime <= now_s and path in self.noted("wrote", "changed")
+        return False
+
+    def is_own_build(self, path: str) -> bool:
+        """Whether `llmperf_build` has made it for an old side."""
+        return Path(path) in self._built
+
+    def is_todays(self, path: str) -> bool:
+        """Whether an old side has it from the working tree: borrowed, read there, or installed from there."""
+        if not self.limits or self.is_own_build(path):
+            return False
+        installed = owners.not_from_an_index().get(path)
+        place = (installed and installed.source_folder) or Path(path)
+        return place.resolve().is_relative_to(self._todays_top) or not self._borrowed.isdisjoint(
+            [place, *place.parents]
+        )
+
+    def shared_files(self) -> tuple[str, ...]:
+        """Those that were both read and written. If two sides have one in common, each may read the other's."""
+        harmless = tuple(f"{each}{os.sep}" for each in (*caches.by_content(), "/dev", "/proc", "/sys"))
+        read = (each for each in self.read() if "-packages" not in each and self.is_written(each))
+        real = (os.path.realpath(each) for each in read if os.path.isfile(each))
+        return tuple(sorted(each for each in real if not each.startswith(harmless)))
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """While the worker waits, it is its parent or the other side that opens files."""
+        self._by_anyone |= self._opened.take() if self._opened else set()
+        try:
+            yield
+        finally:
+            if self._opened:
+                self._opened.take()
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """A Python that starts on the clock goes unfollowed: the first call has shown what it uses.
+
+        But an old side that has met its limits must meet them again.
+        """
+        is_paused = self._opened is not None and not self.noted("refused")
+        if is_paused:
+            self._follow_children(False)
+        try:
+            yield
+        finally:
+            if is_paused:
+                self._follow_children(True)
+
+    def _follow_children(self, on: bool) -> None:
+        """The file is for a test that has kept a copy of the variables."""
+        paths = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each != audit.FOLDER]
+        path = os.pathsep.join([audit.FOLDER] * on + (paths if any(paths) else []))
+        for name, value in {"PYTHONPATH": path, audit.WATCH: str(self._folder) * on}.items():
+            os.environ.update({name: value}) if value else os.environ.pop(name, None)
+        with suppress(OSError):
+            (self._folder / "paused").unlink() if on else (self._folder / "paused").touch()
+
+    def _watched_folders(self) -> list[str]:
+        """The project, and each editable install outside it."""
+        own = (each.source_folder for each in packages.distributions().values() if each.is_project)
+        others = (
+            each
+            for each in own
+            if each and not (each.is_relative_to(self._todays_top) or places.OURS.is_relative_to(each))
+        )
+        return [str(self._top), *map(str, others)]

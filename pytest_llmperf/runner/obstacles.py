@@ -1,0 +1,48 @@
+"""Why an old side cannot clear a slowdown, as far as that shows without a baseline. Each says what to do."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from pytest_llmperf.records.measurement import Measurement, Packages, Source
+from pytest_llmperf.records.units import some
+from pytest_llmperf.runner.sides import Side
+
+SHARED_SERVER = "the work is done in a server that both sides use. Start it in the test, or check on a quiet machine."
+
+
+def not_rebuilt(programs: Sequence[str]) -> str:
+    return (
+        f"the old side lacks its own build of {some(programs)}. Add `llmperf_build = COMMAND` to pytest's settings, "
+        "with a command that builds that in place."
+    )
+
+
+def not_old(side: Side, old: Measurement, new: Measurement, packages: Packages) -> Iterator[str]:
+    """What shows that a side did not run as its description says. `packages` are today's."""
+    then, now, checkout = old.source or Source(), new.source or Source(), side.environment.checkout
+    for refused in (*then.refused, *now.refused):
+        yield f"the old side may not {refused}"
+    for name, version in then.elsewhere.items():
+        if (
+            name in now.used
+            and name not in now.elsewhere
+            and version == packages.get(name) != side.account.packages.get(name)
+        ):
+            yield f"a child of the old side loaded today's {name}. Start it with `sys.executable`."
+    if checkout and (lacking := [each for each in checkout.lacking if _is_among(each, then.files)]):
+        yield f"Git LFS lacks the old {some(lacking)} here. Run `git lfs fetch origin {checkout.commit[:8]}`."
+
+
+def unchecked_builds(side: Side, old: Measurement, baselines: str, recorded: Source | None = None) -> Iterator[str]:
+    """With no digests to go by, a program of the working tree is today's if a file that it may be made of is."""
+    then, checkout = old.source or Source(), side.environment.checkout
+    known = {*recorded.files, *recorded.outside} if recorded else set()
+    if checkout and (programs := sorted(set(then.programs) & set(then.todays) - known)):
+        edited = (each.relative_to(checkout.root).as_posix() for each in checkout.edited_work(Path(baselines)))
+        if not all(_is_among(each, then.files) for each in edited):
+            yield not_rebuilt(programs)
+
+
+def _is_among(name: str, files: Collection[str]) -> bool:
+    """`name` starts at the top of the working tree, and the files at the rootdir."""
+    return any(f"/{name}".endswith(f"/{each.replace('../', '')}") for each in files)
