@@ -41,6 +41,8 @@ class Built:
     """It has today's packages and today's code, so a pair would run the same on both sides."""
     unchecked: str | None
     """Why it is not known to be what was recorded."""
+    made: set[str]
+    """By `llmperf_build`. No two machines build the same bytes."""
 
 
 class Rebuilder:
@@ -76,8 +78,7 @@ class Rebuilder:
         environment = self._environment(code, old_packages, wanted.services)
         assert environment.checkout is not None
         made = environment.checkout.from_rootdir(self._root, environment.checkout.built)
-        strays = {name: found for name, found in code.strays.items() if name not in made}
-        return Built(environment, OldCode(environment.checkout, strays), is_todays, unchecked)
+        return Built(environment, code, is_todays, unchecked, made)
 
     def _is_todays(self, code: OldCode, old_root: Path, wanted: Wanted) -> bool:
         """A file that the test was not seen to load counts too: native code or a child process may read it."""

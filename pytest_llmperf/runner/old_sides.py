@@ -78,6 +78,7 @@ class Rebuilt:
         shared = {name: each for name, each in now.outside.items() if name not in now.programs}
         strays |= set(source.changes(then, Source(outside=shared), new.id))
         strays |= {name for name, version in now.elsewhere.items() if then.elsewhere.get(name, version) != version}
+        strays -= self.built.made
         return {name for name in strays if self.baseline.machine == new.machine or not name.startswith(OF_THE_MACHINE)}
 
 

@@ -8,12 +8,10 @@ import pytest
 
 from support.servers import chunk, scripted
 
-pytestmark = pytest.mark.slow
-
 
 def unguarded(app, advice, *flags, setup=True, **variables):
     result = app.check(*flags, **variables)
-    assert app.verdicts in (["new"], ["inconclusive"])
+    assert app.verdicts == ["inconclusive"]
     result.stdout.fnmatch_lines([f"*Running the baseline's code cannot settle it: {advice}"])
     if setup:
         doubt = "--llmperf-machine=there", "--llmperf-strict", "--llmperf-processes=1"
@@ -108,7 +106,7 @@ def test_with_a_new_conftest(app, committed):
     app.pytester.makeconftest("import app; app.GAP_S = 0.03")
     committed and app.commit()
     app.check()
-    assert app.verdicts == ["regressed" if committed else "new"]
+    assert app.verdicts == ["regressed"]
 
 
 def test_where_the_old_side_imports_todays_code(app):
@@ -118,7 +116,7 @@ def test_where_the_old_side_imports_todays_code(app):
     app.record()
     app.commit()
     (app.path / "lib/speed.py").write_text("GAP_S = 0.030")
-    unguarded(app, "the old side imported speed from the working tree*", setup=False)
+    unguarded(app, "*may not read */lib/speed.py, which has changed*", setup=False)
 
 
 @pytest.mark.parametrize(

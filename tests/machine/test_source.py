@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import textwrap
@@ -13,15 +14,17 @@ import pytest
 from pytest_llmperf.machine import source
 
 SCRIPT = """
-import os, sys
+import os, subprocess, sys
 from pathlib import Path
 import msgspec
-from pytest_llmperf.machine import source, watching
+from pytest_llmperf.machine.inputs import connections, record, watching
 root = Path.cwd()
-watching.start()
-watching.start()
+watch = watching.Watch(root, whole_tree=True)
+began = connections.now(watch)
 {code}
-print(msgspec.json.encode(source.of(root, without=[root / "baselines"])).decode())
+found = record.of(watch, root / "baselines", None, 0)
+found = msgspec.structs.replace(found, sends=connections.any_since(watch, began))
+print(msgspec.json.encode(found).decode())
 """
 
 
@@ -37,12 +40,15 @@ def write(root, *names, text="\n"):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
+        os.utime(root / name, (0, 0))
 
 
-def noted(root, code="", key="files"):
+def noted(root, code="", key="files", **more):
     script = SCRIPT.format(code=textwrap.dedent(code))
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    return json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=root, env=variables)).get(key, {})
+    return json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=root, env=variables | more)).get(
+        key, {}
+    )
 
 
 def test_what_was_imported_or_read_is_noted_with_or_without_bytecode(root):
@@ -78,13 +84,23 @@ def test_a_link_keeps_its_name_in_the_project(root, tmp_path):
 
 
 def test_what_is_no_input_of_the_project_is_left_out(root):
-    others = [".env", ".llmperf/run.json", "env/pyvenv.cfg", "env/bin/x", "lib/site-packages/x.py", "a.egg-info/x"]
+    others = [
+        ".git/HEAD",
+        ".ruff_cache/x",
+        "secrets.toml",
+        "server.pem",
+        ".llmperf/run.json",
+        "env/pyvenv.cfg",
+        "env/bin/x",
+        "lib/site-packages/x.py",
+        "a.egg-info/x",
+    ]
     others += ["baselines/x.json", "log.txt", "saved.txt"]
     write(root, "kept.txt", *others)
     code = f"""
         for name in {["kept.txt", *others]}:
             open(name).close()
-        open("log.txt", "a").close()
+        print(file=open("log.txt", "a"), flush=True)
         open("partial", "w").close()
         os.replace("partial", "saved.txt")
         os.mkfifo("pipe")
@@ -95,9 +111,85 @@ def test_what_is_no_input_of_the_project_is_left_out(root):
     assert list(noted(root, code)) == ["kept.txt"]
 
 
+def test_dot_files_and_what_any_child_reads_or_runs_are_noted(root):
+    write(root, ".settings", "by_cat.txt", "by_python.py", "by_isolated.txt", "unread.txt")
+    write(root, "bin/tool", text="#!/bin/sh\n")
+    (root / "bin/tool").chmod(0o755)
+    code = """
+        open(".settings").close()
+        os.system("cat by_c*; bin/to*; echo > by_shell.txt; cat by_shell.txt")
+        subprocess.run([sys.executable, "-c", "import by_python"])
+        subprocess.run([sys.executable, "-I", "-c", "open('by_isolated.txt')"])
+        with watch.waiting():
+            os.system("cat unr* > /dev/null")
+    """
+    assert list(noted(root, code)) == [".settings", "bin/tool", "by_cat.txt", "by_isolated.txt", "by_python.py"]
+    assert noted(root, code, "programs") == ["bin/tool"]
+
+
+@pytest.mark.parametrize(
+    ("how", "is_followed"), [("", True), (", env={}", False), (", env={**os.environ, 'PYTHONPATH': 'src'}", False)]
+)
+def test_the_packages_of_a_child_are_noted_or_known_to_be_unseen(root, how, is_followed):
+    code = f"subprocess.run([sys.executable, '-c', 'import iniconfig']{how}, check=True)"
+    assert ("iniconfig" in noted(root, code, "used"), not noted(root, code, "unseen_imports")) == (is_followed,) * 2
+
+
+def test_a_child_keeps_its_path_and_its_own_sitecustomize_and_is_not_followed_on_the_clock(root, tmp_path):
+    write(tmp_path, "lib/sitecustomize.py", text="OWN = True")
+    code = """
+        script = "import sitecustomize, sys; assert sitecustomize.OWN; print(sys.path, 'llmperf_audit' in sys.modules)"
+        def child(variables=None):
+            return subprocess.check_output([sys.executable, "-c", script], env=variables, text=True).rsplit(None, 1)
+        kept, followed = dict(os.environ), child()
+        with watch.timing():
+            assert child() == child(kept) == [followed[0], "False"], followed
+        assert child() == followed and followed[1] == "True"
+    """
+    assert noted(root, code, PYTHONPATH=str(tmp_path / "lib")) == {}
+
+
+def test_variables_are_those_that_its_files_name_and_the_engines_know_and_never_a_secret(root):
+    write(root, "app.py", text='NAMES = "APP_MODE", "MY_API_KEY", "DATABASE", "CONF_", "UNSET", "HOME"')
+    names = "APP_MODE", "MY_API_KEY", "CONF_SIZE", "CONF_PASSWORD", "UNNAMED", "GGML_THREADS"
+    variables = dict.fromkeys(names, "value") | {"DATABASE": "postgres://me:value@host/db", "OMP_NUM_THREADS": "1"}
+    found = noted(root, "import app", "variables", **variables)
+    assert found.keys() & {*variables, "HOME", "UNSET"} == {"APP_MODE", "CONF_SIZE", "GGML_THREADS", "OMP_NUM_THREADS"}
+    assert "value" not in found.values()
+
+
+def test_the_keys_in_a_dotenv_file_have_no_part_in_its_digest(tmp_path):
+    def digest(text):
+        (tmp_path / ".env").write_text(text)
+        return source.digest(tmp_path / ".env")
+
+    assert digest("BATCH=1\nexport HF_TOKEN=a\n") == digest("# Mine\nHF_TOKEN=b\nBATCH=1") != digest("BATCH=2")
+    assert digest("OPENAI_API_KEY=a\n") is None
+
+
+@pytest.mark.parametrize(
+    ("code", "sends"),
+    [
+        ("connect(ADDRESS).close()", True),
+        ("subprocess.run([sys.executable, '-c', f'import socket; socket.create_connection({ADDRESS})'])", True),
+        ("kept = connect(ADDRESS); time.sleep(0.05); began = connections.now(watch)", False),
+        (
+            "kept = connect(ADDRESS); began = connections.now(watch); time.sleep(0.02); kept.send(b'x')",
+            True,
+        ),
+        ("own = socket.create_server(('127.0.0.1', 0)); kept = connect(own.getsockname())", False),
+    ],
+    ids=["itself", "a child", "an idle socket", "a kept socket", "its own server"],
+)
+def test_only_traffic_with_a_service_outside_its_processes_counts(root, code, sends):
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        start = f"import socket, time; connect, ADDRESS = socket.create_connection, {service.getsockname()}"
+        assert bool(noted(root, f"{start}; {code}", "sends")) == sends
+
+
 def test_past_the_limit_code_is_kept(root):
     write(root, "a.txt", "b.txt", "z.py")
-    assert list(noted(root, "source.MAX_SOURCE_FILES = 2; open('a.txt'); open('b.txt'); import z")) == ["a.txt", "z.py"]
+    assert list(noted(root, "record.MAX_SOURCE_FILES = 2; open('a.txt'); open('b.txt'); import z")) == ["a.txt", "z.py"]
 
 
 def test_a_digest_follows_the_text_and_not_its_line_ends(tmp_path):

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pytest_llmperf.machine import caches, packages
+from pytest_llmperf.machine import caches
+from pytest_llmperf.machine.distribution import Distribution
 from pytest_llmperf.machine.inputs import owners, places
 from pytest_llmperf.machine.inputs.opened import OpenedFiles
 from pytest_llmperf.machine.startup import llmperf_audit as audit
@@ -153,7 +154,8 @@ class Watch:
 
     def _watched_folders(self) -> list[str]:
         """The project, and each editable install outside it."""
-        own = (each.source_folder for each in packages.distributions().values() if each.is_project)
+        addresses = (file for folder in sys.path for file in Path(folder).glob("*.dist-info/direct_url.json"))
+        own = (each.source_folder for each in (Distribution(file.parent) for file in addresses) if each.is_project)
         others = (
             each
             for each in own
