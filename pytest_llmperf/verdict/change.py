@@ -5,8 +5,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import NormalDist
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 # One-sided confidence that a change is real. It is strict because each test is looked at several times.
 SURE = 0.995
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
+_CLOSE_ENOUGH = 1e-6
 
 
 @dataclass(frozen=True)
@@ -56,23 +62,22 @@ class Change:
 
 @lru_cache(maxsize=64)
 def student_quantile(confidence: float, degrees_of_freedom: float) -> float:
-    """Student's t. It is exact for one and two degrees of freedom, and from three on a series that is within 2%.
+    """Student's t, by Newton's method on the area under its density, over asinh(t) so that the tail is short.
 
     Importing scipy for this one figure would hold up every measuring process.
     """
-    if degrees_of_freedom == 1:
-        return math.tan(math.pi * (confidence - 0.5))
-    if degrees_of_freedom == 2:
-        return (2 * confidence - 1) / math.sqrt(2 * confidence * (1 - confidence))
-    z = NormalDist().inv_cdf(confidence)
-    terms = (
-        z,
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
-    )
-    return sum(term / degrees_of_freedom**order for order, term in enumerate(terms))
+    power = (degrees_of_freedom + 1) / 2
+    peak = math.exp(math.lgamma(power) - math.lgamma(power - 0.5)) / math.sqrt(math.pi * degrees_of_freedom)
+
+    def density(at: ArrayLike) -> NDArray[np.float64]:
+        return np.asarray(peak * np.cosh(at) * (1 + np.sinh(at) ** 2 / degrees_of_freedom) ** -power)
+
+    at, step = math.asinh(NormalDist().inv_cdf(confidence)), math.inf
+    while abs(step) > _CLOSE_ENOUGH:
+        area = at / 2 * _WEIGHTS @ density(at / 2 * (_NODES + 1))
+        step = float((confidence - 0.5 - area) / density(at))
+        at += step
+    return math.sinh(at)
 
 
 def share(logarithm: float) -> float:

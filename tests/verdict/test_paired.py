@@ -95,8 +95,8 @@ def test_a_small_slowdown_is_caught_although_processes_differ():
 
 @pytest.mark.parametrize("confidence", [0.75, 0.95, 0.975, 0.995])
 def test_students_t_matches_scipy(confidence):
-    for freedom, within in ((1, 1e-6), (2, 1e-6), (3, 0.02), (4.5, 0.003), (7, 0.001), (100, 1e-6)):
-        assert student_quantile(confidence, freedom) == pytest.approx(stats.t.ppf(confidence, freedom), rel=within)
+    for freedom in (*(1 + step / 50 for step in range(150)), 4.5, 7, 30.3, 100, 1e4, 1e6):
+        assert student_quantile(confidence, freedom) == pytest.approx(stats.t.ppf(confidence, freedom), rel=1e-6)
 
 
 def test_turns_are_matched_by_number():
