@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
+from statistics import median
 from typing import Literal, get_args
 
 from pytest_llmperf.records.errors import InputError, unknown_name
@@ -18,16 +20,20 @@ from pytest_llmperf.records.formulas import (
     under_load,
 )
 from pytest_llmperf.records.measurement import Kind, Measurement
-from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.slow_calls import slowest_quarter_s
 from pytest_llmperf.records.work import PHASES, Phase
 
 Tolerances = Mapping[str, float]
-"""The gated metrics, each with the share by which its cost may grow."""
+"""The gated metrics, each with the share by which its cost may grow.
+
+Until `gates()` has a measurement, a key such as `call_s.ttft_s` says that a whole allows as much as a part of it does.
+"""
 Place = Literal["summary", "junit", "race", "doctor"]
 """The reports that have room for only some metrics. The summary is each table, the trend and the benchmark action."""
 
 _A_TOLERANCE = "A tolerance, alone or in a dict by metric,"
+_WHOLES, _PARTS = ("answer_s", "call_s", "latency_s"), ("ttft_s", "tokens_per_second")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -337,8 +343,36 @@ def summarize(measurement: Measurement) -> dict[str, float | None]:
 def gates(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
     """Those of its kind. Where no length is fixed, the time to the end is gated as a callable's whole time is."""
     ends_freely = measurement.kind in ("call", "load") or measurement.is_natural
-    implied = {"latency_s": tolerances["call_s"]} if ends_freely and "call_s" in tolerances else {}
-    return {name: each for name, each in {**implied, **tolerances}.items() if measurement.kind in METRICS[name].kinds}
+    found = {name: each for name, each in tolerances.items() if name in METRICS}
+    implied = {"latency_s": found["call_s"]} if ends_freely and "call_s" in found else {}
+    found = {name: each for name, each in {**implied, **found}.items() if measurement.kind in METRICS[name].kinds}
+    for whole in found.keys() & _WHOLES:
+        source = "call_s" if whole not in tolerances else whole
+        parts = [max(found[whole], tolerances.get(f"{source}.{part}", 0)) for part in _PARTS]
+        if max(parts) > found[whole]:
+            found[whole] = _with_its_parts(measurement, whole, found[whole], *parts)
+    return found
+
+
+def _with_its_parts(measurement: Measurement, whole: str, own: float, first: float, decode: float) -> float:
+    """The share by which a whole has grown, if each part of it has grown by just its own tolerance.
+
+    Of several prompts, the one that needs the most counts.
+    """
+    by_prompt: dict[int | None, list[float]] = {}
+    for process in measurement.processes:
+        for trial in process.trials:
+            all_s, first_s, last_s = (_of_trial(name, process, trial) for name in (whole, "ttft_s", "latency_s"))
+            if all_s and first_s and measurement.kind != "call":
+                decode_s = min(all_s, last_s) - first_s
+                before_s = first_s / (1 + first) + decode_s / (1 + decode) + (all_s - first_s - decode_s) / (1 + own)
+                by_prompt.setdefault(trial.prompt, []).append(all_s / before_s - 1)
+    return max([own, *(round(median(each), 4) for each in by_prompt.values())])
+
+
+def _of_trial(name: str, process: Process, trial: Trial) -> float:
+    formula = METRICS[name].of_trial
+    return (formula and formula(process, trial)) or 0.0
 
 
 def resolve_tolerances(*layers: object) -> dict[str, float]:
@@ -355,12 +389,15 @@ def override_tolerances(tolerances: Tolerances, *layers: object) -> dict[str, fl
                 if name not in METRICS:
                     raise unknown_name("metric in tolerance:", str(name), METRICS)
                 resolved[name] = parse_share(value, _A_TOLERANCE)
-            # A whole would else forbid what its parts have just been allowed.
-            for name in resolved.keys() - layer.keys():
-                if METRICS[name].takes_bare_tolerance and METRICS[name].tolerance is not None:
-                    resolved[name] = max(resolved[each] for each in (name, *layer.keys() & METRICS[name].follows))
+            # A whole would else forbid what its parts have just been allowed. One that is named is held to its own.
+            for whole, part in product(_WHOLES, _PARTS):
+                if whole in layer:
+                    resolved.pop(f"{whole}.{part}", None)
+                elif whole in resolved and part in layer:
+                    resolved[f"{whole}.{part}"] = resolved[part]
         elif layer is not None:
             bare = parse_share(layer, _A_TOLERANCE)
+            resolved = {name: each for name, each in resolved.items() if name in METRICS}
             for name, metric in METRICS.items():
                 is_wider = metric.is_timing and metric.tolerance is not None and bare > metric.tolerance
                 resolved |= {name: bare} if name in resolved and (metric.takes_bare_tolerance or is_wider) else {}
