@@ -1,12 +1,18 @@
 """What a callable has returned: a stream, a finished value, or something whose work is still to come."""
 
+import io
+import os
 import threading
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, MappingView, Set
 from concurrent.futures import Future
 from inspect import isasyncgen, isawaitable, isgenerator
 from itertools import islice
 from multiprocessing.pool import ApplyResult
+from tarfile import TarFile
+from tempfile import SpooledTemporaryFile, TemporaryDirectory
 from typing import Any
+from wave import Wave_read, Wave_write
+from zipfile import ZipFile
 
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 
@@ -14,6 +20,7 @@ __tracebackhide__ = True
 
 _MOST_PARTS = 16
 _FIRST_ERROR_STATUS = 400
+_FILES = (os.PathLike, SpooledTemporaryFile, TemporaryDirectory, TarFile, ZipFile, Wave_read, Wave_write)
 
 
 class HTTPStatusError(InvalidMeasurementError):
@@ -23,7 +30,7 @@ class HTTPStatusError(InvalidMeasurementError):
 
 
 def is_stream(value: object) -> bool:
-    if _status(value) is not None:
+    if _status(value) is not None or _is_file(value):
         return False
     if isinstance(value, Iterator | AsyncIterable):
         return True
@@ -45,16 +52,30 @@ def require_finished(value: Any, subject: str) -> None:
         return
     if _is_running(value):
         raise InputError(f"{start}, whose work goes on. Wait for it in the callable, as with .result() or await.")
-    if any(map(hasattr, [type(value)] * 2, ("__enter__", "__aenter__"))) and not hasattr(value, "__array_interface__"):
+    if any(map(hasattr, [type(value)] * 2, ("__enter__", "__aenter__"))) and not _is_data(value):
         raise InputError(
             f"{start}, a context manager, which works only once it is entered. "
             "Write a function that does so: with ... as stream: yield from stream"
         )
     for part in islice(_parts(value), _MOST_PARTS):
-        if isinstance(part, Iterator | AsyncIterable) or _is_running(part):
+        if (isinstance(part, Iterator | AsyncIterable) and not _is_file(part)) or _is_running(part):
             raise InputError(
                 f"{start} that holds an unfinished {type(part).__name__}. Return only that, or finish it first."
             )
+
+
+def _is_file(value: object) -> bool:
+    """One whose content is all there. A pipe or a socket cannot seek, and is a stream."""
+    if isinstance(value, _FILES):
+        return True
+    is_wrapper = type(value).__module__ == "tempfile"
+    file = getattr(value, "file", None) if is_wrapper else value
+    return isinstance(file, io.IOBase) and (file.closed or file.seekable())
+
+
+def _is_data(value: object) -> bool:
+    """A file, an image or a buffer has a `with` only to be closed."""
+    return _is_file(value) or hasattr(value, "__array_interface__") or hasattr(type(value), "__getitem__")
 
 
 def _status(value: Any) -> int | None:

@@ -1,6 +1,10 @@
 import asyncio
 import contextlib
+import io
+import os
+import tempfile
 import threading
+import zipfile
 from concurrent.futures import Future
 from types import SimpleNamespace
 from urllib.request import Request, urlopen
@@ -136,3 +140,42 @@ def test_a_cache_that_answers_one_prompt_of_a_set_is_invalid():
     waits = iter([0.1])
     with pytest.raises(InvalidMeasurementError, match="a cache answers"):
         set_of(lambda text: injected.sleep(next(waits, 1e-5) if text == "a" else 0.1), ["long", "a", "b"])
+
+
+def written(file):
+    file.write(b"RIFF\nWAVE\n")
+    return file
+
+
+FILES = {
+    "path": lambda path: contextlib.nullcontext(path),
+    "written": lambda _: written(io.BytesIO()),
+    "rewound": lambda _: io.BytesIO(b"a\nb\n"),
+    "text": lambda _: io.StringIO("a\nb\n"),
+    "on disk": lambda path: written(path.open("wb")),
+    "named": lambda _: written(tempfile.NamedTemporaryFile()),  # noqa: SIM115
+    "spooled": lambda _: written(tempfile.SpooledTemporaryFile()),  # noqa: SIM115
+    "zip": lambda path: zipfile.ZipFile(path, "w"),
+    "view": lambda _: memoryview(b"ab"),
+}
+
+
+@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize("hold", [lambda file: file, lambda file: (file, 16_000), lambda file: {"speech": file}])
+def test_a_file_is_one_call_whether_open_or_closed(tmp_path, kind, hold):
+    with FILES[kind](tmp_path / "speech") as file:
+        found = [timed(CallableSubject(taking(0.25, hold(file)), {}))]
+    found.append(timed(CallableSubject(taking(0.25, hold(file)), {})))
+    assert [(each.kind, summarize(each)["latency_s"]) for each in found] == [("call", 0.25)] * 2
+
+
+def test_a_pipe_is_a_stream_of_lines():
+    with contextlib.ExitStack() as stack:
+
+        def pipe():
+            reading, writing = os.pipe()
+            written(os.fdopen(writing, "wb")).close()
+            return stack.enter_context(os.fdopen(reading, "rb"))
+
+        found = timed(CallableSubject(pipe, {}))
+    assert (found.kind, len(found.trials[0].waits_us)) == ("stream", 2)
