@@ -9,12 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from pytest_llmperf.measure import event_loop
 from pytest_llmperf.records.errors import TrialTimeoutError
 
 __tracebackhide__ = True
 
 # Time to clean up after a time-out, before it is raised again.
 _RINGS_AGAIN_S = 1.0
+_BLOCKED_LOOP = (
+    "The test's own event loop stood still meanwhile. If the call waits for a task there, "
+    "make it async and use asyncio's own loop, or run that task in another thread. "
+)
 
 
 class _Overdue(BaseException):
@@ -52,14 +57,16 @@ def _alarm(seconds: float, subject: str) -> Iterator[None]:
         yield
         return
 
-    message = f"A trial of {subject} timed out after {seconds:g} s. If it needs longer, raise --llmperf-timeout."
-    has_rung = False
+    message, test = "", event_loop.holder()
 
     def ring(_signal: int, _frame: object) -> None:
-        nonlocal has_rung
-        if has_rung:
+        nonlocal message
+        if message:
             raise _Overdue
-        has_rung = True
+        cause = _BLOCKED_LOOP if test and event_loop.holder() is test else ""
+        message = (
+            f"A trial of {subject} timed out after {seconds:g} s. {cause}If it needs longer, raise --llmperf-timeout."
+        )
         raise TrialTimeoutError(message)
 
     start = time.monotonic()
@@ -74,5 +81,5 @@ def _alarm(seconds: float, subject: str) -> Iterator[None]:
         signal.signal(signal.SIGALRM, other_handler or signal.SIG_DFL)
         if other_s:
             signal.setitimer(signal.ITIMER_REAL, max(other_s - (time.monotonic() - start), 1e-3))
-    if has_rung:  # The pipeline caught the error and ended early, so its times are not those of a whole trial.
+    if message:  # The pipeline caught the error and ended early, so its times are not those of a whole trial.
         raise TrialTimeoutError(message)

@@ -3,9 +3,9 @@
 import asyncio
 import atexit
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 __tracebackhide__ = True
@@ -17,20 +17,48 @@ _T = TypeVar("_T")
 def run(coroutine: Coroutine[Any, Any, _T]) -> _T:
     """On a loop that lasts as long as the process, since a client's connections belong to the loop that opened them.
 
-    An async test's own loop is busy running the test, so there ours runs in a thread.
+    In an async test that is the test's own loop, where its engine, its locks and its clients are.
     """
-    if _inside_a_loop():
+    loop = _running_loop()
+    if isinstance(loop, asyncio.BaseEventLoop):
+        return _to_its_end(loop.create_task(coroutine), partial(_run_nested, loop))
+    if loop:  # Such as uvloop's, which cannot run inside one of its tasks.
         future = asyncio.run_coroutine_threadsafe(coroutine, _loop_in_a_thread())
         try:
             return future.result()
         finally:
             future.cancel()
-    task = _loop().create_task(coroutine)
+    return _to_its_end(_loop().create_task(coroutine), _loop().run_until_complete)
+
+
+def holder() -> object:
+    """The task that has this thread's loop to itself just now, if there is one."""
+    return asyncio.current_task() if _running_loop() else None
+
+
+def _to_its_end(task: asyncio.Task[_T], run_until_complete: Callable[[asyncio.Task[Any]], object]) -> _T:
     try:
-        return _loop().run_until_complete(task)
+        run_until_complete(task)
+        return task.result()
     finally:
         if task.cancel():  # After a time-out. No deadline guards this, and a clean-up can hang too.
-            _loop().run_until_complete(asyncio.wait([task], timeout=_CLEANUP_S))
+            run_until_complete(task.get_loop().create_task(asyncio.wait([task], timeout=_CLEANUP_S)))
+
+
+def _run_nested(loop: Any, task: asyncio.Task[Any]) -> None:
+    """Turns a loop from inside one of its own tasks. asyncio has no public way to do that."""
+    outer, due = asyncio.current_task(), len(loop._ready)
+    if outer:
+        asyncio.tasks._leave_task(loop, outer)
+    try:
+        while not task.done():
+            loop._run_once()
+    finally:
+        if outer:
+            asyncio.tasks._enter_task(loop, outer)
+        # The turn that we are in has counted its callbacks, and will take that many.
+        for _ in range(due - len(loop._ready)):
+            loop.call_soon(lambda: None)
 
 
 @cache
@@ -47,7 +75,7 @@ def _loop_in_a_thread() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _inside_a_loop() -> bool:
+def _running_loop() -> asyncio.AbstractEventLoop | None:
     with suppress(RuntimeError):
-        return bool(asyncio.get_running_loop())
-    return False
+        return asyncio.get_running_loop()
+    return None
