@@ -1,8 +1,6 @@
 """What a chunk of a chat stream holds: answer, reasoning, or only bookkeeping such as a role or a usage report."""
 
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 _ANSWER_FIELDS = ("content", "text", "response", "refusal", "tool_calls", "function_call", "tool_call_chunks")
@@ -55,15 +53,40 @@ def once_counted(item: object) -> bool:
     return bool(_field(item, "type") == "chunk" or _field(_field(item, "delta"), "type") == "signature_delta")
 
 
+class Reasoning:
+    """Counts the pieces that are reasoning, by their field or between tags. It keeps only enough text to find a tag."""
+
+    def __init__(self) -> None:
+        self.pieces = self._marked = 0
+        self._start = self._end = ""
+        self._is_closed = False
+        self._answer_at: int | None = None
+
+    @property
+    def count(self) -> int:
+        if self._answer_at is not None:
+            return self._answer_at
+        return self.pieces if self._is_closed or self._start == _OPENS else self._marked
+
+    def read(self, piece: Piece) -> None:
+        if piece.is_reasoning and self._marked == self.pieces:
+            self._marked += 1
+        elif self._answer_at is None:
+            text = piece.text
+            if not self._is_closed:  # A chat template may have opened it in the prompt.
+                self._start = (self._start + text).lstrip()[: len(_OPENS)]
+                before, closed, text = (self._end + text).partition(_CLOSES)
+                self._end, self._is_closed = before[-len(_CLOSES) :], bool(closed)
+            if text.strip():
+                self._answer_at = self.pieces
+        self.pieces += 1
+
+
 def before_the_answer(pieces: Sequence[Piece]) -> int:
-    """How many pieces are reasoning, by their field or between tags in the text."""
-    marked = next((place for place, piece in enumerate(pieces) if not piece.is_reasoning), len(pieces))
-    text = "".join(piece.text for piece in pieces[marked:])
-    _, closed, answer = text.partition(_CLOSES)  # A chat template may have opened it in the prompt.
-    if not (closed or text.lstrip().startswith(_OPENS)):
-        return marked
-    ends = list(accumulate(len(piece.text) for piece in pieces[marked:]))
-    return marked + bisect_right(ends, len(text) - len(answer.lstrip()))
+    reasoning = Reasoning()
+    for piece in pieces:
+        reasoning.read(piece)
+    return reasoning.count
 
 
 def _output_in(*parts: object) -> Sequence[Piece]:

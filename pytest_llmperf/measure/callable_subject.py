@@ -22,6 +22,7 @@ from pytest_llmperf.records.workload import Messages, Workload
 __tracebackhide__ = True
 
 CALLABLE_KEYWORDS = ("prompts", "prompt_tokens", "new_tokens", "batch_size", "items", "audio_s")
+MAYBE_A_CACHE = "If a cache answers the repeats, clear it in setup=."
 # Below this, a first call that is ten times slower is just Python warming up.
 _SLOW_FIRST_CALL_US = 10_000
 # No model answers within this. A small one on a GPU finishes a call sooner, but not within the second.
@@ -134,7 +135,7 @@ class CallableSubject:
             return ()
         return (
             f"{'It' if self.kind == 'call' else 'The first token'} took {cold_us / 1e3:.0f} ms on the first call and "
-            f"{warm_us / 1e3:.1f} ms after it. If a cache answers the repeats, clear it in setup=.",
+            f"{warm_us / 1e3:.1f} ms after it. {MAYBE_A_CACHE}",
         )
 
     def close(self) -> None:
@@ -167,7 +168,7 @@ async def drain_async(value: Any, clock: ItemClock) -> None:
         drain(value, clock)
         return
     async for item in value:
-        clock.tick(item, value)
+        await clock.tick_async(item, value)
 
 
 def takes(function: Callable[..., Any], arguments: int) -> bool | None:

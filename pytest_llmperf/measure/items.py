@@ -5,7 +5,7 @@ from collections.abc import Callable
 from numbers import Integral
 from types import CellType, FrameType
 
-from pytest_llmperf.backends.chat_chunks import Piece, before_the_answer, is_repeat, once_counted, read_chunk
+from pytest_llmperf.backends.chat_chunks import Piece, Reasoning, is_repeat, once_counted, read_chunk
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.chunks import is_burst
@@ -30,16 +30,17 @@ class ItemClock:
         due_s: float | None = None,
         shares_a_loop: bool = False,
     ) -> None:
-        """On a shared loop, a wait for the device stalls every request. So an item that is on the host skips it."""
         self.are_token_ids = self.is_one_call = False
         self._times: list[float] = []
-        self._pieces: list[Piece] = []
+        self._sizes: list[int | None] = []
+        """Of each item's text, or `None` for an empty item."""
+        self._reasoning = Reasoning()
         self._items = 0
         self._has_streamer = self._has_chunks = self._has_begun = self._is_recounted = False
         self.subject = subject
         self._on_token = on_token
         self._wait_for_device = devices.stream_waiter()
-        self._shares_a_loop = shares_a_loop
+        self._await_device = devices.async_stream_waiter() if shares_a_loop else None
         self._start = probe.now() if due_s is None else due_s
 
     @property
@@ -48,20 +49,17 @@ class ItemClock:
         return len(self._times)
 
     def tick(self, item: object, stream: object) -> None:
-        _wait_for_jax(item)
-        now = self._now(is_on_host=item is not None and not hasattr(item, "is_cuda"))
-        self._items += 1
-        if self._items > MAX_NEW_TOKENS:
-            raise TrialTimeoutError(
-                f"A trial of {self.subject} timed out: it gave {MAX_NEW_TOKENS:,} items without ending. "
-                "Limit the length of its output."
-            )
-        if piece := self._read(item, stream):
-            self._times.append(now)
-            self._pieces.append(piece)
-            self._has_begun |= piece is not _EMPTY or self._has_streamer or item is None
-            if self._on_token and self._has_begun:
-                self._on_token()
+        if self._wait_for_device:
+            self._wait_for_device()
+        self._note(item, stream)
+
+    async def tick_async(self, item: object, stream: object) -> None:
+        """On a shared loop, a plain wait for the device would stall every request."""
+        if self._await_device:
+            await self._await_device()
+            self._note(item, stream)
+        else:
+            self.tick(item, stream)
 
     def end_call(self, value: object) -> None:
         """For a finished value, in place of any item. Every stream of every device in use counts."""
@@ -74,22 +72,37 @@ class ItemClock:
     def stop(self) -> tuple[list[float], Seen]:
         if self.is_one_call:
             return self._times, Seen()
-        end_s, part = self._now(is_on_host=True), self._output()
-        times, pieces = self._times[part], self._pieces[part]
+        if self._wait_for_device and not self._await_device:
+            self._wait_for_device()
+        end_s, part = probe.now() - self._start, self._output()
+        times = self._times[part]
         if self._has_chunks and len(times) > 1 and times[-1] > times[0] and is_burst(times):
             times, self._is_recounted = times[:1] * len(times), True
-        characters = sum(len(piece.text) for piece in pieces)
+        characters = sum(filter(None, self._sizes[part]))
         return times, Seen(
             end_s=end_s,
-            reasoning=before_the_answer(pieces) if characters else None,
+            reasoning=min(self._reasoning.count, len(times)) if characters else None,
             characters=characters or None,
             counted_so_since=2 if self._is_recounted or len(times) < self.count else 1,
         )
 
-    def _now(self, *, is_on_host: bool) -> float:
-        if self._wait_for_device and not (is_on_host and self._shares_a_loop):
-            self._wait_for_device()
-        return probe.now() - self._start
+    def _note(self, item: object, stream: object) -> None:
+        _wait_for_jax(item)
+        now = probe.now() - self._start
+        self._items += 1
+        if self._items > MAX_NEW_TOKENS:
+            raise TrialTimeoutError(
+                f"A trial of {self.subject} timed out: it gave {MAX_NEW_TOKENS:,} items without ending. "
+                "Limit the length of its output."
+            )
+        if piece := self._read(item, stream):
+            self._times.append(now)
+            self._sizes.append(None if piece is _EMPTY else len(piece.text))
+            if piece is not _EMPTY or self._has_streamer or self._reasoning.pieces:
+                self._reasoning.read(piece)
+            self._has_begun |= piece is not _EMPTY or self._has_streamer or item is None
+            if self._on_token and self._has_begun:
+                self._on_token()
 
     def _read(self, item: object, stream: object) -> Piece | None:
         """`None` is no output."""
@@ -118,7 +131,7 @@ class ItemClock:
         """A streamer has an item for each token, with or without text, and then one to close."""
         if self._has_streamer:
             return slice(max(len(self._times) - 1, 1))
-        full = [place for place, piece in enumerate(self._pieces) if piece is not _EMPTY]
+        full = [place for place, size in enumerate(self._sizes) if size is not None]
         return slice(full[0], full[-1] + 1) if full else slice(None)  # A bare `yield` can mark each token.
 
 

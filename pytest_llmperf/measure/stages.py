@@ -34,7 +34,7 @@ class Stages:
     def mark(self, name: str) -> Iterator[None]:
         if not isinstance(name, str) or not name:
             raise InputError(f'A stage needs a name, as in llmperf.stage("retrieve"), not {name!r:.60}.')
-        span = [_now()]
+        span = [self._now()]
         with self._lock:
             if self._spans is not None:
                 self._spans[name].append(span)
@@ -43,11 +43,10 @@ class Stages:
         try:
             yield
         finally:
-            span.append(_now())
+            span.append(self._now())
 
-
-def _now() -> float:
-    """Work that is queued on the GPU belongs to the stage that queued it."""
-    if wait := devices.stream_waiter():
-        wait()
-    return probe.now()
+    def _now(self) -> float:
+        """Work that is queued on the GPU belongs to the stage that queued it."""
+        if self._spans is not None and (wait := devices.stream_waiter()):
+            wait()
+        return probe.now()

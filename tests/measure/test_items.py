@@ -1,15 +1,16 @@
 """What counts as a token in a callable's stream, on an injected clock."""
 
 import asyncio
+import tracemalloc
 from functools import lru_cache
 from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
-from pytest_llmperf.measure import kept_memory
+from pytest_llmperf.measure import items, kept_memory
 from pytest_llmperf.measure.callable_subject import CallableSubject
-from pytest_llmperf.records.errors import InvalidMeasurementError
+from pytest_llmperf.records.errors import InvalidMeasurementError, TrialTimeoutError
 from pytest_llmperf.records.formulas import decode_waits_us
 from pytest_llmperf.records.metrics import summarize
 from pytest_llmperf.records.samples import Trial
@@ -30,8 +31,8 @@ def observed(function, keywords=None, **plan):
     return measurement.processes[0], summarize(measurement)
 
 
-def spaced(*items):
-    for item in items:
+def spaced(*given):
+    for item in given:
         sleep(0.1)
         yield item
 
@@ -49,7 +50,7 @@ def test_a_bare_yield_can_mark_each_token():
 
 
 @pytest.mark.parametrize(
-    ("items", "answer_s"),
+    ("given", "answer_s"),
     [
         (["a", "b"], 0.1),
         (["<th", "ink>", "hm", "</think>", "\n\n", "a"], 0.6),
@@ -59,8 +60,20 @@ def test_a_bare_yield_can_mark_each_token():
         ([7, 8], None),
     ],
 )
-def test_the_answer_begins_where_the_reasoning_ends(items, answer_s):
-    assert observed(lambda: spaced(*items))[1]["answer_s"] == answer_s
+def test_the_answer_begins_where_the_reasoning_ends(given, answer_s):
+    assert observed(lambda: spaced(*given))[1]["answer_s"] == answer_s
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: {"choices": [{"delta": {"reasoning": text}}]}])
+def test_an_endless_stream_of_long_texts_ends_by_name_and_keeps_none(monkeypatch, wrap):
+    monkeypatch.setattr(items, "MAX_NEW_TOKENS", 2000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(TrialTimeoutError, match="without ending"):
+            observed(lambda: (wrap(f"{number:6000}") for number in count()))
+        assert tracemalloc.get_traced_memory()[1] < MIB
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_cached_callable_is_invalid():

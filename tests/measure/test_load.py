@@ -102,17 +102,9 @@ def test_a_target_that_blocks_everything_cannot_hide_the_requests_that_were_due(
     assert summarize(run(call, rate=10, requests=100))["latency_p95_s"] > 2
 
 
-@pytest.mark.parametrize(
-    ("is_async", "item", "ttft_s"),
-    [
-        *((False, item, 0.31) for item in ("word", 1, None, TENSOR)),
-        *((True, item, 0.31) for item in (None, TENSOR)),
-        *((True, item, 0.01) for item in ("word", 1)),
-    ],
-)
-def test_an_item_waits_for_the_gpu_unless_it_is_on_the_host_and_would_stall_the_loop(
-    monkeypatch, is_async, item, ttft_s
-):
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("item", ["word", 1, None, TENSOR, {"step": 1}])
+def test_an_item_waits_for_the_gpu(monkeypatch, is_async, item):
     queued = []
     monkeypatch.setattr(devices, "stream_waiter", lambda: lambda: queued and injected.sleep(queued.pop()))
 
@@ -124,7 +116,8 @@ def test_an_item_waits_for_the_gpu_unless_it_is_on_the_host_and_would_stall_the_
     async def on_the_loop():
         yield next(stream())
 
-    assert figures(on_the_loop if is_async else stream, users=1, requests=10)["ttft_s"] == ttft_s
+    found = figures(on_the_loop if is_async else stream, users=1, requests=10)
+    assert (found["ttft_s"], found["latency_s"]) == (0.31, 0.31)
 
 
 def test_failed_requests_are_counted_and_not_timed():

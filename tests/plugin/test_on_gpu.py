@@ -74,6 +74,65 @@ def test_clock_memory_and_faults(project):
     assert machine["gpu_memory_gib"] > 0
 
 
+QUEUED = """
+    import asyncio, time, torch
+
+    DEVICE = torch.cuda.device_count() - 1
+    CYCLES = 40_000_000
+
+    def queue_kernel():
+        with torch.cuda.device(DEVICE):
+            torch.cuda._sleep(CYCLES)
+
+    @pytest.fixture
+    def kernel_s():
+        weights = torch.ones(1, device=DEVICE)
+        for _ in range(3):
+            start = time.perf_counter()
+            queue_kernel()
+            torch.cuda.synchronize(DEVICE)
+        yield time.perf_counter() - start
+        del weights
+"""
+
+
+def test_an_async_stream_under_load_is_timed_with_its_kernels(project):
+    project.configure(injected=False)
+    project.write(f"""{QUEUED}
+    @pytest.mark.parametrize("on_its_own_stream", [False, True])
+    def test_it(llmperf, kernel_s, on_its_own_stream):
+        stream = torch.cuda.Stream(DEVICE) if on_its_own_stream else torch.cuda.current_stream(DEVICE)
+        loop_went_on = []
+        async def answer():
+            with torch.cuda.stream(stream):
+                for step in range(3):
+                    queue_kernel()
+                    asyncio.get_running_loop().call_soon(lambda: loop_went_on.append(not stream.query()))
+                    yield dict(step=step)
+        result = llmperf.under_load(answer, users=1, requests=20)
+        print(f"{{kernel_s=}} {{result.ttft_s=}} {{result.latency_s=}}")
+        assert (result.ttft_s, result.latency_s) == pytest.approx((kernel_s, 3 * kernel_s), rel=0.25)
+        assert sum(loop_went_on) > 30
+    """)
+    project.check("-s").assert_outcomes(passed=2)
+
+
+def test_items_and_stages_wait_for_the_last_gpu(project):
+    """With two GPUs or more, that is not the current one."""
+    project.configure(injected=False)
+    project.write(f"""{QUEUED}
+    def test_it(llmperf, kernel_s):
+        def stream():
+            with llmperf.stage("prefill"):
+                queue_kernel()
+            queue_kernel()
+            yield 1
+        result = llmperf.measure(stream, trials=3)
+        assert (result.stages_s["prefill"], result.ttft_s) == pytest.approx((kernel_s, 2 * kernel_s), rel=0.25)
+    """)
+    project.check().assert_outcomes(passed=1)
+
+
 def test_a_model_loaded_at_import_is_pointed_out(project):
     project.configure(injected=False)
     project.write("""

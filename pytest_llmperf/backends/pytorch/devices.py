@@ -1,12 +1,17 @@
 """Choosing and synchronizing torch's devices. A callable may not use torch, so it is never imported for one."""
 
+import asyncio
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pytest_llmperf.machine import nvml
 from pytest_llmperf.records.errors import InvalidMeasurementError, UnavailableError
+
+# One, since a thread that waits for a GPU keeps a core busy, and a stream's work ends in the order it was queued.
+_WAITING_THREAD = ThreadPoolExecutor(1, "llmperf-device")
 
 
 def choose(asked: str | None) -> str:
@@ -42,14 +47,7 @@ def require_gpu(asked: str) -> None:
 
 
 def cuda_in_use() -> list[int]:
-    """The devices on which this process has worked. Touching any other would create a context there."""
-    torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_initialized():
-        return []
-    current = torch.cuda.current_device()
-    return [
-        index for index in range(torch.cuda.device_count()) if index == current or torch.cuda.memory_reserved(index)
-    ]
+    return _in_use("cuda")
 
 
 def allocated_bytes() -> int:
@@ -58,19 +56,38 @@ def allocated_bytes() -> int:
 
 def synchronize() -> None:
     """Wait until every device in use is idle."""
-    for index in cuda_in_use():
-        sys.modules["torch"].cuda.synchronize(index)
+    for module, index in _gpus_in_use():
+        module.synchronize(index)
     if mps := _mps_in_use():
         mps.synchronize()
 
 
 def stream_waiter() -> Callable[[], None] | None:
     """A function that waits for the work queued by the calling thread, or `None` if no device is in use."""
-    if cuda_in_use():
-        current_stream = sys.modules["torch"].cuda.current_stream
-        return lambda: current_stream().synchronize()
-    mps = _mps_in_use()
-    return mps.synchronize if mps else None
+    if not (gpus := _gpus_in_use()):
+        mps = _mps_in_use()
+        return mps.synchronize if mps else None
+
+    def wait() -> None:
+        for module, index in gpus:
+            module.current_stream(index).synchronize()
+
+    return wait
+
+
+def async_stream_waiter() -> Callable[[], Awaitable[None]]:
+    """Likewise for a task, while the others go on. What they queue meanwhile is not waited for."""
+    gpus = _gpus_in_use()
+    wait_in_place = None if gpus else stream_waiter()  # An Apple GPU has no streams to mark.
+
+    async def wait() -> None:
+        if wait_in_place:
+            wait_in_place()
+        streams = (module.current_stream(index) for module, index in gpus)
+        for event in [stream.record_event() for stream in streams if not stream.query()]:
+            await asyncio.wrap_future(_WAITING_THREAD.submit(event.synchronize))
+
+    return wait
 
 
 def broken() -> bool:
@@ -89,6 +106,20 @@ def release() -> None:
         sys.modules["torch"].cuda.empty_cache()
     if mps := _mps_in_use():
         mps.empty_cache()
+
+
+def _gpus_in_use() -> list[tuple[Any, int]]:
+    """Each with the module of torch that drives it."""
+    return [(getattr(sys.modules["torch"], kind), index) for kind in ("cuda", "xpu") for index in _in_use(kind)]
+
+
+def _in_use(kind: str) -> list[int]:
+    """The devices on which this process has worked. Touching any other would create a context there."""
+    module = getattr(sys.modules.get("torch"), kind, None)
+    if module is None or not module.is_initialized():
+        return []
+    current = module.current_device()
+    return [index for index in range(module.device_count()) if index == current or module.memory_reserved(index)]
 
 
 def _mps_in_use() -> Any:
