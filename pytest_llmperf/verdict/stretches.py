@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.records.samples import Process
-from pytest_llmperf.records.verdicts import Judgement
+from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
 from pytest_llmperf.verdict import curve
 from pytest_llmperf.verdict.judgement import badness, figures
 from pytest_llmperf.verdict.readings import Floats
@@ -38,6 +38,12 @@ def judge(
     if not depths:
         nothing = "The two curves have no depth in common at which they can be compared."
         return Judgement(verdict="inconclusive", reason="nothing_to_compare", message=nothing, metrics={})
+    if _SPEED not in tolerances:  # The other figures can fail a sweep, but not clear it.
+        rest = judge_stretch(depths, tolerances)
+        if rest.verdict != "regressed":
+            nothing = "The speeds of the two curves cannot be compared. Measure the old one again, as the new one was."
+            rest = replace(rest, verdict="inconclusive", reason="nothing_to_compare", message=nothing, suspect=False)
+        return _with_reach(replace(rest, metrics=_of_whole_sweeps(rest.metrics, baseline, run)), baseline, run)
     suspects = _suspect_stretches(changes + math.log(carried.get(_SPEED, 1.0)), math.log1p(tolerances[_SPEED]))
     stretches = [depths[part] for part in suspects]
     whole = judge_stretch(depths, tolerances)
@@ -45,12 +51,7 @@ def judge(
     judged = [(whole if each == depths else judge_stretch(each, speed_only), each) for each in stretches]
     # Of equally bad verdicts the first counts: the widest stretch, which says where it starts.
     chosen, where = max([*judged, (whole, depths)], key=lambda each: badness(each[0]))
-    # The figures on show are those of the whole sweeps.
-    verdicts = whole.metrics | {_SPEED: chosen.metrics[_SPEED]}
-    metrics = {
-        name: replace(verdicts[name], value=shown.value, baseline=shown.baseline, position=shown.position)
-        for name, shown in figures("sweep", baseline, run).items()
-    }
+    metrics = _of_whole_sweeps(whole.metrics | {_SPEED: chosen.metrics[_SPEED]}, baseline, run)
     place = f"{place_of((where[0], where[-1]), depths[-1]).capitalize()}: " if where != depths else ""
     judgement = replace(chosen, message=place + chosen.message, metrics=metrics, machine_state=whole.machine_state)
     worse = (where[0], where[-1]) if metrics[_SPEED].verdict == "regressed" else None
@@ -68,6 +69,16 @@ def scatter(changes: Floats) -> float:
     """The standard deviation of a point, from the steps between neighbours. 0 if they are too few to show it."""
     steps = np.diff(changes)
     return float(np.median(np.abs(steps - np.median(steps)))) / 0.954 if steps.size > 2 else 0.0
+
+
+def _of_whole_sweeps(
+    verdicts: Mapping[str, MetricVerdict], baseline: Sequence[Process], run: Sequence[Process]
+) -> dict[str, MetricVerdict]:
+    """Those are the figures on show."""
+    return {
+        name: replace(verdicts[name], value=shown.value, baseline=shown.baseline, position=shown.position)
+        for name, shown in figures("sweep", baseline, run).items()
+    }
 
 
 def _suspect_stretches(changes: Floats, gate: float) -> Iterator[slice]:

@@ -6,11 +6,14 @@ import random
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_llmperf.cli import main
 from pytest_llmperf.records.metrics import resolve_tolerances
-from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.samples import Memory, Process, Trial
+from pytest_llmperf.runner import judging
 from pytest_llmperf.verdict import curve, curve_rule
+from support.records import measurement
 
 PUBLISHED = Path(__file__).parents[1] / "data" / "depth-curve-34b.csv"
 ROWS = [(int(depth), int(count), float(speed)) for depth, count, speed in list(csv.reader(PUBLISHED.open()))[1:]]
@@ -129,3 +132,16 @@ def test_compare_reads_curves(tmp_path, capsys):
     assert main(["compare", str(PUBLISHED), str(slower), f"--json={tmp_path / 'out.json'}"]) == 1
     assert "from depth 60,032" in capsys.readouterr().out
     assert json.loads((tmp_path / "out.json").read_text())["tests"][0]["curve"]["worse"] == [60_032, 98_176]
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize(("gib", "verdict"), [(1, "inconclusive"), (2, "regressed")])
+def test_curves_whose_items_differ_in_size_are_not_cleared(paired, gib, verdict):
+    def side(characters, gib):
+        sweeps = (short_sweep(seed=seed, memory=Memory(gib * 2**30, "cuda")) for seed in range(3))
+        sized = (replace(each, trials=tuple(replace(t, characters=characters) for t in each.trials)) for each in sweeps)
+        return measurement(kind="sweep", processes=tuple(sized))
+
+    outcome = judging.judge(side(128, gib), side(64, 1), resolve_tolerances(), paired=paired)
+    assert outcome.verdict == verdict
+    assert outcome.notes[-1].endswith("(characters in an item: 1.0 -> 2.0).")
