@@ -7,6 +7,7 @@ from pytest_llmperf.records.measurement import Machine
 from pytest_llmperf.records.metrics import METRICS, metrics_in, title_in
 from pytest_llmperf.records.units import counted, figure
 from pytest_llmperf.records.verdicts import Outcome, PackageChange, Verdict
+from pytest_llmperf.report import changes
 
 LEGEND = 'Figures are medians. "Slower" is by so much more time, and "faster" by so much more speed.'
 _AXES = {
@@ -38,11 +39,13 @@ def heading(metric: str, outcomes: Iterable[Outcome]) -> str:
     return " or ".join(sorted(titles, reverse=True)) or METRICS[metric].title
 
 
-def columns(outcomes: Iterable[Outcome]) -> list[str]:
-    """The metrics of a summary table: those that one of its rows knows."""
+def columns(outcomes: Sequence[Outcome]) -> list[str]:
+    """The metrics of a summary table: the usual ones that a row knows, and any other behind a row's verdict."""
     rows = [{name for name, each in outcome.metrics.items() if each.value is not None} for outcome in outcomes]
     summary = metrics_in("summary").items()
-    return [name for name, metric in summary if any(name in row and metric.gives_way_to not in row for row in rows)]
+    shown = {name for name, metric in summary if any(name in row and metric.gives_way_to not in row for row in rows)}
+    shown.update(*map(changes.in_question, outcomes))
+    return [name for name in METRICS if name in shown]
 
 
 def urgent_first(outcomes: Iterable[Outcome]) -> list[Outcome]:

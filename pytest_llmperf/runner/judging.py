@@ -69,7 +69,7 @@ def judge(
         **differences(baseline, run, old_packages, new_packages),
         findings=findings.of(run, limit),
         speed_limit=limit,
-        notes=(*_own_notes(run), *(likeness.notes(compared, run) if compared else ())),
+        notes=(*_own_notes(run, compared), *(likeness.notes(compared, run) if compared else ())),
         suspect=judgement.suspect,
         tolerances=dict(tolerances),
         measurement=run,
@@ -219,8 +219,8 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
     )
 
 
-def _own_notes(run: Measurement) -> Iterator[str]:
-    yield from run.notes
+def _own_notes(run: Measurement, baseline: Measurement | None) -> Iterator[str]:
+    yield from likeness.standing_notes(baseline, run)
     yield from run.work.notes if run.work else ()
     if any(process.output == VARIED_OUTPUT for process in run.processes):
         yield "Greedy output differs between trials of one input: a kernel is not deterministic, or state is left over."

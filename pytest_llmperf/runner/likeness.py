@@ -6,6 +6,7 @@ from statistics import median
 
 from pytest_llmperf.explain.output import other_items
 from pytest_llmperf.measure import declaration
+from pytest_llmperf.measure.callable_subject import MAYBE_A_CACHE
 from pytest_llmperf.records.formulas import answer_length, decode_waits_us, speeds_by_depth
 from pytest_llmperf.records.measurement import Machine, Measurement, Problem
 from pytest_llmperf.records.metrics import METRICS, Tolerances, value
@@ -141,6 +142,19 @@ def hardware_differences(there: Machine, here: Machine) -> list[str]:
     ]
 
 
+def standing_notes(baseline: Measurement | None, run: Measurement) -> Sequence[str]:
+    """A run's own. Where the first call got slower and the repeats no faster, the gap between them is no cache's."""
+    if baseline is None:
+        return run.notes
+    then, now = (value("first_call_s", side) or 0 for side in (baseline, run))
+    starts_slower = 0 < then < now and _first_wait(baseline) < _MUCH_SLOWER * _first_wait(run)
+    return [note for note in run.notes if not (starts_slower and note.endswith(MAYBE_A_CACHE))]
+
+
+def _first_wait(measurement: Measurement) -> float:
+    return value("ttft_s", measurement) or value("latency_s", measurement) or 0
+
+
 def notes(baseline: Measurement, run: Measurement) -> Iterator[str]:
     """What moved although the declaration did not. It is evidence, and never clears a slowdown."""
     old, new = baseline.processes[0], run.processes[0]
@@ -153,7 +167,8 @@ def notes(baseline: Measurement, run: Measurement) -> Iterator[str]:
     if abs(now - was) > (_SAME_LENGTH - 1) * was:
         yield f"The output is now {now:,.0f} {new.unit}, and was {was:,.0f}."
     if resized := other_items(baseline, run):
-        yield f"The rate of {new.unit} is not judged, since their size changed ({resized}). latency_s is, in its place."
+        instead = "" if run.is_sweep else " latency_s is, in its place."
+        yield f"The rate of {new.unit} is not judged, since their size changed ({resized}).{instead}"
     outputs = [{process.output for process in side.processes} for side in (baseline, run)]
     if not (outputs[0] & outputs[1] or {None, VARIED_OUTPUT} & (outputs[0] | outputs[1])):
         yield "The output changed too. Check which side is right: the faster one may be the wrong one."
