@@ -9,7 +9,8 @@ from pytest_llmperf.plugin.fixtures import LLMPerf, Models
 from pytest_llmperf.plugin.parent import benchmark_rows
 from pytest_llmperf.plugin.recorder import TestRecorder
 from pytest_llmperf.plugin.timing import WorkerState
-from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.errors import InputError, LlmperfError
+from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.messages import BodyEnded, Decision, Finished, Started
 
 _MEASURED_NOTHING = (
@@ -57,7 +58,7 @@ class Measuring:
         except BaseException:
             self._passed, self._decision = False, self._state.ask(BodyEnded(raised=True, count_later=False))
             if self._decision.section:
-                item.add_report_section("call", "llmperf", self._decision.section)
+                item.add_report_section("call", "llmperf", escape_commands(self._decision.section))
             raise
         self._decision = self._state.ask(
             BodyEnded(raised=False, count_later=recorder.count_later, undecided=recorder.undecided)
@@ -65,22 +66,30 @@ class Measuring:
         is_idle = not recorder.names and selection.marked_by_user(item)
         if failure := _MEASURED_NOTHING if is_idle else self._decision.failure:
             self._passed = False
-            pytest.fail(failure, pytrace=False)
+            pytest.fail(escape_commands(failure), pytrace=False)
         if self._decision.inconclusive:
             pytest.skip(self._decision.inconclusive)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        if call.excinfo and isinstance(error := call.excinfo.value, LlmperfError):
+            error.args = (escape_commands(str(error)),)
         report = yield
         # On the report and not on the item, which may run again.
         if self._recorder is not None:
             report.user_properties.extend(self._decision.properties)
             if report.when == "call" and report.skipped and self._decision.inconclusive:
-                report.longrepr = str(item.path), (item.location[1] or 0) + 1, self._decision.inconclusive
+                report.longrepr = (
+                    str(item.path),
+                    (item.location[1] or 0) + 1,
+                    escape_commands(self._decision.inconclusive),
+                )
                 setattr(report, selection.INCONCLUSIVE, True)
             crash = getattr(report.longrepr, "reprcrash", None)
             # Where the variable CI is set, pytest's short summary would print all of it a second time.
-            if crash and (failure := self._decision.failure) and failure in crash.message:
+            if crash and (failure := escape_commands(self._decision.failure or "")) and failure in crash.message:
                 crash.message = failure.partition("\n")[0]
             benchmark_rows.attach_parameters(item, report)
         return report
@@ -105,4 +114,4 @@ class Measuring:
                 return self._recorder
             except InputError as error:
                 problem = str(error)
-        pytest.fail(problem, pytrace=False)
+        pytest.fail(escape_commands(problem), pytrace=False)

@@ -77,6 +77,30 @@ def test_no_id_or_name_in_the_summary_is_a_command(project):
     assert commands(log) == []
 
 
+@pytest.mark.parametrize("name", ["::warning::boom", "x ##[warning]boom"])
+def test_no_name_in_a_failure_is_a_command(project, actions, name):
+    project.write("""
+        NAME = os.environ["NAME"]
+        def test_regressed(llmperf):
+            llmperf.measure(stream, name=NAME)
+        def test_raises(llmperf):
+            llmperf.measure(stream, name=NAME)
+            assert "FIRST" not in os.environ
+        def test_invalid(llmperf):
+            def short():
+                return stream(count=1 if "FIRST" in os.environ else 16)
+            short.__qualname__ = NAME
+            llmperf.measure(short, name=NAME, new_tokens=16)
+    """)
+    project.update(NAME=name)
+    result = project.check("-ra", FIRST=2, NAME=name, **actions)
+    result.assert_outcomes(failed=3)
+    assert [(level, "title" in properties) for level, properties, _ in commands(result.stdout.str())] == [
+        ("error", True)
+    ] * 4
+    assert "regressed: first token" not in result.stdout.str().partition("= llmperf =")[2].partition("short test")[0]
+
+
 def test_a_result_is_printed_once(project):
     project.write("""
         @pytest.mark.xfail("XFAIL" in os.environ, reason="known")

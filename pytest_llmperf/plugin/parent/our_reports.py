@@ -11,6 +11,7 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import github
 from pytest_llmperf.report.explanation import headline
 from pytest_llmperf.report.lines import printable
+from pytest_llmperf.report.workflow_commands import escape_commands
 
 
 class OurReports:
@@ -53,7 +54,8 @@ class OurReports:
     def for_github(self, outcomes: Sequence[Outcome]) -> dict[str, github.PytestResult]:
         failures = {test_id: _message(report) for test_id, report in self._failed.items()}
         for outcome in outcomes:
-            if outcome.verdict == "invalid" or printable(headline(outcome)) in failures.get(outcome.id, ""):
+            told = escape_commands(printable(headline(outcome)))
+            if outcome.verdict == "invalid" or told in failures.get(outcome.id, ""):
                 failures.pop(outcome.id, None)
         return {
             test_id: github.PytestResult(path, line, test_id in self._failed, failures.get(test_id))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import pytest
 
+from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.messages import Finished, Location
 
 
@@ -29,7 +30,8 @@ def _lost(config: pytest.Config, event: Finished) -> None:
     def report(when: Literal["setup", "call", "teardown"], cause: str | None = None) -> pytest.TestReport:
         return pytest.TestReport(event.id, location, {}, "failed" if cause else "passed", cause, when)
 
-    _log(config, event.id, location, [report("setup"), report("call", event.why), report("teardown")])
+    why = event.why and escape_commands(event.why)
+    _log(config, event.id, location, [report("setup"), report("call", why), report("teardown")])
 
 
 def _log(config: pytest.Config, test_id: str, location: Location, reports: Iterable[pytest.TestReport]) -> None:

@@ -151,7 +151,7 @@ class Summary:
         if outcome.key in self._results.written or self._why_unrecorded(outcome):
             return self._describe(outcome)
         said = outcome.message.partition("\n")[0] if outcome.verdict == "invalid" else headline(outcome)
-        is_told = printable(said) in self._reports.failure_on_screen(outcome.id)
+        is_told = escape_commands(printable(said)) in self._reports.failure_on_screen(outcome.id)
         return "" if is_told else remarks(outcome, self._settings, verbose=self._verbose)
 
     def _describe(self, outcome: Outcome) -> str:
