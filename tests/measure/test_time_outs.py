@@ -4,7 +4,7 @@ import asyncio
 import functools
 import signal
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -95,7 +95,11 @@ def measure(request, monkeypatch):
     async def inside_a_loop(*arguments):
         plain(*arguments)
 
-    return plain if request.param == "plain test" else lambda *arguments: asyncio.run(inside_a_loop(*arguments))
+    def in_an_async_test(*arguments):
+        with closing(asyncio.new_event_loop()) as loop:  # asyncio.run() would sit through the clean-up that hangs.
+            loop.run_until_complete(inside_a_loop(*arguments))
+
+    return plain if request.param == "plain test" else in_an_async_test
 
 
 @pytest.mark.parametrize(
