@@ -33,7 +33,7 @@ Place = Literal["summary", "junit", "race", "doctor"]
 """The reports that have room for only some metrics. The summary is each table, the trend and the benchmark action."""
 
 _A_TOLERANCE = "A tolerance, alone or in a dict by metric,"
-_WHOLES, _PARTS = ("answer_s", "call_s", "latency_s"), ("ttft_s", "tokens_per_second")
+_WHOLES, _PARTS = ("answer_s", "call_s"), ("ttft_s", "tokens_per_second")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -346,8 +346,8 @@ def gates(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
     found = {name: each for name, each in tolerances.items() if name in METRICS}
     implied = {"latency_s": found["call_s"]} if ends_freely and "call_s" in found else {}
     found = {name: each for name, each in {**implied, **found}.items() if measurement.kind in METRICS[name].kinds}
-    for whole in found.keys() & _WHOLES:
-        source = "call_s" if whole not in tolerances else whole
+    for whole in found.keys() & {*_WHOLES, *implied}:
+        source = whole if whole in tolerances else "call_s"
         parts = [max(found[whole], tolerances.get(f"{source}.{part}", 0)) for part in _PARTS]
         if max(parts) > found[whole]:
             found[whole] = _with_its_parts(measurement, whole, found[whole], *parts)

@@ -177,7 +177,7 @@ def test_one_name_for_two_kinds_of_machine_gives_no_pass():
     [
         ("10%", {"call_s": 0.1, "answer_s": 0.1, "slow_calls_s": 0.5, "peak_memory_bytes": 0.05, "kept_bytes": 0}),
         ("80%", {"call_s": 0.8, "slow_calls_s": 0.8, "token_gap_s": 0.8, "peak_memory_bytes": 0.05}),
-        ({"ttft_s": "40%"}, {"call_s": 0.4, "answer_s": 0.4, "tokens_per_second": 0.05}),
+        ({"ttft_s": "40%"}, {"call_s": 0.05, "answer_s": 0.05, "tokens_per_second": 0.05}),
         ({"ttft_s": "40%", "call_s": "2%"}, {"call_s": 0.02}),
     ],
 )
