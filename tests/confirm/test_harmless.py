@@ -23,7 +23,7 @@ IN_PYTHON = """
             lambda: os.replace(shutil.copy(__file__, "own.txt"), f"{top}/replaced.txt"),
             lambda: os.chmod(f"{top}/kept.txt", 0),
             lambda: shutil.rmtree(f"{top}/folder"),
-            lambda: sqlite3.connect(f"{top}/notes.db").executescript("drop table notes"),
+            lambda: sqlite3.connect(f"{top}/notes.db").executescript("drop table notes; create table notes (x)"),
             lambda: subprocess.run([sys.executable, "-c", f"import os; os.unlink('{top}/by_a_child.txt')"]),
         ):
             with contextlib.suppress(OSError, sqlite3.Error):
