@@ -8,6 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 import psutil
 
 from pytest_llmperf.backends.chat_chunks import Piece
+from pytest_llmperf.backends.failure import Failure
 from pytest_llmperf.machine.process_trees import Loaded
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
@@ -145,7 +146,7 @@ class TaskEngine(Protocol):
     def close(self) -> None: ...
 
 
-Send = Callable[[Request, Callable[[bytes], None]], Awaitable[str | None]]
+Send = Callable[[Request, Callable[[bytes], None]], Awaitable[Failure | None]]
 """It hands over each part of the answer unread, and gives the reason if the request failed."""
 
 

@@ -53,7 +53,8 @@ class LoadKind(StreamKind):
             self._plan.setup()
         usage = Usage(self.server.processes() if self.server else [], on_gpu=bool(devices.cuda_in_use()))
         log = Log(usage.stop)
-        seconds = self._through(log, lambda send: arrivals.run(send, self._load, len(self._subjects)))
+        alone_s = min(trial.seconds for trial in self._alone)
+        seconds = self._through(log, lambda send: arrivals.run(send, self._load, len(self._subjects), alone_s))
         self.exchanges = log.exchanges
         self._require_valid(log)
         run = load.process_of(

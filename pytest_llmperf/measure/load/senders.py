@@ -9,8 +9,9 @@ from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from itertools import cycle
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from pytest_llmperf.backends.failure import Failure
 from pytest_llmperf.backends.protocol import Request, Server
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure import callable_subject, chunks
@@ -21,7 +22,7 @@ from pytest_llmperf.measure.load.log import Log
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_USERS
 
-_TIMED_OUT = "timed out"
+_TIMED_OUT = Failure("timed out")
 _SATURATED = 0.85
 # What it takes us, at the most, to hand a request to a callable and to note an item.
 _OUR_REQUEST_S, _OUR_ITEM_S = 2e-4, 2e-5
@@ -35,7 +36,7 @@ async def to_server(
     """Answers are only put aside, and read once the run is over. That leaves the CPU to the clock and the server."""
     others, count = cycle(range(len(requests))), 0
 
-    async def send(number: int | None, due_s: float) -> None:
+    async def send(number: int | None, due_s: float) -> Failure | None:
         nonlocal count
         prompt, times, parts = next(others) if number is None else number % len(requests), [], []
 
@@ -43,11 +44,18 @@ async def to_server(
             times.append(probe.now() - due_s)
             parts.append(part)
 
-        error = await _within(post(requests[prompt], on_part), timeout_s)
+        failure = await _within(post(requests[prompt], on_part), timeout_s)
+        if failure is None and parts and b"error" in parts[0]:  # A refusal can be an event, and its user must know now.
+            try:
+                _token_times(server, requests[prompt], times, parts)
+            except InvalidMeasurementError as problem:
+                failure = Failure(problem.reason)
+        error = failure and failure.reason
         marshal.dump(
             (number, prompt, due_s, probe.now() - due_s, error, zlib.compress(marshal.dumps((times, parts)), 1)), aside
         )
         count += 1
+        return failure
 
     with tempfile.TemporaryFile() as aside:
         async with server.many_at_once() as post:
@@ -100,7 +108,7 @@ async def to_callable(
         await callable_subject.drain_async(subject.start(), clock)
         return warmed.times_of(clock)
 
-    async def send(number: int | None, due_s: float) -> None:
+    async def send(number: int | None, due_s: float) -> Failure | None:
         nonlocal our_cpu_s
         prompt = next(others) if number is None else number % len(subjects)
         subject = subjects[prompt]
@@ -108,12 +116,13 @@ async def to_callable(
         try:
             times = await _within(call(subject, clock), timeout_s)
         except Exception as error:
-            times = _reason(error)
-        if isinstance(times, str):
-            log.note(number, prompt, due_s, [probe.now() - due_s], error=times)
+            times = _failure(error)
+        if isinstance(times, Failure):
+            log.note(number, prompt, due_s, [probe.now() - due_s], error=times.reason)
         else:
             log.note(number, prompt, due_s, times, is_one_call=warmed.kind == "call")
-        our_cpu_s += _OUR_REQUEST_S + _OUR_ITEM_S * (0 if isinstance(times, str) else len(times))
+        our_cpu_s += _OUR_REQUEST_S + _OUR_ITEM_S * (0 if isinstance(times, Failure) else len(times))
+        return times if isinstance(times, Failure) else None
 
     start_s, cpu_s = probe.now(), time.process_time()
     try:
@@ -124,17 +133,18 @@ async def to_callable(
     log.end_of_run()
 
 
-async def _within(work: Awaitable[_T], seconds: float | None) -> _T | str:
+async def _within(work: Awaitable[_T], seconds: float | None) -> _T | Failure:
     try:
         return await asyncio.wait_for(work, seconds)
     except asyncio.TimeoutError:
         return _TIMED_OUT
 
 
-def _reason(error: Exception) -> str:
+def _failure(error: Exception) -> Failure:
     """Never its text, which may hold a prompt."""
-    for holder in (error, getattr(error, "response", None)):
+    for holder in (getattr(error, "response", None), error):
         for name in ("status_code", "status"):
             if isinstance(status := getattr(holder, name, None), int):
-                return f"HTTP {status}"
-    return error.reason if isinstance(error, InvalidMeasurementError) else type(error).__name__
+                headers: Any = getattr(holder, "headers", None)
+                return Failure(f"HTTP {status}", str(headers.get("Retry-After", "")) if hasattr(headers, "get") else "")
+    return Failure(error.reason if isinstance(error, InvalidMeasurementError) else type(error).__name__)

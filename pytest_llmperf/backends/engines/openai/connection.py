@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 
 from pytest_llmperf.backends.engines.openai.stream import ErrorEvent, Stream, cut_off
+from pytest_llmperf.backends.failure import Failure
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, TrialTimeoutError
 from pytest_llmperf.records.privacy import without_quotes
 
@@ -20,7 +21,7 @@ _LONGEST_REFUSAL = 65_536
 _LONGEST_PAGE = 4 * 2**20
 _EXAMPLE = 'options={"base_url": "http://HOST:PORT/v1"}'
 
-Post = Callable[[str, bytes, Callable[[bytes], None]], Awaitable[str | None]]
+Post = Callable[[str, bytes, Callable[[bytes], None]], Awaitable[Failure | None]]
 """From a path, a body and what to call with each part of the answer, to why it failed."""
 
 

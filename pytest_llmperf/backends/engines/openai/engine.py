@@ -13,6 +13,7 @@ from pytest_llmperf.backends.engines.openai.connection import Connection, Reject
 from pytest_llmperf.backends.engines.openai.prompts import Prompts
 from pytest_llmperf.backends.engines.openai.reports import Report
 from pytest_llmperf.backends.engines.openai.stream import ErrorEvent, Stream
+from pytest_llmperf.backends.failure import Failure
 from pytest_llmperf.backends.protocol import Reply, Request, Send
 from pytest_llmperf.backends.words import WORDS
 from pytest_llmperf.machine import process_trees
@@ -73,7 +74,7 @@ class ServerEngine:
 
     @asynccontextmanager
     async def many_at_once(self) -> AsyncIterator[Send]:
-        async def send(request: Request, on_part: Callable[[bytes], None]) -> str | None:
+        async def send(request: Request, on_part: Callable[[bytes], None]) -> Failure | None:
             prompt = self._prompts.decode_anew(request.only_prompt("openai"), request.cached_tokens or 0)
             endpoint = self._endpoint_for(prompt)
             body = json.dumps(self._body(request, prompt, endpoint, self._refused)).encode()

@@ -6,9 +6,12 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cache
 from types import SimpleNamespace
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from pytest_llmperf.backends.engines.openai.connection import Post
-from pytest_llmperf.records.errors import InvalidMeasurementError, UnavailableError
+from pytest_llmperf.backends.failure import Failure
+from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, UnavailableError
 
 try:
     import aiohttp
@@ -27,21 +30,23 @@ async def opened(
 ) -> AsyncIterator[Post]:
     _allow_files(2 * _MOST_OPEN)
     url_of, trace = cache(url_of), aiohttp.TraceConfig()
+    proxy = None if is_local else _proxy_for(url_of(""))
     trace.on_connection_reuseconn.append(_note_reuse)
 
-    async def post(path: str, body: bytes, on_part: Callable[[bytes], None]) -> str | None:
+    async def post(path: str, body: bytes, on_part: Callable[[bytes], None]) -> Failure | None:
         state = SimpleNamespace(is_reused=False)
         try:
+            # aiohttp would send a session's own headers to the proxy too, and so the key.
             async with session.post(
-                url_of(path), data=body, allow_redirects=False, trace_request_ctx=state
+                url_of(path), data=body, headers=headers(), proxy=proxy, allow_redirects=False, trace_request_ctx=state
             ) as response:
                 state.is_reused = False
                 if response.status != 200:
-                    return f"HTTP {response.status}"
+                    return Failure(f"HTTP {response.status}", response.headers.get("Retry-After", ""))
                 async for part in response.content.iter_any():
                     on_part(part)
                     if response.content.total_bytes > _LONGEST_ANSWER:
-                        return "bad_stream"
+                        return Failure("bad_stream")
                 return None
         except (aiohttp.ClientError, OSError) as error:
             is_ours = getattr(error, "errno", None) in _OUR_LIMITS
@@ -51,17 +56,26 @@ async def opened(
                 "client_bound", "This machine ran out of sockets. Lower the load, or raise ulimit -n."
             )
         # llama-server closes a connection after a stream without saying so, and a request can cross that close.
-        return await post(path, body, on_part) if state.is_reused else reason
+        return await post(path, body, on_part) if state.is_reused else Failure(reason)
 
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=_MOST_OPEN),
-        headers=headers(),
         timeout=aiohttp.ClientTimeout(),
-        trust_env=not is_local,
         cookie_jar=aiohttp.DummyCookieJar(),
         trace_configs=[trace],
     ) as session:
         yield post
+
+
+def _proxy_for(url: str) -> str | None:
+    """aiohttp's `trust_env` finds it too, but also sends the passwords in .netrc."""
+    address, proxies = urlsplit(url), getproxies()
+    proxy = proxies.get(address.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(address.netloc):
+        return None
+    if proxy.startswith("socks"):
+        raise InputError("Load cannot go through a SOCKS proxy. Name an HTTP proxy, or put the server in NO_PROXY.")
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 async def _note_reuse(_session: object, context: SimpleNamespace, _event: object) -> None:
