@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -73,9 +73,18 @@ class _Models(Struct, frozen=True):
     items: tuple[_Model, ...] = ()
 
 
+class _Endpoint(Struct, frozen=True):
+    urls: Any = None
+    type: str = "chat"
+    path: Any = None
+    extra: Any = None
+
+
 class _Config(Struct):
     phases: list[_Phase]
     models: _Models = _Models()
+    endpoint: _Endpoint = _Endpoint()
+    datasets: Any = None
 
 
 class _Summary(_Metrics, frozen=True, kw_only=True):
@@ -133,9 +142,18 @@ def _load_run(path: Path, summary: _Summary, exchanges: Sequence[Exchange]) -> L
     for each in summary.error_summary:
         failed[each.error_details.reason] += each.count
     arrivals = [_ARRIVALS[phase.type], phase.smoothness and f"smoothness {phase.smoothness:g}"]
+    endpoint, models = summary.input_config.endpoint, [each.name for each in summary.input_config.models.items]
     return LoadRun(
         tool=_TOOL,
-        model=next((each.name for each in summary.input_config.models.items), ""),
+        model=next(iter(models), ""),
+        described={"endpoint": endpoint.type},
+        other={
+            "models": models[1:],
+            "path": endpoint.path,
+            "extra": endpoint.extra,
+            "data": summary.input_config.datasets,
+        },
+        address=endpoint.urls,
         level=Level(users=phase.concurrency or None, rate=phase.rate or None),
         asked=[*counted_requests(phase.requests), *(str(each) for each in arrivals if each)],
         answered=answered,

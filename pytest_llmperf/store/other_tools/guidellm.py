@@ -1,7 +1,7 @@
 """guidellm's JSON report, which has a benchmark for each level of load."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -71,6 +71,9 @@ class _Part(Struct, frozen=True):
 
     kind: str = ""
     model: str | None = None
+    target: Any = None
+    request_format: Any = None
+    extras: Any = None
 
 
 class _Count(Struct, frozen=True):
@@ -98,19 +101,33 @@ class _Benchmark(Struct):
     requests: _Requests | None = None
 
 
+class _Labelled(Struct, frozen=True):
+    labels: dict[str, Any] = {}
+
+
+class _Spec(Struct, frozen=True):
+    data: Any = None
+
+
+class _Scenario(Struct, frozen=True):
+    metadata: _Labelled = _Labelled()
+    spec: _Spec = _Spec()
+
+
 class _Report(Struct):
     benchmarks: Annotated[list[_Benchmark], Meta(min_length=1)]
+    config: _Scenario = _Scenario()
 
 
 def read(path: Path, text: str) -> list[Result]:
-    benchmarks = [each for _, report in json_values.read(path, text, _Report, _TOOL) for each in report.benchmarks]
-    if any(each.config.strategy.type_ not in _STRATEGIES for each in benchmarks):
+    reports = [report for _, report in json_values.read(path, text, _Report, _TOOL)]
+    if any(each.config.strategy.type_ not in _STRATEGIES for report in reports for each in report.benchmarks):
         problem = "guidellm's result for a load that is set neither by users nor by a rate, such as a trace"
         raise BadFileError(path, None, f"{problem}. Run it with the profile concurrent, constant or poisson.")
-    return [_load_run(each).result() for each in benchmarks]
+    return [_load_run(each, report.config).result() for report in reports for each in report.benchmarks]
 
 
-def _load_run(benchmark: _Benchmark) -> LoadRun:
+def _load_run(benchmark: _Benchmark, scenario: _Scenario) -> LoadRun:
     config, metrics, strategy = benchmark.config, benchmark.metrics, benchmark.config.strategy
     totals, requests = metrics.request_totals, benchmark.requests or _Requests()
     first, latency = metrics.time_to_first_token_ms.successful, metrics.request_latency.successful
@@ -119,6 +136,9 @@ def _load_run(benchmark: _Benchmark) -> LoadRun:
     return LoadRun(
         tool=_TOOL,
         model=config.backend.model or "",
+        described={**dict(sorted(scenario.metadata.labels.items())), "endpoint": config.backend.request_format},
+        other={"backend": config.backend.kind, "extras": config.backend.extras, "data": scenario.spec.data},
+        address=config.backend.target,
         level=Level(users=strategy.max_concurrency or None, rate=strategy.rate or None),
         asked=[*asked, *(["evenly spaced"] if strategy.type_ == "constant" else [])],
         answered=totals.successful,

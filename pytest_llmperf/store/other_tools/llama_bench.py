@@ -15,7 +15,7 @@ from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_TRIALS, MAX_WAIT_U
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.samples import Process, PromptTokens, Trial
 from pytest_llmperf.store.curve_file import even_window
-from pytest_llmperf.store.other_tools import json_values, llama_bench_tables
+from pytest_llmperf.store.other_tools import deployments, json_values, llama_bench_tables
 from pytest_llmperf.store.other_tools.json_values import Figure
 from pytest_llmperf.store.other_tools.results import OTHER, Result, model_name
 
@@ -25,9 +25,7 @@ _Speed = Annotated[float, Meta(ge=1e-3, le=1e7)]
 _SETTINGS = (
     "n_threads n_gpu_layers n_cpu_moe n_batch n_ubatch flash_attn type_k type_v split_mode main_gpu use_mmap".split()  # noqa: SIM905
 )
-_NO_SETTINGS = re.compile(
-    r"build_.*|.*_info|test_time|model_(size|n_params)|(avg|stddev|samples)_..|n_(prompt|gen|depth)"
-)
+_NO_SETTINGS = re.compile(r"build_.*|test_time|model_(size|n_params)|(avg|stddev|samples)_..|n_(prompt|gen|depth)")
 _MOST_TOKENS = 10 * MAX_NEW_TOKENS
 
 
@@ -119,7 +117,5 @@ def _settings(fields: Mapping[str, Any]) -> dict[str, str]:
     models = {name: rest.pop(key, "") for name, key in (("model", "model_type"), ("file", "model_filename"))}
     settings = {name: model_name(text) for name, text in models.items() if text}
     for name in filter(rest.__contains__, _SETTINGS):
-        value = rest.pop(name)
-        is_shown = re.fullmatch(r"-?[0-9]{1,7}", value) or privacy.is_harmless(value)
-        settings[name] = value if is_shown else privacy.digest(value)
+        settings[name] = deployments.shown(rest.pop(name))
     return settings | {OTHER: privacy.digest(rest)}

@@ -1,17 +1,18 @@
 """What the load testers have in common: one run at one level of load."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from pytest_llmperf.records import load
+from pytest_llmperf.records import load, privacy
 from pytest_llmperf.records.load import Exchange
 from pytest_llmperf.records.measurement import Level, Measurement
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import LoadSummary, Process
 from pytest_llmperf.records.units import counted
-from pytest_llmperf.store.other_tools.results import Result, model_name
+from pytest_llmperf.store.other_tools import deployments
+from pytest_llmperf.store.other_tools.results import OTHER, Result, model_name
 
 FAILED = "failed"
 """In place of an error's own words, which may quote a prompt or an address."""
@@ -24,6 +25,11 @@ _LEAST_TOKEN_MS = 0.05
 class LoadRun:
     tool: str
     model: str
+    described: Mapping[str, object] = field(default_factory=dict)
+    """Labels, and what else tells one deployment from another."""
+    other: Mapping[str, object] = field(default_factory=dict)
+    """What shapes the requests, and is too much to name."""
+    address: object = None
     level: Level
     asked: Sequence[str] = ()
     """What else shapes the load, in our own words."""
@@ -51,8 +57,12 @@ class LoadRun:
         measurement = Measurement(
             id=self.tool, name=name, kind="load", level=self.level, notes=notes, processes=(process,)
         )
-        settings = {"model": model_name(self.model)} if self.model else {}
-        return Result(measurement, settings, is_repeatable=self.is_repeatable)
+        described = deployments.settings(self.described)
+        # Two models' paths can end alike, and a label can be called "model".
+        other = privacy.digest([self.model, described, deployments.settings(self.other)])
+        settings = {"model": "", **described} | {"model": model_name(self.model), OTHER: other}
+        address = privacy.digest(self.address) if self.address else None
+        return Result(measurement, settings, address=address, is_repeatable=self.is_repeatable)
 
     def _process(self) -> Process:
         """The summary gives the figures. The requests, if all are there, add what it lacks, and how steady it was."""

@@ -16,6 +16,7 @@ from pytest_llmperf.store.timings import SAME_LENGTH, rounded_length
 
 OTHER = "other"
 """The setting that is a digest of all that have no name of their own."""
+_OF_A_RUN_OR_MORE = ("address", "build")
 _NO_ANSWER = Problem("no_output", "No request was answered. Look for the errors in the tool's own output.")
 
 
@@ -28,6 +29,8 @@ class Result:
     build: str | None = None
     is_repeatable: bool = True
     """Whether another run asks for the same work."""
+    address: str | None = None
+    """A digest of the server's."""
 
 
 def model_name(text: str) -> str:
@@ -51,16 +54,26 @@ def pooled(path: Path, results: Sequence[Result]) -> Iterator[tuple[Measurement,
 def _variants(group: Sequence[Result]) -> list[str]:
     """For each, as few words as tell it from those that did other work."""
     names = dict.fromkeys(name for each in group for name in each.settings)
-    columns = [[f"{name}={each.settings.get(name)}" for each in group] for name in names]
+    columns = [[f"{name}={each.settings.get(name)}" for each in group] for name in names if name != OTHER]
     if group[0].measurement.kind == "load":
         processes = [each.measurement.processes[0] for each in group]
         columns.append(_about([each.prompt_tokens or 0 for each in processes], "prompt"))
         columns.append(_about([answer_length([each]) for each in processes], "new"))
+    columns.append([f"{OTHER}={each.settings.get(OTHER)}" for each in group])
     variants = [""] * len(group)
     for column in columns:
-        finer = [f"{variant}, {word}" for variant, word in zip(variants, column, strict=True)]
-        variants = finer if len(set(finer)) > len(set(variants)) else variants
+        variants = _finer(variants, column)
+    # A restart can bring another port, and each night another build. What no two runs share names only the run.
+    for name in _OF_A_RUN_OR_MORE:
+        finer = _finer(variants, [f"{name}={getattr(each, name)}" for each in group])
+        is_known = all(getattr(each, name) for each in group)
+        variants = finer if is_known and len(set(finer)) < len(group) else variants
     return [variant.removeprefix(", ") for variant in variants]
+
+
+def _finer(variants: list[str], column: Sequence[str]) -> list[str]:
+    finer = [f"{variant}, {word}" for variant, word in zip(variants, column, strict=True)]
+    return finer if len(set(finer)) > len(set(variants)) else variants
 
 
 def _about(lengths: Sequence[float], what: str) -> list[str]:
@@ -80,12 +93,14 @@ def _measurement(path: Path, alike: Sequence[Result], variant: str) -> Measureme
     has_failed = any(each.under_load and not each.under_load.answered for each in processes)
     settings = {name: each for name, each in {**first.settings, "build": first.build}.items() if each and name != OTHER}
     level = first.measurement.level
+    mixed = [name for name in _OF_A_RUN_OR_MORE if len({getattr(each, name) for each in alike} - {None}) > 1]
+    pooling = [f"Its runs each have another {name}, and are pooled. Keep unlike ones in two folders." for name in mixed]
     return replace(
         first.measurement,
         name=", ".join(filter(None, (first.measurement.name, variant))) or None,
         level=level and replace(level, curve=variant),
         setup=Setup(first.measurement.id, settings) if settings else None,
-        notes=tuple(dict.fromkeys(note for each in alike for note in each.measurement.notes)),
+        notes=(*dict.fromkeys(note for each in alike for note in each.measurement.notes), *pooling),
         problem=_NO_ANSWER if has_failed else None,
         processes=() if has_failed else tuple(processes),
     )

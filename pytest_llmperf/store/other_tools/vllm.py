@@ -1,9 +1,10 @@
 """What `vllm bench serve` writes with --save-result, or a line at a time with --append-result."""
 
 import math
+import re
 from itertools import count, repeat
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -45,16 +46,33 @@ class _Run(Struct, frozen=True):
     errors: tuple[str | None, ...] = ()
 
 
+_NO_SETTINGS = (*_Run.__struct_fields__, "endpoint_type", "tokenizer_id")
+# A tool that rewrites the file may quote its numbers.
+_FIGURE = re.compile(r".*_(ms|throughput|goodput|per_s)|spec_decode_.*|duration|rtfx|max_concurrent_requests")
+
+
 def read(path: Path, text: str) -> list[Result]:
     results = []
-    for line, run in json_values.read(path, text, _Run, _TOOL):
+    runs = json_values.read(path, text, _Run, _TOOL)
+    for (line, run), (_, fields) in zip(runs, json_values.read(path, text, dict[str, Any], _TOOL), strict=True):
         if run.failed is None and run.completed > run.num_prompts:
             raise BadFileError(path, line, "more requests were completed than sent. Restore the file.")
-        results.append(_load_run(run).result())
+        results.append(_load_run(run, _described(fields)).result())
     return results
 
 
-def _load_run(run: _Run) -> LoadRun:
+def _described(fields: dict[str, Any]) -> dict[str, object]:
+    """--metadata puts its texts among the figures. `vllm bench sweep` adds its parameters after the run's number."""
+    names = [name for name in fields if name not in _NO_SETTINGS]
+    swept = names[names.index("run_number") :] if "run_number" in names else ()
+    return {
+        name: fields[name]
+        for name in sorted(names, key=lambda name: (name != "label", name))
+        if (isinstance(fields[name], str) and not _FIGURE.fullmatch(name)) or name in swept
+    }
+
+
+def _load_run(run: _Run, described: dict[str, object]) -> LoadRun:
     failed = run.num_prompts - run.completed if run.failed is None else run.failed
     rate = run.request_rate if run.request_rate < 2**31 and not run.ramp_up_strategy else None
     asked = counted_requests(run.completed + failed)
@@ -66,6 +84,7 @@ def _load_run(run: _Run) -> LoadRun:
     return LoadRun(
         tool=_TOOL,
         model=run.model_id,
+        described=described,
         level=Level(users=run.max_concurrency or None, rate=rate),
         asked=asked,
         answered=run.completed,
