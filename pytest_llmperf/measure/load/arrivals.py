@@ -17,7 +17,7 @@ from pytest_llmperf.records.limits import MAX_REQUESTS
 
 Send = Callable[[int | None, float], Awaitable[Failure | None]]
 """From a request's number and when it was due. One with no number only brings the load up, or keeps it up."""
-_RECENT = 15
+_RECENT, _IN_A_ROW = 15, 3
 # A server that asks everyone to wait so long after its last answer has no more to give, as when a quota is used up.
 _PATIENCE_S = 60.0
 
@@ -25,7 +25,7 @@ _PATIENCE_S = 60.0
 async def run(send: Send, plan: LoadPlan, prompts: int, alone_s: float) -> float:
     """Returns the seconds that the numbered requests stand for. `alone_s` is how long an answer took before."""
     if plan.level.users:
-        return await _by_users(send, plan, plan.level.users, prompts, alone_s)
+        return await _Users(send, plan, plan.level.users, prompts, alone_s).run()
     return await _at_a_rate(send, plan, plan.level.rate or 1, prompts)
 
 
@@ -33,53 +33,56 @@ async def wave(send: Send, users: int) -> None:
     await _all(send(None, probe.now()) for _ in range(users))
 
 
-async def _by_users(send: Send, plan: LoadPlan, users: int, prompts: int, alone_s: float) -> float:
-    """The time is all that the users spent on those requests, over their number. So the run's edges do not count.
+class _Users:
+    """A failure can come at once. So a user who was refused, or keeps failing, waits, or would send most requests."""
 
-    A failure can come at once. A user who was refused, or keeps failing, waits, or else would send most requests.
-    """
-    fewest, end_s = plan.fewest(prompts), probe.now() + plan.budget_s
-    sent = unanswered = waiting = 0
-    busy_s, over = 0.0, asyncio.Event()
-    answers_s, answered_at_s = deque([alone_s], _RECENT), probe.now()
+    def __init__(self, send: Send, plan: LoadPlan, users: int, prompts: int, alone_s: float) -> None:
+        self._send, self._plan, self._users, self._prompts = send, plan, users, prompts
+        self._fewest, self._end_s = plan.fewest(prompts), probe.now() + plan.budget_s
+        self._sent = self._unanswered = self._waiting = 0
+        self._busy_s, self._over = 0.0, asyncio.Event()
+        self._answers_s, self._answered_at_s = deque([alone_s], _RECENT), probe.now()
 
-    def wants_another() -> bool:
-        has_time = not plan.requests and sent < MAX_REQUESTS and (probe.now() < end_s or sent % prompts > 0)
-        if sent >= fewest and not has_time:
-            over.set()
-        return not over.is_set()
+    async def run(self) -> float:
+        """All the time that the users spent on those requests, over their number. So the run's edges do not count."""
+        await _all(self._user() for _ in range(self._users))
+        return self._busy_s / self._users
 
-    async def wait(asked_s: float, due_s: float) -> None:
-        nonlocal waiting
-        waiting += 1
-        if waiting == users and asked_s and probe.now() + asked_s > answered_at_s + _PATIENCE_S:
-            over.set()
-        if wants_another():
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(over.wait(), max(asked_s, due_s + median(answers_s) - probe.now()))
-        waiting -= 1
-
-    async def user() -> None:
-        nonlocal sent, unanswered, busy_s, answered_at_s
+    async def _user(self) -> None:
         # No wait follows this one. It does not count, so a user could sit out the run with no failure to show.
-        failure = await send(None, probe.now())
-        while wants_another():
-            number, due_s, failed_before = sent, probe.now(), failure is not None
-            sent, unanswered = sent + 1, unanswered + 1
+        failures, must_wait = int(await self._send(None, probe.now()) is not None), False
+        while self._wants_another():
+            number, due_s = self._sent, probe.now()
+            self._sent, self._unanswered = number + 1, self._unanswered + 1
             await asyncio.sleep(0)  # A callable that never waits would else keep the loop to itself.
-            failure = await send(number, due_s)
-            unanswered -= 1
+            failure = await self._send(number, due_s)
+            self._unanswered -= 1
+            failures = 0 if failure is None else failures + 1
+            must_wait = failure is not None and (failure.is_refusal or failures >= _IN_A_ROW)
             if failure is None:
-                answered_at_s = probe.now()
-                answers_s.append(answered_at_s - due_s)
-            elif failure.is_refusal or failed_before:
-                await wait(failure.wait_s, due_s)
-            busy_s += probe.now() - due_s
-        if unanswered and failure is None:
-            await send(None, probe.now())
+                self._answered_at_s = probe.now()
+                self._answers_s.append(self._answered_at_s - due_s)
+            elif must_wait:
+                await self._wait(failure.wait_s, due_s)
+            self._busy_s += probe.now() - due_s
+        if self._unanswered and not must_wait:
+            await self._send(None, probe.now())
 
-    await _all(user() for _ in range(users))
-    return busy_s / users
+    def _wants_another(self) -> bool:
+        sent, is_early = self._sent, probe.now() < self._end_s
+        has_time = not self._plan.requests and sent < MAX_REQUESTS and (is_early or sent % self._prompts > 0)
+        if sent >= self._fewest and not has_time:
+            self._over.set()
+        return not self._over.is_set()
+
+    async def _wait(self, asked_s: float, due_s: float) -> None:
+        self._waiting += 1
+        if self._waiting == self._users and asked_s and probe.now() + asked_s > self._answered_at_s + _PATIENCE_S:
+            self._over.set()
+        if self._wants_another():
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._over.wait(), max(asked_s, due_s + median(self._answers_s) - probe.now()))
+        self._waiting -= 1
 
 
 async def _at_a_rate(send: Send, plan: LoadPlan, rate: float, prompts: int) -> float:
