@@ -24,7 +24,8 @@ def gguf():
 @pytest.fixture(scope="session")
 def llama_server(llmperf_models, gguf):
     command = ["llama-server", "--model", gguf, "--ctx-size", 2048, "--parallel", 4, "--port", "{port}"]
-    return llmperf_models.serve(command, model="smollm2")
+    # Each prompt is new, so its cache of past prompts would only fill up, to 8 GiB.
+    return llmperf_models.serve([*command, "--cache-ram", 0], model="smollm2")
 
 
 @pytest.fixture(scope="session")

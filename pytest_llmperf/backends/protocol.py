@@ -1,7 +1,7 @@
 """What a backend provides. It computes no metric and reads no clock."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -66,9 +66,13 @@ class Reply:
     in_chunks: bool = False
     """A step may have held any number of tokens. The engine has then checked that the output is complete."""
     new_tokens: int | None = None
-    """How many those steps held together."""
+    """How many were generated, with any reasoning."""
     pieces: Sequence[Piece | None] = ()
     """What each of those steps held. `None` is one that turned out to hold no token."""
+    reasoning_tokens: int = 0
+    """How many of `new_tokens` were reasoning, whether or not the steps held it."""
+    counted_so_since: int = 1
+    """The earliest edition of `COUNTING` that would have given the same `new_tokens`."""
 
 
 class Engine(Protocol):
@@ -163,6 +167,9 @@ class Server(Protocol):
 
     def end_report(self) -> dict[str, float]:
         """What the server has said of its own work meanwhile."""
+
+    def sparing_its_cache(self, generate: Callable[[], object]) -> AbstractContextManager[None]:
+        """Meanwhile, generations add nothing to a cache of past prompts. It calls `generate` to see if there is one."""
 
     def processes(self) -> list[psutil.Process]:
         """Those that can be seen from here."""

@@ -1,6 +1,7 @@
 """Causes that lie in the output itself: its length, its reasoning, how it is chunked, and calls that are slow."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import accumulate
 from statistics import median
 
 from pytest_llmperf.records.formulas import answer_length, bunches
@@ -22,14 +23,11 @@ def changes(old: Measurement, new: Measurement, metrics: Collection[str]) -> Ite
         yield _slow_calls(new)
     if (now := answer_length(new.processes)) > _LONGER * (was := answer_length(old.processes)):
         yield f"output: {was:,.0f} -> {now:,.0f} {new.unit}"
-    if (found := _medians(old, new, lambda trial: trial.reasoning)) and found[1] > _LONGER * found[0]:
-        yield f"reasoning: {found[0]:,.0f} -> {found[1]:,.0f} {new.unit} before the answer"
+    yield from _reasoning(old, new)
     if (found := _medians(old, new, lambda trial: trial.tail_us)) and found[1] > _LONGER * found[0] + _LEAST_TAIL_US:
         yield f"after the last token: {duration(found[0])} -> {duration(found[1])}"
     if (found := _medians(old, new, lambda trial: max(bunches(trial)))) and found[1] >= _BUFFERED * found[0]:
-        sizes = sorted(map(bunches, new.trials), key=max)[len(new.trials) // 2]
-        start = 1 + sum(sizes[: sizes.index(max(sizes))])
-        yield f"buffering: {max(sizes):,} {new.unit} are held back and come at once, from number {start:,} on"
+        yield _buffering(new)
     found = _medians(old, new, lambda trial: trial.chunks and len(trial.waits_us) / trial.chunks)
     if found and max(found) > _OTHER_CHUNKS * min(found):
         yield f"tokens in a chunk: {found[0]:.2f} -> {found[1]:.2f}"
@@ -43,6 +41,33 @@ def other_items(old: Measurement, new: Measurement) -> str | None:
     if found and max(found) > _OTHER_ITEMS * min(found):
         return f"characters in {'a chunk' if new.unit == 'chunks' else 'an item'}: {found[0]:.1f} -> {found[1]:.1f}"
     return None
+
+
+def _is_shared_out(run: Measurement) -> bool:
+    """A server gives only the sum of its tokens, so how many each chunk held is then an estimate, and no cause."""
+    return run.unit == "tokens" and any(trial.chunks not in (None, len(trial.waits_us)) for trial in run.trials)
+
+
+def _reasoning(old: Measurement, new: Measurement) -> Iterator[str]:
+    found, unit = _medians(old, new, lambda trial: trial.reasoning), new.unit
+    if found and found[1] > _LONGER * found[0] and (_is_shared_out(old) or _is_shared_out(new)):
+        found, unit = _medians(old, new, _chunks_of_reasoning), "chunks"
+    if found and found[1] > _LONGER * found[0]:
+        yield f"reasoning: {found[0]:,.0f} -> {found[1]:,.0f} {unit} before the answer"
+
+
+def _chunks_of_reasoning(trial: Trial) -> int | None:
+    """Those that came together count as one."""
+    return trial.reasoning and sum(end <= trial.reasoning for end in accumulate(bunches(trial)))
+
+
+def _buffering(run: Measurement) -> str:
+    trial = sorted(run.trials, key=lambda each: max(bunches(each)))[len(run.trials) // 2]
+    sizes = bunches(trial)
+    before = sum(sizes[: sizes.index(max(sizes))])
+    if _is_shared_out(run):
+        return f"buffering: output is held back for {duration(trial.waits_us[before])}, and then comes at once"
+    return f"buffering: {max(sizes):,} {run.unit} are held back and come at once, from number {before + 1:,} on"
 
 
 def _slow_calls(run: Measurement) -> str:

@@ -14,6 +14,7 @@ _FEWER = 0.75
 _POINTS = 0.05
 # Of a request's time, the least that is worth calling a cause.
 _LEAST_SHARE = 0.02
+_IF_A_CACHE = ". To rule out a cache of prompts, switch it off, as with llama-server's --cache-ram 0"
 
 
 def changes(old: Measurement, new: Measurement, metrics: Collection[str]) -> Iterator[str]:
@@ -26,7 +27,7 @@ def changes(old: Measurement, new: Measurement, metrics: Collection[str]) -> Ite
     if "kept_bytes" in metrics and (kept := value("kept_bytes", new)) and new.setup and new.setup.server:
         tokens = answer_length(new.processes)
         each = f", or {kept / tokens / 1e3:,.0f} kB for each token" if tokens else ""
-        yield f"the server keeps {size(kept)} for each request{each}"
+        yield f"the server keeps {size(kept)} for each request{each}{_IF_A_CACHE}"
     before, after = _signs(old), _signs(new)
     both = {name: (before[name], after[name]) for name in before.keys() & after.keys()}
     if {*metrics} - {"error_rate", "kept_bytes", "peak_memory_bytes"}:

@@ -90,7 +90,7 @@ class CallableSubject:
             raise InvalidMeasurementError(
                 "short_output" if times else "no_output",
                 f"{self.name} gave {clock.count} {self.unit}, and at least {self._least_tokens} must come. "
-                "Check that it makes a new, complete stream on every call.",
+                'Check that it makes a new, complete stream on every call. If it may end, give new_tokens="natural".',
             )
         return times
 

@@ -21,10 +21,12 @@ def held_bytes() -> int:
     return int(psutil.Process().memory_info().rss) - heap.free_bytes() + devices.allocated_bytes()
 
 
-def bytes_a_call(call: Callable[[], object], held: Callable[[], int], grown_bytes: int, calls: int) -> tuple[int, int]:
-    """Also how many more calls it took. The process has grown so much in so many, and unless that is notable, none."""
-    if grown_bytes < _NOTABLE_BYTES * calls:
-        return 0, 0
+def is_notable(grown_bytes: int, calls: int) -> bool:
+    return grown_bytes >= _NOTABLE_BYTES * calls
+
+
+def bytes_a_call(call: Callable[[], object], held: Callable[[], int]) -> tuple[int, int]:
+    """Also how many more calls it took."""
     started_s, levels, rates = probe.now(), [_after_collecting(held)], list[int]()
     while len(rates) < _MOST_ROUNDS and levels[-1] - levels[0] < _MOST_BYTES:
         for _ in range(_CALLS_A_ROUND):

@@ -19,6 +19,7 @@ from pytest_llmperf.records.workload import Workload
 __tracebackhide__ = True
 
 _UNSEEN_TOKENS = 9
+_IF_IT_ENDS = ' If the answer is meant to end, as under a grammar, give new_tokens="natural".'
 
 
 class ModelSubject:
@@ -40,6 +41,7 @@ class ModelSubject:
         self._met = met or LengthsMet()
         self._steps: list[Sequence[int]] = []
         self._left_cache = False
+        self._unstreamed: int | None = None
         self._reported_lengths: Counter[int | None] = Counter()
         self._lengths = lengths = workload.prompt_tokens or [len(row) for row in self._tokenize()]
         self.prompt_tokens: int | None = sum(lengths)
@@ -87,16 +89,18 @@ class ModelSubject:
         if self._reported_lengths[reply.prompt_tokens] == max(self._reported_lengths.values()):
             self.prompt_tokens = reply.prompt_tokens or self.prompt_tokens
             self.cached_tokens = reply.cached_tokens if request.cached_tokens else reply.cached_tokens or None
-        self.unit = "chunks" if reply.in_chunks and not reply.new_tokens else "tokens"
         if reply.in_chunks:
-            times, self.seen = chunks.token_times(times, reply.pieces, reply.new_tokens)
+            times, self.seen = chunks.token_times(times, reply)
+            self.unit = "chunks" if self.seen.in_chunks else "tokens"
+            self._unstreamed = reply.new_tokens if self.seen.in_chunks else None
             return times
         if steps and len(steps[0]) > self._workload.batch_size:  # Several sequences are returned for each prompt.
             self.batch_size, self.seen = len(steps[0]), Seen(counted_so_since=2)
         if len(times) < (1 if self._workload.natural else wanted):
+            natural = "" if self._workload.natural or self.batch_size > 1 else _IF_IT_ENDS
             raise InvalidMeasurementError(
                 "short_output",
-                f"The model stopped after {len(times)} of {wanted} tokens. Look for a limit such as "
+                f"The model stopped after {len(times)} of {wanted} tokens.{natural} Look for a limit such as "
                 "max_time or stop_strings in its generation config, or lower new_tokens.",
             )
         return times
@@ -140,6 +144,11 @@ class ModelSubject:
         asked, most = self._workload.cached_tokens, self._workload.new_tokens
         if self._workload.natural and any(len(trial.waits_us) >= most for trial in trials):
             return (f'An answer was cut off at {most:,} tokens. generate={{"max_tokens": ...}} sets that limit.',)
+        if self._unstreamed:
+            return (
+                f"The server counts {self._unstreamed:,} tokens, far more than it streamed, as when it hides its "
+                "reasoning. So chunks are counted.",
+            )
         if self.cached_tokens is None or 2 * self.cached_tokens >= asked:
             return ()
         return (f"Only {self.cached_tokens:,} of the {asked:,} cached_tokens came from the engine's cache.",)

@@ -19,6 +19,8 @@ class Seen(NamedTuple):
     chunks: int | None = None
     characters: int | None = None
     counted_so_since: int = 1
+    in_chunks: bool = False
+    """The times are those of chunks, whose tokens are unknown."""
 
 
 class Subject(Protocol):

@@ -23,7 +23,7 @@ Amount = Annotated[float, Meta(ge=0, le=2**31)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Unit = Literal["tokens", "items", "chunks"]
 VARIED_OUTPUT = "varies"
-COUNTING = 2
+COUNTING = 3
 """The edition of the rules for what counts as a token. It rises whenever a release counts some output otherwise."""
 
 

@@ -17,6 +17,8 @@ parser.add_argument("--late-among-others", type=int, default=0)
 parser.add_argument("--stall", type=float, default=0, help="seconds in every five")
 parser.add_argument("--fail-every", type=int, default=0)
 parser.add_argument("--keep", type=int, default=0, help="bytes for each token")
+parser.add_argument("--keep-a-prompt", type=int, default=0, help="bytes for each new one")
+parser.add_argument("--reuse", action="store_true", help="report a prompt that was kept as cached")
 parser.add_argument("--die-after", type=int, default=-1, help="requests")
 parser.add_argument("--loading", type=int, default=0, help="requests for /health that get 503, as all work does")
 parser.add_argument("--api-key")
@@ -37,7 +39,7 @@ class Server:
     def __init__(self, flags):
         self.flags, self.slots = flags, asyncio.Semaphore(flags.parallel)
         self.requests = self.active = self.queued_s = 0
-        self.kept = []
+        self.kept, self.prompts = [], {}
 
     async def connection(self, reader, writer):
         with suppress(ConnectionError, asyncio.IncompleteReadError):
@@ -75,6 +77,10 @@ class Server:
             self.active -= 1
         self.kept.append(b"x" * flags.keep * count)
         usage = {"prompt_tokens": len(str(request).split()), "completion_tokens": count}
+        prompt = str(request.get("prompt"))
+        if flags.reuse and prompt in self.prompts:
+            usage["prompt_tokens_details"] = {"cached_tokens": len(prompt.split())}
+        self.prompts[prompt] = self.prompts.get(prompt) or b"x" * flags.keep_a_prompt
         writer.write(event(choices=[{"index": 0, "delta": {}, "finish_reason": "length"}], usage=usage))
 
 

@@ -68,7 +68,7 @@ class LoadKind(StreamKind):
             "streams_at_once": streaming_s / max(seconds, 1e-6),
         }
         self._whole = replace(run, health=usage.health, signs={name: round(each, 4) for name, each in signs.items()})
-        self._editions.append(1)
+        self._editions.append(self._subject.seen.counted_so_since)
         return self.trials[-1]
 
     def process(self, trials: Sequence[Trial], *, with_health: bool = True) -> Process:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from statistics import median_low
 
 from msgspec.structs import replace
@@ -105,8 +106,7 @@ class StreamKind:
             notes = notes or each.notes(first_call, repeats)
         kept: tuple[int | None, int] = None, 0
         if self._count_memory and self._where in (None, "started"):
-            calls = len(self.exchanges or self.trials)
-            kept = kept_memory.bytes_a_call(self._call_once, self._held, self._grown_bytes, calls)
+            kept = self._kept()
         unseen, seen_again = unseen_pairs(subject, plan) if self._at_unseen_lengths else ((), ())
         memory = self._peak_memory() if self._count_memory else None
         process = replace(
@@ -125,6 +125,13 @@ class StreamKind:
 
     def _repeats(self) -> Iterator[Repeats]:
         yield self._subject, self._first_call, self.trials
+
+    def _kept(self) -> tuple[int, int]:
+        if not kept_memory.is_notable(self._grown_bytes, len(self.exchanges or self.trials)):
+            return 0, 0
+        # A server's cache of prompts can take far longer to fill than we can watch.
+        with self.server.sparing_its_cache(self._call_once) if self.server else nullcontext():
+            return kept_memory.bytes_a_call(self._call_once, self._held)
 
     def _held(self) -> int:
         if self.server and self._where == "started":

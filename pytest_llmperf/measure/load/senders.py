@@ -84,7 +84,7 @@ def _token_times(server: Server, request: Request, arrivals: list[float], parts:
             yield part
 
     reply = server.read(request, replayed(), lambda: times.append(now))
-    return chunks.token_times(times, reply.pieces, reply.new_tokens)[0]
+    return chunks.token_times(times, reply)[0]
 
 
 @asynccontextmanager

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -56,6 +56,8 @@ class ServerEngine:
         self._prompts = Prompts()
         self._refused: set[str] = set()
         self._settings: dict[str, str] = {}
+        self._last = Stream(lambda: None)
+        self._repeats = self._recomputes = False
 
     def tokenize(self, text: str | Messages) -> Sequence[int]:
         if self._endpoint == "completions" and not isinstance(text, str):
@@ -63,14 +65,30 @@ class ServerEngine:
         return self._prompts.encode(text)
 
     def reset(self) -> None:
-        self._prompts.new_tag()
+        if not self._repeats:
+            self._prompts.new_tag()
 
     def generate(self, request: Request, on_step: Callable[[Sequence[int]], None]) -> Reply:
         stream, endpoint = self._send(request, self._prompts.decode(request.only_prompt("openai")), on_step)
         # A server may give the path of its file as the model, and a path is no part of a baseline.
         told = {"endpoint": endpoint, "served_model": PureWindowsPath(stream.model).name, "build": stream.build}
         self._settings = {name: value for name, value in told.items() if value}
+        self._last = stream
         return self._reply(stream, request)
+
+    @contextmanager
+    def sparing_its_cache(self, generate: Callable[[], object]) -> Iterator[None]:
+        """A server that reuses prompts gets one prompt again and again. Any other has no reason to keep new ones."""
+        self._repeats = True
+        try:
+            generate()
+            generate()
+            self._repeats = bool(self._last.cached_tokens)
+            # Only llama-server reports that time. It can be made to read the prompt again, so a leak there still shows.
+            self._recomputes = self._repeats and self._last.prefill_s is not None
+            yield
+        finally:
+            self._repeats = self._recomputes = False
 
     @asynccontextmanager
     async def many_at_once(self) -> AsyncIterator[Send]:
@@ -92,7 +110,7 @@ class ServerEngine:
         return self._reply(stream, request)
 
     def begin_report(self) -> None:
-        self._report = Report(lambda: (self._connection.get("/metrics", _METRICS_S) or (0, ""))[1])
+        self._report = Report(lambda: (self._connection.get("/metrics", _METRICS_S) or (0, ""))[1], self.model)
 
     def end_report(self) -> dict[str, float]:
         report, self._report = self._report, None
@@ -149,7 +167,8 @@ class ServerEngine:
         self._require_whole_prompt(stream, request.only_prompt("openai"), request)
         if self._report and not (request.cached_tokens == 0 and request.new_tokens == 1):  # That one warms a prefix.
             self._report.note(stream)
-        return Reply(stream.cached_tokens, stream.prompt_tokens, True, stream.tokens(request.new_tokens), pieces)
+        tokens, edition = stream.tokens(request.new_tokens), 3 if stream.is_reasoning_on_top else 1
+        return Reply(stream.cached_tokens, stream.prompt_tokens, True, tokens, pieces, stream.reasoned, edition)
 
     def _body(self, request: Request, prompt: str | Messages, endpoint: str, refused: set[str]) -> dict[str, Any]:
         seed, sampling = request.sampler()
@@ -157,6 +176,7 @@ class ServerEngine:
         # Past the end of text vLLM often makes only special tokens, and would stream them as empty chunks.
         ours |= {} if request.may_stop else {"ignore_eos": True, "skip_special_tokens": False}
         ours |= {"temperature": 0} if seed is None else {"seed": seed}
+        ours |= {"cache_prompt": False} if self._recomputes else {}
         if endpoint != "chat":
             # Only a chat has the other name. vLLM would ignore it, and its error for a full context names both.
             refused = refused - {"max_tokens"}
@@ -178,7 +198,7 @@ class ServerEngine:
                 f"The server read only {read:,} tokens of a prompt of {words:,} words. Raise its context size "
                 "(--ctx-size, --max-model-len or OLLAMA_CONTEXT_LENGTH), or shorten the prompt.",
             )
-        if not request.cached_tokens and cached > _TEMPLATE_TOKENS + max((read or 0) - len(ids), 0):
+        if not (request.cached_tokens or self._repeats) and cached > _TEMPLATE_TOKENS + max((read or 0) - len(ids), 0):
             raise InvalidMeasurementError(
                 "cache_hit",
                 f"The server took {cached:,} prompt tokens from a cache, although the prompt starts with a new tag. "

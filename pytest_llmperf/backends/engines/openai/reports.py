@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from statistics import median
 
 from pytest_llmperf.backends.engines.openai.stream import Stream
 
-_SAMPLE = re.compile(r"^([\w:]+)(?:\{.*\})?[ \t]+(\d[\d.eE+-]*)", re.MULTILINE)
+_SAMPLE = re.compile(r"^([\w:]+)(\{.*\})?[ \t]+(\d[\d.eE+-]*)", re.MULTILINE)
+_LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
 # Each is one counter's growth over another's, under the names of vLLM, SGLang and TGI.
 _RATIOS = {
     "queue_s": [
@@ -29,21 +30,24 @@ _LARGEST = 2**31
 class Report:
     """From when it is made. `metrics` gives the text of that page."""
 
-    def __init__(self, metrics: Callable[[], str]) -> None:
+    def __init__(self, metrics: Callable[[], str], model: str) -> None:
         self._metrics = metrics
-        self._before = _counters(metrics())
+        self._before = metrics()
+        self._names = {model}
         self._prefills_s: list[float] = []
         self._sums = Counter[str]()
 
     def note(self, stream: Stream) -> None:
+        self._names.add(stream.model)  # The page knows a model by one of its names, as the answers do.
         self._prefills_s += [] if stream.prefill_s is None else [stream.prefill_s]
         if stream.cached_tokens is not None and stream.prompt_tokens:
             self._sums.update(cached=stream.cached_tokens, read=stream.prompt_tokens)
         self._sums.update(accepted=stream.accepted, drafted=stream.drafted)
 
     def finish(self) -> dict[str, float]:
-        now, sums = _counters(self._metrics()) if self._before else {}, self._sums
-        grown = {name: count - self._before.get(name, 0) for name, count in now.items()}
+        before, sums = _counters(self._before, self._names), self._sums
+        now = _counters(self._metrics(), self._names) if _SAMPLE.search(self._before) else {}
+        grown = {name: count - before.get(name, 0) for name, count in now.items()}
         found = {
             sign: grown[part] / grown[whole]
             for sign, spellings in _RATIOS.items()
@@ -57,10 +61,13 @@ class Report:
         return {name: float(f"{value:.4g}") for name, value in found.items() if 0 <= value < _LARGEST}
 
 
-def _counters(text: str) -> dict[str, float]:
-    """Summed over their labels."""
+def _counters(text: str, model_names: Collection[str]) -> dict[str, float]:
+    """Summed over their labels, such as the engines of one model, but without those of other models."""
     sums: dict[str, float] = {}
-    for name, value in _SAMPLE.findall(text):
-        with suppress(ValueError):
-            sums[name] = sums.get(name, 0) + float(value)
+    for name, braces, value in _SAMPLE.findall(text):
+        labels = {label: re.sub(r"\\(.)", r"\1", each) for label, each in _LABEL.findall(braces)}
+        model = labels.get("model_name") or labels.get("model")
+        if not model or model in model_names:
+            with suppress(ValueError):
+                sums[name] = sums.get(name, 0) + float(value)
     return sums

@@ -29,11 +29,11 @@ class Stream:
         self.prompt_tokens: int | None = None
         self.cached_tokens: int | None = None
         self.prefill_s: float | None = None
-        self.drafted = self.accepted = 0
+        self.drafted = self.accepted = self.reasoned = 0
+        self.is_reasoning_on_top = False
         self.model = self.build = ""
         self._on_chunk = on_chunk
         self._generated: int | None = None
-        self._reasoned = 0
         self._finish_reason: object = None
         self._done = self._garbled = False
         self._event_bytes = 0
@@ -87,20 +87,22 @@ class Stream:
             raise cut_off(self.chunks)
         # Without a usage report, only the reason to finish can vouch for chunks that hold several tokens.
         count = self._generated or (wanted if self._finish_reason == "length" else self.chunks)
-        if (count < wanted and not may_stop) or not self.chunks:
+        if not self.chunks:
             raise InvalidMeasurementError(
-                "short_output" if self.chunks else "no_output",
-                f"The server stopped after {count if self.chunks else 0} of {wanted} tokens. If it does not honour "
-                "ignore_eos, ask for a long answer or lower new_tokens. Check its context size too.",
+                "no_output",
+                f"The server stopped after 0 of {wanted} tokens. Ask for a long answer, and check its context size.",
+            )
+        if count < wanted and not may_stop:
+            raise InvalidMeasurementError(
+                "short_output",
+                f"The server stopped after {count} of {wanted} tokens. If a grammar or a tool call ends the answer, or "
+                'the server does not honour ignore_eos, give new_tokens="natural". Else check its context size.',
             )
         return self._pieces
 
     def tokens(self, wanted: int) -> int | None:
-        """How many the chunks held. Reasoning that was billed but never streamed is not among them."""
-        if self._generated:
-            is_streamed = any(piece and piece.is_reasoning for piece in self._pieces)
-            return max(self._generated - (0 if is_streamed else self._reasoned), 1)
-        return self.chunks if self.chunks == wanted else None
+        """How many were generated, with any reasoning."""
+        return self._generated or (self.chunks if self.chunks == wanted else None)
 
     def _read_data(self, data: str) -> None:
         try:
@@ -124,9 +126,13 @@ class Stream:
             self._read_usage(chunk)
 
     def _read_usage(self, chunk: dict[str, Any]) -> None:
-        self._generated = _count(chunk, "usage", "completion_tokens") or self._generated
-        self._reasoned = _count(chunk, "usage", "completion_tokens_details", "reasoning_tokens") or self._reasoned
         self.prompt_tokens = _count(chunk, "usage", "prompt_tokens") or self.prompt_tokens
+        self.reasoned = _count(chunk, "usage", "completion_tokens_details", "reasoning_tokens") or self.reasoned
+        if completion := _count(chunk, "usage", "completion_tokens"):
+            # OpenAI's count of the completion includes the reasoning. Others have it only in the total.
+            rest = (_count(chunk, "usage", "total_tokens") or 0) - (self.prompt_tokens or 0) - completion
+            self.is_reasoning_on_top = self.reasoned > completion or rest == self.reasoned > 0
+            self._generated = completion + self.reasoned * self.is_reasoning_on_top
         # The second is llama-server's own.
         for place in (("usage", "prompt_tokens_details", "cached_tokens"), ("timings", "cache_n")):
             if (cached := _count(chunk, *place)) is not None:
