@@ -53,7 +53,8 @@ class LoadKind(StreamKind):
             self._plan.setup()
         usage = Usage(self.server.processes() if self.server else [], on_gpu=bool(devices.cuda_in_use()))
         log = Log(usage.stop)
-        seconds = self._through(log, lambda send: arrivals.run(send, self._load, len(self._subjects)))
+        alone_s = min(trial.seconds for trial in self._alone)
+        seconds = self._through(log, lambda send: arrivals.run(send, self._load, len(self._subjects), alone_s))
         self.exchanges = log.exchanges
         self._require_valid(log)
         run = load.process_of(
@@ -67,7 +68,7 @@ class LoadKind(StreamKind):
             "streams_at_once": streaming_s / max(seconds, 1e-6),
         }
         self._whole = replace(run, health=usage.health, signs={name: round(each, 4) for name, each in signs.items()})
-        self._editions.append(1)
+        self._editions.append(self._subject.seen.counted_so_since)
         return self.trials[-1]
 
     def process(self, trials: Sequence[Trial], *, with_health: bool = True) -> Process:
