@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from pytest_llmperf.machine.text_files import BadFileError, read_text
 _USER = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s`'\")]+")
 _ADDRESS = re.compile(r"(https?://)(?:[^\s`]*@)?([^/\s`'\")]+)[^\s`'\")]*")
+_PYPI = "https://pypi.org/simple"
 _TRUE = ("1", "true", "yes", "on", "y", "t")
 # These would change which version of a package is installed, or where.
 _DROPPED = ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_COMPILE_BYTECODE")
@@ -50,6 +51,8 @@ class Indexes:
     """On the monotonic clock."""
     locked: dict[str, str] = field(default_factory=dict)
     """By `name==version`, the index or the folder of wheels that a lock file took it from."""
+    chosen: dict[str, str] = field(default_factory=dict)
+    """By name, the index to look in first."""
 
 
 def redacted(text: str) -> str:
@@ -74,6 +77,21 @@ def by_package() -> dict[str, list[str]]:
                 and ("marker" not in source or Marker(source["marker"]).evaluate())
             ]
     return found
+
+
+def pooled(asked: Indexes) -> list[str]:
+    """All of the user's indexes, if a package may come from any that has it, as with pip. Else none."""
+    flags, environment = for_uv(replace(asked, wheels_only=False))
+    own = _uv_settings()
+    if "--no-index" in flags or "unsafe" not in str(environment.get("UV_INDEX_STRATEGY") or own.get("index-strategy")):
+        return []
+    tables = [each for each in own.get("index", ()) if isinstance(each, dict) and not each.get("explicit")]
+    in_files = own.get("extra-index-url")
+    extra = [each.get("url") for each in tables] + (in_files if isinstance(in_files, list) else [])
+    extra += f"{environment.get('UV_INDEX', '')} {environment.get('UV_EXTRA_INDEX_URL', '')}".split()
+    is_replaced = any(each.get("default") for each in own.get("index", ()) if isinstance(each, dict))
+    default = environment.get("UV_DEFAULT_INDEX") or own.get("index-url") or (None if is_replaced else _PYPI)
+    return list(dict.fromkeys(filter(None, [*extra, default])))
 
 
 def for_uv(asked: Indexes, first: Sequence[str] = ()) -> tuple[list[str], dict[str, str]]:

@@ -1,12 +1,14 @@
 """All that we ask of uv: to list releases, to unpack one, and to solve requirements."""
 
+import os
 import re
 import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -23,6 +25,7 @@ HERE = "+here"
 _PIN = re.compile(r"^([A-Za-z0-9._-]+)==(\S+)", re.MULTILINE)
 _UNREACHABLE = re.compile(r"error sending request|dns error|tcp connect error")
 _DECORATION = re.compile(rf"[×╰├│─▶]|^error:|hint:.*|{re.escape(HERE)}")  # noqa: RUF001
+_WRONG_UV = re.compile(r"Required uv version `.*?` does not match the running version `.*?`")
 _LONGEST_ERROR = 600
 
 
@@ -98,7 +101,8 @@ class Installer:
     def _indexes_of(self, requirement: str) -> list[str]:
         if locked := self._asked.locked.get(requirement):
             return [locked]
-        return self._own_indexes.get(re.split(r"[<=]", requirement)[0], [])
+        name = re.split(r"[<=]", requirement)[0]
+        return self._own_indexes.get(name) or ([self._asked.chosen[name]] if name in self._asked.chosen else [])
 
     def _file(self, lines: Iterable[str]) -> Path:
         with tempfile.NamedTemporaryFile("wb", suffix=".txt", dir=self._scratch, delete=False) as file:
@@ -108,7 +112,7 @@ class Installer:
     def _uv(self, *arguments: str | Path, first: Sequence[str]) -> None:
         """`first` are the indexes, or folders of wheels, to look in before the user's."""
         flags, environment = indexes.for_uv(self._asked, first)
-        command = [_program(), "pip", *arguments, f"--python={self._python}", "--quiet", "--color=never", *flags]
+        command = [self._program, "pip", *arguments, f"--python={self._python}", "--quiet", "--color=never", *flags]
         offline = self.unreachable or self._asked.offline
         ended = online = self._run([*command, *["--offline"] * offline], environment)
         if ended.exit_code and _UNREACHABLE.search(ended.stderr) and not offline:
@@ -117,6 +121,19 @@ class Installer:
             self.unreachable = not ended.exit_code
         if ended.exit_code:
             raise _error(online.stderr)
+
+    @cached_property
+    def _program(self) -> str:
+        """The uv that came with us, unless the project's `required-version` wants another."""
+        refusals = []
+        for program in _programs():
+            ended = programs.run([program, "cache", "dir", "--color=never"])
+            if not (refusal := _WRONG_UV.search(" ".join(ended.stderr.split()))):
+                return program
+            refusals.append(refusal[0])
+        if refusals:
+            raise InstallError(f"{refusals[0]}. Put a uv that fits on PATH.")
+        raise InputError("uv builds the environments, and it is not installed. Run: pip install uv")
 
     def _run(self, command: list[str | Path], environment: dict[str, str]) -> programs.Ended:
         left_s = self._asked.deadline_s and max(self._asked.deadline_s - time.monotonic(), 0.01)
@@ -133,12 +150,9 @@ def _error(stderr: str) -> InstallError:
     return kind(text if len(text) <= _LONGEST_ERROR else f"{text[:300]} ... {text[-300:]}")
 
 
-def _program() -> str:
-    try:
+def _programs() -> Iterator[str]:
+    with suppress(ImportError, FileNotFoundError):
         from uv import find_uv_bin
 
-        return find_uv_bin()
-    except (ImportError, FileNotFoundError):
-        if found := shutil.which("uv"):
-            return found
-    raise InputError("uv builds the environments, and it is not installed. Run: pip install uv")
+        yield find_uv_bin()
+    yield from filter(None, (shutil.which("uv", path=folder) for folder in os.get_exec_path()))

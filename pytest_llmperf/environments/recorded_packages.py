@@ -10,9 +10,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from pytest_llmperf.environments.builder import Environments
-from pytest_llmperf.environments.catalogue import fits
+from pytest_llmperf.environments.catalogue import Catalogue, fits
 from pytest_llmperf.environments.distributions import OURS
-from pytest_llmperf.environments.indexes import Indexes
+from pytest_llmperf.environments.indexes import Indexes, pooled
 from pytest_llmperf.environments.installer import InstallError
 from pytest_llmperf.environments.pins import with_pins
 from pytest_llmperf.environments.requirement_files import ARCHIVES, Listed
@@ -121,14 +121,28 @@ def _fetch_beside(environments: Environments, indexes: Indexes, ours: Distributi
     indexes.no_index = True
     if not catalogue.installer.offers(name, ours.version):
         indexes.no_index = False  # It is not from a folder of wheels.
-    theirs = catalogue.fetch(f"{name}=={ours.version}", f"{name} {ours.version}, to see that it is the installed one")
+    errors: list[InstallError] = []
+    for index in pooled(indexes) or [""]:
+        indexes.chosen |= {name: index} if index else {}
+        try:
+            _require_source_of(ours, catalogue)
+        except InstallError as error:
+            errors.append(error)
+            continue
+        if catalogue.installer.offers(name, version):
+            catalogue.get(name, version)
+            return
+        why = "the index is out of reach" if catalogue.installer.unreachable else "it has no wheel there, or is yanked"
+        errors.insert(0, InstallError(why))
+    raise errors[0]
+
+
+def _require_source_of(ours: Distribution, catalogue: Catalogue) -> None:
+    release = f"{ours.name} {ours.version}"
+    theirs = catalogue.fetch(f"{ours.name}=={ours.version}", f"{release}, to see that it is the installed one")
     files = [path for path in theirs.paths if not (path.startswith(("../", "bin/")) or ".dist-info/" in path)]
     if any(filecmp.cmpfiles(theirs.site, ours.site, files, shallow=False)[1:]):
         raise InstallError(f"the installed {ours.version} is not the index's, so the index may hold only a namesake")
-    if not catalogue.installer.offers(name, version):
-        unreachable = catalogue.installer.unreachable
-        raise InstallError("the index is out of reach" if unreachable else "it has no wheel there, or is yanked")
-    catalogue.get(name, version)
 
 
 def _size(distribution: Distribution) -> int:
