@@ -6,8 +6,10 @@ from typing import Literal
 
 from pytest_llmperf.bisect.session import Session
 from pytest_llmperf.environments import checkouts
+from pytest_llmperf.environments.commit_pins import CommitPins
 from pytest_llmperf.environments.installer import InstallError
 from pytest_llmperf.environments.specs import Spec
+from pytest_llmperf.machine.text_files import BadFileError
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner.comparison import Comparison
 from pytest_llmperf.runner.goals import Check
@@ -29,29 +31,31 @@ class Step:
 def judge_checkout(session: Session, good: Spec) -> Step:
     stored = any(word.startswith("--llmperf-baselines") for word in session.job.args)
     if not good.words and not stored:
-        good = replace(good, ref=checkouts.first_good_commit())
-    if not good.words and not good.ref:
-        return _conclude(_against_stored(session))
-    builder = session.builder
-    here, checked_out, reference = checkouts.working_tree(), Spec(), builder.build(good, Spec())
-    if reference.checkout:
-        checked_out, good = builder.with_locks(checked_out, here, good, reference.checkout)
+        good = replace(good, ref=checkouts.first_marked("good"))
+    builder, here = session.builder, checkouts.working_tree()
+    reference = builder.build(good, Spec(ref="HEAD")) if good.words or good.ref else None
+    if reference and reference.checkout:
+        against = [reference.checkout]
+    else:  # What is installed may be either end's.
+        against = builder.for_their_pins([checkouts.first_marked("good"), checkouts.first_marked("bad")])
     try:
+        checked_out, good = builder.with_pins(Spec(), CommitPins(here, against, builder.environments.catalogue), good)
         packages = builder.packages(checked_out, good) if checked_out.files else None
-    except InstallError as error:
+    except (InstallError, BadFileError) as error:
         return Step("cannot tell", str(error))
-    comparison = session.compare(Side(reference), Side(builder.with_packages(packages, here)))
+    side = Side(builder.with_packages(packages, here))
+    if reference is None:
+        return _conclude(_against_stored(session, side, here.root))
+    comparison = session.compare(Side(reference), side)
     if comparison.outcomes:
         comparison.require_both("good", "checked-out")
     return _conclude(comparison)
 
 
-def _against_stored(session: Session) -> Comparison:
-    here = checkouts.working_tree()
-    side = Side(session.builder.with_packages(None, here))
+def _against_stored(session: Session, side: Side, root: Path) -> Comparison:
     if not (tests := session.tests_of(side)):
         return Comparison(new=side.account)
-    if Path(session.settings.baselines).resolve().is_relative_to(here.root):
+    if Path(session.settings.baselines).resolve().is_relative_to(root):
         raise InputError(_NO_REFERENCE)
     return session.run(Check(session.settings, session.tolerance), side, tests)
 

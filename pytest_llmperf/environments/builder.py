@@ -57,7 +57,7 @@ class Environments:
         while needed := {other for _, other in self.resolver.conflicts(pins)} & addressed.keys() - pins.keys():
             pins |= self._pinned(addressed[name] for name in needed)[0]  # The solver would look for it by name.
         base = self.without(with_pins(installed, pins), set(absent) - pins.keys())
-        fallback = {name: version for name, each in locked.items() if (version := _exact(each))}
+        fallback = {name: version for name, each in locked.items() if (version := exact(each))}
         try:
             packages = self.resolver.resolve(base, pins, fallback, wanted)
         except UnsolvableError as error:
@@ -104,14 +104,14 @@ class Environments:
 
     def _one_of(self, name: str, group: list[Requirement]) -> Requirement:
         """Ranges add up. Of several versions, the installed one wins, or else the last of its kind of build."""
-        installed, fixed = self.catalogue.installed.get(name), [each for each in group if each.url or _exact(each)]
+        installed, fixed = self.catalogue.installed.get(name), [each for each in group if each.url or exact(each)]
         if len(fixed) < 2 and not any(each.url for each in group):
             extras = ",".join(extra for each in group for extra in each.extras)
             return Requirement(
                 f"{name}[{extras}]{','.join(str(clause) for each in group for clause in each.specifier)}"
             )
-        alike = [each for each in fixed if each.url or _build(_exact(each)) == _build(installed)]
-        if installed and not alike and len({_build(_exact(each)) for each in fixed}) > 1:
+        alike = [each for each in fixed if each.url or _build(exact(each)) == _build(installed)]
+        if installed and not alike and len({_build(exact(each)) for each in fixed}) > 1:
             raise InstallError(f"No listed build of {name} is like the installed {installed}. Install one that is.")
         return max(reversed(alike or fixed), key=lambda each: fits(installed, each.specifier))
 
@@ -122,7 +122,7 @@ class Environments:
             name = name_of(each)
             if each.url:
                 pins[name] = self.catalogue.from_url(each, name)
-            elif version := _exact(each):
+            elif version := exact(each):
                 pins[name] = self._same_build(name, version)
             if name not in pins or each.extras:
                 wanted.append(Requirement(f"{name}[{','.join(each.extras)}]{'' if name in pins else each.specifier}"))
@@ -165,7 +165,7 @@ class Environments:
 
     def _is_a_freeze(self, listed: Listed, pins: Packages) -> bool:
         """A file that pins pytest, and all that its packages need, describes a whole environment."""
-        is_exact = all(each.url or _exact(each) for each in listed.requirements)
+        is_exact = all(each.url or exact(each) for each in listed.requirements)
         unmet = {other for _, other in self.resolver.conflicts(pins)} - set(_NEVER_LISTED)
         return is_exact and "pytest" in map(name_of, listed.requirements) and not unmet
 
@@ -211,7 +211,7 @@ def _build(version: str | None) -> str:
     return (version or "").partition("+")[2]
 
 
-def _exact(requirement: Requirement) -> str | None:
+def exact(requirement: Requirement) -> str | None:
     clauses = list(requirement.specifier)
     is_exact = len(clauses) == 1 and clauses[0].operator in ("==", "===") and "*" not in clauses[0].version
     return clauses[0].version if is_exact else None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from pytest_llmperf.environments import kept_releases
@@ -54,6 +55,13 @@ class Catalogue:
         for each in distributions:
             self._known.setdefault((each.name, each.version), each)
 
+    def has(self, requirement: Requirement) -> bool:
+        """Whether it is installed, leaving its extras aside."""
+        each = self.interpreter.distributions.get(canonicalize_name(requirement.name))
+        if each and requirement.url:
+            return _is_from(each, requirement.url)
+        return each is not None and fits(each.version, requirement.specifier)
+
     def knows(self, name: str, version: str) -> bool:
         return (name, version) in self._known
 
@@ -74,7 +82,7 @@ class Catalogue:
     def at(self, url: str, name: str) -> Distribution:
         """What is installed from that address, or else what lies there."""
         for each in self.interpreter.distributions.values():
-            if re.sub(r"[#&](egg|sha256)=[^&]*", "", url) == each.origin.pinned(each.origin.url):
+            if _is_from(each, url):
                 return each
         try:
             self._by_url[url] = self._by_url.get(url) or self.fetch(url, f"{name} from its address")
@@ -122,6 +130,10 @@ class Catalogue:
         kept = kept_releases.keep(folder, unpacked.info.stem, self._workspace.releases)
         self._workspace.discard(folder)
         return Distribution(kept / unpacked.info.name)
+
+
+def _is_from(distribution: Distribution, url: str) -> bool:
+    return re.sub(r"[#&](egg|sha256)=[^&]*", "", url) == distribution.origin.pinned(distribution.origin.url)
 
 
 def fits(version: str | None, specifier: SpecifierSet) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pytest_llmperf.environments import commit_files, git, programs
 from pytest_llmperf.environments.distributions import Interpreter
@@ -13,7 +14,6 @@ from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.records.errors import InputError
 
 _TESTS = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
-_LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "Pipfile.lock", "requirements.txt")
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,10 @@ class Checkout:
                 paths += [source / "src", source]
         return [str(place) for place in dict.fromkeys(map(self.place_of, paths)) if place.is_dir()]
 
-    def lock_file(self) -> Path | None:
-        places = (self.place_of(Path.cwd()), self.folder)
-        return next((path for place in places for name in _LOCK_FILES if (path := place / name).is_file()), None)
-
 
 def working_tree(start: Path | None = None) -> Checkout:
-    top = git.run("rev-parse", "--show-toplevel", advice="Run it inside your repository.", directory=start)
+    advice = "" if git.is_within_a_tree(start or Path.cwd()) else "Run it inside your repository."
+    top = git.run("rev-parse", "--show-toplevel", advice=advice, directory=start)
     return Checkout(Path(top.strip()).resolve(), Path(top.strip()).resolve())
 
 
@@ -153,10 +150,10 @@ def export(
     return checkout
 
 
-def first_good_commit() -> str | None:
-    """Of the `git bisect` in progress. It is the same at every step, so that small slowdowns cannot add up unseen."""
+def first_marked(kind: Literal["good", "bad"]) -> str | None:
+    """In the `git bisect` in progress. It is the same at every step, so that small slowdowns cannot add up unseen."""
     log = programs.run(["git", "bisect", "log"]).stdout
-    terms = programs.run(["git", "bisect", "terms", "--term-good"]).stdout.strip() or "good"
+    terms = programs.run(["git", "bisect", "terms", f"--term-{kind}"]).stdout.strip() or kind
     found = re.search(rf"^# {re.escape(terms)}: \[([0-9a-f]+)\]", log, re.MULTILINE)
     return found[1] if found else None
 

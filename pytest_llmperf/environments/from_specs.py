@@ -2,13 +2,17 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from pytest_llmperf.environments import bytecode, checkouts, requirement_files
+from packaging.requirements import Requirement
+
+from pytest_llmperf.environments import bytecode, checkouts
 from pytest_llmperf.environments.builder import Environments, name_of
 from pytest_llmperf.environments.checkouts import Checkout
+from pytest_llmperf.environments.commit_pins import CommitPins
 from pytest_llmperf.environments.distributions import Interpreter
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.indexes import Indexes
@@ -16,6 +20,7 @@ from pytest_llmperf.environments.requirement_files import Listed
 from pytest_llmperf.environments.specs import Spec
 from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.records.measurement import Packages
+from pytest_llmperf.records.units import some
 
 
 class SpecBuilder:
@@ -34,12 +39,19 @@ class SpecBuilder:
             # The command finds our pytest, unless it brings its own.
             return Environment(spec.prefix, self._variables(Path(sys.executable)), is_prefix=True)
         checkout = checkouts.export(spec.ref, self.workspace, progress=self.progress) if spec.ref else None
-        if checkout and not spec.files:
-            spec, other = self.with_locks(spec, checkout, other, checkouts.working_tree())
         environments, missing = self.environments, None
         if spec.python:
             interpreter, missing = self.environments.lend_to(Interpreter.at(spec.python))
             environments = Environments(interpreter, self.workspace, self._indexes, self.progress)
+        if checkout and not spec.files:
+            against = [checkouts.working_tree(), *self.for_their_pins([other.ref])]
+            pins = CommitPins(checkout, against, environments.catalogue)
+            if not spec.python:
+                given = set(map(name_of, spec.requirements))
+                pins.require_applicable(given)
+                if not (other.ref or other.files or other.python or other.prefix):
+                    pins.require_installed(given.union(map(name_of, other.requirements)))
+            spec, other = self.with_pins(spec, pins, other)
         if not (spec.requirements or spec.files or missing is not None):
             return self.with_packages(None, checkout, environments)
         wanted = Spec(requirements=[*(missing or ()), *spec.requirements], files=spec.files)
@@ -65,13 +77,17 @@ class SpecBuilder:
         absent = _names(_joined(other.files)) - _names(listed) if spec.files else set()
         return (environments or self.environments).asked_for(spec.requirements, listed, absent)
 
-    def with_locks(self, spec: Spec, checkout: Checkout, other: Spec, against: Checkout) -> tuple[Spec, Spec]:
-        """A commit brings the pins in which its lock file differs, or a bump would be compared with itself."""
-        path, theirs = checkout.lock_file(), against.lock_file()
-        if not (path and theirs and (pins := requirement_files.differing(path, theirs, self._indexes))):
+    def for_their_pins(self, refs: Iterable[str | None]) -> list[Checkout]:
+        return [checkouts.export(ref, self.workspace, progress=self.progress, used=()) for ref in refs if ref]
+
+    def with_pins(self, spec: Spec, pins: CommitPins, other: Spec) -> tuple[Spec, Spec]:
+        """Both as `packages` takes them."""
+        listed, files = pins.to_apply(self._indexes)
+        if not (files or pins.added):
             return spec, other
-        self.progress(f"{path.name} differs between the commits, so the pins that differ are applied")
-        return Spec(spec.words, spec.requirements, [pins[0]], spec.python), Spec(files=[pins[1]])
+        what = some([*map(str, files), *(f"no {name}" for name in sorted(pins.added))])
+        self.progress(f"applying the pins that differ between the commits: {what}")
+        return replace(spec, files=[listed]), Spec(files=[Listed(list(map(Requirement, pins.added)))])
 
     def _variables(self, python: Path) -> dict[str, str]:
         path = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])

@@ -1,6 +1,7 @@
 """Running git."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,9 @@ def run(
     environment = {name: value for name, value in os.environ.items() if name not in dropped} | dict(variables or {})
     ended = programs.run(["git", *arguments], environment=environment, directory=directory)
     if ended.exit_code:
-        raise InputError(f"git says: {ended.stderr.strip().removeprefix('fatal: ').rstrip('.')}. {advice}".strip())
+        # It indents a command that it advises.
+        said = " ".join(re.sub(r"(?m)^\t(git .*)", r"`\1`", ended.stderr).split())
+        raise InputError(f"git says: {said.removeprefix('fatal: ').rstrip('.')}. {advice}".strip())
     return ended.stdout
 
 
@@ -36,6 +39,11 @@ def ask(directory: Path, *arguments: str) -> str | None:
 def is_top(folder: Path) -> bool:
     """Of a working tree. A submodule's folder is one only while it is checked out."""
     return (folder / ".git").exists()
+
+
+def is_within_a_tree(folder: Path) -> bool:
+    """Whether or not git accepts it."""
+    return any(map(is_top, (folder, *folder.parents)))
 
 
 def names(listing: str) -> list[str]:

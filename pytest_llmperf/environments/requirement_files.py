@@ -76,19 +76,6 @@ def read(path: Path, indexes: Indexes) -> Listed:
     return listed
 
 
-def differing(path: Path, other: Path, indexes: Indexes) -> tuple[Listed, Listed] | None:
-    """What each file, with those that it includes, lists and the other does not. `indexes` gets those of `path`."""
-    own, theirs = read(path, Indexes()), read(other, Indexes())
-    return None if own == theirs else (_less(read(path, indexes), theirs), _less(theirs, own))
-
-
-def _less(listed: Listed, other: Listed) -> Listed:
-    return Listed(
-        [each for each in listed.requirements if each not in other.requirements],
-        [each for each in listed.constraints if each not in other.constraints],
-    )
-
-
 def _is_fetchable(place: str) -> bool:
     is_repository = re.match(r"(git|hg|svn|bzr)(\+\w+)?://", place) or ("://" in place and _EGG.search(place))
     return bool(is_repository) or re.sub(r"[?#].*", "", place).endswith(ARCHIVES)
