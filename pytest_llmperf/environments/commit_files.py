@@ -158,7 +158,7 @@ class _Writer:
             ):
                 git.run(*settings, *arguments, directory=own)
         except InputError as error:
-            self.progress(f"warning: the old side may lack {some(names)}. {only_hosts(' '.join(str(error).split()))}")
+            self.progress(f"warning: the old side may lack {some(names)}. {only_hosts(str(error))}")
         return own / "lfs"
 
     def _new_folder(self) -> Path:

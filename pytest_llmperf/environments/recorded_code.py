@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_llmperf.environments import checkouts
+from pytest_llmperf.environments import checkouts, git
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.machine.source import digest
@@ -17,6 +17,7 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Source
 from pytest_llmperf.records.units import some
 
+_NO_REPOSITORY = "no git repository holds the code of the baseline. Keep the project in git."
 _SHALLOW = (
     "this clone is shallow, and lacks the commit of the baseline. "
     "Run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`."
@@ -52,8 +53,8 @@ class RecordedCode:
         """The error says why there is none. A baseline with no digests is taken at its `last` commit."""
         try:
             tree = checkouts.working_tree(self.root)
-        except InputError:
-            return self._outside_git(recorded, now)
+        except InputError as error:
+            return self._outside_git(recorded, now, str(error) if git.is_within_a_tree(self.root) else _NO_REPOSITORY)
         if not (recorded and recorded.files):
             if last is None:
                 raise InputError("the baseline is not committed here, so its code is unknown. Commit it.")
@@ -65,17 +66,17 @@ class RecordedCode:
             if not found[-1].strays:
                 return found[-1]
         if not found:
-            return self._outside_git(recorded, now)
+            return self._outside_git(recorded, now, _NO_REPOSITORY)
         best = min(found, key=lambda code: len(code.strays))
         if checkouts.is_shallow(tree) and checkouts.tracked(tree, [self.root / each for each in best.strays]):
             raise InputError(_SHALLOW)
         return best
 
-    def _outside_git(self, recorded: Source | None, now: Source) -> OldCode:
+    def _outside_git(self, recorded: Source | None, now: Source, why: str) -> OldCode:
         strays = _strays(self.root, recorded.files) if recorded else {}
         if not recorded or (loaded := sorted(strays.keys() & now.files)):
             what = f"{some(loaded)} changed, and " if recorded else ""
-            raise InputError(f"{what}no git repository holds the code of the baseline. Keep the project in git.")
+            raise InputError(f"{what}{why}")
         return OldCode(None, strays)
 
     def _mended(self, commit: str, files: Mapping[str, str]) -> OldCode:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
 
-from pytest_llmperf.environments import checkouts
+from pytest_llmperf.environments import checkouts, git
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.scaffold import pytest_config
 from pytest_llmperf.scaffold.pytest_config import PytestConfig
@@ -26,7 +26,7 @@ class Project:
     @classmethod
     def at(cls, start: Path) -> "Project":
         tree = None
-        if any((folder / ".git").exists() for folder in (start, *start.parents)):
+        if git.is_within_a_tree(start):
             tree = checkouts.working_tree(start)
         top = tree.root if tree else start
         folders = [folder for folder in (start, *start.parents) if folder.is_relative_to(top)]
