@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -37,8 +37,9 @@ class Build:
         return cls(command, Path(rootdir).resolve()) if command else None
 
 
-def sources_digest(top: Path, files: Iterable[Path]) -> str:
-    """Of those that a build may read. No test reads them, so nothing else shows that a commit has the recorded ones."""
+def sources_digest_of(checkout: Checkout) -> str:
+    """Of the files that a build may read. No test reads them, so only this shows that a commit has those recorded."""
+    top, files = checkout.folder, checkouts.own_files(checkout)
     names = sorted(each.relative_to(top).as_posix() for each in files if _SOURCES.fullmatch(each.name))
     return source.digest_of(
         json.dumps([(name, found) for name in names if (found := source.digest(top / name))]).encode()
@@ -51,7 +52,7 @@ def built(
     """The environment's checkout, with what the command makes. `key` tells of its Python and its packages."""
     checkout = environment.checkout
     assert checkout is not None
-    own = sources_digest(checkout.folder, checkouts.own_files(checkout))
+    own = sources_digest_of(checkout)
     parts = checkout.commit, own, build.command, os.path.relpath(build.folder, checkout.root), key, identify(None)
     # A build writes its own path into what it makes, so it runs in a folder that lasts.
     home = workspace.builds / source.digest_of(repr(parts).encode())

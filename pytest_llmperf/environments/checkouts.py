@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from pytest_llmperf.environments import borrowing, commit_files, git, programs
 from pytest_llmperf.environments.borrowing import Borrower
@@ -15,7 +16,6 @@ from pytest_llmperf.records.errors import InputError
 
 _PROSE = (".md", ".rst")
 _TESTS = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
-_LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "Pipfile.lock", "requirements.txt")
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,10 @@ class Checkout:
                 paths += [source / "src", source]
         return [str(place) for place in dict.fromkeys(map(self.place_of, paths)) if place.is_dir()]
 
-    def lock_file(self) -> Path | None:
-        places = (self.place_of(Path.cwd()), self.folder)
-        return next((path for place in places for name in _LOCK_FILES if (path := place / name).is_file()), None)
-
 
 def working_tree(start: Path | None = None) -> Checkout:
-    top = git.run("rev-parse", "--show-toplevel", advice="Run it inside your repository.", directory=start)
+    advice = "" if git.is_within_a_tree(start or Path.cwd()) else "Run it inside your repository."
+    top = git.run("rev-parse", "--show-toplevel", advice=advice, directory=start)
     return Checkout(Path(top.strip()).resolve(), Path(top.strip()).resolve())
 
 
@@ -136,8 +133,10 @@ def sources(tree: Checkout, of_new: str = "*.py") -> list[Path]:
     return [tree.root / each for each in (*known, *_new_files(tree.root, of_new)) if "site-packages/" not in each]
 
 
-def own_files(checkout: Checkout) -> Iterator[Path]:
-    """Those that it has not borrowed."""
+def own_files(checkout: Checkout) -> Iterable[Path]:
+    """Those that a commit holds, or could."""
+    if checkout.folder == checkout.root:
+        return sources(checkout, "*")
     borrowed = {checkout.folder / name for name in checkout.borrowed}
     paths = (Path(folder, name) for folder, _, names in os.walk(checkout.folder) for name in names)
     return (path for path in paths if path not in borrowed)
@@ -194,10 +193,10 @@ def copy_of(root: Path, workspace: Workspace) -> Checkout:
     return _entered(Checkout(root, folder, borrowed=Borrower(root, folder).add(each.name for each in root.iterdir())))
 
 
-def first_good_commit() -> str | None:
-    """Of the `git bisect` in progress. It is the same at every step, so that small slowdowns cannot add up unseen."""
+def first_marked(kind: Literal["good", "bad"]) -> str | None:
+    """In the `git bisect` in progress. It is the same at every step, so that small slowdowns cannot add up unseen."""
     log = programs.run(["git", "bisect", "log"]).stdout
-    terms = programs.run(["git", "bisect", "terms", "--term-good"]).stdout.strip() or "good"
+    terms = programs.run(["git", "bisect", "terms", f"--term-{kind}"]).stdout.strip() or kind
     found = re.search(rf"^# {re.escape(terms)}: \[([0-9a-f]+)\]", log, re.MULTILINE)
     return found[1] if found else None
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_llmperf.environments import builds, checkouts
+from pytest_llmperf.environments import builds, checkouts, git
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.machine.source import digest
@@ -17,7 +17,8 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Source
 from pytest_llmperf.records.units import some
 
-SOURCES_OF_PROGRAMS = "the source code of its programs"
+_SOURCES = "the source code of its programs"
+_NO_REPOSITORY = "no git repository holds the code of the baseline. Keep the project in git."
 _SHALLOW = (
     "this clone is shallow, and lacks the commit of the baseline. "
     "Run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`."
@@ -56,8 +57,8 @@ class RecordedCode:
         """The error says why there is none. A baseline with no digests is taken at its `last` commit."""
         try:
             tree = checkouts.working_tree(self.root)
-        except InputError:
-            return self._outside_git(recorded, now)
+        except InputError as error:
+            return self._outside_git(recorded, now, str(error) if git.is_within_a_tree(self.root) else _NO_REPOSITORY)
         if not (recorded and recorded.files):
             if last is None:
                 raise InputError("the baseline is not committed here, so its code is unknown. Commit it.")
@@ -69,20 +70,18 @@ class RecordedCode:
             if not found[-1].strays:
                 return found[-1]
         if not found:
-            return self._outside_git(recorded, now)
+            return self._outside_git(recorded, now, _NO_REPOSITORY)
         best = min(found, key=lambda code: len(code.strays))
-        lacks_history = SOURCES_OF_PROGRAMS in best.strays or checkouts.tracked(
-            tree, [self.root / each for each in best.strays]
-        )
-        if checkouts.is_shallow(tree) and lacks_history:
+        paths = [self.root / each for each in best.strays]
+        if checkouts.is_shallow(tree) and (_SOURCES in best.strays or checkouts.tracked(tree, paths)):
             raise InputError(_SHALLOW)
         return best
 
-    def _outside_git(self, recorded: Source | None, now: Source) -> OldCode:
+    def _outside_git(self, recorded: Source | None, now: Source, why: str) -> OldCode:
         strays = _strays(self.root, recorded.files) if recorded else {}
         if not recorded or (loaded := sorted(strays.keys() & now.files)):
             what = f"{some(loaded)} changed, and " if recorded else ""
-            raise InputError(f"{what}no git repository holds the code of the baseline. Keep the project in git.")
+            raise InputError(f"{what}{why}")
         self._copy = self._copy or checkouts.copy_of(self.root, self.workspace)
         return OldCode(self._copy, strays)
 
@@ -96,11 +95,8 @@ class RecordedCode:
         if lent := tuple(name for name in wrong if digest(self.root / name) == files[name]):
             checkout = self._export(commit, lent, files)
         strays = _strays(checkout.place_of(self.root), {name: files[name] for name in wrong})
-        if self.is_built and recorded.built_from not in (
-            None,
-            builds.sources_digest(checkout.folder, checkouts.own_files(checkout)),
-        ):
-            strays[SOURCES_OF_PROGRAMS] = None
+        if self.is_built and recorded.built_from not in (None, builds.sources_digest_of(checkout)):
+            strays[_SOURCES] = None
         return OldCode(checkout, strays)
 
     def _export(self, commit: str, lent: tuple[str, ...], used: Collection[str] | None) -> Checkout:

@@ -86,8 +86,7 @@ class Side:
     @cached_property
     def _built_from(self) -> str | None:
         with suppress(InputError):
-            tree = checkouts.working_tree(self._folder)
-            return None if self.environment.checkout else builds.sources_digest(tree.root, checkouts.sources(tree, "*"))
+            return builds.sources_digest_of(self.environment.checkout or checkouts.working_tree(self._folder))
         return None
 
     @property
