@@ -99,7 +99,7 @@ def tracked(tree: Checkout, files: Sequence[Path]) -> bool:
     return bool(files and git.ask(tree.root, "ls-files", "--", *map(os.path.normpath, files)))
 
 
-def _edited_since(checkout: Checkout) -> list[Path]:
+def edited_since(checkout: Checkout) -> list[Path]:
     """The tracked files that are otherwise in the working tree than in its commit, also within submodules."""
     root, commit = checkout.root, checkout.commit
     flags = "-z", "--name-only", "--no-renames", "--no-relative", "--ignore-submodules=dirty"
@@ -110,7 +110,7 @@ def _edited_since(checkout: Checkout) -> list[Path]:
         for path, each in recorded.items()
         if git.is_top(root / path) and commit_of(Checkout(root / path, root / path), each)
     }
-    within = [file for each in inner.values() for file in _edited_since(each)]
+    within = [file for each in inner.values() for file in edited_since(each)]
     return [root / name for name in edited if name not in inner] + within
 
 
@@ -182,7 +182,7 @@ def export(
     withheld = {name for name in new if not of_tests.intersection(Path(name).parents)}
     borrowed = borrower.add([*tests, *_untracked(root)], withheld)
     checkout = _entered(Checkout(root, folder, commit, lacking, borrowed=borrowed))
-    edited = {each.relative_to(root).as_posix() for each in _edited_since(checkout)} | withheld
+    edited = {each.relative_to(root).as_posix() for each in edited_since(checkout)} | withheld
     return replace(checkout, edited=tuple(sorted(edited - {*in_place, *borrowed})))
 
 
