@@ -23,12 +23,7 @@ def only_waited(trial: Trial) -> bool:
     return trial.cpu_us is not None and trial.cpu_us < _ONLY_WAITS * trial.whole_us
 
 
-def children_s() -> float:
-    """The CPU time of those that have ended."""
-    return os.times().children_user + os.times().children_system
-
-
-def require_waiting(trial: Trial, children_before_s: float) -> None:
-    """A trial's CPU time leaves out what other processes did for it."""
-    if not only_waited(trial) or children_s() > children_before_s or process_trees.of(os.getpid())[1:]:
+def require_waiting(trial: Trial) -> None:
+    """A process that the test has started may also work between the trials."""
+    if not only_waited(trial) or process_trees.of(os.getpid())[1:]:
         raise NeedsWholeMachineError("This measurement needs the CPU.")

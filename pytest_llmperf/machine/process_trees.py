@@ -54,7 +54,8 @@ def on_port(port: int) -> list[psutil.Process]:
 
 
 def cpu_s(tree: Sequence[psutil.Process]) -> float:
-    return _total(tree, lambda process: sum(process.cpu_times()[:2]))
+    """With that of the children that they have waited for."""
+    return _total(tree, lambda process: sum(process.cpu_times()[:4]))
 
 
 def resident_bytes(tree: Sequence[psutil.Process]) -> int:

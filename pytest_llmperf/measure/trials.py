@@ -1,12 +1,12 @@
 """One trial, with what the machine did meanwhile."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from pytest_llmperf.machine import probe
+from pytest_llmperf.machine import cpu_use, probe
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.stages import Stages
 from pytest_llmperf.measure.subject import Subject
@@ -35,19 +35,17 @@ def prepared(subject: Subject, plan: TrialPlan) -> Iterator[None]:
         yield
 
 
-def run_trial(subject: Subject, plan: TrialPlan, *, whole_machine: bool = False) -> Trial:
-    counters = probe.machine_counters if whole_machine else probe.cpu_counters
+def run_trial(subject: Subject, plan: TrialPlan, server: Sequence[int] = ()) -> Trial:
+    """`server` has the ids of the processes that do the work, where this one has not started them."""
     with prepared(subject, plan):
-        before = counters()
+        before = cpu_use.read(server)
         plan.stages.begin()
         times = subject.generate()
         stages_us = plan.stages.end()
-        cpu_us, queued_us = map(_growth, before, counters())
+        after = cpu_use.read(server)
     seen = subject.seen
-    return Trial(
+    trial = Trial(
         probe_us=probe.host_probe_us(),
-        cpu_us=cpu_us,
-        queued_us=queued_us,
         stages_us=stages_us,
         reasoning=seen.reasoning,
         chunks=seen.chunks,
@@ -55,20 +53,7 @@ def run_trial(subject: Subject, plan: TrialPlan, *, whole_machine: bool = False)
         tail_us=None if seen.end_s is None else max(0, round(seen.end_s * 1e6) - round(times[-1] * 1e6)),
         waits_us=to_waits_us(times),
     )
-
-
-def served_trial(subject: Subject, plan: TrialPlan) -> Trial:
-    """This process only waits for a server on this machine, whose speed depends on the host all the same.
-
-    The machine's counters stand in for the server's. They include its neighbours, so they give it one core at most.
-    """
-    trial = run_trial(subject, plan, whole_machine=True)
-    unqueued_us = max(0, trial.whole_us - (trial.queued_us or 0))
-    return replace(trial, cpu_us=trial.cpu_us and min(trial.cpu_us, unqueued_us))
-
-
-def _growth(before: int | None, after: int | None) -> int | None:
-    return None if before is None or after is None else max(0, after - before)
+    return replace(trial, **cpu_use.between(before, after, trial.whole_us)._asdict())
 
 
 def unseen_pairs(subject: Subject, plan: TrialPlan) -> tuple[tuple[Trial, ...], tuple[Trial, ...]]:

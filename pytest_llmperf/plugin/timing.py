@@ -132,13 +132,12 @@ class Timing:
         described = tuple(self._described(*side, kind) for side, kind in zip(sides, kinds, strict=True))
         ready = Ready(described, self.tolerances, self.trials)
         order = ask(replace(ready, ports=idling.ports(), restless=idling.is_restless()) if has_partner else ready)
-        children_s = giving_way.children_s()
         while isinstance(order, Go):
             kind = kinds[order.place]
             with self.refusing(blanks[order.place]):
                 trial = kind.turn(order.turn)
             if trial and self.state.job.gives_way:
-                giving_way.require_waiting(trial, children_s)
+                giving_way.require_waiting(trial)
             if has_partner:
                 idling.come_to_rest()
             order = ask(Timed(kind.process([trial], with_health=order.with_health) if trial else None))

@@ -88,9 +88,14 @@ class Trial(Record, frozen=True, kw_only=True):
     probe_us: Microseconds | None = None
     """The host probe, timed beside this trial."""
     cpu_us: Count | None = None
-    """CPU time used by all threads of the process. For a server on this machine, by all programs, up to one core."""
+    """CPU time used by the process, by all that it started, and by a server on this machine that can be seen."""
     queued_us: Count | None = None
-    """Time that those threads were ready to run and waited for a core."""
+    """Time that their threads were ready to run and waited for a core."""
+    inferred_us: Count | None = None
+    """The part of that which may also be sleep: the most that threads which ended within the trial can have waited.
+
+    `None` where nothing is known of how much the counters cover.
+    """
     stages_us: Annotated[dict[str, Count], Meta(max_length=MAX_STAGES)] = {}
     """The time in each part that a pipeline marked."""
     reasoning: Count | None = None

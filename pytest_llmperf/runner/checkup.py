@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from pytest_llmperf.environments.environment import Environment
-from pytest_llmperf.machine import device_lock, nvml
+from pytest_llmperf.machine import cpu_use, device_lock, nvml
 from pytest_llmperf.machine.health import HealthWatch
-from pytest_llmperf.machine.probe import cpu_counters, host_probe_us
+from pytest_llmperf.machine.probe import host_probe_us
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Packages
 from pytest_llmperf.records.samples import Process, Trial
@@ -58,13 +58,9 @@ def _probe() -> Process:
     watch, trials = HealthWatch(threads=None, on_gpu=bool(nvml.visible_gpus())), []
     end = time.monotonic() + _WATCH_S
     while time.monotonic() < end:
-        (cpu_before, queued_before), waits = cpu_counters(), sorted(host_probe_us() for _ in range(_PROBES_A_TRIAL))
-        cpu_after, queued_after = cpu_counters()
-        queued_us = None if queued_before is None or queued_after is None else queued_after - queued_before
-        probe_us = waits[_PROBES_A_TRIAL // 2]
-        trials.append(
-            Trial(probe_us=probe_us, cpu_us=cpu_after - cpu_before, queued_us=queued_us, waits_us=tuple(waits))
-        )
+        before, waits = cpu_use.read(), sorted(host_probe_us() for _ in range(_PROBES_A_TRIAL))
+        use = cpu_use.between(before, cpu_use.read(), sum(waits))
+        trials.append(Trial(probe_us=waits[_PROBES_A_TRIAL // 2], waits_us=tuple(waits), **use._asdict()))
         watch.sample()
     return Process(health=watch.finish(), trials=tuple(trials))
 

@@ -27,6 +27,10 @@ class Change:
     """How much of `size` may yet be the machine's doing."""
     machine_may_hide: float = 0.0
     """How much more the machine may be hiding."""
+    unseen_may_add: float = 0.0
+    """What it may have added in time that no counter explains. That may as well be sleep, so it holds up no pass."""
+    unseen_may_hide: float = 0.0
+    """Likewise, to the baseline."""
 
     def margin(self, confidence: float) -> float:
         return student_quantile(confidence, self.degrees_of_freedom) * self.error
@@ -45,7 +49,8 @@ class Change:
         return replace(self, size=self.size + math.log(factor), measured=self.measured + math.log(factor))
 
     def allowing(self, drift: float) -> "Change":
-        add, hide = max(self.machine_may_add, drift), max(self.machine_may_hide, drift)
+        add = max(self.machine_may_add, self.unseen_may_add, drift)
+        hide = max(self.machine_may_hide, self.unseen_may_hide, drift)
         return replace(self, machine_may_add=add, machine_may_hide=hide)
 
     def reversed(self) -> "Change":

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.verdict.interference import cpu_share
+from pytest_llmperf.verdict.interference import work_share
 from pytest_llmperf.verdict.readings import ProcessReading, deviation
 
 # The logarithm of the drift that is allowed for, on top of the error. With it, 18 minutes of unchanged code on a
@@ -25,8 +25,8 @@ def can_drift(measurement: Measurement) -> bool:
 
 
 def allowance(*sides: Sequence[ProcessReading]) -> float:
-    """As a logarithm, for a baseline and its run. It is none where the trials vary no more than the probe does."""
-    most = _MOST * cpu_share([each.process for each in sides[0]])
+    """As a logarithm, for the first side's work. It is none where the trials vary no more than the probe does."""
+    most = _MOST * work_share([each.process for each in sides[0]], if_unknown=0.0)
     return min(most, _FOR_EACH_UNIT_OF_VARIATION * max(map(_beyond_the_probe, sides)))
 
 

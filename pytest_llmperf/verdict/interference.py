@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 from pytest_llmperf.records.samples import Health, Process
 
@@ -38,6 +38,15 @@ def cpu_share(processes: Sequence[Process]) -> float:
     used_us = sum(trial.cpu_us or 0 for trial in trials)
     unqueued_us = sum(trial.whole_us - (trial.queued_us or 0) for trial in trials)
     return used_us / unqueued_us if used_us < unqueued_us else 1.0
+
+
+def work_share(processes: Sequence[Process], *, if_unknown: float) -> float:
+    """The most of the time that can be work on this machine's CPU, with that of programs that are out of our sight.
+
+    `if_unknown` is how many cores those kept busy, where the counters may also have missed a child process.
+    """
+    hidden = fmean(if_unknown if (cores := _other_cores(each)) is None else cores for each in processes)
+    return min(1.0, cpu_share(processes) + hidden)
 
 
 def contention(process: Process) -> Interference | None:
@@ -75,6 +84,12 @@ def _faults(health: Health, usual_limit_w: int) -> Iterator[Interference]:
         yield Interference("gpu_power_limited", text, math.log(usual_limit_w / health.power_limit_w), lasting=True)
     if health.swapping:
         yield Interference("swapping", "the machine is swapping", delay)
+
+
+def _other_cores(process: Process) -> float | None:
+    if process.trials[0].inferred_us is None or not process.health or process.health.other_cores is None:
+        return None
+    return max(0.0, process.health.other_cores - _BACKGROUND_CORES)
 
 
 def _had_every_core(process: Process, health: Health) -> bool:

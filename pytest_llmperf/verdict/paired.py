@@ -66,7 +66,7 @@ def wants_more_turns(old: Process, new: Process, tolerances: Tolerances) -> bool
     taken = min(len(old.trials), len(new.trials))
     if not FEWEST_TURNS <= taken < MOST_TURNS:
         return taken < FEWEST_TURNS
-    is_noisy = False
+    old, new, is_noisy = turns.as_counted(old), turns.as_counted(new), False
     for name, tolerance in tolerances.items():
         if (METRICS[name].of_trial or name == "token_gap_s") and (value := METRICS[name].value([old])) is not None:
             readings = [
@@ -96,6 +96,25 @@ def _judge(
     carried: Mapping[str, float],
     least_jitter: float = 0.0,
 ) -> Judgement:
+    metrics = _judge_metrics(kind, old, new, tolerances, carried, least_jitter)
+    if any(trial.inferred_us for process in (*old, *new) for trial in process.trials):
+        # An inferred wait for a core may be sleep, so it can show a slowdown and cannot rule one out.
+        before, after = ([*map(turns.as_counted, side)] for side in (old, new))
+        for name, counted in _judge_metrics(kind, before, after, tolerances, carried, least_jitter).items():
+            if metrics[name].verdict in ("pass", "improved"):
+                is_disputed = counted.verdict == "regressed"
+                metrics[name] = replace(counted, verdict="inconclusive", reason="too_noisy") if is_disputed else counted
+    return conclude(kind, metrics, old, new, carried, paired=True)
+
+
+def _judge_metrics(
+    kind: Kind | None,
+    old: Sequence[Process],
+    new: Sequence[Process],
+    tolerances: Tolerances,
+    carried: Mapping[str, float],
+    least_jitter: float,
+) -> dict[str, MetricVerdict]:
     metrics = figures(kind, old, new)
     for name, shown in gated(kind, metrics, tolerances):
         factor = carried.get(name, 1.0)
@@ -108,7 +127,7 @@ def _judge(
         elif change := _estimate(name, old, new, least_jitter):
             gate = _gate(name, shown.baseline or 0.0, tolerances[name])
             metrics[name] = _judge_timing(shown, change.times(factor), gate)
-    return conclude(kind, metrics, old, new, carried, paired=True)
+    return metrics
 
 
 def _judge_sweep(

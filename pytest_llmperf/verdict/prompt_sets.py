@@ -95,7 +95,7 @@ def levelled(name: str, old: Measurement, new: Measurement) -> tuple[Measurement
 
 
 def _scaled(trial: Trial, factor: float) -> Trial:
-    times = {name: getattr(trial, name) for name in ("cpu_us", "queued_us", "tail_us")}
+    times = {name: getattr(trial, name) for name in ("cpu_us", "queued_us", "inferred_us", "tail_us")}
     return replace(
         trial,
         waits_us=tuple([round(wait * factor) for wait in trial.waits_us]),

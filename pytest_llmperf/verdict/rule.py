@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace as replace_field
 from statistics import median
 from types import MappingProxyType
 
@@ -11,7 +12,7 @@ from pytest_llmperf.records.measurement import Kind
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Process, probe_ms
 from pytest_llmperf.records.verdicts import Judgement, MetricVerdict
-from pytest_llmperf.verdict import drift, failures, memory, slow_calls, unseen
+from pytest_llmperf.verdict import drift, failures, memory, slow_calls, unexplained, unseen
 from pytest_llmperf.verdict.change import SURE, share
 from pytest_llmperf.verdict.decision import FULL_RUN, OTHER_HOST, Gate, decide, detectable, with_machine
 from pytest_llmperf.verdict.estimate import estimate_change, forecast_change
@@ -89,10 +90,16 @@ def _judge_timing(
     unchanged: bool,
 ) -> MetricVerdict:
     change, gate = estimate_change(name, old, new).times(carried), _gate(name, old, shown.tolerance or 0)
+    baseline, run = [each.process for each in old], [each.process for each in new]
+    added, hidden = unexplained.delays(baseline, run)
     allowance = drift.allowance(old, new) if drifts else None
+    # Work that only the run's counters saw drifts too.
+    missed = drift.allowance(new, old) if drifts else 0.0
+    change = replace_field(change, unseen_may_add=max(added, missed), unseen_may_hide=max(hidden, missed))
     verdict, reason = decide(change, gate, len(new), allowance, unchanged=unchanged)
+    if reason == "host_drifts" and change.size > gate.worse and added > max(missed, allowance or 0.0):
+        reason = "machine_slower"
     if verdict == "inconclusive" and reason not in ("unconfirmed", "host_drifts"):
-        baseline, run = [each.process for each in old], [each.process for each in new]
         if change.machine_may_add > change.error and (found := worst_interference(run, baseline)):
             reason = next(iter(found))
         elif change.machine_may_hide > change.error and "cpu_contended" in worst_interference(baseline):

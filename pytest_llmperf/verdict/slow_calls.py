@@ -14,6 +14,8 @@ from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Health, Process
 from pytest_llmperf.records.slow_calls import slowest_quarter, unexplained_s, usual
 from pytest_llmperf.records.verdicts import MetricVerdict, Verdict
+from pytest_llmperf.verdict import unexplained
+from pytest_llmperf.verdict.decision import NOTABLE_HOST
 from pytest_llmperf.verdict.interference import new_interference
 from pytest_llmperf.verdict.readings import ONE_MICROSECOND
 
@@ -44,7 +46,7 @@ def judge(
         were_slow, are_slow = ([[time > limit for time in times] for times in side] for side in (old, new))
         if not _are_more_common(were_slow, are_slow):
             verdict, reason = (verdict, reason) if _are_rare([*chain(*are_slow)]) else ("inconclusive", "unconfirmed")
-        elif not paired and _may_be_a_neighbour(baseline, run):
+        elif not paired and _may_be_a_neighbour(baseline, run, now / level):
             verdict, reason = "inconclusive", "too_noisy"
         else:
             verdict, reason = "regressed", "slower"
@@ -74,8 +76,13 @@ def _counted(calls: Sequence[bool]) -> tuple[int, int]:
     return round(sum(calls) * count / len(calls)), count
 
 
-def _may_be_a_neighbour(baseline: Sequence[Process], run: Sequence[Process]) -> bool:
-    """Nothing shows which trials another program on the GPU slowed, and in a container not even that it is there."""
+def _may_be_a_neighbour(baseline: Sequence[Process], run: Sequence[Process], factor: float) -> bool:
+    """Nothing shows which trials another program on the GPU slowed, and in a container not even that it is there.
+
+    Nor which ones a worse host slowed, in time that no counter explains.
+    """
+    if unexplained.delays(baseline, run)[0] > NOTABLE_HOST and math.log(factor) < unexplained.MOST_DELAY:
+        return True
     healths = [process.health or Health() for process in run]
     is_unwatched = any(health.gpu_throttle is not None and health.gpu_users != 0 for health in healths)
     return is_unwatched or any(new_interference(run, baseline))

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
+from msgspec.structs import replace
+
 from pytest_llmperf.records.formulas import Formula, longest_gap, unseen_penalties
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process, probe_ms
@@ -53,6 +55,17 @@ def penalty_pairs(old: Sequence[Process], new: Sequence[Process]) -> list[Pair]:
         if ratios := [math.log(now / was) for was, now in penalties]:
             found.append(Pair.of(ratios, in_turns=True, least_jitter=_PENALTY_JITTER))
     return found
+
+
+def as_counted(process: Process) -> Process:
+    """Without the wait for a core that is only inferred."""
+    trials = (
+        replace(each, queued_us=max(0, (each.queued_us or 0) - each.inferred_us), inferred_us=0)
+        if each.inferred_us
+        else each
+        for each in process.trials
+    )
+    return replace(process, trials=tuple(trials))
 
 
 def cost_of(name: str, value: float) -> float:

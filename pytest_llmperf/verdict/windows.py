@@ -64,5 +64,6 @@ def _pieces(trial: Trial, scale: float, most: int) -> Iterator[Trial]:
             probe_us=trial.probe_us,
             cpu_us=trial.cpu_us and round(trial.cpu_us * share),
             queued_us=trial.queued_us and round(trial.queued_us * share),
+            inferred_us=trial.inferred_us and round(trial.inferred_us * share),
             waits_us=(0, *part.tolist()),
         )

@@ -24,13 +24,13 @@ HOLDS = """
 """
 WAITS = """
     import socket, subprocess
-    from pytest_llmperf.machine import probe
+    from pytest_llmperf.machine import cpu_use
 
     @pytest.fixture(autouse=True)
     def sleeping(request, monkeypatch):
         name = request.node.name.removeprefix("test_")
         if name != "computes" and not (name == "computes_now" and os.environ["JOB"] != "record"):
-            monkeypatch.setattr(probe, "cpu_counters", lambda: (0, 0))
+            monkeypatch.setattr(cpu_use, "read", lambda *_: cpu_use.Reading(0))
         print(f"{name}:{os.nice(0)}", file=open("ran.log", "a"))
 
     def test_sleeps(llmperf):

@@ -1,4 +1,4 @@
-"""Health and the CPU counters, on a made-up /proc, clock and driver."""
+"""Health, on a made-up /proc, clock and driver."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_llmperf.machine import health, kernel_files, nvml, probe
+from pytest_llmperf.machine import health, kernel_files, nvml
 from pytest_llmperf.machine.cores import usable_cores
 from pytest_llmperf.machine.health import HealthWatch
 
@@ -162,25 +162,6 @@ def test_only_lasting_throttles_of_the_gpu_in_use_count(gpus):
         watch.sample()
     found = watch.finish()
     assert (found.gpu_throttle, found.power_limit_w) == (("heat",), 700)
-
-
-def test_the_run_queue_count_survives_a_thread_that_ends(machine, tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "_TASKS", str(tmp_path / "task"))
-    monkeypatch.setattr(probe, "_queue_clock", probe._QueueClock())
-    assert probe.cpu_counters()[1] is None
-    machine.write({"task/1/schedstat": "9 1000000 3\n", "task/2/schedstat": "9 50000000 3\n"})
-    before = probe.cpu_counters()[1]
-    machine.write({"task/1/schedstat": "9 3000000 3\n", "task/2/schedstat": "", "task/3/schedstat": "9 4000000 1\n"})
-    assert probe.cpu_counters()[1] - before == 6000
-
-
-def test_the_whole_machines_counters(machine, monkeypatch):
-    times = SimpleNamespace(user=0.0, system=0.0, nice=0.0, idle=9.0)
-    monkeypatch.setattr(probe.psutil, "cpu_times", lambda: times)
-    assert probe.machine_counters() == (None, None)
-    times.user, times.system, times.nice = 2.0, 0.5, 0.01
-    machine.write({"proc/pressure/cpu": "some avg10=9.00 total=700\nfull avg10=0.00 total=1\n"})
-    assert probe.machine_counters() == (2_510_000, 700)
 
 
 @pytest.mark.gpu

@@ -9,7 +9,6 @@ import pytest
 from pytest_llmperf.backends import InputError, InvalidMeasurementError, ModelSpec
 from pytest_llmperf.backends.engines import openai
 from pytest_llmperf.backends.engines.openai.stream import Stream
-from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.model_subject import ModelSubject
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import summarize
@@ -73,28 +72,6 @@ def test_a_request_that_crosses_the_close_of_its_connection_is_sent_again(serve)
     server = serve(lambda _: [0.2, *tokens(64), *END] if len(server.requests) % 2 else [HANG_UP])
     assert measure(server.url)[1]["ttft_s"] == pytest.approx(0.2)
     assert len(server.requests) == 5
-
-
-@pytest.mark.parametrize(
-    ("is_local", "busy", "pressure", "expected"),
-    [
-        pytest.param(True, 0.9, 0, (0.9, 0), id="a server at work"),
-        pytest.param(True, 0.02, 0, (0.02, 0), id="one that waits too"),
-        pytest.param(True, 2, 0.4, (0.6, 0.4), id="beside busy neighbours"),
-        pytest.param(True, None, None, (None, None), id="a sandbox that counts nothing"),
-        pytest.param(False, 2, 0.4, (0.01, 0), id="a server elsewhere"),
-    ],
-)
-def test_a_server_on_this_machine_is_witnessed_by_its_counters(serve, monkeypatch, is_local, busy, pressure, expected):
-    def running(*shares):
-        return lambda: tuple(share and round(share * injected.now() * 1e6) for share in shares)
-
-    monkeypatch.setattr(openai.connection, "_is_loopback", lambda _: is_local)
-    monkeypatch.setattr(probe, "cpu_counters", running(0.01, 0))
-    monkeypatch.setattr(probe, "machine_counters", running(busy, pressure))
-    trial = measure(serve([0.2, *tokens(63), *tokens(1, wait=0.0), *END]).url)[0].trials[0]
-    shares = tuple(each and each / sum(trial.waits_us) for each in (trial.cpu_us, trial.queued_us))
-    assert shares == pytest.approx(expected, abs=1e-4)
 
 
 def test_role_only_chunk_is_no_token(serve):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_llmperf.machine import health, probe
+from pytest_llmperf.machine import cpu_use, health, probe
 from pytest_llmperf.measure import event_loop
 from pytest_llmperf.records.samples import Health
 
@@ -38,8 +38,7 @@ def stream(first_s=0.1, gap_s=0.02, count=16):
 def install(monkeypatch):
     monkeypatch.setattr(probe, "now", now)
     monkeypatch.setattr(probe, "host_probe_us", lambda: round(5000 * _factor("HOST")))
-    for counters in ("cpu_counters", "machine_counters"):
-        monkeypatch.setattr(probe, counters, lambda: (round(_now * 1e6), 0))
+    monkeypatch.setattr(cpu_use, "read", lambda *_: cpu_use.Reading(round(_now * 1e9), {"1": (round(_now * 1e9), 0)}))
     monkeypatch.setattr(health.HealthWatch, "finish", lambda _: Health())
 
 

@@ -37,8 +37,10 @@ class Host:
     def processes(self, count: int, **keywords) -> list[Process]:
         return [self._process(**keywords) for _ in range(count)]
 
-    def _process(self, *, slowness=1.0, trials=10, tokens=32, cpu=None, queued=None, **fields) -> Process:
-        """`slowness` is the host's. `cpu` and `queued` are shares of each trial's time."""
+    def _process(
+        self, *, slowness=1.0, trials=10, tokens=32, cpu=None, queued=None, inferred=None, **fields
+    ) -> Process:
+        """`slowness` is the host's. `cpu`, `queued` and `inferred` are shares of each trial's time."""
         normal = self._rng.normal
         offset, level = normal(0, self.between), np.log(slowness) + normal(0, self.wander)
         made = []
@@ -50,6 +52,7 @@ class Host:
                     probe_us=round(5_000 * np.exp(speed + normal(0, 0.01))) if self.has_probe else None,
                     cpu_us=None if cpu is None else round(cpu * waits.sum()),
                     queued_us=None if queued is None else round(queued * waits.sum()),
+                    inferred_us=None if inferred is None else round(inferred * waits.sum()),
                 )
             )
         return Process(trials=tuple(made), **fields)

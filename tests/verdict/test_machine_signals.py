@@ -52,7 +52,8 @@ def test_a_faster_host_does_not_turn_a_slowdown_green():
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.2, "regressed")])
 def test_the_probe_has_no_say_on_a_callable_that_waits(slowness, factor, verdict):
     host = Host(share=0, wander=0.1)
-    baseline, run = host.processes(5, cpu=0.01), host.processes(3, cpu=0.01, slowness=slowness)
+    idle = {"cpu": 0.01, "queued": 0, "inferred": 0, "health": HEALTHY}
+    baseline, run = host.processes(5, **idle), host.processes(3, **idle, slowness=slowness)
     assert in_rounds(baseline, times(factor, run))[0].verdict == verdict
 
 

@@ -12,7 +12,7 @@ from pytest_llmperf.machine import probe, process_trees
 from pytest_llmperf.machine.health import HealthWatch
 from pytest_llmperf.measure import kept_memory
 from pytest_llmperf.measure.subject import Subject
-from pytest_llmperf.measure.trials import TrialPlan, run_trial, served_trial, unseen_pairs
+from pytest_llmperf.measure.trials import TrialPlan, run_trial, unseen_pairs
 from pytest_llmperf.measure.warm_up import warm_up
 from pytest_llmperf.records.load import Exchange
 from pytest_llmperf.records.measurement import Kind, Measurement, Setup
@@ -52,7 +52,7 @@ class StreamKind:
         on_gpu = bool(setup.gpu_share if setup else devices.cuda_in_use())
         self._watch = HealthWatch(threads=setup.threads if setup else None, on_gpu=on_gpu)
         self._held_bytes = self._held()
-        self._run = served_trial if where in ("started", "local") else run_trial
+        self._server_ids = [each.pid for each in self.server.processes()] if self.server else []
         if subject.server:
             subject.server.begin_report()
 
@@ -148,7 +148,7 @@ class StreamKind:
     def _timed(self, subject: Subject, turn: int | None) -> Trial:
         """Of the subject that was warmed up, or of other work on its engine."""
         start_us = round(1e6 * (probe.now() - self._began_s))
-        trial = self._run(subject, self._plan)
+        trial = run_trial(subject, self._plan, self._server_ids)
         self._outputs[subject].add(subject.output())
         self._editions.append(subject.seen.counted_so_since)
         self._watch.sample()
