@@ -9,6 +9,7 @@ from hypothesis import Phase, settings
 
 from pytest_llmperf.backends import registry
 from pytest_llmperf.machine import nvml
+from pytest_llmperf.records import scrubbing
 from support.project import Project
 
 settings.register_profile(
@@ -45,6 +46,13 @@ def pytest_runtest_makereport(item):
     if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
         report.outcome, report.longrepr = "failed", f"Only GPU tests may skip in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def _nothing_kept_private():
+    """One test's prompts must not be cut from another's messages."""
+    yield
+    scrubbing._kept.clear()
 
 
 @pytest.fixture

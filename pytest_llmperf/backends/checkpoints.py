@@ -11,6 +11,7 @@ from typing import Any
 
 from pytest_llmperf.records.errors import InputError, UnavailableError
 from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.scrubbing import scrub
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 _LISTING_TIMEOUT_S = 10
@@ -157,7 +158,7 @@ def hub_errors(spec: ModelSpec) -> Iterator[None]:
     except (ImportError, InputError):
         raise
     except Exception as error:  # The client's errors share no base class across its releases.
-        cause = str(error).strip().partition("\n")[0][:160]
+        cause = scrub(str(error)).strip().partition("\n")[0][:160]
         raise InputError(
             f"Model {spec.model!r} was not found: it is no folder here, and the hub gave {type(error).__name__} "
             f"({cause}). Check the name and revision, the network, and `hf auth login` for a private model."

@@ -6,6 +6,7 @@ from typing import Any
 from pytest_llmperf.backends.checkpoints import hub_arguments
 from pytest_llmperf.records.errors import InputError, UnavailableError
 from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.workload import Messages
 
 
@@ -26,7 +27,7 @@ def load(spec: ModelSpec) -> Any:
     try:
         return AutoTokenizer.from_pretrained(source, trust_remote_code=trusted, **arguments)
     except (OSError, ValueError, TypeError) as error:
-        cause = str(error).partition("\n")[0][:200]
+        cause = scrub(str(error)).partition("\n")[0][:200]
         raise InputError(f"No tokenizer could be loaded from {source!r} ({cause}). Name one with tokenizer=.") from None
 
 

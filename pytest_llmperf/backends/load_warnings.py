@@ -10,7 +10,7 @@ from typing import Any, TextIO, cast
 
 from pytest_llmperf.machine.text_files import without_colours
 from pytest_llmperf.records.model_spec import ModelSpec
-from pytest_llmperf.records.privacy import without_quotes
+from pytest_llmperf.records.scrubbing import scrub
 
 _MOST, _LONGEST = 5, 160
 _PRINTED_WARNING = re.compile(r"^\W*warn(?:ing)?\b\W*(\w.*)", re.IGNORECASE | re.MULTILINE)
@@ -36,7 +36,7 @@ def logged_warnings(spec: ModelSpec) -> Iterator[list[str]]:
 
 
 def _shorten(message: str, spec: ModelSpec) -> str:
-    text = without_quotes(message, spec.model, spec.tokenizer, spec.options).strip().partition("\n")[0]
+    text = scrub(message, spec.model, spec.tokenizer, spec.options).strip().partition("\n")[0]
     text = " ".join(_LOCATION.sub("<...>", text).split())
     first_sentence = re.split(r"(?<=[a-z]\.) (?=[A-Z])", text, maxsplit=1)[0]
     return first_sentence if len(first_sentence) <= _LONGEST else first_sentence[: _LONGEST - 3] + "..."

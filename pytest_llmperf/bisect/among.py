@@ -10,9 +10,9 @@ from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.search import close_in
 from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS
 from pytest_llmperf.bisect.session import Session
-from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.environments.specs import Spec
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.comparison import Against, ids_of
 from pytest_llmperf.runner.sides import Side
@@ -75,4 +75,4 @@ def names_of(specs: Sequence[Spec]) -> list[str]:
     """A command is known by the words that the others lack. A key among its arguments is the same in all."""
     shared = set.intersection(*({*(spec.prefix or ())} for spec in specs))
     own = [" ".join(word for word in spec.prefix or () if word not in shared) for spec in specs]
-    return [redacted(words) or spec.name for words, spec in zip(own, specs, strict=True)]
+    return [scrub(words, is_ours=True) or spec.name for words, spec in zip(own, specs, strict=True)]

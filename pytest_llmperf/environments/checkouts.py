@@ -11,6 +11,7 @@ from pytest_llmperf.environments import programs
 from pytest_llmperf.environments.distributions import Interpreter
 from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.scrubbing import scrub
 
 _TESTS = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
 _LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "Pipfile.lock", "requirements.txt")
@@ -161,5 +162,7 @@ def _git(*arguments: str, advice: str = "", directory: Path | None = None, index
     environment = {**os.environ, **({"GIT_INDEX_FILE": str(index)} if index else {})}
     ended = programs.run(["git", *arguments], environment=environment, directory=directory)
     if ended.exit_code:
-        raise InputError(f"git says: {ended.stderr.strip().removeprefix('fatal: ').rstrip('.')}. {advice}".strip())
+        raise InputError(
+            f"git says: {scrub(ended.stderr).strip().removeprefix('fatal: ').rstrip('.')}. {advice}".strip()
+        )
     return ended.stdout

@@ -2,7 +2,6 @@
 
 import configparser
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,10 +19,6 @@ from platformdirs.unix import Unix
 from pytest_llmperf.machine.distribution import Origin
 from pytest_llmperf.machine.text_files import BadFileError, read_text
 
-# A token can be the user's name, the password, or a parameter of a signed link.
-_USER = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s`'\")]+")
-_ADDRESS = re.compile(r"(https?://)(?:[^\s`]*@)?([^/\s`'\")]+)[^\s`'\")]*")
 _TRUE = ("1", "true", "yes", "on", "y", "t")
 # These would change which version of a package is installed, or where.
 _DROPPED = ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_COMPILE_BYTECODE")
@@ -50,15 +45,6 @@ class Indexes:
     """On the monotonic clock."""
     locked: dict[str, str] = field(default_factory=dict)
     """By `name==version`, the index or the folder of wheels that a lock file took it from."""
-
-
-def redacted(text: str) -> str:
-    return _QUERY.sub(r"\1****", _USER.sub("****@", text))
-
-
-def only_hosts(text: str) -> str:
-    """For text about indexes, some of which keep their token in the path."""
-    return _ADDRESS.sub(r"\1\2", text)
 
 
 def by_package() -> dict[str, list[str]]:

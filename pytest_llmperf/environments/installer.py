@@ -16,6 +16,7 @@ from pytest_llmperf.environments import indexes, programs
 from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Packages
+from pytest_llmperf.records.scrubbing import scrub
 
 HERE = "+here"
 """Marks the version of a build that we have, so that uv reads its requirements and not those of the index's build."""
@@ -127,8 +128,8 @@ class Installer:
 
 
 def _error(stderr: str) -> InstallError:
-    text = " ".join(_DECORATION.sub("", indexes.only_hosts(stderr)).split())
-    kind = UnsolvableError if "No solution found" in text else InstallError
+    text = " ".join(_DECORATION.sub("", scrub(stderr, paths=False)).split())
+    kind = UnsolvableError if "No solution found" in stderr else InstallError
     text = re.sub(r"No solution found when resolving dependencies.*?:? (cause: )?(?=Because)", "", text)
     return kind(text if len(text) <= _LONGEST_ERROR else f"{text[:300]} ... {text[-300:]}")
 

@@ -20,9 +20,10 @@ from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
 from pytest_llmperf.environments import lock_files
-from pytest_llmperf.environments.indexes import Indexes, only_hosts, redacted
+from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.machine.text_files import BadFileError, read_text
 from pytest_llmperf.records.limits import MAX_FILE_BYTES
+from pytest_llmperf.records.scrubbing import scrub
 
 ARCHIVES = (".whl", ".tar.gz", ".zip")
 UNNAMED = "unnamed.address"
@@ -69,7 +70,7 @@ def read(path: Path, indexes: Indexes) -> Listed:
             # These locks cover every platform and group, so only what is installed, or needed by that, is taken.
             return Listed(constraints=lock_files.from_toml(msgspec.toml.decode(text), path.parent, indexes))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else redacted(str(error)).partition("\n")[0]
+        cause = f"it has no {error}" if isinstance(error, KeyError) else scrub(str(error)).partition("\n")[0]
         raise BadFileError(path, None, f"not a lock file that can be read ({cause:.200}). {_KINDS}") from None
     listed = Listed()
     _read_lines(path, text, indexes, listed, listed.requirements, ())
@@ -104,7 +105,7 @@ def _read_lines(
 ) -> None:
     """`place` is a file, or an address as text."""
     path, identity = (
-        (place, place.resolve()) if isinstance(place, Path) else (Path(only_hosts(place).partition("://")[2]), place)
+        (place, place.resolve()) if isinstance(place, Path) else (Path(_host(place).partition("://")[2]), place)
     )
     if identity in above:
         raise BadFileError(path, None, "includes itself. Remove that -r or -c line.")
@@ -119,13 +120,19 @@ def _read_lines(
             if text and not is_folder:  # A folder is the user's project.
                 into.append(parse(text, path.parent))
         except (ValueError, ArgumentError):
-            raise BadFileError(path, number, f"{redacted(line)!r:.80} is not a requirement. {_KINDS}") from None
+            raise BadFileError(
+                path, number, f"{scrub(line, is_ours=True)!r:.80} is not a requirement. {_KINDS}"
+            ) from None
         _take_indexes(options, path.parent, indexes)
         for names, target in ((options.requirement, into), (options.constraint, listed.constraints)):
             for name in names:
                 included = urljoin(str(place), name) if "://" in name or isinstance(place, str) else place.parent / name
                 lines = read_text(included) if isinstance(included, Path) else _download(included, path, number)
                 _read_lines(included, lines, indexes, listed, target, (*above, identity))
+
+
+def _host(address: str) -> str:
+    return scrub(address, paths=False, is_ours=True)
 
 
 def _download(address: str, path: Path, number: int) -> str:
@@ -135,7 +142,9 @@ def _download(address: str, path: Path, number: int) -> str:
     except (OSError, ValueError, HTTPException):
         advice = "Download it, and name the copy."
         raise BadFileError(
-            path, number, f"includes a file from {only_hosts(address)} that cannot be read. {advice}"
+            path,
+            number,
+            f"includes a file from {_host(address)} that cannot be read. {advice}",
         ) from None
 
 

@@ -12,10 +12,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from pytest_llmperf.environments import requirement_files
-from pytest_llmperf.environments.indexes import Indexes, redacted
+from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.environments.requirement_files import Listed
 from pytest_llmperf.machine.text_files import BadFileError
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.scrubbing import scrub
 
 BASELINE = "baseline"
 """The SPEC of what a measurement's baseline was recorded on."""
@@ -41,7 +42,7 @@ class Spec:
     @property
     def name(self) -> str:
         """For a report. A command's arguments may be secret."""
-        return f"cmd:{Path(self.prefix[0]).name}" if self.prefix else redacted(" ".join(self.words))
+        return f"cmd:{Path(self.prefix[0]).name}" if self.prefix else scrub(" ".join(self.words), is_ours=True)
 
 
 def parse(words: Sequence[str], indexes: Indexes) -> Spec:
@@ -107,11 +108,11 @@ def _requirements(word: str) -> list[Requirement]:
     """One, or several with spaces between them."""
     is_path = "://" not in word and (word.endswith(requirement_files.ARCHIVES) and "@" not in word)
     if (is_path and not os.path.exists(word)) or word.endswith(_FILE_SUFFIXES) or _PYTHON.fullmatch(Path(word).name):  # noqa: PTH110
-        raise InputError(f"There is no {redacted(word):.200}. Check the path.")
+        raise InputError(f"There is no {scrub(word, is_ours=True):.200}. Check the path.")
     for parts in ([word], word.split()):
         try:
             if parts:
                 return [requirement_files.parse(part, Path.cwd()) for part in parts]
         except ValueError:
             continue
-    raise InputError(f"{redacted(word)!r:.200} is not a SPEC. {_KINDS}")
+    raise InputError(f"{scrub(word, is_ours=True)!r:.200} is not a SPEC. {_KINDS}")

@@ -27,6 +27,7 @@ from pytest_llmperf.plugin.results.model import Model, parts
 from pytest_llmperf.records.errors import InputError, PromptError
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.model_spec import LOAD_KEYWORDS, ModelSpec
+from pytest_llmperf.records.scrubbing import keep_private
 from pytest_llmperf.records.workload import KEYWORDS_OF, WORKLOAD_KEYWORDS, Messages, Workload, require_fit
 from pytest_llmperf.runner.settings import Settings
 
@@ -143,6 +144,7 @@ class Targets:
             return self._of_callable(_as_callable(target), keywords.select(keywords.merge(given), WORKLOAD_KEYWORDS))
         root, merged = Path(self.settings.root), keywords.merge(given, self.marker)
         listed = prompts.read(merged["prompts"], root) if "prompts" in merged else []
+        _keep_private(merged, listed)
         guess = Workload.from_keywords(merged)
         guess = guess.with_text(listed[prompts.longest(listed)].text) if listed else guess
         name, slot, spec = self._model(target, guess.likely_length)
@@ -171,6 +173,7 @@ class Targets:
                 else f"Arguments are missing for {name_of(function)}. Give prompts=, or call it in a lambda."
             )
         listed = prompts.read(described["prompts"], root) if has_prompts else []
+        _keep_private(described, listed)
 
         def subject_for(text: str | Messages | None) -> Subject:
             return CallableSubject(function, described, text)
@@ -203,6 +206,10 @@ class Targets:
     def _require_pinned(self) -> None:
         """Only the user knows where their code runs, so it shares a machine of several GPUs only if they say so."""
         gpu_worker.require(self.marker.get("device") in spanning.FIRST_GPU)
+
+
+def _keep_private(given: Mapping[str, Any], listed: Sequence[Prompt]) -> None:
+    keep_private(*map(given.get, ("prompt", "messages", "generate")), [each.text for each in listed])
 
 
 def _is_model(target: object) -> bool:

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.environments.specs import BASELINE
 from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.records.limits import MAX_PROCESSES
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.settings import Settings
@@ -86,7 +86,7 @@ def _is_live(settings: Settings) -> bool:
 def _sides(settings: Settings, old: str, new: str) -> str:
     """A command may hold a secret."""
     words = [*((old, word) for word in settings.against), *((new, word) for word in settings.new_side)]
-    flags = (f"{flag}={'cmd:...' if word.startswith('cmd:') else redacted(word)}" for flag, word in words)
+    flags = (f"{flag}={'cmd:...' if word.startswith('cmd:') else scrub(word, is_ours=True)}" for flag, word in words)
     return "".join(f" {shlex.quote(flag)}" for flag in flags) if _is_live(settings) else ""
 
 

@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
-from pytest_llmperf.environments.indexes import redacted
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.headway import Headway
@@ -45,7 +45,7 @@ class Display:
         was_drawn = self._is_drawn
         self.clear()
         if text := self._note(said) if isinstance(said, Headway) else said:
-            (write_line or self._print)(escape_commands(f"llmperf: {printable(redacted(text))}"))
+            (write_line or self._print)(escape_commands(f"llmperf: {printable(scrub(text, is_ours=True))}"))
             self._last_line_s = time.monotonic()
         if self._has_bar and self._headway and (was_drawn or isinstance(said, Headway)):
             self._draw(self._headway)
@@ -67,7 +67,7 @@ class Display:
     def _draw(self, headway: Headway) -> None:
         width = self._console.width
         line = Table.grid(Column(width=_BAR_WIDTH), Column(no_wrap=True), Column(ratio=1), padding=(0, 1), expand=True)
-        title = Text(printable(redacted(_title(headway))), no_wrap=True, overflow="ellipsis")
+        title = Text(printable(scrub(_title(headway), is_ours=True)), no_wrap=True, overflow="ellipsis")
         left = _time_left(headway)
         line.add_row(ProgressBar(headway.done + headway.left, headway.done), left and f"{left}:", title)
         with self._console.capture() as drawn:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pytest_llmperf.bisect.answers import Culprit
-from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.machine.text_files import read_text
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.privacy import is_harmless
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import culprits
 from pytest_llmperf.report.explanation import headline
@@ -46,7 +46,7 @@ def markdown(culprit: Culprit) -> str:
         *([saving, fenced("python", source)] if source else []),
         fenced("sh", command),
     ]
-    return redacted("\n\n".join(parts))
+    return scrub("\n\n".join(parts), is_ours=True)
 
 
 def _hardware(outcome: Outcome) -> Iterator[str]:

@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.records.scrubbing import keep_private
 from pytest_llmperf.runner import crashes
 from pytest_llmperf.runner.headway import Headway, Tell
 from pytest_llmperf.runner.hosts.host import Host, Worker
-from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Job, Order, Progress, Question, Started, Suite
+from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Job, Order, Private, Progress, Question, Started, Suite
 from pytest_llmperf.runner.worker_process import Exited, Output, WorkerProcess
 
 Say = Callable[[Progress | Headway | Output], None]
@@ -113,6 +114,8 @@ class Assignment:
             self._workers.say(Output(said.text.replace(NEXT_TEST, "")))
         elif isinstance(said, Progress):
             self._workers.say(Progress(self._prefix + said.text))
+        elif isinstance(said, Private):
+            keep_private(said.texts)
         elif isinstance(said, Exited):
             self._after_exit(said.code)
         elif isinstance(said, Question):

@@ -3,7 +3,13 @@
 import re
 import signal
 
+from pytest_llmperf.records.scrubbing import scrub
+
 _OUTPUT_LINES = 15
+# More than is shown, since a credential such as a private key is known only as a whole.
+_SCRUBBED_LINES, _SCRUBBED_WIDTH = 100, 1000
+# A message to the parent that the crash cut off. It may be the one that names the secrets.
+_OURS = re.compile(r"llmperf-\d+:.*")
 _STACK_FRAMES = 8
 _STACK_DUMP = re.compile(r"^(Fatal Python error: |Timeout \(\d).*\n", re.MULTILINE)
 _NOT_THE_USERS = re.compile(r"[/\\](pytest_llmperf|_pytest|pluggy)[/\\]|\"<(string|frozen)")
@@ -40,7 +46,8 @@ def explain(exit_code: int, output: str, *, collected: bool) -> str:
     lines = [headline]
     if frames := _frames(stack):
         lines += ["Where it was, the most recent call first:", *frames]
-    if last := before.strip().splitlines()[-_OUTPUT_LINES:]:
+    recent = _OURS.sub("", before).strip().splitlines()[-_SCRUBBED_LINES:]
+    if last := scrub("\n".join(line[:_SCRUBBED_WIDTH] for line in recent)).splitlines()[-_OUTPUT_LINES:]:
         lines += ["Its last output:", *(f"  {line:.500}" for line in last)]
     return "\n".join(lines)
 

@@ -22,7 +22,7 @@ OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the sam
 Location = tuple[str, int | None, str]
 
 # A worker in a container may be of another release. The number rises with each change to this file's types.
-_PROTOCOL = 6
+_PROTOCOL = 7
 _LINE = re.compile(r"llmperf-(\d+):(.*)")
 # The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
 _shared_int = lru_cache(maxsize=2**15)(int)
@@ -58,11 +58,17 @@ class Job(_Line, frozen=True):
 
 
 class Progress(_Line, frozen=True):
-    """The one message that asks for nothing."""
+    """It asks for nothing."""
 
     text: str
     even_if_quiet: bool = False
     """Without it the job would seem to hang, or fetch unseen."""
+
+
+class Private(_Line, frozen=True):
+    """What the parent must cut from a worker's output. It asks for nothing either."""
+
+    texts: tuple[str, ...]
 
 
 class Suite(_Line, frozen=True):
@@ -203,7 +209,7 @@ Question = Suite | Started | Loaded | Ready | Timed | Measured | Counted | BodyE
 Order = Import | Job | WarmUp | Go | Stop | Pooled | Decision | Proceed
 
 
-def encode(message: Order | Question | Progress) -> str:
+def encode(message: Order | Question | Progress | Private) -> str:
     """Reports can hold a user's objects and text that is not valid Unicode, so this takes the lenient encoder."""
     return f"llmperf-{_PROTOCOL}:{json.dumps(msgspec.to_builtins(message, enc_hook=str, str_keys=True))}\n"
 
@@ -218,4 +224,4 @@ def decode(line: str) -> Any:
         fields = json.loads(found[2], parse_int=_shared_int)
     except ValueError:
         return None
-    return msgspec.convert(fields, Order | Question | Progress)
+    return msgspec.convert(fields, Order | Question | Progress | Private)

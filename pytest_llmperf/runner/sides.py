@@ -9,8 +9,8 @@ import msgspec
 from pytest_llmperf.environments import checkouts
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
-from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.records.measurement import Key, Packages
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.work import Work
 from pytest_llmperf.runner.messages import Finished, Suite
 
@@ -32,12 +32,12 @@ class Account(msgspec.Struct):
     def note(self, said: Suite | Finished) -> None:
         if isinstance(said, Suite):
             self.packages = said.packages
-            self.failed |= said.errors
-            self.skipped |= said.skips
+            self.failed |= {name: scrub(why) for name, why in said.errors.items()}
+            self.skipped |= {name: scrub(why) for name, why in said.skips.items()}
         elif said.passed:
             self.failed.pop(said.id, None)
         elif not said.absent:
-            (self.skipped if said.skipped else self.failed)[said.id] = redacted(str(said.why))
+            (self.skipped if said.skipped else self.failed)[said.id] = scrub(str(said.why))
 
     def failures(self, besides: "Account") -> dict[str, str]:
         """Why a test failed here, or why only the other side has it or measured it."""
@@ -56,7 +56,7 @@ class Account(msgspec.Struct):
         names = test_id and (test_id, test_id.partition("::")[0], "")
         reasons = [why for name, why in (self.failed | self.skipped).items() if not names or name in names]
         default = "the test is not there, or measures nothing" if test_id else "pytest selects no test that measures"
-        return redacted(next(iter(reasons), default))
+        return scrub(reasons[0]) if reasons else default
 
 
 @dataclass(eq=False)

@@ -118,7 +118,7 @@ def test_the_end_of_a_log_holds_no_prompt():
     chat = prompts.decode(prompts.encode([{"role": "user", "content": "My name is Ada.\nI owe 12 pounds."}]))
     prompts.new_tag()
     log = [f"request: {chat}"[:-20], *chat[0]["content"].splitlines(), "got Another one", "out of memory"]
-    assert prompts.left_out_of(log) == [
+    assert prompts.left_out_of("\n".join(log)).splitlines() == [
         "request: [{'role': 'user', 'content': '<...>",
         "<...>",
         "<...>",

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pytest_llmperf.measure.work import python_work, tables, torch_events, torch_work, trace_file
 from pytest_llmperf.measure.work.python_tracer import Tracer
 from pytest_llmperf.records.phases import is_same_count
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.work import Totals, Work
 
 __tracebackhide__ = True
@@ -82,7 +83,7 @@ def count(
                 tracer = Tracer(keep_timeline=True) if can_trace else None
                 last = _Pass(tracer, in_threads, events=events).run(run_profiled, tokens)
         except torch_events.ProfilerError as error:
-            notes.append(f"Operators and kernels were not counted by torch's profiler: {error}.")
+            notes.append(f"Operators and kernels were not counted by torch's profiler: {scrub(str(error))}.")
         work = _with_torch_part(work, last)
         if on_gpu and work.operators and not work.kernels:
             notes.append("GPU kernels were not counted: CUPTI is unavailable, or another profiler holds it.")

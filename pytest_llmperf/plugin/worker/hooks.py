@@ -20,6 +20,8 @@ from pytest_llmperf.plugin.parent.sharding import Sharding
 from pytest_llmperf.plugin.timing import WorkerState
 from pytest_llmperf.plugin.worker import link
 from pytest_llmperf.plugin.worker.asking import Asking
+from pytest_llmperf.plugin.worker.confiding import Confiding
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Progress, Suite
 
 
@@ -51,6 +53,7 @@ class Worker:
     def pytest_configure(self, config: pytest.Config) -> None:
         register = config.pluginmanager.register
         self._settings = replace(read_settings(config), in_process=False, against=())
+        register(Confiding(self._link, config))
         register(asking := Asking(self._link, self._settings))
         state = WorkerState(self._settings, self.job, asking.ask, Pool(lambda text: self._link.tell(Progress(text))))
         register(measuring := Measuring(state), selection.MEASURING)
@@ -100,7 +103,7 @@ class Worker:
         try:
             return (yield)
         except Exception as error:
-            self._link.tell(Progress(f"warning: a hook raised {error!r} as the measuring process ended"))
+            self._link.tell(Progress(f"warning: a hook raised {scrub(repr(error))} as the measuring process ended"))
             raise
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
@@ -179,7 +182,7 @@ def _parameters(items: list[pytest.Item]) -> dict[str, tuple[str, ...]]:
 def _why(report: pytest.CollectReport | pytest.TestReport) -> str:
     """Without the traceback."""
     if isinstance(report.longrepr, tuple):
-        return report.longrepr[2]
+        return scrub(report.longrepr[2])
     crash, lines = getattr(report.longrepr, "reprcrash", None), report.longreprtext.splitlines()
     errors = [line[1:].strip() for line in lines if line.startswith("E ")]
-    return str(crash.message if crash else "".join((errors or lines)[-1:]))
+    return scrub(str(crash.message if crash else "".join((errors or lines)[-1:])))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import execnet
 
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.runner.assignments import Say
 from pytest_llmperf.runner.hosts import boot
 from pytest_llmperf.runner.hosts.host import HostLostError
@@ -93,7 +94,7 @@ def _naming(name: str) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     except execnet.RemoteError as error:
-        why = str(error).strip().splitlines()[-1]
+        why = scrub(str(error)).strip().splitlines()[-1]
         raise InputError(f"{name}: pytest-llmperf does not start ({why}). Install it there again.") from None
     except KeyError as error:
         raise InputError(f"{name}: No --px has the id {error}. Check //via=.") from None

@@ -20,6 +20,7 @@ from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, u
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.samples import Memory
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.workload import Messages
 
 _OPTIONS = set(inspect.signature(llama_cpp.Llama).parameters) - {"model_path", "kwargs"}
@@ -41,7 +42,7 @@ def load(spec: ModelSpec) -> "LlamaEngine":
         try:
             model = llama_cpp.Llama(str(path), **options)
         except ValueError as error:  # It says only that loading failed. The reason is in the log.
-            cause = next(iter(log.errors()), str(error))
+            cause = scrub(next(iter(log.errors()), str(error)))
             if _NO_ROOM.search(" ".join(log.errors())):
                 raise MemoryError(f"llama.cpp ran out of memory ({cause}). Lower context= or n_gpu_layers.") from None
             raise InputError(f"llama.cpp cannot load {path} ({cause}). Check the file and options=.") from None

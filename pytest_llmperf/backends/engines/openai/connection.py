@@ -12,11 +12,12 @@ import httpx
 
 from pytest_llmperf.backends.engines.openai.stream import ErrorEvent, Stream, cut_off
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, TrialTimeoutError
-from pytest_llmperf.records.privacy import without_quotes
+from pytest_llmperf.records.scrubbing import keep_private, scrub
 
 # The trial's own time-out covers the rest.
 _CONNECT_S = 10.0
 _LONGEST_REFUSAL = 65_536
+_LONGEST_QUOTE = 4096
 _LONGEST_PAGE = 4 * 2**20
 _EXAMPLE = 'options={"base_url": "http://HOST:PORT/v1"}'
 
@@ -29,6 +30,7 @@ class RejectedError(Exception):
         super().__init__(status)
         self.status = status
         self.text = text
+        """As it came, so it is never shown."""
         self.invalid = invalid
 
 
@@ -43,6 +45,7 @@ class Connection:
         )
         self._sent: object = None
         self._key = _key(key_variable)
+        keep_private(self._key)
         # Compression would hold chunks back, and so may a proxy from the environment, which loopback never needs.
         self._headers = {
             "Accept": "text/event-stream",
@@ -96,9 +99,7 @@ class Connection:
             if response.is_success:
                 return stream.read(response.iter_bytes())
             text = next(response.iter_text(_LONGEST_REFUSAL), "")
-        raise RejectedError(
-            response.status_code, self.without_key(text), self._refusal(response.status_code, text, tag)
-        )
+        raise RejectedError(response.status_code, text, self._refusal(response.status_code, text, tag))
 
     def _url_of(self, path: str) -> httpx.URL:
         return self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}")
@@ -145,11 +146,8 @@ class Connection:
                 found = found.get(name, found) if isinstance(found, dict) else found
             text = "no reason" if isinstance(found, dict) and "choices" in found else str(found)
         address = self._url.host, self._url.path.split("/"), [*self._url.params.values()]
-        text = without_quotes(self.without_key(text).partition(tag)[0], self._sent, address)
+        text = scrub(text.partition(tag)[0][:_LONGEST_QUOTE], self._sent, address, self._key)
         return " ".join(text.split())[:200].rstrip(".")
-
-    def without_key(self, text: str) -> str:
-        return text.replace(self._key, "***") if self._key else text
 
 
 def _address(base_url: object) -> httpx.URL:

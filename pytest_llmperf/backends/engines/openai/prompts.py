@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_llmperf.backends.words import WORDS
-from pytest_llmperf.records.privacy import without_quotes
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.workload import Messages
 
 _TAG_WORDS = 4
@@ -77,14 +77,9 @@ class Prompts:
     def count_words(self, ids: Sequence[int]) -> int:
         return len("".join(piece for id_ in ids if isinstance(piece := self._pieces[id_], str)).split())
 
-    def left_out_of(self, log: Sequence[str]) -> list[str]:
-        """A server may log a part of a prompt, which then starts with some tag, or all of it over several lines."""
-        texts = (
-            "".join(piece if isinstance(piece := self._pieces[id_], str) else "\n" for id_ in ids)
-            for _, ids in self._encoded
-        )
-        lines = {line.strip() for text in texts for line in text.splitlines()}
-        return [without_quotes(_FROM_A_TAG_ON.sub("<...>", each), lines) for each in log]
+    def left_out_of(self, log: str, *secrets: object) -> str:
+        """A server may log any part of a prompt. What follows a tag is one, however short."""
+        return scrub(_FROM_A_TAG_ON.sub("<...>", log), [whole for whole, _ in self._encoded], secrets)
 
     def _tagged(self, text: str) -> str:
         return f"{self.tag}{'' if text.startswith(' ') else ' '}{text}"

@@ -23,6 +23,7 @@ _LOADING = (502, 503)
 _POLL_S = 0.02
 # A process that has dropped its connections takes a moment more to end.
 _DYING_S = 0.5
+_AS_IF_DEAD = ("stream_cut", "bad_stream", "server_unreachable")
 _LONGEST_LINE = 300
 
 
@@ -54,7 +55,7 @@ class ServedEngine(ServerEngine):
         try:
             return super().generate(request, on_step)
         except InvalidMeasurementError as error:
-            self.require_alive(_DYING_S if error.reason in ("stream_cut", "server_unreachable") else 0)
+            self.require_alive(_DYING_S if error.reason in _AS_IF_DEAD else 0)
             raise
 
     def require_alive(self, within_s: float = 0) -> None:
@@ -110,10 +111,7 @@ class ServedEngine(ServerEngine):
         return bool(listed) and all(answer[0] not in _LOADING for answer in (listed, health) if answer)
 
     def _failure(self, reason: str, sentence: str) -> InvalidMeasurementError:
-        lines = (
-            privacy.without_quotes(self._connection.without_key(line), self._secrets)
-            for line in self._prompts.left_out_of(self._process.end_of_log())
-        )
+        lines = self._prompts.left_out_of("\n".join(self._process.end_of_log()), self._secrets).splitlines()
         log = "".join(f"{LOG_LINE}{line:.{_LONGEST_LINE}}" for line in lines)
         return InvalidMeasurementError(
             reason, f"{sentence} {'The end of its log:' if log else 'Its log is empty.'}{log}"
