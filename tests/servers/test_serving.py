@@ -12,6 +12,7 @@ import pytest
 from pytest_llmperf import InputError, InvalidMeasurementError
 from pytest_llmperf.backends.engines.openai.prompts import Prompts
 from pytest_llmperf.backends.pool import Pool
+from pytest_llmperf.backends.protocol import Request
 from pytest_llmperf.explain import serving, settings
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.kinds.load import LoadKind
@@ -125,6 +126,37 @@ def test_the_end_of_a_log_holds_no_prompt():
         "got <...>",
         "out of memory",
     ]
+
+
+DIES_IN_ITS_ANSWER = """
+import json, socket, sys, time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.do_GET()
+        if "messages" in request:
+            self.connection.shutdown(socket.SHUT_RDWR)
+            time.sleep(0.02)
+            sys.exit("Cannot answer " + request["messages"][-1]["content"][5:30] + " now")
+
+HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"""
+
+
+def test_a_server_that_dies_before_its_first_chunk_shows_no_part_of_a_later_message(pool):
+    engine = serve(pool, command=(sys.executable, "-c", DIES_IN_ITS_ANSWER, "{port}"))
+    chat = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "I am Ada Lovelace and I owe money."},
+    ]
+    with pytest.raises(InvalidMeasurementError, match=r"(?s)exited with code 1.*Cannot answer ?<\.\.\.> ?now"):
+        engine.generate(Request([engine.tokenize(chat)], 4, {}), lambda _: None)
 
 
 def test_a_key_within_one_word_of_the_command_is_not_shown(pool):
