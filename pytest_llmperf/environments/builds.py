@@ -13,11 +13,11 @@ from filelock import FileLock
 from pytest_llmperf.environments import borrowing, checkouts, confinement, programs
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
-from pytest_llmperf.environments.indexes import redacted
 from pytest_llmperf.environments.workspace import Workspace
 from pytest_llmperf.machine import source
 from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.scrubbing import scrub
 
 _SOURCES = re.compile(
     r".*\.(c|cc|cpp|cxx|h|hh|hpp|cu|cuh|hip|m|mm|metal|rs|go|zig|pyx|pxd|f90|sh|cmake|mk)"
@@ -94,9 +94,11 @@ def _run(build: Build, environment: Environment, tree: Checkout, workspace: Work
     variables = {name: value for name, value in {**os.environ, **shell.variables}.items() if value}
     ended = programs.run(shell.command, environment=variables, directory=tree.place_of(build.folder))
     if ended.exit_code:
-        last = " | ".join(line.strip() for line in (ended.stderr.strip() or ended.stdout).splitlines()[-_LAST_LINES:])
+        last = " | ".join(
+            line.strip() for line in scrub(ended.stderr.strip() or ended.stdout).splitlines()[-_LAST_LINES:]
+        )
         raise InputError(
-            f"llmperf_build exited with code {ended.exit_code} at {tree.commit[:8]} ({redacted(last):.600}). "
+            f"llmperf_build exited with code {ended.exit_code} at {tree.commit[:8]} ({last:.600}). "
             "It must build in place, since it can write only within the project."
         )
 

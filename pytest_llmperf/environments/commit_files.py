@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_llmperf.environments import git
-from pytest_llmperf.environments.indexes import only_hosts
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.units import some
 
 MAX_COPIED_BYTES = 64 * 2**20
@@ -158,7 +158,7 @@ class _Writer:
             ):
                 git.run(*settings, *arguments, directory=own)
         except InputError as error:
-            self.progress(f"warning: the old side may lack {some(names)}. {only_hosts(str(error))}")
+            self.progress(f"warning: the old side may lack {some(names)}. {scrub(str(error), paths=False)}")
         return own / "lfs"
 
     def _new_folder(self) -> Path:

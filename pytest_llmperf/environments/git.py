@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_llmperf.environments import programs
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.scrubbing import scrub
 
 WITHOUT_LFS = tuple(
     word for each in ("process=", "smudge=", "clean=", "required=false") for word in ("-c", f"filter.lfs.{each}")
@@ -25,7 +26,7 @@ def run(
     ended = programs.run(["git", *arguments], environment=environment, directory=directory)
     if ended.exit_code:
         # It indents a command that it advises.
-        said = " ".join(re.sub(r"(?m)^\t(git .*)", r"`\1`", ended.stderr).split())
+        said = " ".join(re.sub(r"(?m)^\t(git .*)", r"`\1`", scrub(ended.stderr)).split())
         raise InputError(f"git says: {said.removeprefix('fatal: ').rstrip('.')}. {advice}".strip())
     return ended.stdout
 

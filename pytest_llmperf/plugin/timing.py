@@ -143,13 +143,12 @@ class Timing:
             files = self.state.watch.shared_files()
             ready = replace(ready, ports=idling.ports(), files=files, restless=idling.is_restless())
         order = ask(ready)
-        children_s = giving_way.children_s()
         while isinstance(order, Go):
             kind = kinds[order.place]
             with self.refusing(blanks[order.place]):
                 trial = kind.turn(order.turn)
             if trial and self.state.job.gives_way:
-                giving_way.require_waiting(trial, children_s)
+                giving_way.require_waiting(trial)
             if has_partner:
                 idling.come_to_rest()
             order = ask(Timed(kind.process([trial], with_health=order.with_health) if trial else None))

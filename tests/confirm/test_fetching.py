@@ -87,7 +87,7 @@ def test_a_removed_package_is_fetched_only_if_asked(shop):
     bump(shop, new="toy-engine==1")
     shop.uninstall("toy-kernels")
     verdict, output = check(shop)
-    assert (verdict, "toy-kernels 1 is no longer installed" in output) == ("new", True)
+    assert (verdict, "toy-kernels 1 is no longer installed" in output) == ("inconclusive", True)
     assert check(shop, "--llmperf-against=baseline")[0] == "regressed"
 
 
@@ -96,7 +96,7 @@ def test_with_an_index_out_of_reach(shop, index):
     bump(shop)
     with refusing() as url:
         verdict, output = check(shop, PIP_INDEX_URL=url, UV_HTTP_RETRIES=0)
-    assert verdict == "new"
+    assert verdict == "inconclusive"
     assert "toy-engine 1 could not be fetched" in output
     assert "--llmperf-against=baseline" in output
 
@@ -106,15 +106,15 @@ def test_a_yanked_release_is_not_fetched(shop, index):
     bump(shop)
     index.yanked.add("1")
     verdict, output = check(shop)
-    assert (verdict, "or is yanked" in output) == ("new", True)
+    assert (verdict, "or is yanked" in output) == ("inconclusive", True)
     assert "/wheels/toy_engine-1-py3-none-any.whl" not in index.requests
 
 
-@pytest.mark.parametrize("side", ["old", "new"])
+@pytest.mark.parametrize("side", ["old", "inconclusive"])
 def test_what_came_from_a_path_is_never_looked_for_by_name(shop, index, side):
-    paths = {"old": shop.release("toy-engine", "1"), "new": shop.release("toy-engine", "2", 0.25)}
+    paths = {"old": shop.release("toy-engine", "1"), "inconclusive": shop.release("toy-engine", "2", 0.25)}
     bump(shop, **{side: paths[side]})
-    assert check(shop)[0] == "new"
+    assert check(shop)[0] == "inconclusive"
     if side == "old":
         assert "which is not known here" in check(shop, "--llmperf-against=baseline")[1]
     assert index.requests == []
@@ -126,7 +126,7 @@ def test_a_namesake_on_the_index_is_not_taken_for_a_private_package(shop, index)
     for version in "12":
         shop.release("toy-engine", version, code="raise SystemExit('the namesake ran')")
     verdict, output = check(shop)
-    assert (verdict, "may hold only a namesake" in output) == ("new", True)
+    assert (verdict, "may hold only a namesake" in output) == ("inconclusive", True)
     assert "/wheels/toy_engine-1-py3-none-any.whl" not in index.requests
 
 
@@ -136,5 +136,5 @@ def test_a_package_from_a_folder_of_wheels_is_looked_for_only_there(shop, index)
     private = shop.folder / "private"
     private.mkdir()
     next(shop.wheels.glob("toy_engine-2-*")).rename(private / "toy_engine-2-py3-none-any.whl")
-    assert check(shop, PIP_FIND_LINKS=private)[0] == "new"
+    assert check(shop, PIP_FIND_LINKS=private)[0] == "inconclusive"
     assert index.requests == []

@@ -91,7 +91,8 @@ def test_old_code_cannot_reach_the_users_files_by_any_path(app, tmp_path_factory
         assert app.verdicts == ["inconclusive"]
         result.stdout.fnmatch_lines([f"*the old side may not write to {tops[0]}/deleted.txt. Write within*"])
     else:
-        assert app.entries[0]["paired"]
+        result.stdout.fnmatch_lines(["*pair 1 of*"])
+        result.stdout.no_fnmatch_line("*could not run*")
 
 
 def test_a_database_that_is_refused_is_named(app, tmp_path_factory):
