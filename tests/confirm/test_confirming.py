@@ -166,7 +166,7 @@ def test_against_a_spec_stored_times_decide_nothing(app, spec):
     app.record()
     app.commit()
     against = SAME, f"--llmperf-against={spec}", "--llmperf-json=run.json"
-    app.pytest(*against, DECODE=2).assert_outcomes(passed=1)
+    app.pytest(*against, DECODE=0.5).assert_outcomes(passed=1)
     assert app.entries[0]["paired"]["against"].startswith(spec)
     app.edit(0.025)
     app.pytest(*against).assert_outcomes(failed=1)

@@ -110,9 +110,9 @@ def test_a_yanked_release_is_not_fetched(shop, index):
     assert "/wheels/toy_engine-1-py3-none-any.whl" not in index.requests
 
 
-@pytest.mark.parametrize("side", ["old", "inconclusive"])
+@pytest.mark.parametrize("side", ["old", "new"])
 def test_what_came_from_a_path_is_never_looked_for_by_name(shop, index, side):
-    paths = {"old": shop.release("toy-engine", "1"), "inconclusive": shop.release("toy-engine", "2", 0.25)}
+    paths = {"old": shop.release("toy-engine", "1"), "new": shop.release("toy-engine", "2", 0.25)}
     bump(shop, **{side: paths[side]})
     assert check(shop)[0] == "inconclusive"
     if side == "old":

@@ -120,14 +120,14 @@ def test_where_the_old_side_imports_todays_code(app):
 
 
 @pytest.mark.parametrize(
-    "target",
+    ("target", "flags"),
     [
-        "llmperf_models.load('m', backend='openai', options={'base_url': url}), new_tokens=4",
-        "lambda: httpx.post(f'{url}/chat/completions', json={}).iter_lines()",
+        ("llmperf_models.load('m', backend='openai', options={'base_url': url}), new_tokens=4", []),
+        ("lambda: httpx.post(f'{url}/chat/completions', json={}).iter_lines()", ["--llmperf-against=baseline"]),
     ],
     ids=["the backend", "a callable"],
 )
-def test_in_a_server_that_we_did_not_start(app, target):
+def test_in_a_server_that_we_did_not_start(app, target, flags):
     app.configure(injected=False)
     app.write(f"""
         import app, httpx
@@ -150,15 +150,16 @@ def test_in_a_server_that_we_did_not_start(app, target):
             app,
             "the work is done in a server that both sides use*",
             "--llmperf-processes=2",
+            *flags,
             setup=False,
             URL=server.url,
         )
 
 
 def test_with_another_driver_on_the_same_hardware(app):
+    app.pytester.makepyfile(driver="from pytest_llmperf.machine import nvml; nvml.driver_version = lambda: '580.1'")
     app.record()
     ((path, baseline),) = app.baselines().items()
     path.write_text(json.dumps(baseline | {"driver": "550.54"}))
     app.commit()
-    app.pytester.makepyfile(driver="from pytest_llmperf.machine import nvml; nvml.driver_version = lambda: '580.1'")
     unguarded(app, "*GPU driver: 550.54 -> 580.1*", "-p", "driver", "--llmperf-machine=there", setup=False, HOST=2.5)

@@ -104,10 +104,11 @@ def test_another_machines_baseline_is_named_and_its_times_are_not_used(project):
         "--llmperf-confirm=never", "--llmperf-machine=new-runner", "--llmperf-baselines=my perf", DECODE=3
     )
     result.stdout.fnmatch_lines(
-        ["*pytest --llmperf-update --llmperf-machine=new-runner --llmperf-baselines='my perf' *"]
+        ["*pytest --llmperf-against=baseline --llmperf-machine=new-runner --llmperf-baselines='my perf' *"]
     )
-    result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["new (other_hardware): *name (old-runner there, new-runner here)*"])
+    assert (result.ret, result.parseoutcomes()) == (0, {"inconclusive": 1})
+    result.stdout.no_fnmatch_line("*--llmperf-update*")
+    result.stdout.fnmatch_lines(["inconclusive (other_hardware): *name (old-runner there, new-runner here)*"])
 
 
 def test_other_declared_work_is_stale_until_it_is_recorded(project):

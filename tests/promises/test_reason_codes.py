@@ -132,6 +132,8 @@ def test_of_other_hardware(project):
     project.write()
     project.update("--llmperf-machine=there", processes=1)
     project.check("--llmperf-machine=here", "--llmperf-confirm=never")
+    assert reasons(project) == [("inconclusive", "other_hardware")]
+    project.update("--llmperf-machine=here", processes=1)
     assert reasons(project) == [("new", "other_hardware")]
 
 

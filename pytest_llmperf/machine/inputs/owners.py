@@ -39,7 +39,7 @@ def _owners(site: Path) -> dict[str, list[Distribution]]:
     for each in ours or installed_in([site]).values():
         is_plugin = each.name in _OF_PLUGINS or "[pytest11]" in each.read("entry_points.txt")
         tops = re.findall(r"^[^/,\n]+", each.read("RECORD") or "\n".join(each.paths), re.MULTILINE)
-        for top in () if is_plugin and not each.origin.url else {*tops} - {"__pycache__"}:
+        for top in () if is_plugin and not each.origin.url else {*tops} - {"__pycache__", each.info.name}:
             owners.setdefault(top, []).append(each)
     return owners
 
@@ -59,8 +59,13 @@ def not_from_an_index() -> dict[str, Distribution]:
     return {str(each.site / path): each for each in found for path in each.paths if "__editable__" not in path}
 
 
+def is_installed(path: str) -> bool:
+    """Also where a folder of packages has another name, as with `pip install --target`."""
+    return is_in_a_site(path) or path.startswith(_site_prefixes())
+
+
 def is_in_a_site(path: str) -> bool:
-    return any(name in path for name in SITE_NAMES) or path.startswith(_site_prefixes())
+    return SITE_NAMES[0] in path or SITE_NAMES[1] in path
 
 
 @cache

@@ -26,7 +26,8 @@ def of(watch: Watch, baselines: Path, server: Loaded | None = None, timed_since:
     """Of all that the process has used so far. `timed_since` is the watch's mark from before the trials."""
     root, modules = watch.root, {path: name for name, path in _modules()}
     children = process_trees.loaded(process_trees.of(os.getpid())[1:], ())
-    paths = {*modules, *watch.read(), *kernel_files.mapped_files(), *children.files, *children.programs}
+    opened = {*modules, *watch.read()}
+    paths = {*opened, *kernel_files.mapped_files(), *children.files, *children.programs}
     paths |= set(server.files if server else ())
     files, outside = _sorted_out(paths, modules, watch, f"{places.relative(baselines.resolve(), root)}/")
     timed = [] if timed_since is None else [path for each in watch.commands("ran", since=timed_since) for path in each]
@@ -34,7 +35,9 @@ def of(watch: Watch, baselines: Path, server: Loaded | None = None, timed_since:
         outside |= {f"{OF_THE_MACHINE}{Path(path).name}": path} if places.is_of_the_machine(path) else {}
     for path in server.programs if server else ():
         outside |= {} if places.in_project(path, root) else {f"server/{Path(path).name}": path}
-    used, elsewhere = owners.of(paths)
+    # A mapped library shows by its real path, which may lie beyond the links of its environment.
+    used, elsewhere = owners.of(opened)
+    used = tuple(sorted({*used, *owners.of(paths - opened)[0]}))
     origins = {name: _address(each.origin, root) for name, each in packages.distributions().items() if each.origin.url}
     others = dict(_model_files(paths, root)) | (
         {"server/Python's packages": server.python} if server and server.python else {}
@@ -70,7 +73,8 @@ def _sorted_out(
     for path in sorted(candidates, key=lambda path: (not path.endswith(".py"), path)):
         name = _installed_copy_of(path, watch.todays_root) or places.in_project(path, watch.root)
         name = name or places.in_project(path, watch.todays_root)
-        is_outside = path in installed or places.is_outside(os.path.dirname(path), watch.root, watch.todays_root)
+        is_foreign = places.is_outside(os.path.dirname(path), watch.root, watch.todays_root)
+        is_outside = path in installed or (is_foreign and not owners.is_installed(path))
         if not (name or is_outside) or not os.path.isfile(path) or watch.is_written(path) or places.may_hold_keys(path):
             continue
         if name and not name.startswith(baselines):
