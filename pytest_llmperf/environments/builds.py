@@ -92,7 +92,9 @@ def _run(build: Build, environment: Environment, tree: Checkout, workspace: Work
         Environment(["/bin/sh", "-c", tree.moved(build.command)], there), tree, workspace, "any"
     )
     variables = {name: value for name, value in {**os.environ, **shell.variables}.items() if value}
-    ended = programs.run(shell.command, environment=variables, directory=tree.place_of(build.folder))
+    ended = programs.run(
+        [*shell.launcher, *shell.command], environment=variables, directory=tree.place_of(build.folder)
+    )
     if ended.exit_code:
         last = " | ".join(
             line.strip() for line in scrub(ended.stderr.strip() or ended.stdout).splitlines()[-_LAST_LINES:]

@@ -114,12 +114,12 @@ def edited_since(checkout: Checkout) -> list[Path]:
     return [root / name for name in edited if name not in inner] + within
 
 
-def _untracked(root: Path) -> list[str]:
+def untracked(root: Path) -> list[str]:
     """With what is ignored, also within submodules. A folder that holds nothing else is one entry, and ends in "/"."""
     found = git.names(git.run("ls-files", "-z", "--others", "--directory", directory=root))
     for path in git.submodules(git.run("ls-files", "-z", "--stage", directory=root)):
         if git.is_top(root / path):
-            found += [f"{path}/{name}" for name in _untracked(root / path)]
+            found += [f"{path}/{name}" for name in untracked(root / path)]
     return found
 
 
@@ -180,7 +180,7 @@ def export(
     new = _new_files(root, "*.py")
     of_tests = {Path(name).parent for name in new if with_new_tests and _TESTS.search(name)}
     withheld = {name for name in new if not of_tests.intersection(Path(name).parents)}
-    borrowed = borrower.add([*tests, *_untracked(root)], withheld)
+    borrowed = borrower.add([*tests, *untracked(root)], withheld)
     checkout = _entered(Checkout(root, folder, commit, lacking, borrowed=borrowed))
     edited = {each.relative_to(root).as_posix() for each in edited_since(checkout)} | withheld
     return replace(checkout, edited=tuple(sorted(edited - {*in_place, *borrowed})))

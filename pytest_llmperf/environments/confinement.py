@@ -45,7 +45,7 @@ def confined(environment: Environment, checkout: Checkout, workspace: Workspace,
     }
     file.write_bytes(b"".join(audit.as_entry(kind, str(each)) for kind, entries in limits.items() for each in entries))
     launcher = [sys.executable, "-E", "-S", "-B", landlock.__file__] if landlock.version() else []
-    return replace(environment, command=[*launcher, *environment.command], variables=variables)
+    return replace(environment, launcher=launcher, variables=variables)
 
 
 def _hidden(checkout: Checkout) -> Iterator[Path]:

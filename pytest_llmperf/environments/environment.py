@@ -23,6 +23,8 @@ class Environment:
     checkout: Checkout | None = None
     is_remote: bool = False
     """Its paths are those of another host."""
+    launcher: Sequence[str] = ()
+    """It goes before the command, and confines it."""
 
     @classmethod
     def current(cls, folder: Path | None = None) -> "Environment":

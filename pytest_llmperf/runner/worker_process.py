@@ -60,7 +60,7 @@ class WorkerProcess:
             words = ["pytest", "-p", messages.PLUGIN, f"{messages.JOB_FLAG}={copy}", *job.args]
         try:
             self._process = subprocess.Popen(
-                [*environment.command, *words],
+                [*environment.launcher, *environment.command, *words],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -22,6 +22,7 @@ OBEYED = {
     "timeout",
     "shard",
     "json",
+    "build",
 }
 REFUSED = {"update", "in-process", "against", "confirm"}
 

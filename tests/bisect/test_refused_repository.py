@@ -20,7 +20,7 @@ def of_another_user(project, monkeypatch):
 
 
 def test_looking_for_the_code_of_a_baseline(project, tmp_path):
-    code = RecordedCode(project.path, Workspace(tmp_path, tmp_path), print)
+    code = RecordedCode(project.path, Workspace(tmp_path, tmp_path), print, is_built=False)
 
     with pytest.raises(InputError, match=f"app.py changed, and {GITS_WORDS}"):
         code.find(None, Source({"app.py": "then"}), Source({"app.py": "now"}))

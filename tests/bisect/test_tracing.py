@@ -16,6 +16,7 @@ from pytest_llmperf.bisect.answers import Answer
 from pytest_llmperf.bisect.journal import Journal
 from pytest_llmperf.bisect.search_runner import SearchRunner
 from pytest_llmperf.bisect.session import Session
+from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report import culprits
@@ -24,6 +25,10 @@ from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.settings import Settings
 
 HOSTS = {"h100-quiet": 1.2, "h100-gpu-shared": 1.3, "h100-cpu-bursts": 1.3, "cpu-crowded": 1.5}
+
+
+def as_environment(packages):
+    return Environment([], numbers(packages))
 
 
 class Replayed(Session):
@@ -36,7 +41,9 @@ class Replayed(Session):
             catalogue=SimpleNamespace(installer=SimpleNamespace(releases=world.releases, unreachable=False)),
             interpreter=SimpleNamespace(version="3"),
         )
-        super().__init__(SimpleNamespace(environments=environments, with_packages=numbers), [], None, None, print)
+        super().__init__(
+            SimpleNamespace(environments=environments, with_packages=as_environment), [], None, None, print
+        )
         self.settings = Settings(root=".", baselines=".")
         self.recorded = Measurement(id="chat", kind="stream", processes=tuple(read(f"turns/{host}")))
         self._factor, self._random = factor, random.Random(seed)
@@ -57,7 +64,7 @@ class Replayed(Session):
         return [replace(self.recorded, processes=(process,)) for process in pair]
 
     def _slowed(self, process, side):
-        factor = self._factor(**side.environment)
+        factor = self._factor(**side.environment.variables)
         return slowed(process, first=factor, decode=factor)
 
 

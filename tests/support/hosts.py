@@ -35,8 +35,11 @@ def measured(project, name):
 
 
 def recorded(folder):
-    """The files of a folder of baselines, less the counted work, which holds real times."""
-    return {each.relative_to(folder): json.loads(each.read_text()) | {"work": None} for each in folder.glob("*/*")}
+    """The files of a folder of baselines, less the counted work, which holds real times, and the host's own name."""
+    found = {each.relative_to(folder): json.loads(each.read_text()) | {"work": None} for each in folder.glob("*/*")}
+    for each in found.values():
+        each.get("source", {}).get("variables", {}).pop("HOST_NAME", None)
+    return found
 
 
 def pytest_runtest_call(item):

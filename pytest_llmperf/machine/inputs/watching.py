@@ -114,7 +114,8 @@ class Watch:
     def shared_files(self) -> tuple[str, ...]:
         """Those that were both read and written. If two sides have one in common, each may read the other's."""
         harmless = tuple(f"{each}{os.sep}" for each in (*caches.by_content(), "/dev", "/proc", "/sys"))
-        read = (each for each in self.read() if "-packages" not in each and self.is_written(each))
+        only_written = set(self.noted("wrote")) - set(self.noted("read"))  # Such as a log.
+        read = (each for each in self.read() - only_written if not owners.is_in_a_site(each) and self.is_written(each))
         real = (os.path.realpath(each) for each in read if os.path.isfile(each))
         return tuple(sorted(each for each in real if not each.startswith(harmless)))
 
