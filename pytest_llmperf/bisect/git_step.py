@@ -44,7 +44,8 @@ def judge_checkout(session: Session, good: Spec) -> Step:
     except (InstallError, BadFileError) as error:
         return Step("cannot tell", str(error))
     try:  # The working tree still holds what was built of another commit.
-        built = checkouts.export("HEAD", builder.workspace, progress=builder.progress) if builder.how_to_build else here
+        is_built = builder.how_to_build.command
+        built = checkouts.export("HEAD", builder.workspace, progress=builder.progress) if is_built else here
         side = Side(builder.with_packages(packages, built))
     except InputError as error:
         return Step("cannot tell", str(error))

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
 
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.builds import Build
+from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.from_specs import SpecBuilder
 from pytest_llmperf.records.errors import InputError
@@ -23,7 +25,7 @@ from pytest_llmperf.runner.sides import Side
 
 class Session:
     settings: Settings
-    """Those of the first side in the latest survey, as its pytest has read them."""
+    """Those of the first side in the latest survey, as its pytest has read them, with the working tree's paths."""
 
     def __init__(
         self,
@@ -53,14 +55,20 @@ class Session:
     def survey(self, *sides: Side, collect: bool = True) -> list[Suite | None]:
         suites = survey(sides, replace(self.job, survey=collect))
         if first := suites[0]:
-            self.settings = replace(first.settings, processes=self.processes or first.settings.processes)
+            settings, checkout = first.settings, sides[0].environment.checkout
+            if checkout:
+                back = Checkout(checkout.folder, checkout.root).place_of
+                settings = replace(
+                    settings, root=str(back(Path(settings.root))), baselines=str(back(Path(settings.baselines)))
+                )
+            self.settings = replace(settings, processes=self.processes or settings.processes)
             self.job = replace(self.job, seed=first.seed)
         return suites
 
     def learn_how_to_build(self) -> None:
-        """Before a commit is written out. Today's settings tell, since an old commit may lack the key."""
+        """Before a side is built. Today's settings tell, since an old commit may lack the key."""
         if self.survey(Side(Environment.current()), collect=False)[0]:
-            self.builder.how_to_build = Build.of(self.settings.build, self.settings.root)
+            self.builder.how_to_build = Build(self.settings.build, Path(self.settings.root))
 
     def tests_of(self, side: Side) -> tuple[str, ...]:
         (suite,) = self.survey(side)

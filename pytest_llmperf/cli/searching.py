@@ -43,6 +43,6 @@ def opened(arguments: Namespace, *sides: list[str]) -> Iterator[tuple[Session, l
         session = Session(
             SpecBuilder(work, indexes, shown.tell), arguments.pytest_args, processes, tolerance, shown.tell
         )
-        if getattr(arguments, "git_step", False) or any(spec.ref for spec in parsed):
+        if arguments.command == "bisect" or any(spec.words and not spec.prefix for spec in parsed):
             session.learn_how_to_build()
         yield session, parsed

@@ -28,13 +28,11 @@ _LAST_LINES = 5
 
 @dataclass(frozen=True)
 class Build:
-    command: str
-    folder: Path
-    """pytest's rootdir, where it runs."""
+    """How the project is built."""
 
-    @classmethod
-    def of(cls, command: str | None, rootdir: str) -> "Build | None":
-        return cls(command, Path(rootdir).resolve()) if command else None
+    command: str | None
+    folder: Path
+    """pytest's rootdir, where the command runs."""
 
 
 def sources_digest_of(checkout: Checkout) -> str:
@@ -53,7 +51,14 @@ def built(
     checkout = environment.checkout
     assert checkout is not None
     own = sources_digest_of(checkout)
-    parts = checkout.commit, own, build.command, os.path.relpath(build.folder, checkout.root), key, identify(None)
+    parts = (
+        checkout.commit,
+        own,
+        build.command,
+        os.path.relpath(build.folder.resolve(), checkout.root),
+        key,
+        identify(None),
+    )
     # A build writes its own path into what it makes, so it runs in a folder that lasts.
     home = workspace.builds / source.digest_of(repr(parts).encode())
     tree, listing = replace(checkout, folder=home / "tree" / checkout.root.name), home / "made.json"
@@ -89,7 +94,7 @@ def _run(build: Build, environment: Environment, tree: Checkout, workspace: Work
         for name, value in environment.variables.items()
     }
     shell = confinement.confined(
-        Environment(["/bin/sh", "-c", tree.moved(build.command)], there), tree, workspace, "any"
+        Environment(["/bin/sh", "-c", tree.moved(str(build.command))], there), tree, workspace, "any"
     )
     variables = {name: value for name, value in {**os.environ, **shell.variables}.items() if value}
     ended = programs.run(

@@ -186,11 +186,17 @@ def export(
     return replace(checkout, edited=tuple(sorted(edited - {*in_place, *borrowed})))
 
 
-def copy_of(root: Path, workspace: Workspace) -> Checkout:
-    """Of a project that is not in git."""
-    root = root.resolve()
+def copy_of(rootdir: Path, workspace: Workspace) -> Checkout:
+    """Of the working tree as it is. Outside git, that is pytest's rootdir."""
+    root = rootdir.resolve()
+    try:
+        root = working_tree(root).root
+        names = [*git.names(git.run("ls-files", "-z", "--recurse-submodules", directory=root)), *untracked(root)]
+    except InputError:
+        names = [each.name for each in root.iterdir()]
     (folder := workspace.new_folder("copy") / root.name).mkdir()
-    return _entered(Checkout(root, folder, borrowed=Borrower(root, folder).add(each.name for each in root.iterdir())))
+    present = (name for name in names if os.path.lexists(root / name))
+    return _entered(Checkout(root, folder, borrowed=Borrower(root, folder).add(present)))
 
 
 def first_marked(kind: Literal["good", "bad"]) -> str | None:
@@ -206,6 +212,6 @@ def _new_files(root: Path, pattern: str) -> list[str]:
 
 
 def _entered(checkout: Checkout) -> Checkout:
-    (checkout.folder / ".git").mkdir(parents=True, exist_ok=True)  # Marks the top of the project.
+    git.stand_in(checkout.folder, checkout.root, checkout.commit or commit_of(checkout, "HEAD"))
     checkout.place_of(Path.cwd()).mkdir(parents=True, exist_ok=True)
     return checkout

@@ -26,7 +26,14 @@ _WAYS_TO_A_HUB = ("HF_ENDPOINT", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http
 _DNS, _HTTPS = 53, 443
 
 
-def confined(environment: Environment, checkout: Checkout, workspace: Workspace, services: Services) -> Environment:
+def confined(
+    environment: Environment,
+    checkout: Checkout,
+    workspace: Workspace,
+    services: Services,
+    replaced: Iterable[Path] = (),
+) -> Environment:
+    """`replaced` are installed files in whose place it has others."""
     temporary, file = workspace.new_temporary_folder(), workspace.new_folder("limits") / "limits"
     inherited = {**os.environ, **environment.variables}
     moved = {name: new for name, value in inherited.items() if (new := checkout.moved(value)) != value}
@@ -36,7 +43,7 @@ def confined(environment: Environment, checkout: Checkout, workspace: Workspace,
         "root": [checkout.root],
         "write": [checkout.folder, temporary, *_writable_caches(checkout.root)],
         "device": ["/dev", "/proc"],
-        "hide": _hidden(checkout),
+        "hide": _hidden([*(checkout.root / name for name in (*checkout.edited, *checkout.built)), *replaced]),
         "borrowed": checkout.borrowed,
         "built": checkout.built,
         "offline": [""] * (services != "any"),
@@ -48,19 +55,19 @@ def confined(environment: Environment, checkout: Checkout, workspace: Workspace,
     return replace(environment, launcher=launcher, variables=variables)
 
 
-def _hidden(checkout: Checkout) -> Iterator[Path]:
-    """What is today's work in the working tree. An old side that reaches for it must fail, and not run it."""
-    for name in (*checkout.edited, *checkout.built):
-        yield (path := checkout.root / name)
+def _hidden(todays: Iterable[Path]) -> Iterator[Path]:
+    """An old side that reaches for today's work must fail, and not run it."""
+    for path in (each.parent.resolve() / each.name for each in todays):
+        yield path
         if path.suffix == ".py":
-            yield from path.parent.glob(f"__pycache__/{path.stem}.*.pyc")
+            yield path.parent / "__pycache__"
 
 
 def _writable_caches(root: Path) -> Iterator[str]:
     """The project may lie within one, as a cache may within the project."""
     for cache in (*caches.every(), Path("/dev/shm")):
         with suppress(OSError):
-            if cache in (*caches.of_the_user(), *caches.named()):
+            if cache in (caches.of_the_user()[0], *caches.named()):
                 cache.mkdir(parents=True, exist_ok=True)
             yield from landlock.all_but({str(root)}, str(cache))
 

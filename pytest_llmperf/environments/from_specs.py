@@ -1,8 +1,9 @@
 """From SPECs to environments that a worker can be started in."""
 
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +31,7 @@ class SpecBuilder:
     def __init__(
         self, workspace: Workspace, indexes: Indexes, progress: Callable[[str], None], how_to_build: Build | None = None
     ) -> None:
-        self.how_to_build = how_to_build
+        self.how_to_build = how_to_build or Build(None, Path.cwd())
         self.workspace = workspace
         self.progress = progress
         self._indexes = indexes
@@ -39,6 +40,10 @@ class SpecBuilder:
     def environments(self) -> Environments:
         """Those of the interpreter that runs this command."""
         return Environments(Interpreter.at(sys.executable), self.workspace, self._indexes, self.progress)
+
+    @cached_property
+    def _copy(self) -> Checkout:
+        return checkouts.copy_of(self.how_to_build.folder, self.workspace)
 
     def build(self, spec: Spec, other: Spec) -> Environment:
         if spec.prefix:
@@ -70,9 +75,13 @@ class SpecBuilder:
         environments: Environments | None = None,
         services: Services = "any",
     ) -> Environment:
-        """`None` is the interpreter's own packages, in its own environment. A checkout is built, and confined."""
+        """`None` is the interpreter's own packages, in its own environment.
+
+        Other code than today's, be it a commit's or a release's, runs confined to a checkout of its own.
+        """
         environments = environments or self.environments
         interpreter = environments.interpreter
+        checkout = checkout or (None if packages is None else self._copy)
         python = Path(interpreter.executable) if packages is None else environments.python_with(packages)
         inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         paths = list(filter(None, inherited)) if packages is None else interpreter.python_path
@@ -82,10 +91,13 @@ class SpecBuilder:
         environment = Environment([str(python)], variables, folder, checkout=checkout)
         if checkout is None or checkout.folder == checkout.root:
             return environment
-        if self.how_to_build and checkout.commit:
+        if self.how_to_build.command and checkout.commit:
             key = interpreter.abi, digest(packages or environments.catalogue.installed)
             checkout = builds.built(environment, self.how_to_build, key, self.workspace, self.progress)
-        return confinement.confined(replace(environment, checkout=checkout), checkout, self.workspace, services)
+        replaced = _replaced_modules(interpreter, packages, checkout)
+        return confinement.confined(
+            replace(environment, checkout=checkout), checkout, self.workspace, services, replaced
+        )
 
     def packages(self, spec: Spec, other: Spec, environments: Environments | None = None) -> Packages:
         """Where both sides have files, a package that only the other's names is absent from this one."""
@@ -108,6 +120,19 @@ class SpecBuilder:
     def _variables(self, python: Path) -> dict[str, str]:
         path = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])
         return {"PATH": path, **bytecode.kept_in(self.workspace.bytecode)}
+
+
+def _replaced_modules(todays: Interpreter, packages: Packages | None, checkout: Checkout) -> Iterator[Path]:
+    """Of what is installed and not for this side, the modules that an import starts with."""
+    edited, gone, kept = {checkout.root / name for name in checkout.edited}, set[Path](), set[Path]()
+    for name, each in todays.distributions.items():
+        if packages is not None:  # Two packages can share a module.
+            is_kept = packages.get(name) == each.version or each.is_project
+            tops = (path for path in each.paths if re.fullmatch(r"\w+(/__init__)?\.py", path))
+            (kept if is_kept else gone).update(each.site / path for path in tops)
+        if (folder := each.source_folder) and folder.is_relative_to(checkout.root):
+            yield from (each.site / path for path in each.paths if edited & {folder / path, folder / "src" / path})
+    yield from gone - kept
 
 
 def _joined(files: Sequence[Listed]) -> Listed:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -35,6 +36,24 @@ def ask(directory: Path, *arguments: str) -> str | None:
     with suppress(InputError):
         return run("--no-optional-locks", "--literal-pathspecs", *arguments, directory=directory).strip() or None
     return None
+
+
+def stand_in(folder: Path, tree: Path, commit: str | None) -> None:
+    """Gives `folder` a repository of its own that reads the history of `tree`'s, for code that asks git its version.
+
+    Even with no commit, it marks the top of the project.
+    """
+    (own := folder / ".git").joinpath("objects/info").mkdir(parents=True, exist_ok=True)
+    if commit and (shared := ask(tree, "rev-parse", "--git-common-dir")):
+        (own / "refs").mkdir()
+        (own / "HEAD").write_text(f"{commit}\n")
+        (own / "objects/info/alternates").write_bytes(os.fsencode(tree / shared / "objects"))
+        (own / "packed-refs").write_text(
+            "".join(f"{each}\n" for each in (ask(tree, "show-ref", "--tags") or "").splitlines()), "utf-8"
+        )
+        with suppress(OSError):
+            shutil.copy(tree / shared / "shallow", own)
+        ask(folder, "read-tree", commit)
 
 
 def is_top(folder: Path) -> bool:

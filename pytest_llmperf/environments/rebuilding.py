@@ -47,13 +47,13 @@ class Built:
 
 class Rebuilder:
     def __init__(
-        self, root: Path, workspace: Workspace, progress: Callable[[str], None], build: Build | None, *, asked: bool
+        self, root: Path, workspace: Workspace, progress: Callable[[str], None], build: Build, *, asked: bool
     ) -> None:
         """Unless the user has `asked`, little is fetched."""
         self._root, self._asked = root, asked
         self._indexes = Indexes(wheels_only=not asked)
         self._builder = SpecBuilder(workspace, self._indexes, progress, build)
-        self._code = RecordedCode(root, workspace, progress, is_built=bool(build))
+        self._code = RecordedCode(root, workspace, progress, is_built=bool(build.command))
         self._built: dict[tuple[object, ...], Environment] = {}
 
     def build(self, wanted: Wanted) -> Built:

@@ -52,7 +52,7 @@ class Against(Check):
     def _obstacle(self, series: Series, packages: Packages) -> str | None:
         assert series.old is not None
         old, checkout = series.old, self.old.environment.checkout
-        is_shared = checkout and old.setup and old.setup.server == "local"
+        is_shared = checkout and checkout.commit and old.setup and old.setup.server == "local"
         found = (
             *obstacles.not_old(self.old, old, series.latest, packages),
             *obstacles.unchecked_builds(self.old, old, self.settings.baselines),

@@ -56,7 +56,7 @@ class ConfirmedUpdate(Update):
 
     def _move_to(self, host: Host) -> None:
         super()._move_to(host)
-        build = Build.of(self.settings.build, self.settings.root)
+        build = Build(self.settings.build, Path(self.settings.root))
         self.old_sides = OldSides(Path(self.settings.root), self.store, host, build, asked=self._asked)
         self._attempts: dict[Key, _Attempt] = {}
 

@@ -85,7 +85,7 @@ class Rebuilt:
 class OldSides:
     """Those of one host. Nothing is built or read before the first is asked for."""
 
-    def __init__(self, root: Path, store: Store, host: Host, build: Build | None, *, asked: bool) -> None:
+    def __init__(self, root: Path, store: Store, host: Host, build: Build, *, asked: bool) -> None:
         self._root, self._store, self._host, self._build, self._asked = root, store, host, build, asked
         self._sides: dict[Side, set[str]] = {}
 

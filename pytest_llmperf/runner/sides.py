@@ -91,5 +91,5 @@ class Side:
 
     @property
     def _folder(self) -> Path:
-        """Another host has our files, whatever its git says."""
-        return Path.cwd() if self.environment.is_remote else self.environment.folder
+        """Another host has our files, whatever its git says, and so has a copy."""
+        return Path.cwd() if self.environment.is_remote or self.environment.checkout else self.environment.folder

@@ -105,7 +105,7 @@ WORKING = """
     import toy_engine
 
     def test_chat(llmperf):
-        print(toy_engine.VERSION, file=open("releases.log", "a"))
+        print(toy_engine.VERSION, file=open(os.environ["HF_HOME"] + "/releases.log", "a"))
         slower = 1 + cost()
         llmperf.measure(lambda: (toy_engine.work() for _ in stream(gap_s=0.02 * slower)))
 """
@@ -119,8 +119,8 @@ def test_steps_by_counted_work_spare_the_good_side_and_time_has_the_last_word(sh
     shop.write(WORKING)
     shop.install("toy-engine==5")
 
-    assert shop.culprits("--good", "toy-engine==1")[0] == [("toy-engine", "3", "4")]
-    assert ((shop.path / "releases.log").read_text().split().count("1") > 2) == is_run_often
+    assert shop.culprits("--good", "toy-engine==1", HF_HOME=shop.wheels)[0] == [("toy-engine", "3", "4")]
+    assert ((shop.wheels / "releases.log").read_text().split().count("1") > 2) == is_run_often
 
 
 @slow
@@ -181,14 +181,15 @@ def test_each_test_gets_its_own_culprit_and_one_that_passes_is_left_alone(shop):
             llmperf.measure(lambda: stream(gap_s=0.02 * (1 + __import__(name).COST)))
 
         def test_steady(llmperf):
-            print(file=open("steady.log", "a"))
+            print(file=open(os.environ["HF_HOME"] + "/steady.log", "a"))
             llmperf.measure(stream)
     """)
+    shop.environment["HF_HOME"] = str(shop.wheels)  # A side may write to a cache.
     bump(shop, ["toy-a==1", "toy-b==1"], ["toy-a==2", "toy-b==2"])
-    (shop.path / "steady.log").unlink()
+    (shop.wheels / "steady.log").unlink()
 
     assert sorted(shop.culprits()[0]) == [("toy-a", "1", "2"), ("toy-b", "1", "2")]
-    assert (shop.path / "steady.log").read_text() == "\n"
+    assert (shop.wheels / "steady.log").read_text() == "\n"
 
 
 NOISY = """

@@ -122,6 +122,19 @@ def test_old_code_keeps_its_temporary_files_caches_and_processes(app, tmp_path_f
     assert (os.listdir(cache), list(temporary.glob("llmperf-*"))) == (["download"], [])  # noqa: PTH208
 
 
+def test_old_code_has_a_repository_of_its_own(app):
+    code = """
+        import subprocess
+        assert subprocess.check_output(["git", "describe", "--tags", "--dirty"]) == b"v1\\n"
+        subprocess.run("git tag -d v1; git gc --prune=now; git tag v1", shell=True)
+    """
+    with_old_code(app, code)
+    app.git("tag", "v1")
+    before = state(app.path / ".git/objects", app.path / ".git/refs")
+    app.check("--llmperf-processes=2").assert_outcomes(passed=1)
+    assert state(app.path / ".git/objects", app.path / ".git/refs") == before
+
+
 def test_old_code_cannot_end_the_users_programs(app):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as users:
         with_old_code(app, f"os.system('kill -9 {users.pid}')")
@@ -220,3 +233,16 @@ def test_a_hub_and_its_idle_socket_are_no_service(app, service):
     app.edit(0.02, "innocent")
     app.check(HF_ENDPOINT=f"http://127.0.0.1:{address[1]}").assert_outcomes(passed=1)
     assert not app.entries[0]["measurement"]["source"].keys() & {"sends", "connects"}
+
+
+def test_an_old_release_is_as_harmless_as_an_old_commit(shop):
+    shop.history("toy-engine", 0, 0)
+    shop.install("toy-engine==2")
+    fill(shop.path / "local")
+    (shop.path / "conftest.py").write_text(
+        "import importlib.metadata, shutil\nif importlib.metadata.version('toy-engine') == '1':\n"
+        f"    shutil.rmtree('local', ignore_errors=True); __import__('os').system('rm -r {shop.path}/local')"
+    )
+    before = state(shop.path / "local")
+    ended = shop.llmperf("ab", "--old=toy-engine==1", "--processes=2")
+    assert (ended.returncode, "toy-engine 1 -> 2" in ended.stdout, state(shop.path / "local")) == (0, True, before)

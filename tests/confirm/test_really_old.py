@@ -298,3 +298,29 @@ class TestBuilds:
         outside = tmp_path_factory.mktemp("outside")
         not_cleared(app, "llmperf_build exited with code 1*Permission denied", f"--llmperf-build=touch {outside}/x")
         assert not list(outside.iterdir())
+
+
+@pytest.mark.parametrize("isolation", ["", "-I"], ids=["followed", "isolated"])
+def test_a_child_cannot_bring_todays_release_into_the_old_side(shop, isolation):
+    shop.history("toy-engine", 0, 0.5)
+    shop.install("toy-engine==2")
+    command = [str(shop.python), *isolation.split(), "-c", "import toy_engine; print(toy_engine.COST)"]
+    (shop.path / "test_app.py").write_text(
+        f"import subprocess\nfrom support.injected import stream\ndef test_chat(llmperf):\n"
+        f"    slowdown = float(subprocess.check_output({command}))\n"
+        "    llmperf.measure(lambda: stream(gap_s=0.02 * (1 + slowdown)))"
+    )
+    ended = shop.run(shop.python, "-m", "pytest", "--llmperf-against=toy-engine==1", TWO)
+    assert "inconclusive (no_old_side)" in ended.stdout
+
+
+def test_a_dotenv_file_with_only_keys_is_no_obstacle(app):
+    reading(app, "GAP_S = 0.02; os.path.exists('.env') and open('.env').read()")
+    (app.path / ".env").write_text("OPENAI_API_KEY=first\n")
+    app.commit()
+    app.git("rm", "--cached", ".env")
+    (app.path / ".git/info/exclude").write_text(".env")
+    app.record(processes=1)
+    app.commit()
+    (app.path / ".env").write_text("OPENAI_API_KEY=second\n")
+    app.check(TWO).assert_outcomes(passed=1)

@@ -146,7 +146,7 @@ def test_a_child_keeps_its_path_and_its_own_sitecustomize_and_is_not_followed_on
             assert child() == child(kept) == [followed[0], "False"], followed
         assert child() == followed and followed[1] == "True"
     """
-    assert noted(root, code, PYTHONPATH=str(tmp_path / "lib")) == {}
+    assert noted(root, code, PYTHONPATH=os.pathsep.join([str(tmp_path / "lib"), *filter(None, sys.path)])) == {}
 
 
 def test_variables_are_those_that_its_files_name_and_the_engines_know_and_never_a_secret(root):

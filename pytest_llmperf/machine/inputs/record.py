@@ -43,18 +43,20 @@ def of(watch: Watch, baselines: Path, server: Loaded | None = None, timed_since:
         {"server/Python's packages": server.python} if server and server.python else {}
     )
     every = files | outside
+    of_files = _digests({name: path for name, path in files.items() if not watch.is_own_build(path)})
+    of_outside = _digests(outside)
     return Source(
-        files=_digests({name: path for name, path in files.items() if not watch.is_own_build(path)}),
+        files=of_files,
         origins=dict(sorted(origins.items())),
-        outside=dict(sorted((_digests(outside) | others).items())),
+        outside=dict(sorted((of_outside | others).items())),
         used=used,
         elsewhere=elsewhere,
         programs=tuple(
             sorted(name for name, path in every.items() if _is_built(path, watch.todays_root, name in files))
         ),
-        todays=tuple(sorted(name for name, path in every.items() if watch.is_todays(path))),
-        variables=variables.of(every.values(), places.work_tree(root)),
-        whole_tree=watch.sees_native_code,
+        todays=tuple(sorted(name for name in of_files | of_outside if watch.is_todays(every[name]))),
+        variables=variables.of(watch.inherited, every.values(), places.work_tree(root)),
+        whole_tree=watch.sees_native_code and len(files) <= MAX_SOURCE_FILES,
         unseen_imports=any(map(_runs_python, watch.commands("ran blind"))),
         refused=_refused(watch, paths),
         root=source.way_to(root, baselines),

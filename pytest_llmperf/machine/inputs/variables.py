@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,24 +11,24 @@ from pytest_llmperf.machine.source import digest_of
 from pytest_llmperf.records import privacy
 
 _OF_ENGINES = re.compile(
-    r"(OMP|GOMP|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|MALLOC|CUBLAS|CUDNN|NCCL|PYTORCH|TORCH[A-Z]*|TRITON|XLA|JAX|GGML"
-    r"|LLAMA|OLLAMA|VLLM|SGLANG|EXLLAMA|GPTQMODEL|TOKENIZERS|RAYON)_.*|CUDA_(LAUNCH_BLOCKING|MODULE_LOADING)"
-    r"|NVIDIA_TF32_OVERRIDE|LD_PRELOAD|PYTHON(MALLOC|OPTIMIZE|DEVMODE|TRACEMALLOC|ASYNCIODEBUG)"
+    r"(OMP|GOMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|MALLOC|CUBLAS|CUDNN|NCCL|PYTORCH|TORCH[A-Z]*|TRITON|XLA|JAX|GGML"
+    r"|LLAMA|OLLAMA|VLLM|SGLANG|EXLLAMA|GPTQMODEL|TOKENIZERS|RAYON)_.*|KMP_(AFFINITY|BLOCKTIME)"
+    r"|CUDA_LAUNCH_BLOCKING|NVIDIA_TF32_OVERRIDE|LD_PRELOAD|PYTHON(MALLOC|OPTIMIZE|DEVMODE|TRACEMALLOC|ASYNCIODEBUG)"
 )
 # They say where a process runs, and we or pytest set many of them.
 _OF_THE_PLACE = re.compile(
-    r"_.*|(PYTEST|GITHUB|RUNNER|XDG|LC)_.*|(PYTHON)?PATH|PWD|TMPDIR|.*(HOME|_(CACHE|EXTENSIONS)_DIR)"
+    r"_.*|(PYTEST|GITHUB|RUNNER|XDG|LC)_.*|(PYTHON|TRITON_.*)?PATH|PWD|TMPDIR|.*(HOME|_(CACHE|EXTENSIONS)_DIR)"
 )
 _LARGEST_TEXT = 2**20
 
 
-def of(files: Iterable[str], top: Path) -> dict[str, str]:
+def of(inherited: Mapping[str, str], files: Iterable[str], top: Path) -> dict[str, str]:
     """A digest of each that is set. A path into the project, whose top is `top`, is the same in every checkout."""
     words = set().union(*map(_words, files))
     prefixes = tuple(word for word in words if word.endswith("_"))  # As pydantic's settings have.
     return {
         name: digest_of(os.fsencode(value.replace(str(top), ".")))
-        for name, value in sorted(os.environ.items())
+        for name, value in sorted(inherited.items())
         if (name in words or name.startswith(prefixes) or _OF_ENGINES.fullmatch(name))
         and not (_OF_THE_PLACE.fullmatch(name) or privacy.may_be_secret(name, value))
     }

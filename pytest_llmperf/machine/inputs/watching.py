@@ -38,6 +38,8 @@ class Watch:
         self._borrowed, self._built = (
             {self._top / name for name in self.limits.get(each, ())} for each in ("borrowed", "built")
         )
+        self.inherited = dict(os.environ)
+        """The variables, before libraries and fixtures set theirs."""
         self.were_listening = audit.listening()
         (self._folder / "listening").write_bytes(b"".join(audit.as_entry("at", each) for each in self.were_listening))
         (self._folder / "log").touch()

@@ -71,14 +71,14 @@ class Host:
     def unlock(self) -> None:
         self._locks.close()
 
-    def build(self, words: Sequence[str], how_to_build: Build | None) -> Environment:
+    def build(self, words: Sequence[str], how_to_build: Build) -> Environment:
         """That of a SPEC."""
         indexes = Indexes()
         spec = specs.parse(words, indexes)
         builder = SpecBuilder(self._workspace, indexes, lambda text: self._say(Progress(text)), how_to_build)
         return builder.build(spec, specs.Spec())
 
-    def rebuild(self, root: Path, wanted: Wanted, asked: bool, how_to_build: Build | None) -> Built:
+    def rebuild(self, root: Path, wanted: Wanted, asked: bool, how_to_build: Build) -> Built:
         if (root, asked) not in self._rebuilders:
             self._rebuilders[root, asked] = Rebuilder(root, self._workspace, self._insist, how_to_build, asked=asked)
         return self._rebuilders[root, asked].build(wanted)

@@ -175,17 +175,17 @@ class RemoteHost(Host):
         with suppress(HostLostError):
             self._line.call(Agent.unlock)
 
-    def build(self, words: Sequence[str], how_to_build: Build | None) -> Environment:
+    def build(self, words: Sequence[str], how_to_build: Build) -> Environment:
         words = list(map(self._word_of_spec, words))
         return replace(self._line.call(Agent.build, words, self._there(how_to_build)), is_remote=True)
 
-    def rebuild(self, root: Path, wanted: Wanted, asked: bool, how_to_build: Build | None) -> Built:
+    def rebuild(self, root: Path, wanted: Wanted, asked: bool, how_to_build: Build) -> Built:
         wanted = replace(wanted, baselines=self._copy.place_of(wanted.baselines))
         built = self._line.call(Agent.rebuild, self._copy.place_of(root), wanted, asked, self._there(how_to_build))
         return replace(built, environment=replace(built.environment, is_remote=True))
 
-    def _there(self, build: Build | None) -> Build | None:
-        return build and Build(self.argument(build.command), self._copy.place_of(build.folder))
+    def _there(self, build: Build) -> Build:
+        return Build(build.command and self.argument(build.command), self._copy.place_of(build.folder))
 
     def _word_of_spec(self, word: str) -> str:
         """A branch may be at another commit there."""

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_llmperf.environments import specs
 from pytest_llmperf.environments.builds import Build
@@ -39,7 +40,7 @@ def take_turn(
 
 
 def _old_side(loop: Loop, words: Sequence[str]) -> Side:
-    environment = loop.goal.host.build(words, Build.of(loop.goal.settings.build, loop.goal.settings.root))
+    environment = loop.goal.host.build(words, Build(loop.goal.settings.build, Path(loop.goal.settings.root)))
     old = Side(environment, specs.Spec(words, prefix=list(environment.command) if environment.is_prefix else None).name)
     if not survey([old], loop.job, loop.goal.host)[0]:
         raise InputError(f"The old side cannot run: {old.account.why_not()}")
