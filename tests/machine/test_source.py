@@ -135,6 +135,16 @@ def test_the_packages_of_a_child_are_noted_or_known_to_be_unseen(root, how, is_f
     assert ("iniconfig" in noted(root, code, "used"), not noted(root, code, "unseen_imports")) == (is_followed,) * 2
 
 
+@pytest.mark.parametrize("command", ["env PYTHONPATH=src {python}", "{python} -I", "./start.sh"])
+def test_a_python_that_a_command_keeps_us_from_following_is_known_to_be_unseen(root, command):
+    write(root, "start.sh", text=f"#!/bin/sh\nPYTHONPATH=src {sys.executable} -c pass")
+    (root / "start.sh").chmod(0o755)
+    words = [*command.format(python=sys.executable).split(), "-c", "pass"]
+    for code in (f"subprocess.run({words})", f"os.system({' '.join(words)!r})"):
+        assert noted(root, code, "unseen_imports") is True
+    assert not noted(root, "subprocess.run(['grep', '-i', 'a', os.devnull], env={})", "unseen_imports")
+
+
 def test_a_child_keeps_its_path_and_its_own_sitecustomize_and_is_not_followed_on_the_clock(root, tmp_path):
     write(tmp_path, "lib/sitecustomize.py", text="OWN = True")
     code = """

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from pytest_llmperf.records.measurement import OF_THE_MACHINE, Source
 
 # The user `git` of an SSH address is no secret, and the address fails without it.
 _PRIVATE = re.compile(r"(?<=://)(?!git@[^@/]*/)[^/]*@|[?#].*")
+_LONGEST_SCRIPT = 2**16
 _WEIGHTS = (".safetensors", ".gguf")
 
 
@@ -57,7 +58,7 @@ def of(watch: Watch, baselines: Path, server: Loaded | None = None, timed_since:
         todays=tuple(sorted(name for name in of_files | of_outside if watch.is_todays(every[name]))),
         variables=variables.of(watch.inherited, every.values(), places.work_tree(root)),
         whole_tree=watch.sees_native_code and len(files) <= MAX_SOURCE_FILES,
-        unseen_imports=any(map(_runs_python, watch.commands("ran blind"))),
+        unseen_imports=_has_unseen_imports(watch),
         refused=_refused(watch, paths),
         root=source.way_to(root, baselines),
     )
@@ -135,15 +136,21 @@ def _is_built(path: str, root: Path, is_in_project: bool) -> bool:
     return is_in_project and not path.endswith(".py") and places.is_program(path)
 
 
-def _runs_python(files: Collection[str]) -> bool:
-    """Of the files that a command names. A server's guardian is ours."""
+def _has_unseen_imports(watch: Watch) -> bool:
+    """A Python is followed only if our folder is on its PYTHONPATH. A server's guardian is ours, and needs none."""
+    commands = [
+        each for each in watch.commands("ran blind") if not any(path.startswith(str(places.OURS)) for path in each)
+    ]
+    if any("python" in Path(path).name or _script(path) for each in commands for path in each):
+        return True
+    return any(b"PYTHONPATH=" in _script(path) for each in watch.commands("ran") for path in each)
 
-    def is_python(path: str) -> bool:
-        with suppress(OSError), Path(path).open("rb") as file:
-            return "python" in Path(path).name or bool(re.match(rb"#!.*(python|sh\b)", file.readline(200)))
-        return False
 
-    return any(map(is_python, files)) and not any(Path(each).is_relative_to(places.OURS) for each in files)
+def _script(path: str) -> bytes:
+    """Its text, if it is one."""
+    with suppress(OSError), Path(path).open("rb") as file:
+        return file.read(_LONGEST_SCRIPT) if file.read(2) == b"#!" else b""
+    return b""
 
 
 def _refused(watch: Watch, paths: Iterable[str]) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from pytest_llmperf.machine import caches
@@ -45,6 +46,7 @@ class Watch:
         (self._folder / "log").touch()
         self._opened = OpenedFiles(self._watched_folders(), places.holds_no_input) if whole_tree else None
         self._by_anyone: set[str] = set()
+        self._which = cache(shutil.which)
         audit.start(str(self._folder), is_worker=True)
         self._follow_children(whole_tree)
 
@@ -69,13 +71,12 @@ class Watch:
         return list(dict.fromkeys(text for kind, text in audit.notes[since : self.mark()] if kind in kinds))
 
     def commands(self, *kinds: str, since: int = 0) -> Iterator[list[str]]:
-        """Of each that was run, the files that its words name. Each word of a script for a shell may be a program."""
+        """Of each that was run, the files that its words name. Any may be a program, as after `env` or in a shell."""
         for folder, *words in (each.split(audit.BETWEEN_WORDS) for each in self.noted(*kinds, since=since)):
-            programs = words[:1]
             if len(words) == 1 or (words[1:2] == ["-c"] and words[0].endswith("sh")):
                 with suppress(ValueError, IndexError):
-                    words = programs = shlex.split(words[0] if len(words) == 1 else words[2])
-            paths = [*filter(None, map(shutil.which, programs)), *(word.rpartition("=")[2] for word in words)]
+                    words = [words[0], *shlex.split(words[0] if len(words) == 1 else words[2])]
+            paths = [*filter(None, map(self._which, words)), *(word.rpartition("=")[2] for word in words)]
             yield [path for each in paths if os.path.isfile(path := os.path.normpath(os.path.join(folder, each)))]
 
     def read(self) -> set[str]:

@@ -27,6 +27,8 @@ harmless_ports: set[str] = set()
 
 _HUBS = ("huggingface_hub", "modelscope", "tiktoken", f"torch{os.sep}hub.py")
 _STREAM = 1
+# Flags of Python, and of `env`.
+_IGNORING_THE_PATH = ("-I", "-E", "-S", "-i")
 # By event, the places of its paths among the arguments, and those of the folders that the paths start from.
 _ON_NAMES = {
     "os.remove": [(0, 1)],
@@ -185,7 +187,9 @@ class _Listener:
         folder = arguments[2] if event == "subprocess.Popen" else None
         variables = (None if event == "os.system" else arguments[-1]) or os.environ
         is_followed = WATCH in variables and FOLDER in variables.get("PYTHONPATH", "") and arguments[-1] != {}
-        is_blind = WATCH in os.environ and (not is_followed or {"-I", "-E", "-S"} & set(words[1:3]))
+        parts = " ".join(words).split()
+        is_reset = any(each in _IGNORING_THE_PATH or each.startswith("PYTHONPATH=") for each in parts)
+        is_blind = WATCH in os.environ and (is_reset or not is_followed)
         self._note("ran blind" if is_blind else "ran", BETWEEN_WORDS.join([_absolute(folder or "."), *words]))
 
     def _refuse(self, what: str, *, matters: bool = True) -> None:
