@@ -14,15 +14,15 @@ import time
 from pathlib import Path
 from statistics import geometric_mean, median
 
-PROCESSES, TURNS, CHECKS = 4, 40, 5
+PROCESSES, TURNS, CHECKS = 6, 40, 5
 APP = """
 import json, pathlib, subprocess, sys
 
 def model():
     import torch, transformers
-    sizes = dict(hidden_size=128, intermediate_size=256, num_hidden_layers=4, num_attention_heads=4, vocab_size=1000)
-    llama, ids = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)), torch.arange(64)[None]
-    return lambda: llama.generate(ids, min_new_tokens=16, max_new_tokens=16, do_sample=False, pad_token_id=0)
+    sizes = dict(hidden_size=256, intermediate_size=688, num_hidden_layers=4, num_attention_heads=4, vocab_size=1000)
+    llama, ids = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)), torch.arange(512)[None]
+    return lambda: llama.generate(ids, min_new_tokens=64, max_new_tokens=64, do_sample=False, pad_token_id=0)
 
 def child():
     return lambda: subprocess.check_call([sys.executable, "-c", "import asyncio, email.parser"])
@@ -51,6 +51,10 @@ with watch.timing() if watch else contextlib.nullcontext():
         start = time.perf_counter()
         call()
         print(time.perf_counter() - start, flush=True)
+    events = []
+    sys.addaudithook(lambda event, _: events.append(event))
+    call()
+    print(len(events))
 """
 ADDING_UP = """
 import time
@@ -83,11 +87,11 @@ def in_a_trial(work):
             for process in [bare, watched, watched, bare] * (TURNS // 2):
                 process.stdin.write("\n")
                 times[process].append(float(process.stdout.readline()))
+            events = int(bare.communicate()[0])
+            watched.communicate()
         without, with_it = (sorted(each)[TURNS // 10] for each in times.values())
         ratios.append(with_it / without)
-    return (
-        f"{without * 1e3:.0f} ms | {geometric_mean(ratios) - 1:+.1%} ({min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%})"
-    )
+    return f"{without * 1e3:.0f} ms | {events:,} | {geometric_mean(ratios) - 1:+.1%} ({min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%})"
 
 
 def in_a_check(work):
@@ -113,6 +117,6 @@ if __name__ == "__main__":
         Path("data").mkdir()
         for number in range(100):
             Path("data", f"{number}.txt").write_text(" ".join(map(str, range(5_000))))
-        print("| Work | A trial | Added | A check | Of that, recording |\n" + "|---" * 5 + "|")
+        print("| Work | A trial | Audited events | Added | A check | Of that, recording |\n" + "|---" * 6 + "|")
         for name in sys.argv[1:] or ("model", "child", "python", "files", "copies"):
             print(f"| `{name}` | {in_a_trial(name)} | {in_a_check(name)} |", flush=True)

@@ -38,7 +38,7 @@ def _owners(site: Path) -> dict[str, list[Distribution]]:
     owners: dict[str, list[Distribution]] = {}
     for each in ours or installed_in([site]).values():
         is_plugin = each.name in _OF_PLUGINS or "[pytest11]" in each.read("entry_points.txt")
-        tops = re.findall(r"^[^/,\n]+", each.read("RECORD") or "\n".join(each.paths), re.MULTILINE)
+        tops = re.findall(r"\n([^/,\n]+)", "\n" + (each.read("RECORD") or "\n".join(each.paths)))
         for top in () if is_plugin and not each.origin.url else {*tops} - {"__pycache__", each.info.name}:
             owners.setdefault(top, []).append(each)
     return owners

@@ -78,9 +78,9 @@ def is_of_the_machine(path: str) -> bool:
 def is_outside(folder: str, *roots: Path) -> bool:
     """Whether its files are neither the project's nor an environment's, the machine's, ours or a cache's."""
     real = Path(os.path.realpath(folder))
-    is_known = any(
-        each.is_relative_to(work_tree(root)) for each in (Path(folder), real) for root in roots
-    ) or is_of_the_machine(f"{real}/")
+    if is_of_the_machine(f"{real}/"):
+        return False
+    is_known = any(each.is_relative_to(work_tree(root)) for each in (Path(folder), real) for root in roots)
     return not (is_known or any(str(each) in _not_inputs() or is_environment(each) for each in (real, *real.parents)))
 
 
