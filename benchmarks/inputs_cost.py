@@ -91,7 +91,8 @@ def in_a_trial(work):
             watched.communicate()
         without, with_it = (sorted(each)[TURNS // 10] for each in times.values())
         ratios.append(with_it / without)
-    return f"{without * 1e3:.0f} ms | {events:,} | {geometric_mean(ratios) - 1:+.1%} ({min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%})"
+    added = f"{geometric_mean(ratios) - 1:+.1%} ({min(ratios) - 1:+.1%} to {max(ratios) - 1:+.1%})"
+    return f"{without * 1e3:.0f} ms | {events:,} | {added}"
 
 
 def in_a_check(work):
