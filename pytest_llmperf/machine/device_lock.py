@@ -18,7 +18,6 @@ from pytest_llmperf.records.errors import InputError
 FOLDER_VARIABLE = "LLMPERF_LOCK_DIR"
 # Not TMPDIR, which runners and login managers set for each job or user.
 _FOLDER = Path(os.environ.get("PROGRAMDATA", "/tmp"), "llmperf-locks")
-_CPU = "the CPU"
 _LOOK_AGAIN_S = 2.0
 _LONGEST_NOTE = 500
 
@@ -41,18 +40,6 @@ def held(say: Callable[[str], None]) -> Iterator[None]:
         yield
 
 
-def is_cpu_taken() -> bool:
-    """Whether this job would have to wait for the CPU."""
-    for name in (name for name, device in _devices().items() if device == _CPU):
-        try:
-            if (path := _folder() / f"{name}.lock").exists():
-                with FileLock(path, mode=0o666, timeout=0):
-                    pass
-        except OSError as error:  # `held()` says what is wrong with the folder.
-            return isinstance(error, Timeout) and not _held_by_an_ancestor(_folder())
-    return False
-
-
 def _folder() -> Path:
     return Path(os.environ.get(FOLDER_VARIABLE) or _FOLDER).expanduser().resolve()
 
@@ -65,7 +52,7 @@ def _devices() -> dict[str, str]:
     if "PYTEST_CURRENT_TEST" in os.environ:
         return {}
     # Jobs that are pinned to different cores need not wait for each other.
-    return {f"cpu-{hashlib.sha256(str(sorted(affinity())).encode()).hexdigest()[:12]}": _CPU}
+    return {f"cpu-{hashlib.sha256(str(sorted(affinity())).encode()).hexdigest()[:12]}": "the CPU"}
 
 
 def _held_by_an_ancestor(folder: Path) -> bool:

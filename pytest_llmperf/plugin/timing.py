@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from pytest_llmperf.backends.out_of_memory import is_out_of_memory
 from pytest_llmperf.backends.pool import Pool
-from pytest_llmperf.machine import giving_way, idling
+from pytest_llmperf.machine import idling
 from pytest_llmperf.machine.inputs import connections, record
 from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.measure.kinds.stream import StreamKind
@@ -147,8 +147,6 @@ class Timing:
             kind = kinds[order.place]
             with self.refusing(blanks[order.place]):
                 trial = kind.turn(order.turn)
-            if trial and self.state.job.gives_way:
-                giving_way.require_waiting(trial)
             if has_partner:
                 idling.come_to_rest()
             order = ask(Timed(kind.process([trial], with_health=order.with_health) if trial else None))

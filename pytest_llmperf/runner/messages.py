@@ -55,8 +55,6 @@ class Job(_Line, frozen=True):
     has_partner: bool = False
     is_paired: bool = False
     """It is one of two sides, whether or not they are alive together."""
-    gives_way: bool = False
-    """Another job holds the CPU's lock."""
 
 
 class Progress(_Line, frozen=True):

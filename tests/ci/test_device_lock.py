@@ -22,32 +22,6 @@ HOLDS = """
             time.sleep(0.02)
         llmperf.measure(stream)
 """
-WAITS = """
-    import socket, subprocess
-    from pytest_llmperf.machine import cpu_use
-
-    @pytest.fixture(autouse=True)
-    def sleeping(request, monkeypatch):
-        name = request.node.name.removeprefix("test_")
-        if name != "computes" and not (name == "computes_now" and os.environ["JOB"] != "record"):
-            monkeypatch.setattr(cpu_use, "read", lambda *_: cpu_use.Reading(0))
-        print(f"{name}:{os.nice(0)}", file=open("ran.log", "a"))
-
-    def test_sleeps(llmperf):
-        llmperf.measure(stream)
-    def test_computes(llmperf):
-        llmperf.measure(stream)
-    def test_computes_now(llmperf):
-        llmperf.measure(stream)
-    def test_slower(llmperf):
-        llmperf.measure(lambda: stream(gap_s=0.04 if os.environ["JOB"] != "record" else 0.02))
-    def test_has_a_helper(llmperf):
-        with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
-            llmperf.measure(stream)
-    def test_calls_a_local_server(llmperf):
-        with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
-            llmperf.measure(stream)
-"""
 
 
 @pytest.fixture
@@ -96,26 +70,14 @@ def test_only_a_shared_gpu_is_waited_for_and_a_killed_job_frees_it(project, star
     assert second.wait(60) == 0
 
 
-@pytest.mark.slow
-def test_only_a_test_that_still_does_nothing_but_wait_passes_without_the_cpus_lock(project, start):
+def test_jobs_with_no_gpu_take_turns_on_the_cpu(project, start):
     project.write(HOLDS)
-    project.write(WAITS, name="test_waits")
-    project.update("test_waits.py", JOB="record").assert_outcomes(passed=6)
-    (ran := project.path / "ran.log").unlink()
-    wait_for(start("first", "--llmperf", "test_app.py").measuring)
-
-    assert start("sleeper", "--llmperf", "--llmperf-strict", "test_waits.py::test_sleeps").wait(600) == 0
-    ran.unlink()
-    second = start("second", "--llmperf", "--llmperf-json=run.json", "test_waits.py")
-    wait_for(lambda: "waiting for the CPU" in second.said(), within_s=600)
-    assert ran.read_text().split() == [f"{name}:19" for name in ("sleeps", "computes_now", "slower", "has_a_helper")]
-
-    ran.unlink()
+    wait_for(start("first", "--llmperf").measuring)
+    second = start("second", "--llmperf")
+    wait_for(lambda: "waiting for the CPU" in second.said())
+    assert not second.measuring()
     (project.path / "go").touch()
-    assert second.wait(120) == pytest.ExitCode.TESTS_FAILED
-    queued = ("computes", "computes_now", "slower", "has_a_helper", "calls_a_local_server")
-    assert set(ran.read_text().split()) == {f"{name}:{os.nice(0)}" for name in queued}
-    assert sorted(project.verdicts) == [*["pass"] * 5, "regressed"]
+    assert second.wait(60) == 0
 
 
 def test_accept_and_doctor_wait_too(project, start):

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pytest_llmperf.environments import bytecode, workspace
-from pytest_llmperf.machine import giving_way
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
 from pytest_llmperf.runner.messages import Import, Job, Private, Progress, Question
@@ -54,8 +53,6 @@ class Link:
             self.job = self._await_job(copy_of_job)
         except InputError as error:
             sys.exit(str(error))
-        if self.job.gives_way:
-            giving_way.lower_priority()
         if self.job.is_paired:
             bytecode.keep_for_children(workspace.bytecode_folder())
         if self.job.sys_path is None:

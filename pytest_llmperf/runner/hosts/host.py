@@ -61,9 +61,6 @@ class Host:
     def has_alike_gpus(self) -> bool:
         return len({(gpu.name, gpu.memory_bytes, nvml.power_limit_w(gpu.uuid)) for gpu in self.gpus()}) == 1
 
-    def is_cpu_taken(self) -> bool:
-        return device_lock.is_cpu_taken()
-
     def lock(self) -> None:
         """Waits until no other job measures on the devices."""
         self._locks.enter_context(device_lock.held(self._insist))

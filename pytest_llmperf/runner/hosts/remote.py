@@ -165,9 +165,6 @@ class RemoteHost(Host):
     def has_alike_gpus(self) -> bool:
         return self._line.call(Agent.has_alike_gpus)
 
-    def is_cpu_taken(self) -> bool:
-        return self._line.call(Agent.is_cpu_taken)
-
     def lock(self) -> None:
         self._line.call(Agent.lock)
 

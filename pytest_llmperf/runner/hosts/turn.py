@@ -1,7 +1,6 @@
 """A job's turn on one host: it takes the locks, builds the old side that the user has named, and runs its loops."""
 
 from collections.abc import Generator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from pytest_llmperf.runner.gpus import run_spread
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.steering import TestEnded
-from pytest_llmperf.runner.waiting_tests import run_meanwhile
 
 
 def take_turn(
@@ -21,20 +19,12 @@ def take_turn(
 ) -> Generator[TestEnded]:
     """`groups` holds, by model, the tests that may fit on one GPU."""
     host, settings = loop.goal.host, loop.goal.settings
-    against, left = () if settings.update else settings.against, dict.fromkeys(tests)
-    with closing(run_meanwhile(loop, tests)) as passed:
-        for ended in passed:
-            del left[ended.finished.id]
-            yield ended
-    if not left:
-        return
+    against = () if settings.update else settings.against
     host.lock()
     try:
         if against not in ((), (specs.BASELINE,)):
             loop = replace(loop, goal=Against(settings, _old_side(loop, against)).on(host))
-        yield from run_spread(
-            loop, list(left), [[each for each in group if each in left] for group in groups], most_gpus
-        )
+        yield from run_spread(loop, tests, [[each for each in group if each in tests] for group in groups], most_gpus)
     finally:
         host.unlock()
 
