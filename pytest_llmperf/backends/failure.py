@@ -1,6 +1,7 @@
 """A request under load that got no answer."""
 
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import NamedTuple
@@ -25,3 +26,7 @@ class Failure(NamedTuple):
             if date := parsedate_tz(self.retry_after):
                 return max(0.0, mktime_tz(date) - time.time())
         return 0.0
+
+
+Post = Callable[[str, bytes, Callable[[bytes], None]], Awaitable[Failure | None]]
+"""From a path, a body and what to call with each part of the answer, to why it failed."""

@@ -9,7 +9,7 @@ import psutil
 
 from pytest_llmperf.backends.chat_chunks import Piece
 from pytest_llmperf.backends.failure import Failure
-from pytest_llmperf.machine.process_trees import Loaded
+from pytest_llmperf.machine.process_trees import ServerFiles
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec, Task
@@ -174,7 +174,7 @@ class Server(Protocol):
     def processes(self) -> list[psutil.Process]:
         """Those that can be seen from here."""
 
-    def loaded(self) -> Loaded | None: ...
+    def loaded(self) -> ServerFiles | None: ...
 
     def require_alive(self) -> None: ...
 

@@ -21,7 +21,7 @@ _PYTHON = re.compile(r"python[\d.]*")
 _STARTERS = re.compile(r"(ba|da|z)?sh|env|nice|taskset|numactl|timeout|tee|cat|sleep|uvx?")
 
 
-class Loaded(NamedTuple):
+class ServerFiles(NamedTuple):
     """By some processes, such as a server's."""
 
     files: Sequence[str] = ()
@@ -78,7 +78,7 @@ def most_added_bytes(tree: Callable[[], Sequence[psutil.Process]], work: Callabl
     return max(*levels, resident_bytes(tree())) - levels[0]
 
 
-def loaded(tree: Sequence[psutil.Process], words: Sequence[str]) -> Loaded:
+def loaded(tree: Sequence[psutil.Process], words: Sequence[str]) -> ServerFiles:
     """`words` are those of its command."""
     files = [os.path.abspath(word) for word in words if os.path.isfile(word)]  # noqa: PTH100, PTH113 - they take any text
     programs, pythons = set(), set()
@@ -92,7 +92,7 @@ def loaded(tree: Sequence[psutil.Process], words: Sequence[str]) -> Loaded:
                 programs |= {os.path.join(process.cwd(), each) for each in arguments[:1]}  # noqa: PTH118
             else:
                 programs.add(str(program))
-    return Loaded(files, sorted(filter(os.path.isfile, programs)), " ".join(sorted(pythons)) or None)
+    return ServerFiles(files, sorted(filter(os.path.isfile, programs)), " ".join(sorted(pythons)) or None)
 
 
 def does_work(program: str) -> bool:

@@ -13,7 +13,7 @@ from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
-from pytest_llmperf.runner import likeness, obstacles, unguarded
+from pytest_llmperf.runner import comparability, obstacles, unguarded
 from pytest_llmperf.runner.comparison import Against
 from pytest_llmperf.runner.goals import Check, Next, Update
 from pytest_llmperf.runner.hosts.host import Host
@@ -209,11 +209,15 @@ class ConfirmedCheck(ConfirmedUpdate, Check):
     def _is_doubt(self, outcome: Outcome) -> bool:
         if self._asked and outcome.verdict in ("pass", "improved", "regressed"):
             return True
-        if outcome.verdict == "inconclusive" or outcome.reason == likeness.RECOUNTED or _is_sure_of_a_time(outcome):
+        if (
+            outcome.verdict == "inconclusive"
+            or outcome.reason == comparability.RECOUNTED
+            or _is_sure_of_a_time(outcome)
+        ):
             return True
         run = outcome.measurement
         own = self.baselines(run.key, run.machine)[0] if outcome.verdict == "regressed" else None
-        return bool(own and likeness.other_hardware(own, run))
+        return bool(own and comparability.other_hardware(own, run))
 
     def _wants_stored(self, outcomes: Sequence[Outcome], number: int) -> bool:
         metrics = (metric for outcome in outcomes if outcome.suspect for metric in outcome.metrics.values())
@@ -233,7 +237,7 @@ def _shared_slowdown(baseline: Baseline, stored: Outcome, old: Measurement, new:
 
     Taking turns can cost a little by itself, so the process that ran alone must look slower too.
     """
-    if not (stored.reference and looks_worse(stored.metrics)) or likeness.other_hardware(baseline, new):
+    if not (stored.reference and looks_worse(stored.metrics)) or comparability.other_hardware(baseline, new):
         return None
     then = judge(old, baseline, stored.tolerances)
     if then.reason not in ("slower", "unconfirmed", "more_work"):

@@ -17,7 +17,7 @@ from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 from pytest_llmperf.records.samples import VARIED_OUTPUT
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import CodeChange, Judgement, Outcome, Paired, Reference, Verdict
-from pytest_llmperf.runner import likeness
+from pytest_llmperf.runner import comparability
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.verdict import ageing, curve, curve_rule, drift, lost, prompt_sets, race, rule, work_rule
@@ -72,7 +72,7 @@ def judge(
         **differences(baseline, run, old_packages, new_packages),
         findings=findings.of(run, limit),
         speed_limit=limit,
-        notes=(*_own_notes(run, compared), *(likeness.notes(compared, run) if compared else ())),
+        notes=(*_own_notes(run, compared), *(comparability.notes(compared, run) if compared else ())),
         suspect=judgement.suspect,
         tolerances=dict(tolerances),
         measurement=run,
@@ -137,13 +137,13 @@ def _without_comparing(
         return Judgement(verdict="invalid", reason=reason, message=message, metrics={})
     if baseline is None or not baseline.processes:
         if run.machine and other_machines:
-            nearest = min((likeness.hardware_differences(other, run.machine) for other in other_machines), key=len)
+            nearest = min((comparability.hardware_differences(other, run.machine) for other in other_machines), key=len)
             message = f"There is no baseline for this machine. The nearest differs in {'; '.join(nearest)}."
             return _uncompared(run, "new", "other_hardware", message)
         return _uncompared(run, "new", "no_baseline", "There is no baseline yet.")
     if how_lost := lost.stream(baseline, run):
         return _uncompared(run, "regressed", lost.REASON, how_lost)
-    stale = likeness.staleness(baseline, run)
+    stale = comparability.staleness(baseline, run)
     return _uncompared(run, "stale", stale.reason, stale.message) if stale else None
 
 
@@ -151,7 +151,7 @@ def _compare(
     run: Measurement, baseline: Measurement, tolerances: Tolerances, *, paired: bool, unchanged: bool
 ) -> tuple[Judgement, tuple[str, ...]]:
     by_rule = _by_pairs if paired else partial(_by_stored_times, unchanged=unchanged)
-    tolerances = likeness.for_these_items(baseline, run, tolerances)
+    tolerances = comparability.for_these_items(baseline, run, tolerances)
     judgement, causes = by_rule(run, baseline, tolerances)
     if trend := ageing.trend(*prompt_sets.levelled("latency_s", baseline, run), tolerances):
         late = by_rule(ageing.late_part(run), ageing.late_part(baseline), tolerances)
@@ -160,9 +160,9 @@ def _compare(
     judgement = lost.judge(judgement, baseline, run, tolerances, paired=paired)
     if judgement.verdict == "regressed" or judgement.reason == "nothing_to_compare":
         return judgement, causes
-    if stale := likeness.undeclared_staleness(baseline, run):
+    if stale := comparability.undeclared_staleness(baseline, run):
         return _uncompared(run, "stale", stale.reason, stale.message), ()
-    if not paired and judgement.verdict != "inconclusive" and likeness.other_hardware(baseline, run):
+    if not paired and judgement.verdict != "inconclusive" and comparability.other_hardware(baseline, run):
         message = "It is no slower than the baseline, but that is from other hardware, which could hide a slowdown."
         return replace(judgement, verdict="inconclusive", reason="other_hardware", message=message), causes
     return judgement, causes
@@ -223,7 +223,7 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
 
 
 def _own_notes(run: Measurement, baseline: Measurement | None) -> Iterator[str]:
-    yield from likeness.standing_notes(baseline, run)
+    yield from comparability.standing_notes(baseline, run)
     yield from run.work.notes if run.work else ()
     if any(process.output == VARIED_OUTPUT for process in run.processes):
         yield "Greedy output differs between trials of one input: a kernel is not deterministic, or state is left over."

@@ -10,7 +10,7 @@ from pytest_llmperf.records.measurement import Machine, Measurement, Problem, la
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner import likeness
+from pytest_llmperf.runner import comparability
 from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.runner.orphans import Orphans, kinship
 from pytest_llmperf.store import baseline_file
@@ -40,7 +40,7 @@ def without_baseline(outcome: Outcome, orphans: Orphans, *, update: bool) -> Out
 def before_replacing(stale: Outcome, baseline: Baseline) -> Outcome:
     """`regressed` if what can still be compared is. Else it gains the old figures, for whoever records to see."""
     run = stale.measurement
-    if tolerances := likeness.still_comparable(baseline, run, stale.tolerances):
+    if tolerances := comparability.still_comparable(baseline, run, stale.tolerances):
         counted_alike = tuple(replace(each, counting=run.processes[0].counting) for each in baseline.processes)
         outcome = judge(run, replace(baseline, declared=run.declared, processes=counted_alike), tolerances)
         if outcome.verdict == "regressed":

@@ -22,7 +22,7 @@ from pytest_llmperf.store import (
     timings,
 )
 from pytest_llmperf.store.baseline_folder import Store
-from pytest_llmperf.store.other_tools.results import Result, pooled
+from pytest_llmperf.store.other_tools.results import ImportedResult, pooled
 
 _TITLE_LINES = 20
 _ADVICE = "Restore it or write it again. Timings take one JSON object a line."
@@ -71,7 +71,7 @@ def read_run(path: Path) -> run_file.Run | InputFile:
 
 
 def _of_folder(folder: Path) -> InputFile:
-    results: list[Result] = []
+    results: list[ImportedResult] = []
     for path in input_folder.files(folder):
         text = read_text(path)
         if path.suffix in input_folder.DATA:
@@ -88,18 +88,18 @@ def _refuse_in_folder(path: Path) -> NoReturn:
     raise BadFileError(path, None, f"no result of one process. {_IN_FOLDERS} Move it out, or give it alone.")
 
 
-def _results(path: Path, text: str) -> list[Result] | None:
+def _results(path: Path, text: str) -> list[ImportedResult] | None:
     """Of a file that holds single processes."""
     head = _head(text)[1]
     if not head[0].lstrip().startswith("{"):
         if any(map(curve_file.is_heading, head)):
-            return [Result(curve_file.parse(path, _lines(text)))]
+            return [ImportedResult(curve_file.parse(path, _lines(text)))]
         if curve_file.is_log(text):
-            return [Result(curve_file.parse_log(path, _lines(text)))]
+            return [ImportedResult(curve_file.parse_log(path, _lines(text)))]
     return other_tools.read(path, text)
 
 
-def _pooled(path: Path, results: list[Result]) -> InputFile:
+def _pooled(path: Path, results: list[ImportedResult]) -> InputFile:
     found = list(pooled(path, results))
     one_off = {each.key for each, is_repeatable in found if not is_repeatable}
     return InputFile([each for each, _ in found], takes_a_folder=True, one_off=one_off)

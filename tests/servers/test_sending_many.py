@@ -14,7 +14,7 @@ from pytest_llmperf.backends.engines import openai
 from pytest_llmperf.backends.failure import Failure
 from pytest_llmperf.backends.protocol import Request
 from pytest_llmperf.measure.load import senders
-from pytest_llmperf.measure.load.log import Log
+from pytest_llmperf.measure.load.log import RequestLog
 from support.servers import DONE, chunk, refusing, scripted
 
 KEY = "sk-very-secret-0123456789"
@@ -31,7 +31,7 @@ def remote(monkeypatch):
 
 def send_one(url, **options):
     async def send():
-        async with senders.to_server(engine, [Request([[0]], 1, {})], 30, Log()) as send:
+        async with senders.to_server(engine, [Request([[0]], 1, {})], 30, RequestLog()) as send:
             return await send(0, 0)
 
     with closing(openai.load(ModelSpec("m", "openai", options={"base_url": url, **options}))) as engine:

@@ -12,7 +12,7 @@ from pytest_llmperf.machine import kernel_files, packages, process_trees, source
 from pytest_llmperf.machine.distribution import Origin
 from pytest_llmperf.machine.inputs import owners, places, variables
 from pytest_llmperf.machine.inputs.watching import Watch
-from pytest_llmperf.machine.process_trees import Loaded
+from pytest_llmperf.machine.process_trees import ServerFiles
 from pytest_llmperf.machine.startup import llmperf_audit
 from pytest_llmperf.records.limits import MAX_SOURCE_FILES
 from pytest_llmperf.records.measurement import OF_THE_MACHINE, Source
@@ -23,7 +23,7 @@ _LONGEST_SCRIPT = 2**16
 _WEIGHTS = (".safetensors", ".gguf")
 
 
-def of(watch: Watch, baselines: Path, server: Loaded | None = None, timed_since: int | None = None) -> Source:
+def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_since: int | None = None) -> Source:
     """Of all that the process has used so far. `timed_since` is the watch's mark from before the trials."""
     root, modules = watch.root, {path: name for name, path in _modules()}
     children = process_trees.loaded(process_trees.of(os.getpid())[1:], ())

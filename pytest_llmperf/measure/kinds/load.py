@@ -11,7 +11,7 @@ from pytest_llmperf.measure import event_loop
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.measure.kinds.stream import Repeats, StreamKind
 from pytest_llmperf.measure.load import arrivals, senders
-from pytest_llmperf.measure.load.log import Log
+from pytest_llmperf.measure.load.log import RequestLog
 from pytest_llmperf.measure.load.plan import ALONE, LoadPlan
 from pytest_llmperf.measure.load.usage import Usage
 from pytest_llmperf.measure.model_subject import ModelSubject
@@ -52,7 +52,7 @@ class LoadKind(StreamKind):
         if self._plan.setup:
             self._plan.setup()
         usage = Usage(self.server.processes() if self.server else [], on_gpu=bool(devices.cuda_in_use()))
-        log = Log(usage.stop)
+        log = RequestLog(usage.stop)
         alone_s = min(trial.seconds for trial in self._alone)
         seconds = self._through(log, lambda send: arrivals.run(send, self._load, len(self._subjects), alone_s))
         self.exchanges = log.exchanges
@@ -84,7 +84,7 @@ class LoadKind(StreamKind):
                 f"{self._subject.name} returns a finished value, so it has no {unknown[0]}. Give slo a latency_s."
             )
         if self._where == "started":
-            self._through(Log(), lambda send: arrivals.wave(send, self._load.level.users or 1))
+            self._through(RequestLog(), lambda send: arrivals.wave(send, self._load.level.users or 1))
 
     def _warm(self) -> int:
         count = ALONE - 1 if self._plan.warmup is None else self._plan.warmup
@@ -112,7 +112,7 @@ class LoadKind(StreamKind):
         """That of one call says nothing about many."""
         return self._memory
 
-    def _through(self, log: Log, work: Callable[[arrivals.Send], Awaitable[_T]]) -> _T:
+    def _through(self, log: RequestLog, work: Callable[[arrivals.Send], Awaitable[_T]]) -> _T:
         timeout_s = self._plan.deadline.seconds
         sender: AbstractAsyncContextManager[arrivals.Send]
         if self.server:
@@ -129,7 +129,7 @@ class LoadKind(StreamKind):
 
         return event_loop.run(run())
 
-    def _require_valid(self, log: Log) -> None:
+    def _require_valid(self, log: RequestLog) -> None:
         if self.server:
             self.server.require_alive()
         if all(each.error for each in self.exchanges):

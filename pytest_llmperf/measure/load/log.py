@@ -11,7 +11,7 @@ from pytest_llmperf.records.samples import Process, Trial, to_waits_us
 _TICKS_A_SECOND = 100
 
 
-class Log:
+class RequestLog:
     def __init__(self, end_of_run: Callable[[], None] = lambda: None) -> None:
         """A sender calls `end_of_run` after the last answer, before any work of its own."""
         self.end_of_run = end_of_run

@@ -18,7 +18,7 @@ from pytest_llmperf.measure import callable_subject, chunks
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.measure.items import ItemClock
 from pytest_llmperf.measure.load.arrivals import Send
-from pytest_llmperf.measure.load.log import Log
+from pytest_llmperf.measure.load.log import RequestLog
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_USERS
 
@@ -31,7 +31,7 @@ _T = TypeVar("_T")
 
 @asynccontextmanager
 async def to_server(
-    server: Server, requests: Sequence[Request], timeout_s: float | None, log: Log
+    server: Server, requests: Sequence[Request], timeout_s: float | None, log: RequestLog
 ) -> AsyncIterator[Send]:
     """Answers are only put aside, and read once the run is over. That leaves the CPU to the clock and the server."""
     others, count = cycle(range(len(requests))), 0
@@ -89,7 +89,7 @@ def _token_times(server: Server, request: Request, arrivals: list[float], parts:
 
 @asynccontextmanager
 async def to_callable(
-    subjects: Sequence[CallableSubject], warmed: CallableSubject, timeout_s: float | None, log: Log
+    subjects: Sequence[CallableSubject], warmed: CallableSubject, timeout_s: float | None, log: RequestLog
 ) -> AsyncIterator[Send]:
     """An async one runs on our loop, and any other in a thread for each open request.
 

@@ -18,7 +18,7 @@ from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
 from pytest_llmperf.runner.goals import Update
 from pytest_llmperf.runner.headway import Headway
 from pytest_llmperf.runner.hosts.host import Host
-from pytest_llmperf.runner.hosts.turn import take_turn
+from pytest_llmperf.runner.hosts.host_job import take_turn
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Job, Progress
 from pytest_llmperf.runner.results import RunResults

@@ -27,10 +27,10 @@ def specs(config: pytest.Config) -> list[str]:
 
 def run(config: pytest.Config, loop: Loop, plan: TestPlan) -> Generator[TestEnded]:
     from pytest_llmperf.runner.hosts import connecting, dealing  # They need execnet, which comes with xdist.
-    from pytest_llmperf.runner.hosts.project import Project
+    from pytest_llmperf.runner.hosts.project import RemoteProject
 
     baselines = Path(loop.goal.settings.baselines)
-    project = Project.at(config.invocation_params.dir, config.rootpath, config.inipath, baselines)
+    project = RemoteProject.at(config.invocation_params.dir, config.rootpath, config.inipath, baselines)
     connect = partial(connecting.connected, specs(config), config.getoption("px", []), project)
     # No variable reaches a host, and this one holds arguments.
     job = structs.replace(loop.job, args=(*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *loop.job.args))

@@ -21,9 +21,9 @@ def main() -> NoReturn:
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
-    from pytest_llmperf.plugin.worker.hooks import Worker
+    from pytest_llmperf.plugin.worker.hooks import WorkerHooks
     from pytest_llmperf.plugin.worker.options import Quieted
 
     parser.addoption(JOB_FLAG)
     pluginmanager.register(Quieted())
-    pluginmanager.register(Worker(), selection.WORKER)
+    pluginmanager.register(WorkerHooks(), selection.WORKER)

@@ -26,7 +26,7 @@ from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Progress, Suite
 
 
-class Worker:
+class WorkerHooks:
     def __init__(self) -> None:
         self._collected: list[pytest.Item] = []
         self._collectors: list[pytest.CollectReport] = []

@@ -12,7 +12,7 @@ from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.runner.assignments import Say
 from pytest_llmperf.runner.hosts import boot
 from pytest_llmperf.runner.hosts.host import HostLostError
-from pytest_llmperf.runner.hosts.project import Project
+from pytest_llmperf.runner.hosts.project import RemoteProject
 from pytest_llmperf.runner.hosts.remote import RemoteHost
 
 # A host that loses its power closes no connection. ssh takes the first value that it gets, so those of a spec win.
@@ -26,7 +26,7 @@ _NO_ANSWER = (
 
 @contextmanager
 def connected(
-    specs: Sequence[str], proxies: Sequence[str], project: Project, say: Say
+    specs: Sequence[str], proxies: Sequence[str], project: RemoteProject, say: Say
 ) -> Iterator[dict[RemoteHost, int]]:
     """Each host, with the number of times that it was named. Leaving the block stops all that runs on them."""
     group, counts, hosts = execnet.Group(), _counted(specs), dict[str, RemoteHost]()

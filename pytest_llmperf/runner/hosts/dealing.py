@@ -15,8 +15,8 @@ from pytest_llmperf.records.units import counted
 from pytest_llmperf.runner.assignments import Say
 from pytest_llmperf.runner.headway import Headway
 from pytest_llmperf.runner.hosts.host import HostLostError
+from pytest_llmperf.runner.hosts.host_job import take_turn
 from pytest_llmperf.runner.hosts.remote import RemoteHost
-from pytest_llmperf.runner.hosts.turn import take_turn
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Finished, Progress, Started
 from pytest_llmperf.runner.settings import Settings

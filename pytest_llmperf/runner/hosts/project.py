@@ -10,7 +10,7 @@ from pytest_llmperf.records.errors import InputError
 
 
 @dataclass(frozen=True)
-class Project:
+class RemoteProject:
     top: Path
     start: Path
     """Where pytest was run."""
@@ -18,7 +18,7 @@ class Project:
     """By path from `top`: the files that git tracks, other Python files, and pytest's own. Hosts read no baseline."""
 
     @classmethod
-    def at(cls, start: Path, root: Path, ini_file: Path | None, baselines: Path) -> "Project":
+    def at(cls, start: Path, root: Path, ini_file: Path | None, baselines: Path) -> "RemoteProject":
         try:
             tree = checkouts.working_tree(root)
             top, files = tree.root, checkouts.sources(tree)

@@ -26,7 +26,7 @@ from pytest_llmperf.runner import messages
 from pytest_llmperf.runner.assignments import Say
 from pytest_llmperf.runner.hosts.agent import Agent, Move, pack, unpack
 from pytest_llmperf.runner.hosts.host import Host, HostLostError, Worker
-from pytest_llmperf.runner.hosts.project import Project
+from pytest_llmperf.runner.hosts.project import RemoteProject
 from pytest_llmperf.runner.messages import Job, Order, Progress
 from pytest_llmperf.runner.worker_process import TEARDOWN_S, Exited, Output
 
@@ -116,7 +116,7 @@ class _RemoteWorker:
 
 
 class RemoteHost(Host):
-    def __init__(self, name: str, channel: execnet.Channel, project: Project, say: Say) -> None:
+    def __init__(self, name: str, channel: execnet.Channel, project: RemoteProject, say: Say) -> None:
         super().__init__()
         self.name, self._project, self._tell = name, project, say
         self._line, self._numbers = _Line(channel, self.say), count()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_llmperf.machine.text_files import BadFileError
 from pytest_llmperf.store.other_tools import aiperf, guidellm, llama_bench, unread, vllm
-from pytest_llmperf.store.other_tools.results import Result
+from pytest_llmperf.store.other_tools.results import ImportedResult
 
 # By keys and not by parsing, so that a file that was cut off is still known as its tool's.
 _READERS = (
@@ -22,7 +22,7 @@ class UnreadFileError(BadFileError):
     """A sound file, of a kind that we know and do not read."""
 
 
-def read(path: Path, text: str) -> list[Result] | None:
+def read(path: Path, text: str) -> list[ImportedResult] | None:
     """`None` if no tool that we know wrote it."""
 
     def has(*keys: str) -> bool:

@@ -13,7 +13,7 @@ from pytest_llmperf.records.measurement import Level
 from pytest_llmperf.store.other_tools import json_values
 from pytest_llmperf.store.other_tools.json_values import Figure, Number
 from pytest_llmperf.store.other_tools.load_run import FAILED, LoadRun, counted_requests, seconds_of, speed_of
-from pytest_llmperf.store.other_tools.results import Result
+from pytest_llmperf.store.other_tools.results import ImportedResult
 
 _TOOL = "aiperf"
 _SUMMARY, _REQUESTS = "_aiperf.json", ".jsonl"
@@ -112,11 +112,11 @@ def run_in(folder: Path) -> Path | None:
     return next((each for each in (requests, summary) if exists(each)), None)
 
 
-def of_summary(path: Path, text: str) -> list[Result]:
+def of_summary(path: Path, text: str) -> list[ImportedResult]:
     return [_load_run(path, summary, ()).result() for _, summary in json_values.read(path, text, _Summary, _TOOL)]
 
 
-def of_requests(path: Path, text: str) -> list[Result]:
+def of_requests(path: Path, text: str) -> list[ImportedResult]:
     beside = path.with_name(path.stem + _SUMMARY)
     if not exists(beside):
         problem = "aiperf's requests, which do not say what load was asked for"

@@ -11,7 +11,7 @@ from pytest_llmperf.records.measurement import Level
 from pytest_llmperf.store.other_tools import json_values
 from pytest_llmperf.store.other_tools.json_values import Figure, Number
 from pytest_llmperf.store.other_tools.load_run import FAILED, LoadRun, counted_requests, seconds_of, speed_of
-from pytest_llmperf.store.other_tools.results import Result
+from pytest_llmperf.store.other_tools.results import ImportedResult
 
 _TOOL = "guidellm"
 _STRATEGIES = ("synchronous", "concurrent", "throughput", "constant", "poisson")
@@ -119,7 +119,7 @@ class _Report(Struct):
     config: _Scenario = _Scenario()
 
 
-def read(path: Path, text: str) -> list[Result]:
+def read(path: Path, text: str) -> list[ImportedResult]:
     reports = [report for _, report in json_values.read(path, text, _Report, _TOOL)]
     if any(each.config.strategy.type_ not in _STRATEGIES for report in reports for each in report.benchmarks):
         problem = "guidellm's result for a load that is set neither by users nor by a rate, such as a trace"

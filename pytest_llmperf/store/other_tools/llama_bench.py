@@ -17,7 +17,7 @@ from pytest_llmperf.records.samples import Process, PromptTokens, Trial
 from pytest_llmperf.store.curve_file import even_window
 from pytest_llmperf.store.other_tools import deployments, json_values, llama_bench_tables
 from pytest_llmperf.store.other_tools.json_values import Figure
-from pytest_llmperf.store.other_tools.results import OTHER, Result, model_name
+from pytest_llmperf.store.other_tools.results import OTHER, ImportedResult, model_name
 
 _TOOL = "llama-bench"
 _NOTE = "The file cannot show: a stall within a repetition, the time to sample, the state of the machine."
@@ -54,16 +54,16 @@ class _Row(Struct):
         return self.samples_ts or tuple(self.avg_ts + side * spread for side in ((-1, 0, 1) if spread else (0,)))
 
 
-def of_json(path: Path, text: str) -> list[Result]:
+def of_json(path: Path, text: str) -> list[ImportedResult]:
     return _results(path, json_values.read(path, text, dict[str, Any], _TOOL))
 
 
-def of_table(path: Path, text: str) -> list[Result]:
+def of_table(path: Path, text: str) -> list[ImportedResult]:
     """Empty if the text holds none."""
     return _results(path, llama_bench_tables.rows(path, text))
 
 
-def _results(path: Path, rows: Iterable[tuple[int, Mapping[str, Any]]]) -> list[Result]:
+def _results(path: Path, rows: Iterable[tuple[int, Mapping[str, Any]]]) -> list[ImportedResult]:
     """A row that comes again is from a run that was appended, and so from another process."""
     processes: dict[object, tuple[_Row, Mapping[str, Any], list[Trial]]] = {}
     seen, tokens = Counter[object](), 0
@@ -96,7 +96,7 @@ def _trial(row: _Row, speed: float) -> Trial:
     return Trial(waits_us=(round(1e6 * (row.n_prompt + row.n_gen) / speed),))
 
 
-def _result(row: _Row, fields: Mapping[str, Any], trials: list[Trial]) -> Result:
+def _result(row: _Row, fields: Mapping[str, Any], trials: list[Trial]) -> ImportedResult:
     process = Process(
         prompt_tokens=row.n_prompt or None,
         items=row.n_prompt + row.n_gen if row.kind == "call" else None,
@@ -104,7 +104,7 @@ def _result(row: _Row, fields: Mapping[str, Any], trials: list[Trial]) -> Result
     )
     build = re.fullmatch("[0-9a-f]{7,40}", str(fields.get("build_commit")))
     measurement = Measurement(id=_TOOL, name=row.name, kind=row.kind, notes=(_NOTE,), processes=(process,))
-    return Result(measurement, _settings(fields), build[0] if build else None)
+    return ImportedResult(measurement, _settings(fields), build[0] if build else None)
 
 
 def _settings(fields: Mapping[str, Any]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import LoadSummary, Process
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.store.other_tools import deployments
-from pytest_llmperf.store.other_tools.results import OTHER, Result, model_name
+from pytest_llmperf.store.other_tools.results import OTHER, ImportedResult, model_name
 
 FAILED = "failed"
 """In place of an error's own words, which may quote a prompt or an address."""
@@ -45,7 +45,7 @@ class LoadRun:
     notes: Sequence[str] = ()
     is_repeatable: bool = True
 
-    def result(self) -> Result:
+    def result(self) -> ImportedResult:
         process = self._process()
         whole = process.under_load
         is_streamed = not self.answered or getattr(whole, "ttft_s", None) is not None
@@ -62,7 +62,7 @@ class LoadRun:
         other = privacy.digest([self.model, described, deployments.settings(self.other)])
         settings = {"model": "", **described} | {"model": model_name(self.model), OTHER: other}
         address = privacy.digest(self.address) if self.address else None
-        return Result(measurement, settings, address=address, is_repeatable=self.is_repeatable)
+        return ImportedResult(measurement, settings, address=address, is_repeatable=self.is_repeatable)
 
     def _process(self) -> Process:
         """The summary gives the figures. The requests, if all are there, add what it lacks, and how steady it was."""

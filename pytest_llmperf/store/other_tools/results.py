@@ -21,7 +21,7 @@ _NO_ANSWER = Problem("no_output", "No request was answered. Look for the errors 
 
 
 @dataclass(frozen=True)
-class Result:
+class ImportedResult:
     measurement: Measurement
     """Of one process. Its name says what work was asked for."""
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -38,20 +38,20 @@ def model_name(text: str) -> str:
     return PureWindowsPath(privacy.concealed({"model": text})["model"]).name[:100]
 
 
-def pooled(path: Path, results: Sequence[Result]) -> Iterator[tuple[Measurement, bool]]:
+def pooled(path: Path, results: Sequence[ImportedResult]) -> Iterator[tuple[Measurement, bool]]:
     """Each measurement, and whether it is repeatable."""
-    groups: dict[Key, list[Result]] = {}
+    groups: dict[Key, list[ImportedResult]] = {}
     for result in results:
         groups.setdefault(result.measurement.key, []).append(result)
     for group in groups.values():
-        variants: dict[str, list[Result]] = {}
+        variants: dict[str, list[ImportedResult]] = {}
         for result, variant in zip(group, _variants(group), strict=True):
             variants.setdefault(variant, []).append(result)
         for variant, alike in variants.items():
             yield _measurement(path, alike, variant), alike[0].is_repeatable
 
 
-def _variants(group: Sequence[Result]) -> list[str]:
+def _variants(group: Sequence[ImportedResult]) -> list[str]:
     """For each, as few words as tell it from those that did other work."""
     names = dict.fromkeys(name for each in group for name in each.settings)
     columns = [[f"{name}={each.settings.get(name)}" for each in group] for name in names if name != OTHER]
@@ -83,7 +83,7 @@ def _about(lengths: Sequence[float], what: str) -> list[str]:
     return [f"about {rounded_length(length) if length else 0:,} {what} tokens" for length in lengths]
 
 
-def _measurement(path: Path, alike: Sequence[Result], variant: str) -> Measurement:
+def _measurement(path: Path, alike: Sequence[ImportedResult], variant: str) -> Measurement:
     first = alike[0]
     if len(alike) > MAX_PROCESSES:
         raise BadFileError(path, None, f"past the limit of {MAX_PROCESSES:,} processes of a measurement. Keep fewer.")

@@ -14,7 +14,7 @@ from pytest_llmperf.records.measurement import Level
 from pytest_llmperf.store.other_tools import json_values
 from pytest_llmperf.store.other_tools.json_values import Figure, Number
 from pytest_llmperf.store.other_tools.load_run import FAILED, LoadRun, counted_requests, seconds_of, speed_of
-from pytest_llmperf.store.other_tools.results import Result
+from pytest_llmperf.store.other_tools.results import ImportedResult
 
 _TOOL = "vllm bench serve"
 _Positive = Annotated[float, Meta(gt=0)]
@@ -51,7 +51,7 @@ _NO_SETTINGS = (*_Run.__struct_fields__, "endpoint_type", "tokenizer_id")
 _FIGURE = re.compile(r".*_(ms|throughput|goodput|per_s)|spec_decode_.*|duration|rtfx|max_concurrent_requests")
 
 
-def read(path: Path, text: str) -> list[Result]:
+def read(path: Path, text: str) -> list[ImportedResult]:
     results = []
     runs = json_values.read(path, text, _Run, _TOOL)
     for (line, run), (_, fields) in zip(runs, json_values.read(path, text, dict[str, Any], _TOOL), strict=True):

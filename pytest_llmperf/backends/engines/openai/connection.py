@@ -4,14 +4,14 @@ import ipaddress
 import json
 import os
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, closing, suppress
 from typing import Any
 
 import httpx
 
 from pytest_llmperf.backends.engines.openai.stream import ErrorEvent, Stream, cut_off
-from pytest_llmperf.backends.failure import Failure
+from pytest_llmperf.backends.failure import Post
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, TrialTimeoutError
 from pytest_llmperf.records.scrubbing import keep_private, scrub
 
@@ -21,9 +21,6 @@ _LONGEST_REFUSAL = 65_536
 _LONGEST_QUOTE = 4096
 _LONGEST_PAGE = 4 * 2**20
 _EXAMPLE = 'options={"base_url": "http://HOST:PORT/v1"}'
-
-Post = Callable[[str, bytes, Callable[[bytes], None]], Awaitable[Failure | None]]
-"""From a path, a body and what to call with each part of the answer, to why it failed."""
 
 
 class RejectedError(Exception):

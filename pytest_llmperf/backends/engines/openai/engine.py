@@ -122,7 +122,7 @@ class ServerEngine:
         tree = process_trees.on_port(self._connection.port) if self._connection.is_local else []
         return [each for each in tree if each.pid != os.getpid()]
 
-    def loaded(self) -> process_trees.Loaded | None:
+    def loaded(self) -> process_trees.ServerFiles | None:
         """Both sides of a pair share a server that we did not start, whatever it has loaded."""
         return None
 

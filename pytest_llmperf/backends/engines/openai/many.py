@@ -9,8 +9,7 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from pytest_llmperf.backends.engines.openai.connection import Post
-from pytest_llmperf.backends.failure import Failure
+from pytest_llmperf.backends.failure import Failure, Post
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, UnavailableError
 
 try:

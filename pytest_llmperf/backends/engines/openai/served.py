@@ -66,7 +66,7 @@ class ServedEngine(ServerEngine):
     def processes(self) -> list[psutil.Process]:
         return self._process.tree()
 
-    def loaded(self) -> process_trees.Loaded:
+    def loaded(self) -> process_trees.ServerFiles:
         return process_trees.loaded(self.processes(), self._words)
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory:
