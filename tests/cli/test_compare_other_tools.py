@@ -126,6 +126,10 @@ def test_a_report_shows_it_and_its_json_can_be_compared(compare, tmp_path, name)
     texts = report(DATA / name, tmp_path)
     assert all(name.partition("-")[0].replace("exllamav2.log", "curve") in text for text in texts)
     assert set(compare(tmp_path / "report.json", DATA / name)[1].values()) <= {"pass", "inconclusive"}
+    entries = json.loads((tmp_path / "out.json").read_text())["tests"]
+    judged = [each for entry in entries for each in entry["metrics"].values() if each["verdict"]]
+    assert judged
+    assert all(each["value"] == each["baseline"] and abs(each["change"] or 0) < 1e-9 for each in judged)
 
 
 @pytest.mark.parametrize(

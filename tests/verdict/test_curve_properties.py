@@ -1,7 +1,7 @@
 """What holds for any sweep."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from hypothesis import given, settings
@@ -79,6 +79,8 @@ def test_a_slower_curve_is_never_judged_better(made, count):
 def test_a_curve_never_differs_from_itself(made, slowdown):
     side = made.processes("old", 3, slowdown)
     assert judge(side, side)[0] in ("pass", "inconclusive")
+    calm = replace(made, noise=0.005).processes("old", 3, slowdown)
+    assert judge(calm, calm)[0] == "pass"
 
 
 @quick

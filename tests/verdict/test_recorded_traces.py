@@ -39,12 +39,17 @@ def test_unchanged_code_raises_no_alarm(trace):
 @pytest.mark.parametrize("slowdown", ["decode +10%", "first token +10%"])
 @pytest.mark.parametrize("trace", ["h100-quiet", "h200-bursts", "h200-crowded"])
 def test_a_pass_at_five_trials_hides_no_slowdown_that_the_whole_check_shows(trace, slowdown):
-    rng = random.Random(1)
+    def at_five_trials(baseline, process):
+        return judge(baseline, [replace(process, trials=process.trials[:5])], DEFAULTS, unchanged=True)
+
+    rng, unslowed_passes = random.Random(1), 0
     for _ in range(40):
         processes = rng.sample(read(f"traces/{trace}"), 8)
         baseline, run = processes[:5], [slowed(each, **SLOWDOWNS[slowdown]) for each in processes[5:]]
-        early = judge(baseline, [replace(run[0], trials=run[0].trials[:5])], DEFAULTS, unchanged=True)
+        early = at_five_trials(baseline, run[0])
+        unslowed_passes += at_five_trials(baseline, processes[5]).verdict == "pass"
         assert early.verdict != "pass" or in_rounds(baseline, run, unchanged=True)[0].verdict != "regressed"
+    assert unslowed_passes >= (36 if trace == "h100-quiet" else 5)
 
 
 @pytest.mark.parametrize("slowdown", SLOWDOWNS)

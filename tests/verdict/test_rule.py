@@ -79,10 +79,10 @@ def test_one_hiccup_is_no_regression():
         pytest.param(lambda waits, _: [w * (1 + index / 60) for index, w in enumerate(waits)], id="growing"),
     ],
 )
-def test_a_slowdown_that_spares_the_quickest_tokens_does_not_pass(change):
+def test_a_slowdown_that_spares_the_quickest_tokens_is_red(change):
     host = Host()
     judgement, _ = in_rounds(host.processes(5), [rewritten(each, change) for each in host.processes(3)])
-    assert judgement.verdict in ("regressed", "inconclusive")
+    assert judgement.verdict == "regressed"
 
 
 @pytest.mark.parametrize(("decode", "verdict"), [(1.0, "pass"), (1.3, "regressed")])

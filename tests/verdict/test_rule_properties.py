@@ -113,3 +113,10 @@ def test_any_valid_input_gets_a_verdict_with_finite_figures(baseline, run, toler
 @given(sides)
 def test_timings_never_differ_from_themselves(side):
     assert judge(side, side, dict.fromkeys(METRICS, 0.0)).verdict in ("pass", "inconclusive")
+
+
+@quick
+@given(st.integers(0, 1000))
+def test_timings_of_a_calm_host_pass_against_themselves(seed):
+    side = Host(seed=seed).processes(5)
+    assert judge(side, side, DEFAULTS).verdict == "pass"

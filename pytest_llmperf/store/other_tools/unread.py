@@ -21,11 +21,7 @@ _BY_KEYS = (
 )
 _BY_TEXT = (
     ('"metric":"http_req', "a result of k6", _LOAD),
-    (
-        "Serving Benchmark Result",
-        "what vLLM's or SGLang's benchmark prints",
-        "Run `vllm bench serve --save-result`.",
-    ),
+    ("Serving Benchmark Result", "what vLLM's or SGLang's benchmark prints", "Run `vllm bench serve --save-result`."),
     ("Run Info,Run Info", "guidellm's CSV", "Give its JSON."),
     ("guidellm_version:", "guidellm's YAML", "Give its JSON."),
     ("Metric,avg,min,max", "the CSV of aiperf or GenAI-Perf", "Give aiperf's profile_export_aiperf.json."),
