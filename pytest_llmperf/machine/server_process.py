@@ -32,9 +32,16 @@ class ServerProcess:
             start_new_session=True,
             env={name: value for name, value in os.environ.items() if not name.startswith("_LLMPERF")},
         )
+        # vLLM would report its use to its makers, and a test that sends data to a service has no old side.
+        variables = {"DO_NOT_TRACK": "1", **os.environ}
         try:
             self._process = subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log, start_new_session=True
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                env=variables,
+                start_new_session=True,
             )
         except (OSError, ValueError) as error:
             self._guardian.communicate()

@@ -233,14 +233,15 @@ def _is_sure_of_a_time(outcome: Outcome) -> bool:
 
 
 def _shared_slowdown(baseline: Baseline, stored: Outcome, old: Measurement, new: Measurement) -> Outcome | None:
-    """If on the baseline's own machine its own code is surely slower than it was, an input that both sides share is.
+    """If on the baseline's own machine its own code is slower than it was, an input that both sides share is.
 
-    Taking turns can cost a little by itself, so the process that ran alone must look slower too.
+    Taking turns can cost a little by itself, so the process that ran alone must look slower too. One must be sure.
     """
     if not (stored.reference and looks_worse(stored.metrics)) or comparability.other_hardware(baseline, new):
         return None
     then = judge(old, baseline, stored.tolerances)
-    if then.reason not in ("slower", "unconfirmed", "more_work"):
+    is_sure = then.reason in ("slower", "unconfirmed", "more_work") or stored.verdict == "regressed"
+    if not (is_sure and looks_worse(then.metrics)):
         return None
     now = stored if stored.verdict == "regressed" else judge(new, baseline, stored.tolerances)
     could_name_none = baseline.source is None or baseline.source.variables is None

@@ -13,7 +13,6 @@ from pytest_llmperf.machine.distribution import Origin
 from pytest_llmperf.machine.inputs import owners, places, variables
 from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.machine.process_trees import ServerFiles
-from pytest_llmperf.machine.startup import llmperf_audit
 from pytest_llmperf.records.limits import MAX_SOURCE_FILES
 from pytest_llmperf.records.measurement import OF_THE_MACHINE, Source
 
@@ -44,7 +43,7 @@ def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_s
         {"server/Python's packages": server.python} if server and server.python else {}
     )
     every = files | outside
-    of_files = _digests({name: path for name, path in files.items() if not watch.is_own_build(path)})
+    of_files = _digests({name: path for name, path in files.items() if not watch.limits.is_own_build(path)})
     of_outside = _digests(outside)
     return Source(
         files=of_files,
@@ -53,13 +52,13 @@ def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_s
         used=used,
         elsewhere=elsewhere,
         programs=tuple(
-            sorted(name for name, path in every.items() if _is_built(path, watch.todays_root, name in files))
+            sorted(name for name, path in every.items() if _is_built(path, watch.limits.todays_root, name in files))
         ),
-        todays=tuple(sorted(name for name in of_files | of_outside if watch.is_todays(every[name]))),
+        todays=tuple(sorted(name for name in of_files | of_outside if watch.limits.is_todays(every[name]))),
         variables=variables.of(watch.inherited, every.values(), places.work_tree(root)),
         whole_tree=watch.sees_native_code and len(files) <= MAX_SOURCE_FILES,
         unseen_imports=_has_unseen_imports(watch),
-        refused=_refused(watch, paths),
+        refused=tuple(dict.fromkeys([*watch.noted("refused"), *watch.limits.broken_by(paths)]))[:MAX_SOURCE_FILES],
         root=source.way_to(root, baselines),
     )
 
@@ -74,14 +73,14 @@ def _sorted_out(
         path for path in paths if path in installed or (os.path.isabs(path) and not owners.is_in_a_site(path))
     )
     for path in sorted(candidates, key=lambda path: (not path.endswith(".py"), path)):
-        name = _installed_copy_of(path, watch.todays_root) or places.in_project(path, watch.root)
-        name = name or places.in_project(path, watch.todays_root)
-        is_foreign = places.is_outside(os.path.dirname(path), watch.root, watch.todays_root)
+        name = _installed_copy_of(path, watch.limits.todays_root) or places.in_project(path, watch.root)
+        name = name or places.in_project(path, watch.limits.todays_root)
+        is_foreign = places.is_outside(os.path.dirname(path), watch.root, watch.limits.todays_root)
         is_outside = path in installed or (is_foreign and not owners.is_installed(path))
         if not (name or is_outside) or not os.path.isfile(path) or watch.is_written(path) or places.may_hold_keys(path):
             continue
         if name and not name.startswith(baselines):
-            files[name] = path if name not in files or watch.is_todays(path) else files[name]
+            files[name] = path if name not in files or watch.limits.is_todays(path) else files[name]
         elif not (name or path.endswith(_WEIGHTS)):
             outside[modules.get(path) or _label(path)] = path
     return files, outside
@@ -151,14 +150,6 @@ def _script(path: str) -> bytes:
     with suppress(OSError), Path(path).open("rb") as file:
         return file.read(_LONGEST_SCRIPT) if file.read(2) == b"#!" else b""
     return b""
-
-
-def _refused(watch: Watch, paths: Iterable[str]) -> tuple[str, ...]:
-    """Bytecode in a cache can bring a module of the working tree, although its file is never opened."""
-    hidden = set(watch.limits.get("hide", ()))
-    modules = (os.path.realpath(each) for each in paths if hidden and each.endswith(".py") and "-packages" not in each)
-    strays = map(llmperf_audit.reading, sorted(hidden.intersection(modules)))
-    return tuple(dict.fromkeys([*watch.noted("refused"), *strays]))[:MAX_SOURCE_FILES]
 
 
 def _address(origin: Origin, root: Path) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from pytest_llmperf.machine import caches
 from pytest_llmperf.machine.distribution import Distribution
 from pytest_llmperf.machine.inputs import owners, places
+from pytest_llmperf.machine.inputs.limits import Limits
 from pytest_llmperf.machine.inputs.opened import OpenedFiles
 from pytest_llmperf.machine.startup import llmperf_audit as audit
 
@@ -30,15 +31,7 @@ class Watch:
         self.root, self._started_s = root.resolve(), time.time() - _TICK_S
         self._folder, self._logged, self._pid = Path(tempfile.mkdtemp(prefix="llmperf-")), 0, os.getpid()
         atexit.register(self.close)
-        self.limits = audit.read_list(os.environ[audit.LIMITS]) if audit.LIMITS in os.environ else {}
-        """Those of an old side."""
-        self._top = places.work_tree(self.root)
-        self._todays_top = Path(*self.limits.get("root", [self._top]))
-        self.todays_root = self._todays_top / self.root.relative_to(self._top)
-        """The rootdir in the user's working tree, which an old side stands in for."""
-        self._borrowed, self._built = (
-            {self._top / name for name in self.limits.get(each, ())} for each in ("borrowed", "built")
-        )
+        self.limits = Limits(self.root)
         self.inherited = dict(os.environ)
         """The variables, before libraries and fixtures set theirs."""
         self.were_listening = audit.listening()
@@ -94,25 +87,11 @@ class Watch:
         """Since the watch began, and by any means. Such a file is the test's work, and no input."""
         with suppress(OSError):
             status, now_s = Path(path).stat(), time.time()
-            # A copy may keep its original's date. chmod changes the other date too.
             if self._started_s <= status.st_mtime <= now_s:
                 return True
+            # A copy may keep its original's date. The other date alone would not do, since chmod changes it too.
             return self._started_s <= status.st_ctime <= now_s and path in self.noted("wrote", "changed")
         return False
-
-    def is_own_build(self, path: str) -> bool:
-        """Whether `llmperf_build` has made it for an old side."""
-        return Path(path) in self._built
-
-    def is_todays(self, path: str) -> bool:
-        """Whether an old side has it from the working tree: borrowed, read there, or installed from there."""
-        if not self.limits or self.is_own_build(path):
-            return False
-        installed = owners.not_from_an_index().get(path)
-        place = (installed and installed.source_folder) or Path(path)
-        return place.resolve().is_relative_to(self._todays_top) or not self._borrowed.isdisjoint(
-            [place, *place.parents]
-        )
 
     def shared_files(self) -> tuple[str, ...]:
         """Those that were both read and written. If two sides have one in common, each may read the other's."""
@@ -160,9 +139,5 @@ class Watch:
         """The project, and each editable install outside it."""
         addresses = (file for folder in sys.path for file in Path(folder).glob("*.dist-info/direct_url.json"))
         own = (each.source_folder for each in (Distribution(file.parent) for file in addresses) if each.is_project)
-        others = (
-            each
-            for each in own
-            if each and not (each.is_relative_to(self._todays_top) or places.OURS.is_relative_to(each))
-        )
-        return [str(self._top), *map(str, others)]
+        others = (each for each in own if each and not each.is_relative_to(self.limits.todays_top))
+        return [str(places.work_tree(self.root)), *(str(each) for each in others if each != places.OURS.parent)]

@@ -69,7 +69,7 @@ def _restrict(limits: dict[str, list[str]], services: list[str]) -> None:
 
 if __name__ == "__main__":
     _audit = __import__("llmperf_audit")
-    _limits = _audit.read_list(os.environ[_audit.LIMITS])
+    _limits = _audit.read_limits()
     _all = _audit.listening() if "port" in _limits else []
     _restrict(_limits, [each for each in _all if _audit.service_at(each, _all)])
     os.execvp(sys.argv[1], sys.argv[1:])

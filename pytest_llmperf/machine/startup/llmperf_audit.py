@@ -26,6 +26,8 @@ harmless_ports: set[str] = set()
 """Those of our own client and of a hub."""
 
 _HUBS = ("huggingface_hub", "modelscope", "tiktoken", f"torch{os.sep}hub.py")
+# In the paths of sockets that hold no data of the user's: the driver, the lookup of names, logging and the desktop.
+_OF_THE_SYSTEM = ("nvidia", "nscd", "/sss/", "winbind", "systemd", "/dev/log", "dbus", "/bus", "X11")
 _STREAM = 1
 # Flags of Python, and of `env`.
 _IGNORING_THE_PATH = ("-I", "-E", "-S", "-i")
@@ -58,6 +60,10 @@ def read_list(path: str) -> dict[str, list[str]]:
     return found
 
 
+def read_limits() -> dict[str, list[str]]:
+    return read_list(os.environ[LIMITS]) if LIMITS in os.environ else {}
+
+
 def as_entry(kind: str, text: str) -> bytes:
     return os.fsencode(f"{kind}:{text}\0")
 
@@ -82,7 +88,7 @@ def service_at(address: Any, were_listening: list[str]) -> str | None:
         is_here = host.startswith("127.") or host in ("localhost", "::1", "::", "0.0.0.0", "")
     else:
         place, is_here = os.fsdecode(address).replace("\0", "@"), True
-        if any(word in place for word in ("nvidia", "nscd", "systemd", "dbus", "X11", "/dev/log")):
+        if any(word in place for word in _OF_THE_SYSTEM):
             return None
     is_foreign = not is_here or place in were_listening or were_listening == ["*"]
     return place if place and is_foreign and place not in harmless_ports else None
@@ -117,7 +123,7 @@ class _Listener:
     def __init__(self, watch: str, worker: int | None) -> None:
         self._log, self._worker = os.path.join(watch, "log"), worker
         self._listening = read_list(os.path.join(watch, "listening")).get("at", [])
-        limits = read_list(os.environ[LIMITS]) if LIMITS in os.environ else {}
+        limits = read_limits()
         self._writable = tuple(os.path.join(each, "") for each in (*limits.get("write", ()), *limits.get("device", ())))
         self._hidden, self._is_offline = set(limits.get("hide", ())), "offline" in limits
         self._has_landlock = "landlock" in limits

@@ -1,0 +1,38 @@
+"""An old side's limits, as its worker sees them. Any other worker has none."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_llmperf.machine.inputs import owners, places
+from pytest_llmperf.machine.startup import llmperf_audit as audit
+
+
+class Limits:
+    def __init__(self, root: Path) -> None:
+        """`root` is pytest's rootdir."""
+        top, listed = places.work_tree(root), audit.read_limits()
+        self._is_confined, self._hidden = bool(listed), set(listed.get("hide", ()))
+        self._borrowed = {top / name for name in listed.get("borrowed", ())}
+        self._built = {top / name for name in listed.get("built", ())}
+        self.todays_top = Path(*listed.get("root", [top]))
+        """Of the user's working tree, which the checkout stands in for."""
+        self.todays_root = self.todays_top / root.relative_to(top)
+
+    def is_own_build(self, path: str) -> bool:
+        """Whether `llmperf_build` has made it."""
+        return Path(path) in self._built
+
+    def is_todays(self, path: str) -> bool:
+        """Whether it comes from the working tree: borrowed, read there, or installed from there."""
+        if not self._is_confined or self.is_own_build(path):
+            return False
+        installed = owners.not_from_an_index().get(path)
+        place = (installed and installed.source_folder) or Path(path)
+        is_borrowed = not self._borrowed.isdisjoint([place, *place.parents])
+        return is_borrowed or place.resolve().is_relative_to(self.todays_top)
+
+    def broken_by(self, paths: Iterable[str]) -> list[str]:
+        """Bytecode in a cache can bring a hidden module, although its file is never opened."""
+        modules = (each for each in paths if self._hidden and each.endswith(".py") and not owners.is_in_a_site(each))
+        return [audit.reading(each) for each in sorted(self._hidden.intersection(map(os.path.realpath, modules)))]
