@@ -9,11 +9,14 @@ from itertools import islice
 from pathlib import Path
 
 from pytest_llmperf.environments.commit_files import MAX_COPIED_BYTES
+from pytest_llmperf.machine import user_cache
+from pytest_llmperf.machine.distribution import SITE_NAMES
 from pytest_llmperf.machine.inputs import places
 
 # Past these, the rest is linked. What lies nearest the top is copied first.
 _MOST_BYTES, _MOST_FILES = 4 * MAX_COPIED_BYTES, 5_000
 _NOT_NEEDED = {"__pycache__", ".git", ".llmperf", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+_OF_INSTALLERS = {"node_modules", ".tox", ".nox", *SITE_NAMES}
 
 
 class Borrower:
@@ -67,8 +70,8 @@ class Borrower:
 
 
 def is_shared(folder: Path) -> bool:
-    """Both sides use this very folder of the working tree: an environment, or a cache."""
-    return folder.name == "node_modules" or places.holds_no_input(str(folder))
+    """Both sides use this very folder of the working tree: an environment, or our own cache."""
+    return folder.name in _OF_INSTALLERS or places.is_environment(folder) or folder == user_cache.folder("").resolve()
 
 
 def _make_own(folder: Path) -> None:

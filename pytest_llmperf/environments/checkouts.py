@@ -31,6 +31,8 @@ class Checkout:
     """The tracked files that are otherwise in the working tree. These names and the next start at the top."""
     borrowed: tuple[str, ...] = ()
     """The files and folders that it has from the working tree, unchecked."""
+    generated: tuple[str, ...] = ()
+    """Of those, the modules that git ignores."""
     built: tuple[str, ...] = ()
     """The files that `llmperf_build` has made."""
 
@@ -39,7 +41,7 @@ class Checkout:
         return self.folder / path.relative_to(self.root) if path.is_relative_to(self.root) else path
 
     def moved(self, text: str) -> str:
-        """With each absolute path into the working tree leading here. Environments and caches stay where they are."""
+        """With each absolute path into the working tree leading here. Environments stay where they are."""
 
         def move(found: re.Match[str]) -> str:
             path = Path(found[0])
@@ -63,8 +65,7 @@ class Checkout:
         """What makes imports find this commit's code, however the project was installed."""
         paths = [path for path in interpreter.other_paths if path.resolve().is_relative_to(self.root)]
         for distribution in interpreter.distributions.values():
-            if (source := distribution.source_folder) and source.is_relative_to(self.root):
-                paths += [source / "src", source]
+            paths += [each for each in distribution.source_roots if each.is_relative_to(self.root)]
         return [str(place) for place in dict.fromkeys(map(self.place_of, paths)) if place.is_dir()]
 
 
@@ -175,13 +176,15 @@ def export(
     borrower, in_place = Borrower(root, folder), [os.path.relpath(each, root) for each in lent]
     for name in in_place:
         borrower.put(name)
-    tests = filter(_TESTS.search, git.names(git.run("ls-files", "-z", directory=root))) if with_new_tests else ()
+    known = git.names(git.run("ls-files", "-z", directory=root))
+    tests = filter(_TESTS.search, known) if with_new_tests else ()
     # A module that git has not been told of is today's work, unless it may be a part of a new test.
     new = _new_files(root, "*.py")
     of_tests = {Path(name).parent for name in new if with_new_tests and _TESTS.search(name)}
     withheld = {name for name in new if not of_tests.intersection(Path(name).parents)}
     borrowed = borrower.add([*tests, *untracked(root)], withheld)
-    checkout = _entered(Checkout(root, folder, commit, lacking, borrowed=borrowed))
+    generated = tuple(sorted({name for name in borrowed if name.endswith(".py")} - {*known, *new}))
+    checkout = _entered(Checkout(root, folder, commit, lacking, borrowed=borrowed, generated=generated))
     edited = {each.relative_to(root).as_posix() for each in edited_since(checkout)} | withheld
     return replace(checkout, edited=tuple(sorted(edited - {*in_place, *borrowed})))
 

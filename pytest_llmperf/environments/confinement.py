@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.workspace import Workspace
-from pytest_llmperf.machine import caches
+from pytest_llmperf.machine import caches, user_cache
 from pytest_llmperf.machine.startup import landlock
 from pytest_llmperf.machine.startup import llmperf_audit as audit
 
@@ -37,7 +37,7 @@ def confined(
     temporary, file = workspace.new_temporary_folder(), workspace.new_folder("limits") / "limits"
     inherited = {**os.environ, **environment.variables}
     moved = {name: new for name, value in inherited.items() if (new := checkout.moved(value)) != value}
-    variables = {**environment.variables, **moved, **_cache_variables(workspace, checkout.commit)}
+    variables = {**environment.variables, **moved, **_cache_variables(workspace, checkout)}
     variables |= {"TMPDIR": str(temporary), audit.LIMITS: str(file)}
     limits: Mapping[str, Iterable[object]] = {
         "root": [checkout.root],
@@ -64,25 +64,26 @@ def _hidden(todays: Iterable[Path]) -> Iterator[Path]:
 
 
 def _writable_caches(root: Path) -> Iterator[str]:
-    """The project may lie within one, as a cache may within the project."""
+    """The project may lie within one. Of one within the project, the checkout has a copy."""
     for cache in (*caches.every(), Path("/dev/shm")):
+        if cache.is_relative_to(root) and cache != user_cache.folder("").resolve():
+            continue
         with suppress(OSError):
             if cache in (caches.of_the_user()[0], *caches.named()):
                 cache.mkdir(parents=True, exist_ok=True)
             yield from landlock.all_but({str(root)}, str(cache))
 
 
-def _cache_variables(workspace: Workspace, commit: str) -> dict[str, str]:
+def _cache_variables(workspace: Workspace, checkout: Checkout) -> dict[str, str]:
     """The user's compiler caches stay where they are, although the temporary folder moves.
 
     But torch keeps an extension by its name alone, so the sides would load each other's.
     """
-    ours = workspace.cache / "compilers"
-    places = {name: place if place.exists() else ours / name for name, place in caches.with_own_places().items()}
-    return {
-        name: str(each)
-        for name, each in (places | {"TORCH_EXTENSIONS_DIR": workspace.extensions / (commit or "copy")}).items()
-    }
+    places = {"TORCH_EXTENSIONS_DIR": workspace.extensions / (checkout.commit or "copy")}
+    for name, place in caches.with_own_places().items():
+        is_writable = place.exists() and not place.is_relative_to(checkout.root)
+        places[name] = place if is_writable else workspace.cache / "compilers" / name
+    return {name: str(place) for name, place in places.items()}
 
 
 def _harmless_ports() -> Iterator[int]:

@@ -130,8 +130,8 @@ def _replaced_modules(todays: Interpreter, packages: Packages | None, checkout: 
             is_kept = packages.get(name) == each.version or each.is_project
             tops = (path for path in each.paths if re.fullmatch(r"\w+(/__init__)?\.py", path))
             (kept if is_kept else gone).update(each.site / path for path in tops)
-        if (folder := each.source_folder) and folder.is_relative_to(checkout.root):
-            yield from (each.site / path for path in each.paths if edited & {folder / path, folder / "src" / path})
+        for folder in each.source_roots:
+            yield from (each.site / path for path in each.paths if folder / path in edited)
     yield from gone - kept
 
 

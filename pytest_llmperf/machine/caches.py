@@ -33,7 +33,7 @@ def with_own_places() -> dict[str, Path]:
 
 def of_the_user() -> list[Path]:
     """Any program may keep anything there."""
-    return [each.resolve() for each in (user_cache.folder("").resolve().parent, Path.home() / ".cache")]
+    return [each.resolve() for each in (user_cache.folder("").parent, Path.home() / ".cache")]
 
 
 def named() -> list[Path]:

@@ -78,6 +78,19 @@ class Distribution:
     def source_folder(self) -> Path | None:
         return None if self.origin.dir_info is None else self.origin.path
 
+    @cached_property
+    def source_roots(self) -> list[Path]:
+        """The folders within `source_folder` that its packages may come from."""
+        if (folder := self.source_folder) is None:
+            return []
+        tops = {*self.read("top_level.txt").split(), *(path.partition("/")[0] for path in self.paths)} - {
+            "..",
+            "__pycache__",
+        }
+        usual = [folder / "src", folder]
+        unfound = sorted(top for top in tops if top.isidentifier() and not any((each / top).exists() for each in usual))
+        return [*usual, *(each.parent for top in unfound for each in sorted(folder.glob(f"*/{top}/")))]
+
     @property
     def is_project(self) -> bool:
         """The user's own code, which no index is asked for."""
@@ -91,11 +104,16 @@ class Distribution:
 
 
 def installed_in(folders: Iterable[Path]) -> dict[str, Distribution]:
-    """By name. Of two copies of a package, the one that an import would find counts."""
+    """By name. Of two copies of a package, the one that an import would find counts.
+
+    But the `.egg-info` that an install leaves in its source folder is no copy.
+    """
     found: dict[str, Distribution] = {}
     for each in map(Distribution, _metadata_in(folders)):
-        if each.name and each.version:
-            found.setdefault(each.name, each)
+        first = found.get(each.name)
+        is_left_over = first and first.info.suffix == ".egg-info" and first.site.resolve() in each.source_roots
+        if each.name and each.version and (first is None or is_left_over):
+            found[each.name] = each
     return found
 
 

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from pytest_llmperf.machine.inputs import places
-from pytest_llmperf.records import privacy
+from pytest_llmperf.records import privacy, scrubbing
 from pytest_llmperf.records.measurement import Source
 
 _WHOLE_BYTES, _BLOCKS, _BLOCK_BYTES = 16 * 2**20, 64, 16 * 2**10
@@ -32,6 +32,15 @@ def changes(old: Source, new: Source, test_id: str, root: Path | None = None) ->
     return tuple(name for name in sorted(now) if then.get(name) != now[name] and (name in then or name in conftests))
 
 
+def replaced(old: Source, new: Source) -> Iterator[str]:
+    """The files outside the project in whose place another folder's were read, as after a link was changed."""
+    added = [(Path(name).name, each) for name, each in new.outside.items() if name not in old.outside]
+    for name in sorted(old.outside.keys() - new.outside.keys()):
+        others = {each for other, each in added if other == Path(name).name}
+        if others and old.outside[name] not in others:
+            yield name
+
+
 def changed_variables(old: Source | None, new: Source | None) -> list[str]:
     if not (old and new) or old.variables is None or new.variables is None:
         return []
@@ -51,7 +60,7 @@ def digest(path: Path) -> str | None:
                 for block in range(_BLOCKS if size > _WHOLE_BYTES else 0):
                     file.seek((size - _BLOCK_BYTES) * block // (_BLOCKS - 1))
                     content += file.read(_BLOCK_BYTES)
-            if _DOTENV.fullmatch(path.name) and not (content := _without_keys(content)):
+            if is_dotenv(path.name) and not (content := _without_keys(content)):
                 return None
             return digest_of(content)
     return None
@@ -68,6 +77,20 @@ def python_files(root: Path) -> Iterator[str]:
     for folder, children, names in os.walk(root):
         children[:] = sorted(e for e in children if not (e.startswith(".") or places.holds_no_input(f"{folder}/{e}")))
         yield from (str(Path(folder, name)) for name in names if name.endswith(".py"))
+
+
+def is_dotenv(name: str) -> bool:
+    return bool(_DOTENV.fullmatch(Path(name).name))
+
+
+@cache
+def keep_keys_private(folder: Path) -> None:
+    """Those in the project's .env files, from `folder` upwards. A test may read them and set no variable."""
+    folders = (each for each in (folder, *folder.parents) if each.is_relative_to(places.work_tree(folder)))
+    for file in (file for each in folders for file in each.glob("*.env*") if is_dotenv(file.name) and file.is_file()):
+        with suppress(OSError):
+            for name, value in (map(os.fsdecode, line) for line in _ASSIGNMENT.findall(file.read_bytes())):
+                scrubbing.keep_private(scrubbing.secrets_in(name, value.partition(" #")[0].strip().strip("'\"")))
 
 
 def _without_keys(content: bytes) -> bytes:

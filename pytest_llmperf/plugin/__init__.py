@@ -13,6 +13,7 @@ from pytest_llmperf.plugin import options, selection
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from pathlib import Path
 
     from pytest_llmperf.plugin.fixtures import LLMPerf, Models
     from pytest_llmperf.plugin.measuring import Measuring
@@ -42,6 +43,15 @@ def pytest_configure(config: pytest.Config) -> None:
         from pytest_llmperf.plugin import activation
 
         activation.activate(config)
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """Our cache may lie within the project, and it holds other commits of it."""
+    if collection_path.name != "pytest-llmperf":
+        return None
+    from pytest_llmperf.machine import user_cache
+
+    return collection_path.resolve() == user_cache.folder("").resolve() or None
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

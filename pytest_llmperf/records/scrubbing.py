@@ -61,11 +61,11 @@ def _texts(value: object) -> Iterator[str]:
 
 def _secrets() -> Iterator[str]:
     for name, value in os.environ.copy().items():
-        yield from _secrets_in(name, value.strip())
+        yield from secrets_in(name, value.strip())
 
 
 @lru_cache(maxsize=4096)
-def _secrets_in(name: str, value: str) -> tuple[str, ...]:
+def secrets_in(name: str, value: str) -> tuple[str, ...]:
     """Of an address or a header only the credentials, and nothing of a switch or of the path to a key's file."""
     if not may_be_secret(name, value) or os.path.exists(value) or value.lower() in _SWITCHES:  # noqa: PTH110 - any text
         return ()

@@ -6,10 +6,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.machine import source
 from pytest_llmperf.records.scrubbing import keep_private
 from pytest_llmperf.runner import crashes
 from pytest_llmperf.runner.headway import Headway, Tell
@@ -123,6 +125,7 @@ class Assignment:
             self._note(said)
 
     def _start(self, early: WorkerProcess | None = None) -> None:
+        source.keep_keys_private(Path.cwd())
         job = replace(self._job, tests=tuple(self._waiting), variables=early and early.variables())
         worker = early or self._workers.host.start(self.environment, job)
         self._workers.add(worker, self)

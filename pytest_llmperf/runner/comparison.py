@@ -52,10 +52,14 @@ class Against(Check):
     def _obstacle(self, series: Series, packages: Packages) -> str | None:
         assert series.old is not None
         old, checkout = series.old, self.old.environment.checkout
-        is_shared = checkout and checkout.commit and old.setup and old.setup.server == "local"
+        server, baselines = old.setup and old.setup.server, self.settings.baselines
+        calls_out = (
+            not server and obstacles.waits_for_a_service(old) and obstacles.has_unread_edits(self.old, old, baselines)
+        )
+        is_shared = checkout and checkout.commit and (server == "local" or calls_out)
         found = (
             *obstacles.not_old(self.old, old, series.latest, packages),
-            *obstacles.unchecked_builds(self.old, old, self.settings.baselines),
+            *obstacles.unchecked_builds(self.old, old, baselines),
         )
         return next(iter(found), obstacles.SHARED_SERVER if is_shared else None)
 

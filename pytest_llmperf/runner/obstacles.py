@@ -6,7 +6,10 @@ from pathlib import Path
 from pytest_llmperf.records.measurement import Measurement, Packages, Source
 from pytest_llmperf.records.units import some
 from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.verdict.interference import cpu_share
 
+# Work that is on our own CPU for less than this share of its time, and uses a socket, is partly done by a server.
+_OWN_WORK = 0.9
 SHARED_SERVER = "the work is done in a server that both sides use. Start it in the test, or check on a quiet machine."
 
 
@@ -33,14 +36,29 @@ def not_old(side: Side, old: Measurement, new: Measurement, packages: Packages) 
         yield f"Git LFS lacks the old {some(lacking)} here. Run `git lfs fetch origin {checkout.commit[:8]}`."
 
 
+def waits_for_a_service(run: Measurement) -> bool:
+    """Whether a callable's work is partly done by a server that it did not start."""
+    return bool(run.source and run.source.connects and cpu_share(run.processes) < _OWN_WORK)
+
+
 def unchecked_builds(side: Side, old: Measurement, baselines: str, recorded: Source | None = None) -> Iterator[str]:
-    """With no digests to go by, a program of the working tree is today's if a file that it may be made of is."""
+    """With no digests to go by, what was built in the working tree is today's if a file that it may be made of is."""
     then, checkout = old.source or Source(), side.environment.checkout
     known = {*recorded.files, *recorded.outside} if recorded else set()
-    if checkout and (programs := sorted(set(then.programs) & set(then.todays) - known)):
-        edited = (each.relative_to(checkout.root).as_posix() for each in checkout.edited_work(Path(baselines)))
-        if not all(_is_among(each, then.files) for each in edited):
-            yield not_rebuilt(programs)
+    modules = (
+        {name for name in then.todays for each in checkout.generated if _is_among(each, [name])} if checkout else ()
+    )
+    built = sorted({*then.programs, *modules} & set(then.todays) - known)
+    if built and has_unread_edits(side, old, baselines):
+        yield not_rebuilt(built)
+
+
+def has_unread_edits(side: Side, old: Measurement, baselines: str) -> bool:
+    """Whether a changed file may reach the old side by another way than its own checkout."""
+    if (checkout := side.environment.checkout) is None:
+        return False
+    edited = (each.relative_to(checkout.root).as_posix() for each in checkout.edited_work(Path(baselines)))
+    return not all(_is_among(each, (old.source or Source()).files) for each in edited)
 
 
 def _is_among(name: str, files: Collection[str]) -> bool:

@@ -21,10 +21,7 @@ from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.store.baseline_folder import Store
-from pytest_llmperf.verdict.interference import cpu_share
 
-# Work that is on our own CPU for less than this share of its time, and uses a socket, is partly done by a server.
-_OWN_WORK = 0.9
 _ASK = "`pytest --llmperf-against=baseline`"
 _RECORD_AGAIN = "If you trust the code as it is, `llmperf accept` makes it the baseline."
 
@@ -54,7 +51,7 @@ class Rebuilt:
         baseline, seen = self.baseline, old or new
         now = new.source or Source()
         server = seen.setup and seen.setup.server
-        if server != "started" and (server or (now.connects and cpu_share(new.processes) < _OWN_WORK)):
+        if server != "started" and (server or obstacles.waits_for_a_service(new)):
             yield obstacles.SHARED_SERVER
         if baseline.source and (strays := self._strays(baseline.source, new, old)):
             programs = {*baseline.source.programs, *now.programs, *(old.source.programs if old and old.source else ())}
@@ -73,13 +70,16 @@ class Rebuilt:
         now, really = new.source or Source(), old and old.source
         strays = {name for name, found in self.built.code.strays.items() if found is None or name in now.files}
         if really:
-            strays |= set(source.changes(then, really, new.id))
+            strays |= {*source.changes(then, really, new.id), *source.replaced(then, really)}
             strays |= set(really.todays) - set(self.recorded_files) - then.outside.keys() if then.whole_tree else set()
         shared = {name: each for name, each in now.outside.items() if name not in now.programs}
         strays |= set(source.changes(then, Source(outside=shared), new.id))
         strays |= {name for name, version in now.elsewhere.items() if then.elsewhere.get(name, version) != version}
         strays -= self.built.made
-        return {name for name in strays if self.baseline.machine == new.machine or not name.startswith(OF_THE_MACHINE)}
+        if self.baseline.machine != new.machine:  # Each has programs of its own, and a laptop has its .env file.
+            strays -= {name for name in strays if source.is_dotenv(name) and name not in now.files | now.outside}
+            strays -= {name for name in strays if name.startswith(OF_THE_MACHINE)}
+        return strays
 
 
 class OldSides:

@@ -246,3 +246,53 @@ def test_an_old_release_is_as_harmless_as_an_old_commit(shop):
     before = state(shop.path / "local")
     ended = shop.llmperf("ab", "--old=toy-engine==1", "--processes=2")
     assert (ended.returncode, "toy-engine 1 -> 2" in ended.stdout, state(shop.path / "local")) == (0, True, before)
+
+
+@pytest.mark.parametrize("variable", ["HF_HOME", "TRITON_CACHE_DIR", "XDG_CACHE_HOME"])
+def test_a_cache_within_the_project_is_the_users_too(app, variable):
+    with_old_code(app, f"{IN_A_SHELL}\n    harm('local'); open('local/lock', 'w').close()")
+    fill(app.path / "local")
+    (app.path / ".git/info/exclude").write_text("local")
+    before = state(app.path / "local")
+    app.check("--llmperf-processes=2", **{variable: app.path / "local"})
+    assert app.verdicts == ["pass"]
+    assert state(app.path / "local").items() >= before.items()
+
+
+def test_pytests_own_log_is_no_obstacle(app, tmp_path_factory):
+    with_old_code(app, "pass")
+    app.check("--llmperf-processes=2", f"--log-file={tmp_path_factory.mktemp('logs')}/pytest.log")
+    assert app.verdicts == ["pass"]
+
+
+KEY, PROMPT = "made-up-hunter2-key", "what is the balance of my account"
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("raise ValueError('Unknown: ' + open('.env').read().split('\"')[1])", "ValueError: Unknown: <...>"),
+        ("try: open('/session-' + os.environ['APP_KEY'], 'w')\nexcept OSError: pass", "write to /session-<...>"),
+    ],
+    ids=["from a .env file", "in a refused path"],
+)
+def test_old_code_gives_no_key_away(app, code, said):
+    with_old_code(app, code)
+    (app.path / ".env").write_text(f'APP_KEY="{KEY}"  # Not exported.\n')
+    result = app.check("--llmperf-processes=2", **({} if "'.env'" in code else {"APP_KEY": KEY}))
+    assert said in result.stdout.str()
+    assert KEY not in result.stdout.str() + str(app.entries)
+
+
+def test_a_file_that_is_named_after_a_prompt_is_guarded_under_another_name(app):
+    app.write(f"""
+        def test_chat(llmperf):
+            llmperf.measure(lambda prompt: stream(gap_s=float(open(prompt + ".bin").read())), prompts=[{PROMPT!r}])
+    """)
+    (app.path / f"{PROMPT}.bin").write_text("0.02")
+    app.record(processes=1)
+    app.commit()
+    (app.path / f"{PROMPT}.bin").write_text("0.06")
+    result = app.check("--llmperf-processes=2")
+    assert app.verdicts == ["inconclusive"]
+    assert PROMPT not in result.stdout.str() + str(app.entries) + str(app.baselines())

@@ -33,7 +33,9 @@ COMPILED = """
         pytest.param(COMPILED, marks=pytest.mark.gpu, id="gpu"),
     ],
 )
-def test_a_real_model_runs_as_the_old_side(app, tests):
+def test_a_real_model_runs_as_the_old_side(app, tests, monkeypatch):
+    # The compiler's own pool of processes is busy for long after a compile, and so two sides could not run together.
+    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
     app.configure(injected=False)
     app.write(tests)
     app.record(processes=1)

@@ -1,12 +1,15 @@
 """The old side gets each input as it was, or clears nothing. Each check is on other hardware, unless it says SAME."""
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
 import textwrap
 
 import pytest
+
+from support.servers import scripted
 
 SAME = "--llmperf-machine=there"
 TWO = "--llmperf-processes=2"
@@ -29,6 +32,9 @@ def red_by_pairs(app, *flags, **variables):
 @pytest.mark.parametrize(
     ("name", "code"),
     [
+        pytest.param(
+            "a/.cache/gap.bin", "GAP_S = float(open('a/.cache/gap.bin').read())", id="the project's own cache"
+        ),
         pytest.param(".build/.gap.bin", "GAP_S = float(open('.build/.gap.bin').read())", id="a dot-file"),
         pytest.param(
             "gap.bin", "GAP_S = float(subprocess.check_output('cat ga*.bin', shell=True))", id="a native child"
@@ -37,7 +43,7 @@ def red_by_pairs(app, *flags, **variables):
 )
 def test_an_ignored_file_that_changed(app, name, code):
     reading(app, code)
-    (file := app.path / name).parent.mkdir(exist_ok=True)
+    (file := app.path / name).parent.mkdir(parents=True, exist_ok=True)
     file.write_text("0.02")
     app.record(processes=1)
     app.commit()
@@ -324,3 +330,101 @@ def test_a_dotenv_file_with_only_keys_is_no_obstacle(app):
     app.commit()
     (app.path / ".env").write_text("OPENAI_API_KEY=second\n")
     app.check(TWO).assert_outcomes(passed=1)
+
+
+def ignore(app, pattern):
+    app.commit()
+    (app.path / ".git/info/exclude").write_text(pattern)
+
+
+@pytest.mark.parametrize(("name", "text"), [(".env", None), ("_version.py", "VERSION = 2")])
+def test_a_laptops_dotenv_file_and_a_generated_version_are_no_obstacle(app, name, text):
+    ignore(app, name)
+    reading(app, f"GAP_S = 0.02; os.path.exists({name!r}) and open({name!r}).read()")
+    (app.path / name).write_text("VERSION = 1")
+    app.record(processes=1)
+    app.commit()
+    (app.path / name).write_text(text) if text else (app.path / name).unlink()
+    app.check(TWO)
+    assert app.verdicts == ["pass"]
+
+
+def test_a_module_that_is_generated_from_a_changed_file(app):
+    ignore(app, "generated.py")
+    reading(app, "from generated import GAP_S")
+    (app.path / "generated.py").write_text("GAP_S = 0.06")
+    (app.path / "schema.txt").write_text("0.02")
+    app.commit()
+    (app.path / "schema.txt").write_text("0.06")
+    not_cleared(app, "lacks its own build of generated.py", "--llmperf-against=git:HEAD")
+
+
+def test_a_link_that_leads_to_another_model(app, tmp_path_factory):
+    models = tmp_path_factory.mktemp("models")
+    for name, gap_s in {"small": "0.02", "large": "0.06"}.items():
+        (models / name).mkdir()
+        (models / name / "weights.bin").write_text(gap_s)
+    reading(app, f"GAP_S = float(open(os.path.realpath('{models}/current/weights.bin')).read())")
+    (models / "current").symlink_to("small")
+    app.record(processes=1)
+    app.commit()
+    (models / "current").unlink()
+    (models / "current").symlink_to("large")
+    not_cleared(app, "no commit has small/weights.bin as it was recorded")
+
+
+def test_a_callable_whose_server_may_run_a_changed_file(app):
+    app.configure(injected=False)
+    with scripted([]) as server:
+        app.write(f"""
+            import socket, time, urllib.parse
+            def call():
+                socket.create_connection(("127.0.0.1", urllib.parse.urlsplit({server.url!r}).port)).close()
+                time.sleep(0.02)
+            def test_chat(llmperf):
+                llmperf.measure(call, trials=6)
+        """)
+        app.commit()
+        app.edit(0.06)
+        flags = "--llmperf-against=git:HEAD", "--llmperf-tolerance=9000%"
+        not_cleared(app, "the work is done in a server that both sides use", *flags)
+
+
+@pytest.fixture
+def installed(app, tmp_path_factory):
+    """Returns what `pip install` does for a package in python/, with the .egg-info that it leaves in the project."""
+    site = tmp_path_factory.mktemp("environment") / "site-packages"
+    ignore(app, "*.egg-info")
+    reading(app, "import importlib.metadata; list(importlib.metadata.files('shop')); from shop import GAP_S")
+
+    def install(gap_s, *, editable=False):
+        head, module = "Name: shop\nVersion: 1\n", f"GAP_S = {gap_s}"
+        origin = json.dumps({"url": app.path.as_uri(), "dir_info": {"editable": editable}})
+        files = {"METADATA": head, "direct_url.json": origin, "top_level.txt": "shop", "RECORD": ""}
+        files = {f"shop-1.dist-info/{name}": text for name, text in files.items()}
+        files |= {} if editable else {"shop/__init__.py": module}
+        files["shop-1.dist-info/RECORD"] = "".join(f"{name},,\n" for name in files)
+        own = {"python/shop/__init__.py": module, "shop.egg-info/PKG-INFO": head, "shop.egg-info/SOURCES.txt": "app.py"}
+        for path, text in {**{site / name: each for name, each in files.items()}, **own}.items():
+            (app.path / path).parent.mkdir(parents=True, exist_ok=True)
+            (app.path / path).write_text(text)
+        paths = [site, *[app.path / "python"] * editable, os.environ.get("PYTHONPATH")]
+        return os.pathsep.join(map(str, filter(None, paths)))
+
+    return install
+
+
+@pytest.mark.parametrize("flags", [[], ["--llmperf-against=git:HEAD"]], ids=["unasked", "a commit"])
+def test_an_installed_copy_of_a_package_in_any_folder(app, installed, flags):
+    app.record(processes=1, PYTHONPATH=installed(0.02))
+    app.commit()
+    red_by_pairs(app, *flags, PYTHONPATH=installed(0.06))
+
+
+def test_an_editable_install_needs_no_build(app, installed):
+    path = installed(0.02, editable=True)
+    (app.path / "unrelated.txt").write_text("first")
+    app.commit()
+    (app.path / "unrelated.txt").write_text("second")
+    app.check(TWO, "--llmperf-against=git:HEAD", PYTHONPATH=path)
+    assert app.verdicts == ["pass"]

@@ -12,7 +12,7 @@ class Limits:
     def __init__(self, root: Path) -> None:
         """`root` is pytest's rootdir."""
         top, listed = places.work_tree(root), audit.read_limits()
-        self._is_confined, self._hidden = bool(listed), set(listed.get("hide", ()))
+        self._top, self._is_confined, self._hidden = top, bool(listed), set(listed.get("hide", ()))
         self._borrowed = {top / name for name in listed.get("borrowed", ())}
         self._built = {top / name for name in listed.get("built", ())}
         self.todays_top = Path(*listed.get("root", [top]))
@@ -30,7 +30,8 @@ class Limits:
         installed = owners.not_from_an_index().get(path)
         place = (installed and installed.source_folder) or Path(path)
         is_borrowed = not self._borrowed.isdisjoint([place, *place.parents])
-        return is_borrowed or place.resolve().is_relative_to(self.todays_top)
+        real = place.resolve()  # The checkout lies in our cache, which may lie in the working tree.
+        return is_borrowed or (real.is_relative_to(self.todays_top) and not real.is_relative_to(self._top))
 
     def broken_by(self, paths: Iterable[str]) -> list[str]:
         """Bytecode in a cache can bring a hidden module, although its file is never opened."""

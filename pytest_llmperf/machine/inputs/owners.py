@@ -13,6 +13,7 @@ from pytest_llmperf.records.measurement import Packages
 
 # These come with pytest's plugins.
 _OF_PLUGINS = ("coverage", "execnet")
+_OF_THE_INSTALLER = re.compile(r"__editable__|\.(dist|egg)-info|\.pth$|/_version\.py$")
 
 
 def of(paths: Iterable[str]) -> tuple[tuple[str, ...], Packages]:
@@ -54,9 +55,9 @@ def sites() -> set[Path]:
 
 @cache
 def not_from_an_index() -> dict[str, Distribution]:
-    """By the path of each of their files."""
+    """By the path of each of their files, without those that an installer writes."""
     found = (each for name, each in packages.distributions().items() if each.origin.url and name != "pytest-llmperf")
-    return {str(each.site / path): each for each in found for path in each.paths if "__editable__" not in path}
+    return {str(each.site / path): each for each in found for path in each.paths if not _OF_THE_INSTALLER.search(path)}
 
 
 def is_installed(path: str) -> bool:

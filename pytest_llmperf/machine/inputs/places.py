@@ -15,7 +15,8 @@ from pytest_llmperf.records import privacy
 OURS = Path(__file__).resolve().parents[2]
 # What tools keep for themselves.
 _OF_TOOLS = re.compile(
-    rf"\.(git\w*|hg|llmperf|hypothesis|tox|nox|(\w+_)?cache|coverage.*)|.*\.(pyc|dist-info|egg-info)|{'|'.join(SITE_NAMES)}"
+    r"\.(git\w*|hg|llmperf|hypothesis|tox|nox|(pytest|mypy|ruff)_cache|coverage.*)"
+    rf"|.*\.(pyc|dist-info|egg-info)|_version\.py|{'|'.join(SITE_NAMES)}"
 )
 _OF_THE_MACHINE = re.compile(
     r"/(usr(?!/local)|lib\w*|s?bin|etc|proc|sys|dev|run|nix|System|memfd:.*)(/|$)|.*/(cuda[\d.-]*|nvidia|libpython[^/]*)(/|$)"
@@ -39,7 +40,8 @@ def is_environment(folder: str | Path) -> bool:
 
 def holds_no_input(folder: str) -> bool:
     """Of a folder within the project."""
-    return bool(_OF_TOOLS.fullmatch(os.path.basename(folder))) or folder in _not_inputs() or is_environment(folder)
+    is_of_a_tool = _OF_TOOLS.fullmatch(os.path.basename(folder)) or folder.endswith("/.cache/huggingface")
+    return bool(is_of_a_tool) or folder in _not_inputs() or is_environment(folder)
 
 
 def source_of(path: str, prefix: str | None) -> str:

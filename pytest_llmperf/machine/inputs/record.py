@@ -15,9 +15,12 @@ from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.machine.process_trees import ServerFiles
 from pytest_llmperf.records.limits import MAX_SOURCE_FILES
 from pytest_llmperf.records.measurement import OF_THE_MACHINE, Source
+from pytest_llmperf.records.scrubbing import scrub
 
 # The user `git` of an SSH address is no secret, and the address fails without it.
 _PRIVATE = re.compile(r"(?<=://)(?!git@[^@/]*/)[^/]*@|[?#].*")
+# A short prompt, such as "test", is a part of many names by chance.
+_TELLING = 16
 _LONGEST_SCRIPT = 2**16
 _WEIGHTS = (".safetensors", ".gguf")
 
@@ -30,6 +33,8 @@ def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_s
     paths = {*opened, *kernel_files.mapped_files(), *children.files, *children.programs}
     paths |= set(server.files if server else ())
     files, outside = _sorted_out(paths, modules, watch, f"{places.relative(baselines.resolve(), root)}/")
+    for name in _private([*files, *outside]):
+        outside[f"<...>{source.digest_of(os.fsencode(name))}"] = (files if name in files else outside).pop(name)
     timed = [] if timed_since is None else [path for each in watch.commands("ran", since=timed_since) for path in each]
     for path in filter(process_trees.does_work, [*timed, *children.programs]):
         outside |= {f"{OF_THE_MACHINE}{Path(path).name}": path} if places.is_of_the_machine(path) else {}
@@ -58,7 +63,7 @@ def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_s
         variables=variables.of(watch.inherited, every.values(), places.work_tree(root)),
         whole_tree=watch.sees_native_code and len(files) <= MAX_SOURCE_FILES,
         unseen_imports=_has_unseen_imports(watch),
-        refused=tuple(dict.fromkeys([*watch.noted("refused"), *watch.limits.broken_by(paths)]))[:MAX_SOURCE_FILES],
+        refused=tuple(map(scrub, [*watch.noted("refused"), *watch.limits.broken_by(paths)][:MAX_SOURCE_FILES])),
         root=source.way_to(root, baselines),
     )
 
@@ -84,6 +89,12 @@ def _sorted_out(
         elif not (name or path.endswith(_WEIGHTS)):
             outside[modules.get(path) or _label(path)] = path
     return files, outside
+
+
+def _private(names: list[str]) -> set[str]:
+    """Such as those of a cache that names its files after prompts."""
+    long = (name for name in names if len(Path(name).stem) >= _TELLING and not name.endswith(".py"))
+    return {name for name in long if len(scrub(Path(name).stem)) <= len(Path(name).stem) - _TELLING // 2}
 
 
 def _digests(paths: dict[str, str]) -> dict[str, str]:
@@ -121,8 +132,8 @@ def _model_files(paths: Iterable[str], root: Path) -> Iterator[tuple[str, str]]:
 def _installed_copy_of(path: str, root: Path) -> str | None:
     """The file of the project that `pip install .` made this one from."""
     installed = owners.not_from_an_index().get(path)
-    if installed and (folder := installed.source_folder):
-        sources = (each / Path(path).relative_to(installed.site) for each in (folder / "src", folder))
+    if installed:
+        sources = (each / Path(path).relative_to(installed.site) for each in installed.source_roots)
         return next((places.in_project(str(each), root) for each in sources if each.is_file()), None)
     return None
 

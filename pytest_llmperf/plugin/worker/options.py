@@ -12,6 +12,8 @@ from typing import Any
 
 import pytest
 
+from pytest_llmperf.machine.startup.llmperf_audit import LIMITS
+
 _PARENTS_ONLY: dict[str, object] = {
     # Which tests run, and when to stop.
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "stepwise", "stepwise_skip", "stepwise_reset"), False),
@@ -46,6 +48,8 @@ class Quieted:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         _reset(config.option)
+        if LIMITS in os.environ:  # An old side may not write to the user's log.
+            config.option.log_file = os.devnull
         return (yield)
 
     @pytest.hookimpl(trylast=True)
