@@ -34,7 +34,7 @@ import os, time
 from hashlib import pbkdf2_hmac
 import app, pytest, toy_kernel
 
-SHARE = app.SHARE + toy_kernel.SHARE + float(os.environ.get("UNRECORDED_SHARE", 0))
+SHARE = app.SHARE + toy_kernel.SHARE + float(os.environ.get("unrecorded_share", 0))
 """
 QUICK = """
 def answer():
@@ -93,7 +93,7 @@ class Project:
         self.git("reset", "--hard", "recorded")
         shutil.rmtree(self.path / "__pycache__", ignore_errors=True)
         self.install(*((f"2.{round(100 * share)}", share) if brought_by == "wheel" else ("1", 0)))
-        self.environment["UNRECORDED_SHARE"] = str(share if brought_by == "variable" else 0)
+        self.environment["unrecorded_share"] = str(share if brought_by == "variable" else 0)
         if brought_by == "commit":
             (self.path / "app.py").write_text(f"SHARE = {share}  # Changed.\n")
             self.git("commit", "--all", "-m", "Change")

@@ -21,6 +21,7 @@ from pytest_llmperf.records.scrubbing import scrub
 _PRIVATE = re.compile(r"(?<=://)(?!git@[^@/]*/)[^/]*@|[?#].*")
 # A short prompt, such as "test", is a part of many names by chance.
 _TELLING = 16
+_NEVER_INPUTS = (f"{Path(os.__file__).parent}{os.sep}", f"{places.OURS}{os.sep}")
 _LONGEST_SCRIPT = 2**16
 _WEIGHTS = (".safetensors", ".gguf")
 
@@ -69,14 +70,13 @@ def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_s
 
 
 def _sorted_out(
-    paths: Iterable[str], modules: dict[str, str], watch: Watch, baselines: str
+    paths: set[str], modules: dict[str, str], watch: Watch, baselines: str
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The project's files and those outside it, each by the name that it has in the record. Code comes first."""
     files, outside, installed = dict[str, str](), {}, owners.not_from_an_index()
-    # The first test spares the work on an engine's thousands of modules.
-    candidates = (
-        path for path in paths if path in installed or (os.path.isabs(path) and not owners.is_in_a_site(path))
-    )
+    # This spares the work on an engine's thousands of modules, and on Python's.
+    others = (each for each in paths if os.path.isabs(each) and not each.startswith(_NEVER_INPUTS))
+    candidates = {each for each in others if not owners.is_in_a_site(each)} | (installed.keys() & paths)
     for path in sorted(candidates, key=lambda path: (not path.endswith(".py"), path)):
         name = _installed_copy_of(path, watch.limits.todays_root) or places.in_project(path, watch.root)
         name = name or places.in_project(path, watch.limits.todays_root)

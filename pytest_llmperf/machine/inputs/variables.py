@@ -39,6 +39,6 @@ def _words(path: str) -> frozenset[str]:
     """In capitals, where they are quoted or follow a dollar sign."""
     with suppress(OSError):
         if Path(path).stat().st_size <= _LARGEST_TEXT:
-            found = re.findall(rb"""(?:["'$]|\$\{)([A-Z][A-Z0-9_]+)\b""", Path(path).read_bytes())
+            found = re.findall(rb"""["'$]\{?([A-Z][A-Z0-9_]+)\b""", Path(path).read_bytes())
             return frozenset(map(bytes.decode, found))
     return frozenset()

@@ -29,6 +29,7 @@ _HUBS = ("huggingface_hub", "modelscope", "tiktoken", f"torch{os.sep}hub.py")
 # In the paths of sockets that hold no data of the user's: the driver, the lookup of names, logging and the desktop.
 _OF_THE_SYSTEM = ("nvidia", "nscd", "/sss/", "winbind", "systemd", "/dev/log", "dbus", "/bus", "X11")
 _STREAM = 1
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 # Flags of Python, and of `env`.
 _IGNORING_THE_PATH = ("-I", "-E", "-S", "-i")
 # By event, the places of its paths among the arguments, and those of the folders that the paths start from.
@@ -128,11 +129,15 @@ class _Listener:
         self._hidden, self._is_offline = set(limits.get("hide", ())), "offline" in limits
         self._has_landlock = "landlock" in limits
         self._seen = {("wrote", self._log)}
+        self._opened: set[tuple[str, object, str]] = set()
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            is_writing = arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC)
-            self._use("wrote" if is_writing else "read", _absolute(arguments[0]))
+            kind = "wrote" if arguments[2] & _WRITING else "read"
+            opened = kind, arguments[0], "" if os.path.isabs(arguments[0]) else os.getcwd()
+            if opened not in self._opened:  # Each trial opens the same files again.
+                self._use(kind, _absolute(arguments[0]))
+                self._opened.add(opened)
         elif event == "import":  # Only an extension module comes with its file.
             self._use("read", _absolute(arguments[1]))
         elif event == "socket.connect":
