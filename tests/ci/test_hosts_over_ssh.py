@@ -73,7 +73,9 @@ def test_a_host_that_is_killed_costs_only_its_running_test(project, farm, start)
     assert "1 failed, 8 passed" in output
     assert "FAILED test_app.py::test_chat[4] - The connection to b was lost while this test ran there." in output
     project.update("--llmperf-baselines=alone", "-k", "not 4", HANGS_IN="").assert_outcomes(passed=8)
-    assert hosts.recorded(project.path / "baselines") == hosts.recorded(project.path / "alone")
+    # A login on a host has other variables than this process.
+    on_hosts, alone = (hosts.recorded(project.path / name, variables=False) for name in ("baselines", "alone"))
+    assert on_hosts == alone
 
 
 def test_ctrl_c_leaves_only_sshd_on_every_host(project, farm, start):

@@ -130,7 +130,7 @@ def test_the_tables_of_reasons_are_those_of_the_code():
 def test_the_examples_of_a_started_server_pass(project, tmp_path):
     stand_in = tmp_path / "llama-server"
     command = shlex.join([sys.executable, paced_server.__file__])
-    stand_in.write_text(f'#!/bin/sh\nshift 2\nexec {command} "$@"\n')
+    stand_in.write_text(f'#!/bin/sh\nshift 4\nexec {command} "$@"\n')
     stand_in.chmod(0o755)
     # The page's `python` block is for a server that is running already, and tests/servers runs that.
     (serving,) = blocks("servers.md", "python")[1:]

@@ -14,14 +14,16 @@ SERVED = """
     import subprocess, sys, time
     from pathlib import Path
 
+    NOTES = Path(os.environ.get("NOTES", "."))
+
     @pytest.fixture(scope="session")
     def server():
         started = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"], start_new_session=True)
-        with open("pids", "a") as file:
+        with open(NOTES / "pids", "a") as file:
             print(os.getpid(), started.pid, file=file)
         yield
         print("stopping the server", file=sys.__stderr__, flush=True)
-        with open("torn_down", "a") as file:
+        with open(NOTES / "torn_down", "a") as file:
             print(os.getpid(), file=file)
 
     def test_first(llmperf, server):
@@ -30,7 +32,7 @@ SERVED = """
     def test_hangs(llmperf, server):
         llmperf.measure(stream)
         if "HANG" in os.environ:
-            Path("hanging").touch()
+            (NOTES / "hanging").touch()
             eval(os.environ["HANG"])
 """
 COMMANDS = {
@@ -49,26 +51,27 @@ def words(path):
 @pytest.mark.parametrize(
     "command", [pytest.param(name, marks=() if name == "pytest" else pytest.mark.slow) for name in COMMANDS]
 )
-def test_a_signal_tears_fixtures_down_leaves_no_process_and_changes_no_baseline(project, command, number):
+def test_a_signal_tears_fixtures_down_leaves_no_process_and_changes_no_baseline(
+    project, tmp_path_factory, command, number
+):
+    notes = tmp_path_factory.mktemp("cache")  # A side of a search runs in a copy, and can write only to a cache.
     project.write(SERVED.replace("        yield\n", "        yield\n        started.kill()\n"))
     if command in ("pytest", "accept"):
         project.update("--llmperf-in-process", "-k", "first" if command == "pytest" else "test", processes=1)
-    for name in ("pids", "torn_down"):
-        (project.path / name).unlink(missing_ok=True)
     before = project.files()
     # With one process, the improvement in test_first is final before the signal comes.
     parent = subprocess.Popen(
         [sys.executable, "-m", *COMMANDS[command]],
-        env=os.environ | {"FIRST": "0.2", "HANG": "time.sleep(120)"},
+        env=os.environ | {"FIRST": "0.2", "HANG": "time.sleep(120)", "NOTES": str(notes), "TORCH_HOME": str(notes)},
         preexec_fn=heed_ctrl_c,
     )
-    wait_for((project.path / "hanging").exists)
+    wait_for((notes / "hanging").exists)
     parent.send_signal(number)
 
     assert parent.wait(60) == (-number if number == signal.SIGKILL else 2 if command == "pytest" else 130)
-    pids = words(project.path / "pids")
+    pids = words(notes / "pids")
     wait_for(lambda: not any(is_running(int(pid)) for pid in pids))
-    assert sorted(words(project.path / "torn_down")) == sorted(pids[::2])
+    assert sorted(words(notes / "torn_down")) == sorted(pids[::2])
     assert len(pids) == (4 if command == "ab" else 2)
     assert project.files() == before
 

@@ -34,11 +34,13 @@ def measured(project, name):
     return log.read_text().split() if log.exists() else []
 
 
-def recorded(folder):
+def recorded(folder, *, variables=True):
     """The files of a folder of baselines, less the counted work, which holds real times, and the host's own name."""
     found = {each.relative_to(folder): json.loads(each.read_text()) | {"work": None} for each in folder.glob("*/*")}
     for each in found.values():
         each.get("source", {}).get("variables", {}).pop("HOST_NAME", None)
+        if not variables:
+            each.get("source", {}).pop("variables", None)
     return found
 
 
