@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import random
 from email.utils import formatdate
 from types import SimpleNamespace
 
@@ -33,13 +34,14 @@ class StatusError(Exception):
 
 
 def four_at_a_time(error):
-    active = []
+    """No two answers end at the very same moment, where the order of users would depend on Python's version."""
+    active, draw = [], random.Random(0).random
 
     async def call():
         if len(active) == 4:
             raise error
         active.append(1)
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(0.2 - 1e-4 * draw())
         active.pop()
         return "answer"
 
