@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from statistics import geometric_mean, median
 
-PROCESSES, TURNS, CHECKS = 16, 20, 9
+PROCESSES, TURNS, CHECKS = 6, 40, 5
 APP = """
 import json, pathlib, subprocess, sys
 
