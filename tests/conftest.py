@@ -75,3 +75,14 @@ def shop(tmp_path, cache_folder):
 
 def _engines(item):
     return [name for mark in item.iter_markers("engine") for name in mark.args]
+
+
+@pytest.fixture
+def injected_loop(monkeypatch):
+    """Our event loop on the injected clock, where a wait takes no real time."""
+    from support import injected
+
+    injected.install(monkeypatch)
+    loop = injected.skip_waits(monkeypatch)
+    yield loop
+    loop.close()

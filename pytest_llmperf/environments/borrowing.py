@@ -71,7 +71,7 @@ class Borrower:
 
 def is_shared(folder: Path) -> bool:
     """Both sides use this very folder of the working tree: an environment, or our own cache."""
-    return folder.name in _OF_INSTALLERS or places.is_environment(folder) or folder == user_cache.folder("").resolve()
+    return folder.name in _OF_INSTALLERS or places.is_environment(folder) or user_cache.is_at(folder)
 
 
 def _make_own(folder: Path) -> None:

@@ -66,7 +66,7 @@ def _hidden(todays: Iterable[Path]) -> Iterator[Path]:
 def _writable_caches(root: Path) -> Iterator[str]:
     """The project may lie within one. Of one within the project, the checkout has a copy."""
     for cache in (*caches.every(), Path("/dev/shm")):
-        if cache.is_relative_to(root) and cache != user_cache.folder("").resolve():
+        if cache.is_relative_to(root) and not user_cache.is_at(cache):
             continue
         with suppress(OSError):
             if cache in (caches.of_the_user()[0], *caches.named()):

@@ -83,12 +83,10 @@ class Distribution:
         """The folders within `source_folder` that its packages may come from."""
         if (folder := self.source_folder) is None:
             return []
-        tops = {*self.read("top_level.txt").split(), *(path.partition("/")[0] for path in self.paths)} - {
-            "..",
-            "__pycache__",
-        }
+        names = {*self.read("top_level.txt").split(), *(path.partition("/")[0] for path in self.paths)}
+        tops = filter(str.isidentifier, names - {"__pycache__"})
         usual = [folder / "src", folder]
-        unfound = sorted(top for top in tops if top.isidentifier() and not any((each / top).exists() for each in usual))
+        unfound = sorted(top for top in tops if not any((each / top).exists() for each in usual))
         return [*usual, *(each.parent for top in unfound for each in sorted(folder.glob(f"*/{top}/")))]
 
     @property

@@ -51,7 +51,7 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
         return None
     from pytest_llmperf.machine import user_cache
 
-    return collection_path.resolve() == user_cache.folder("").resolve() or None
+    return user_cache.is_at(collection_path.resolve()) or None
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

@@ -11,16 +11,12 @@ from pytest_llmperf.measure.load import plan
 from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.records.errors import TrialTimeoutError
 from pytest_llmperf.records.metrics import summarize
-from support import injected
 from support.timing import take_turns, timed
 
 
 @pytest.fixture
-def run(monkeypatch):
-    injected.install(monkeypatch)
-    loop = injected.skip_waits(monkeypatch)
-    yield loop.run_until_complete
-    loop.close()
+def run(injected_loop):
+    return injected_loop.run_until_complete
 
 
 def alone(function):

@@ -22,12 +22,7 @@ from support.timing import take_turns
 TENSOR = SimpleNamespace(is_cuda=True, dtype="int64")
 
 
-@pytest.fixture(autouse=True)
-def clock(monkeypatch):
-    injected.install(monkeypatch)
-    loop = injected.skip_waits(monkeypatch)
-    yield
-    loop.close()
+pytestmark = pytest.mark.usefixtures("injected_loop")
 
 
 def service(slots=99, first_s=0.1, fail_every=0, stall_s=0, late=False, tokens=11):

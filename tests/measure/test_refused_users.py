@@ -19,13 +19,7 @@ from pytest_llmperf.records.metrics import summarize
 from support import injected
 from support.timing import take_turns
 
-
-@pytest.fixture(autouse=True)
-def clock(monkeypatch):
-    injected.install(monkeypatch)
-    loop = injected.skip_waits(monkeypatch)
-    yield
-    loop.close()
+pytestmark = pytest.mark.usefixtures("injected_loop")
 
 
 class StatusError(Exception):
