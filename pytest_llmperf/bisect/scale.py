@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pytest_llmperf.judge import failures, lost, paired, prompt_sets
 from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import value
@@ -14,7 +15,6 @@ from pytest_llmperf.records.phases import phases_of
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.records.work import Phase
 from pytest_llmperf.runner.comparison import Comparison
-from pytest_llmperf.verdict import failures, lost, paired, prompt_sets
 
 # Of the whole slowdown. It is under a half so that each of two equal causes counts as slow.
 _THRESHOLD = 0.4

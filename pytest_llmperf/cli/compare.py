@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from pytest_llmperf.cli import verdicts
+from pytest_llmperf.judge.decision import FULL_RUN
+from pytest_llmperf.judge.outcomes import idle_gates, judge
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import override_tolerances, resolve_tolerances
 from pytest_llmperf.records.verdicts import Outcome, Paired
 from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import print_as_text
-from pytest_llmperf.runner.judging import idle_gates, judge
 from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
 from pytest_llmperf.store import input_file
 from pytest_llmperf.store.pairing import pair_up
-from pytest_llmperf.verdict.decision import FULL_RUN
 
 _UNPAIRED = "No generation has the same process and turn on both sides, so they were not judged as pairs."
 _FAILING = ("regressed", "stale", "invalid")

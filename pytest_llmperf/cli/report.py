@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 
 from pytest_llmperf.cli.arguments import OUTPUTS
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine.text_files import shown, write_atomically
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report import exports, markdown, page
-from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.store import documents, input_file, last_runs, shards
 from pytest_llmperf.store.run_file import Run
 

@@ -4,13 +4,13 @@ import shutil
 from argparse import Namespace
 from collections.abc import Sequence
 
+from pytest_llmperf.judge.outcomes import with_ratios
 from pytest_llmperf.records.measurement import Packages, label
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import details, table
 from pytest_llmperf.report.explanation import remarks
 from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import print_as_text
-from pytest_llmperf.runner.judging import with_ratios
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.run_file import Run

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.judge.race import unequal_work
 from pytest_llmperf.machine import nvml, packages
 from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.measure.deadline import Deadline
@@ -29,7 +30,6 @@ from pytest_llmperf.records.metrics import METRICS, resolve_tolerances, value
 from pytest_llmperf.records.workload import parse_depths
 from pytest_llmperf.runner import goals
 from pytest_llmperf.runner.messages import Counted, Measured, Pooled
-from pytest_llmperf.verdict.race import unequal_work
 
 __tracebackhide__ = True
 

@@ -4,13 +4,13 @@ from statistics import geometric_mean
 
 from msgspec.structs import replace
 
+from pytest_llmperf.judge import slow_calls, unseen
+from pytest_llmperf.judge.judgement import deciding, leading
+from pytest_llmperf.judge.messages import change_in_words, shown_ratio
+from pytest_llmperf.judge.stretches import Stretch, place_of
 from pytest_llmperf.records.metrics import METRICS, title_in
 from pytest_llmperf.records.units import counted, figure, relative, some
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
-from pytest_llmperf.verdict import slow_calls, unseen
-from pytest_llmperf.verdict.judgement import deciding, leading
-from pytest_llmperf.verdict.messages import change_in_words, shown_ratio
-from pytest_llmperf.verdict.stretches import Stretch, place_of
 
 _SPEED = "tokens_per_second"
 _NAMED_PROMPTS = 16

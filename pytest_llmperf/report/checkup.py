@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import quantiles
 
+from pytest_llmperf.judge.machine_state import describe_machine, troubles
 from pytest_llmperf.records.measurement import Machine
 from pytest_llmperf.records.metrics import metrics_in, value
 from pytest_llmperf.records.phases import COUNT_TITLES
@@ -12,7 +13,6 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.records.work import Totals
 from pytest_llmperf.report.diagnosis import faults, findings, speed_limit
 from pytest_llmperf.report.lines import block
-from pytest_llmperf.verdict.machine_state import describe_machine, troubles
 
 # On a calm host the probe stays within this.
 _STEADY = 0.10

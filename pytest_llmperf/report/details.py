@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from pytest_llmperf.judge import load_curve
+from pytest_llmperf.judge.outcomes import races
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import METRICS, metrics_in
 from pytest_llmperf.records.units import duration, figure, relative
@@ -9,8 +11,6 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, curve, load, wording
 from pytest_llmperf.report.lines import block, printable
 from pytest_llmperf.report.table import Row, aligned, fitted
-from pytest_llmperf.runner.judging import races
-from pytest_llmperf.verdict import load_curve
 
 _OF_A_LEVEL = ("requests_per_second", "goodput_per_second", "ttft_p95_s", "latency_s", "latency_p95_s")
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from pytest_llmperf.judge import load_curve
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.verdict import load_curve
 
 
 def title(levels: Sequence[Outcome]) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_llmperf.judge.drift import can_drift
+from pytest_llmperf.judge.renewal import smallest_shown
 from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import percent
@@ -10,8 +12,6 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.report.diagnosis import findings, speed_limit
 from pytest_llmperf.report.lines import block
-from pytest_llmperf.verdict.drift import can_drift
-from pytest_llmperf.verdict.renewal import smallest_shown
 
 # Up to this many times the tolerance is what a calm machine gives, and is not worth a warning.
 _NOISY = 2.5

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine import device_lock, source
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, label
@@ -17,7 +18,6 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
 from pytest_llmperf.runner.goals import Recording, Update
 from pytest_llmperf.runner.headway import Tell
-from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Finished, Job
 from pytest_llmperf.runner.series import OTHER_PLACE, Series

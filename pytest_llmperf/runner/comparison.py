@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import field
 from msgspec.structs import replace
 
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Packages, Problem, label
 from pytest_llmperf.records.metrics import override_tolerances
@@ -12,9 +13,8 @@ from pytest_llmperf.records.samples import Record
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner import obstacles
 from pytest_llmperf.runner.goals import USUAL_PAIRS, Check
-from pytest_llmperf.runner.judging import judge, judge_pairs
 from pytest_llmperf.runner.loop import Loop
-from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.series import Series, judge_pairs
 from pytest_llmperf.runner.settings import Settings, Tolerance
 from pytest_llmperf.runner.sides import Account, Side
 

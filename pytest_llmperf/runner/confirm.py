@@ -7,25 +7,25 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.builds import Build
+from pytest_llmperf.judge import comparability, renewal
+from pytest_llmperf.judge.machine_state import is_as_it_was
+from pytest_llmperf.judge.outcomes import judge
+from pytest_llmperf.judge.work_rule import looks_worse
 from pytest_llmperf.machine.source import changed_variables
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
-from pytest_llmperf.runner import comparability, obstacles, unguarded
+from pytest_llmperf.runner import obstacles, unguarded
 from pytest_llmperf.runner.comparison import Against
 from pytest_llmperf.runner.goals import Check, Next, Update
 from pytest_llmperf.runner.hosts.host import Host
-from pytest_llmperf.runner.judging import judge, judge_pairs
 from pytest_llmperf.runner.old_sides import OldSides, Rebuilt
-from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.series import Series, judge_pairs
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_file import Baseline
-from pytest_llmperf.verdict import renewal
-from pytest_llmperf.verdict.machine_state import is_as_it_was
-from pytest_llmperf.verdict.work_rule import looks_worse
 
 # Doubts that further processes may turn into a sure slowdown. Pairs would miss one that both sides share.
 _OF_FEW_PROCESSES = ("unconfirmed", "near_tolerance", "too_noisy")

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from pytest_llmperf.environments.recorded_packages import PackageSide, that_matter
 from pytest_llmperf.explain.settings import all_changes
+from pytest_llmperf.judge import renewal
+from pytest_llmperf.judge.outcomes import differences, judge
 from pytest_llmperf.machine.source import changed_variables
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.measurement import Key, Machine, Measurement, Packages, Source
@@ -18,7 +20,6 @@ from pytest_llmperf.records.metrics import override_tolerances
 from pytest_llmperf.records.verdicts import CodeChange, Outcome
 from pytest_llmperf.runner import unguarded
 from pytest_llmperf.runner.hosts.host import Host
-from pytest_llmperf.runner.judging import differences, judge
 from pytest_llmperf.runner.messages import Suite
 from pytest_llmperf.runner.orphans import Orphans
 from pytest_llmperf.runner.series import Series
@@ -26,7 +27,6 @@ from pytest_llmperf.runner.settings import Settings, Tolerance
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.store.baseline_folder import Store
-from pytest_llmperf.verdict import renewal
 
 _KEPT_BASELINES = 16
 USUAL_PAIRS = 8

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from pytest_llmperf.judge.interference import cpu_share
 from pytest_llmperf.records.measurement import Measurement, Packages, Source
 from pytest_llmperf.records.units import some
 from pytest_llmperf.runner.sides import Side
-from pytest_llmperf.verdict.interference import cpu_share
 
 # Work that is on our own CPU for less than this share of its time, and uses a socket, is partly done by a server.
 _OWN_WORK = 0.9

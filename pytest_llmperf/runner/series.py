@@ -1,10 +1,17 @@
 """One measurement over the processes so far."""
 
-from msgspec.structs import replace
+from collections.abc import Mapping
+from typing import Any
 
+from msgspec.structs import asdict, replace
+
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.measurement import Measurement, Problem
+from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.records.samples import Record
+from pytest_llmperf.records.verdicts import Outcome, Paired
+from pytest_llmperf.store.baseline_file import Baseline
 
 OTHER_PLACE = "The packages or the hardware have changed since the earlier process. Run `pytest --llmperf` again."
 
@@ -39,6 +46,15 @@ class Series(Record, frozen=True):
         if new.problem or old is None or old.problem:
             return replace(self.plus(new), lost_old=True)
         return replace(self, new=_joined(self.new, new), old=old)
+
+
+def judge_pairs(
+    series: Series, tolerances: Tolerances, against: str, *, carried: Mapping[str, float] | None = None, **packages: Any
+) -> Outcome:
+    """`carried` is the loss of the baseline that the old side stands for."""
+    old = series.old and Baseline(**asdict(series.old), carried=dict(carried or {}))
+    outcome = judge(series.latest, old, tolerances, paired=True, **packages)
+    return replace(outcome, paired=Paired(len(old.processes), against)) if old and outcome.reference else outcome
 
 
 def _joined(earlier: Measurement | None, now: Measurement) -> Measurement:

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from pytest_llmperf.judge import paired, unseen
+from pytest_llmperf.judge.outcomes import with_ratios
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Packages
 from pytest_llmperf.records.metrics import METRICS, gates
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner import judging, pacing
+from pytest_llmperf.runner import pacing
 from pytest_llmperf.runner.goals import Next, Recording
 from pytest_llmperf.runner.messages import (
     BodyEnded,
@@ -38,7 +40,6 @@ from pytest_llmperf.runner.messages import (
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.last_runs import LastRuns
-from pytest_llmperf.verdict import paired, unseen
 
 if TYPE_CHECKING:
     from pytest_llmperf.runner.partner import Partner
@@ -261,7 +262,7 @@ class Steering:
         elif has_verdict and outcomes and all(outcome.verdict != "invalid" for outcome in outcomes):
             self._next = self._goal.decide(outcomes, self._number)
             self._outcomes[self._test] = {outcome.key: outcome for outcome in self._next.outcomes}
-        outcomes = judging.with_ratios(self._next.outcomes or outcomes)
+        outcomes = with_ratios(self._next.outcomes or outcomes)
         is_final = has_verdict and not self._next.again
         if is_final and not clashed and (missing := self._goal.missing(self._test, outcomes)):
             outcomes += missing
@@ -280,7 +281,7 @@ class Steering:
             TestEnded(
                 finished,
                 series={key: self.series[key] for key in outcomes if key in self.series},
-                outcomes=[] if finished.lost else judging.with_ratios(list(outcomes.values())),
+                outcomes=[] if finished.lost else with_ratios(list(outcomes.values())),
                 packages=self.side.account.packages,
                 again=finished.passed and self._next.again,
                 old=self._next.old,

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_llmperf.judge import comparability
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.records.measurement import Machine, Measurement, Problem, label
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner import comparability
-from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.runner.orphans import Orphans, kinship
 from pytest_llmperf.store import baseline_file
 from pytest_llmperf.store.baseline_file import Baseline

@@ -3,12 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import VARIED_OUTPUT, Health, Memory, Process, Trial
 from pytest_llmperf.records.work import UNLISTED, Totals, Work
 from pytest_llmperf.report.explanation import explain
-from pytest_llmperf.runner.judging import judge
 from support.records import baseline, measurement, process
 
 FUNCTIONS = {

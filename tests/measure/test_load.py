@@ -8,13 +8,13 @@ import pytest
 
 from pytest_llmperf import InputError, InvalidMeasurementError
 from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.kinds.load import LoadKind
 from pytest_llmperf.measure.load import plan
 from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.records.metrics import resolve_tolerances, summarize
-from pytest_llmperf.runner.judging import judge
 from support import injected
 from support.records import measurement
 from support.timing import take_turns

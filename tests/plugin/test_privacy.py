@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.privacy import concealed
@@ -17,7 +18,6 @@ from pytest_llmperf.records.verdicts import PackageChange
 from pytest_llmperf.records.workload import Workload
 from pytest_llmperf.report.advice import next_step
 from pytest_llmperf.report.upstream import _test_source
-from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.runner.settings import Settings
 from support import paced_backend
 from support.records import measurement

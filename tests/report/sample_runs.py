@@ -4,14 +4,14 @@ import random
 
 from msgspec.structs import replace
 
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.load import Exchange, process_of
 from pytest_llmperf.records.measurement import Entrant, Level, Problem, Source
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from pytest_llmperf.records.verdicts import Cliff, CurveShape, Figure, MetricVerdict, Ratio
-from pytest_llmperf.runner.judging import judge, judge_pairs
-from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.series import Series, judge_pairs
 from pytest_llmperf.store.run_file import Run
 from support.records import PACKAGES, measurement
 

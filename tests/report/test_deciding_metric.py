@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 from sample_runs import outcome, run
 
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
 from pytest_llmperf.records.verdicts import MetricVerdict
 from pytest_llmperf.report import changes, markdown, page, table, wording
-from pytest_llmperf.runner.judging import judge
 from support import injected
 from support.timing import timed
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from sample_runs import on_prompts, outcome, paired, processes, run, under_load
 
 from pytest_llmperf.cli import verdicts
+from pytest_llmperf.judge.messages import change_in_words
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.verdicts import MetricVerdict
 from pytest_llmperf.report import changes, github, markdown, page
-from pytest_llmperf.runner.judging import judge
-from pytest_llmperf.verdict.messages import change_in_words
 from support.records import baseline, measurement
 from support.runner_log import commands
 

@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report.explanation import explain
 from pytest_llmperf.runner.goals import Update
-from pytest_llmperf.runner.judging import judge
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.settings import Settings
 from support.records import MACHINE, PACKAGES, baseline, measurement, process

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_llmperf.judge.outcomes import judge, with_ratios
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.formulas import speeds_by_depth
@@ -14,7 +15,6 @@ from pytest_llmperf.records.limits import MAX_PROMPT_TOKENS, MAX_WAIT_US
 from pytest_llmperf.records.measurement import Entrant, Setup
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
 from pytest_llmperf.records.samples import Health, Memory, Process, Trial
-from pytest_llmperf.runner import judging
 from pytest_llmperf.store import curve_file, input_file, run_file
 from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.run_file import Run
@@ -82,7 +82,7 @@ def test_run(folder, test_id, old, new):
         measurement(test_id, name=side, entrant=Entrant(side), processes=each)
         for side, each in [("a", old), ("b", new)]
     )
-    outcomes = judging.with_ratios([judging.judge(first, None, tolerances), judging.judge(second, first, tolerances)])
+    outcomes = with_ratios([judge(first, None, tolerances), judge(second, first, tolerances)])
     run_file.write(folder / "run.json", Run(tuple(outcomes)))
     assert run_file.read(folder / "run.json") == Run(tuple(outcomes))
 

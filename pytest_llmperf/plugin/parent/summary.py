@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
+from pytest_llmperf.judge.outcomes import idle_gates
 from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.plugin import selection
 from pytest_llmperf.plugin.configuration import read_shard
@@ -23,7 +24,6 @@ from pytest_llmperf.report.explanation import evidence, explain, headline, remar
 from pytest_llmperf.report.lines import block, printable
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.goals import Update
-from pytest_llmperf.runner.judging import idle_gates
 from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.baseline_folder import Store

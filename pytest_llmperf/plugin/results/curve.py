@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_llmperf.judge import curve
 from pytest_llmperf.plugin.results.result import Result, parse_limit
 from pytest_llmperf.records.errors import LimitError
 from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.units import figure
 from pytest_llmperf.store import curve_file
-from pytest_llmperf.verdict import curve
 
 __tracebackhide__ = True
 

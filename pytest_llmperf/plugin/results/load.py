@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
+from pytest_llmperf.judge import load_curve
 from pytest_llmperf.plugin.results.result import Result, parse_limit
 from pytest_llmperf.plugin.results.trial import TrialResult
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.load import Exchange
 from pytest_llmperf.records.measurement import Level, Measurement
 from pytest_llmperf.records.metrics import parse_share
-from pytest_llmperf.verdict import load_curve
 
 __tracebackhide__ = True
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
+from pytest_llmperf.judge import race
 from pytest_llmperf.plugin.results.result import Result
 from pytest_llmperf.records.errors import LimitError, unknown_name
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import parse_share
 from pytest_llmperf.records.units import figure
-from pytest_llmperf.verdict import race
 
 __tracebackhide__ = True
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_llmperf.judge import load_curve
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.units import percent, some
@@ -12,7 +13,6 @@ from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.page import bars, depth, processes, prompts, timeline, trend, under_load
 from pytest_llmperf.store import shards
 from pytest_llmperf.store.run_file import Run
-from pytest_llmperf.verdict import load_curve
 
 
 def render(runs: Sequence[Run], baselines: Path | None) -> str:

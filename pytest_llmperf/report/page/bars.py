@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_llmperf.judge import outcomes as judged
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import metrics_in
 from pytest_llmperf.records.units import duration, relative
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
-from pytest_llmperf.runner import judging
 
 _TONES = {"regressed": "worse", "improved": "better"}
 
@@ -59,7 +59,7 @@ def levels(outcomes: Iterable[Outcome], metric: str) -> Iterator[Bar]:
 
 def races(outcomes: Iterable[Outcome]) -> Iterator[RaceCharts]:
     """Sides keep the order in which they were measured, since the others are against the first."""
-    for sides in judging.races(outcomes):
+    for sides in judged.races(outcomes):
         entrants = [side.measurement.entrant for side in sides if side.measurement.entrant]
         charts = {metric: bars for metric in metrics_in("race") if (bars := list(_sides(sides, metric)))}
         in_turns = all(entrant.in_turns for entrant in entrants)

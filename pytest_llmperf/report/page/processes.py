@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_llmperf.judge.decision import Gate
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
-from pytest_llmperf.verdict.decision import Gate
 
 # Percent of a strip's width. The baseline is at one place on every strip, and each has a scale of its own.
 BASELINE_AT = 34

@@ -1,10 +1,10 @@
 """A set of prompts: each against itself."""
 
+from pytest_llmperf.judge.prompt_sets import figure_of_each
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 from pytest_llmperf.report.page.plot import Plot
-from pytest_llmperf.verdict.prompt_sets import figure_of_each
 
 
 def of(outcome: Outcome) -> Plot | None:

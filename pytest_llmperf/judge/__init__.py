@@ -1,0 +1,1 @@
+"""From times to verdicts, as pure functions."""

@@ -1,0 +1,102 @@
+"""What the baseline had and the run has not. A pipeline that breaks is quick, and must not pass for that."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from msgspec.structs import replace
+
+from pytest_llmperf.judge.machine_state import worst_interference
+from pytest_llmperf.records.formulas import answer_length, answer_time, decode_waits_us, requests_and_failures
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import Tolerances, value
+from pytest_llmperf.records.samples import Trial, by_prompt
+from pytest_llmperf.records.units import counted
+from pytest_llmperf.records.verdicts import Judgement
+
+REASON = "output_lost"
+_NEARLY_ALL = 0.9
+_FEWEST_TRIALS = 3
+# Output that took less than this can pass for one burst by chance.
+_SURE_PACE_US = 5_000
+_AT_ONCE = "The output now comes all at once, so it has no decode speed. Look for buffering, or an error."
+_NO_MEMORY = (
+    "peak_memory_bytes is gated, and can no longer be counted. Check that the model still runs, or accept that."
+)
+
+
+def judge(
+    judgement: Judgement, old: Measurement, new: Measurement, tolerances: Tolerances, *, paired: bool
+) -> Judgement:
+    if judgement.verdict == "regressed":
+        return judgement
+    if message := output(old, new):
+        is_sure = min(map(_samples, (old, new))) >= _FEWEST_TRIALS and len(new.processes) > paired
+        # A reader that waits for a core finds a whole answer there at once.
+        is_late_reader = message == _AT_ONCE and "cpu_contended" in worst_interference(new.processes)
+        if is_sure and not (is_late_reader and not paired):
+            return replace(judgement, verdict="regressed", reason=REASON, message=message, suspect=False)
+        return replace(judgement, verdict="inconclusive", reason="unconfirmed", message=message, suspect=True)
+    has_lost_memory = value("peak_memory_bytes", old) and value("peak_memory_bytes", new) is None
+    if has_lost_memory and "peak_memory_bytes" in tolerances and new.declared and judgement.verdict != "inconclusive":
+        return replace(judgement, verdict="inconclusive", reason="unknown_metric", message=_NO_MEMORY)
+    return judgement
+
+
+def stream(old: Measurement, new: Measurement) -> str | None:
+    """A stream of one item was how a call used to be timed, so that one has lost nothing."""
+    if (old.kind, new.kind) == ("stream", "call") and old.declared == new.declared and value("token_gap_s", old):
+        return "It now returns a finished value, and no stream. Look for buffering, or an error."
+    return None
+
+
+def output(old: Measurement, new: Measurement) -> str | None:
+    before, now, unit = old.trials, new.trials, new.unit.removesuffix("s")
+    if new.kind == "load":
+        return _under_load(old, new)
+    if new.kind != "stream":
+        return stream(old, new)
+    if shrunk := next((pair for pair in _by_prompt(old, new) if _has_shrunk(*pair)), None):
+        was, count = (round(median(len(trial.waits_us) for trial in trials)) for trials in shrunk)
+        which = "" if shrunk[1][0].prompt is None else f" for prompt {new.prompts[shrunk[1][0].prompt][0]:,}"
+        return (
+            f"The output{which} has shrunk to {counted(count, unit)}, from {was:,}. Check that it is still an answer."
+        )
+    had_answer = _nearly_all(before, lambda trial: answer_time(old.processes[0], trial) is not None)
+    if had_answer and now[0].reasoning is not None and value("answer_s", new) is None:
+        return f"The answer no longer comes: reasoning takes all {counted(len(now[0].waits_us), unit)}."
+    had_pace = _nearly_all(before, lambda trial: sum(decode_waits_us(trial)) > _SURE_PACE_US)
+    if had_pace and value("tokens_per_second", new) is None:
+        return _AT_ONCE
+    return None
+
+
+def _under_load(old: Measurement, new: Measurement) -> str | None:
+    was, now = answer_length(old.processes), answer_length(new.processes)
+    if 2 * now < was and was > 1:
+        return f"An answer has shrunk to {now:,.0f} {new.unit}, from {was:,.0f}. Check that it is still one."
+    pace = value("tokens_per_second", old)
+    if pace and was / pace > _SURE_PACE_US / 1e6 and value("tokens_per_second", new) is None and new.declared:
+        return _AT_ONCE
+    return None
+
+
+def _by_prompt(old: Measurement, new: Measurement) -> list[tuple[list[Trial], list[Trial]]]:
+    before, now = by_prompt(old.trials), by_prompt(new.trials)
+    # A sampled answer can be short by chance.
+    fewest = _FEWEST_TRIALS if new.prompts else 1
+    return [(before[each], now[each]) for each in now if min(len(before.get(each, ())), len(now[each])) >= fewest]
+
+
+def _has_shrunk(before: Sequence[Trial], now: Sequence[Trial]) -> bool:
+    """The longest output is under half of the shortest before. Text counts by its characters."""
+    if all(trial.characters for trial in (*before, *now)):
+        return 2 * max(each.characters or 0 for each in now) < min(each.characters or 0 for each in before)
+    return 2 * max(len(each.waits_us) for each in now) < min(len(each.waits_us) for each in before)
+
+
+def _samples(measurement: Measurement) -> int:
+    return requests_and_failures(measurement.processes)[0] or len(measurement.trials)
+
+
+def _nearly_all(trials: Sequence[Trial], holds: Callable[[Trial], bool]) -> bool:
+    return sum(map(holds, trials)) >= _NEARLY_ALL * len(trials)

@@ -1,0 +1,81 @@
+"""The sentence that goes with a verdict, and the words for a change that every report uses."""
+
+from collections.abc import Sequence
+
+from pytest_llmperf.judge.machine_state import worst_interference
+from pytest_llmperf.records.measurement import Kind
+from pytest_llmperf.records.metrics import METRICS, title_in
+from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.units import SAME, counted, percent, relative, size
+from pytest_llmperf.records.verdicts import MetricVerdict
+
+DOUBTS = {
+    "near_tolerance": "that is too near the tolerance to call",
+    "too_noisy": "the times vary too much to tell",
+    "host_drifts": "a shared CPU drifts enough to cause or hide a slowdown",
+    "baseline_contended": "the baseline was recorded on a busy CPU",
+    "machine_slower": "the machine itself is slower than it was for the baseline",
+    "machine_faster": "the machine itself is faster than it was for the baseline",
+}
+_NOTHING = 0.005
+
+
+def explain(
+    name: str,
+    kind: Kind | None,
+    metric: MetricVerdict,
+    baseline: Sequence[Process],
+    run: Sequence[Process],
+    carried: float,
+    *,
+    paired: bool,
+) -> str:
+    """For the metric that decided a measurement's verdict."""
+    found = finding(name, kind, metric)
+    if carried > 1 and metric.change is not None:
+        found += f" since the last accepted baseline ({percent(carried - 1)} of it in earlier updates)"
+    tolerance = f"the tolerance of {(metric.tolerance or 0.0) * 100:g}%"
+    one = "pair" if paired else "process"
+    samples = counted(len(run), one)
+    if metric.verdict == "pass":
+        return f"No metric is worse than its tolerance and floor allow. {found}{f', in {samples}' if paired else ''}."
+    if metric.verdict != "inconclusive":
+        return f"{found}, beyond {tolerance}, in {samples}{'' if paired else f' against {len(baseline)}'}."
+    found += f" in {samples}" if paired else ""
+    if metric.reason == "unconfirmed":
+        return f"{found}, but it takes another {one} to confirm that."
+    if metric.reason == "one_pair":
+        return f"{found}, but one pair cannot show how far processes differ by chance."
+    doubts = DOUBTS | {reason: each.text for reason, each in worst_interference(run, baseline).items()}
+    return f"{found}, but {doubts.get(metric.reason or '', DOUBTS['too_noisy'])}."
+
+
+def finding(name: str, kind: Kind | None, metric: MetricVerdict) -> str:
+    """Such as "First token looks 12% slower"."""
+    if metric.verdict == "inconclusive" and metric.change is not None and metric.change < _NOTHING:
+        return "No slowdown shows"
+    subject = title_in(kind, name).capitalize() + (f", before token {metric.position}," if metric.position else "")
+    verb = "look" if subject.endswith("s") else "looks"
+    return f"{subject} {verb} {change_in_words(name, metric).replace(SAME, 'the same') or 'different'}"
+
+
+def change_in_words(name: str, metric: MetricVerdict) -> str:
+    """The one number for a change: that which was judged, where there is one. Empty if a side lacks the figure."""
+    row = METRICS[name]
+    if metric.change is not None:
+        return relative(1 + metric.change, name)
+    if metric.value is None or metric.baseline is None:
+        return ""
+    if row.is_timing or (row.unit == "bytes" and metric.baseline > row.floor):
+        return relative(shown_ratio(name, metric), name) if metric.value and metric.baseline else ""
+    # A share of next to nothing says nothing.
+    step = metric.value - metric.baseline
+    amount = size(abs(step)) if row.unit == "bytes" else percent(abs(step)).replace("%", " points")
+    return f"{amount} {row.comparatives[step > 0]}" if amount.split()[0].strip("0.") else SAME
+
+
+def shown_ratio(name: str, metric: MetricVerdict) -> float:
+    """The cost of the value on show over the baseline's, before any allowance for the machine."""
+    if not metric.value or not metric.baseline:
+        return 1.0
+    return metric.baseline / metric.value if METRICS[name].unit == "rate" else metric.value / metric.baseline

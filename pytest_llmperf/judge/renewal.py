@@ -1,0 +1,64 @@
+"""Whether an update may replace a baseline that was recorded in noise, and what loss the new one must carry."""
+
+import math
+from collections.abc import Mapping
+
+from pytest_llmperf.judge import prompt_sets
+from pytest_llmperf.judge.machine_state import worst_interference
+from pytest_llmperf.judge.rule import detectable_slowdown
+from pytest_llmperf.judge.windows import flattened
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
+from pytest_llmperf.records.verdicts import Outcome
+
+# Recordings from one calm host differ by less than this factor in what they can show, and must not rewrite each other.
+_STEADIER = 1.75
+
+
+def is_steadier(recording: Measurement, baseline: Measurement, tolerances: Tolerances) -> bool:
+    """Whether it shows clearly smaller slowdowns, or is free of what disturbed the baseline, and is no worse."""
+    new, old = (_reach(each, tolerances) for each in (recording, baseline))
+    gains = [old[name] / new[name] for name in new.keys() & old.keys()]
+    disturbed, was_disturbed = (worst_interference(each.processes).keys() for each in (recording, baseline))
+    if len(recording.processes) < len(baseline.processes) or disturbed - was_disturbed or not gains:
+        return False
+    is_calmer = bool(was_disturbed) and not disturbed
+    return min(gains) > 1 / _STEADIER and (max(gains) > _STEADIER or is_calmer)
+
+
+def loss_to_carry(outcome: Outcome, carried: Mapping[str, float], *, unchanged: bool) -> dict[str, float] | None:
+    """The `carried` of a steadier recording, from the baseline's own. `None` if replacing could absorb a slowdown.
+
+    A noisy baseline flatters any run, so doubt is cleared only by pairs, or by code and packages that are `unchanged`.
+    """
+    changes = {name: metric for name, metric in outcome.metrics.items() if metric.change is not None}
+    if unchanged and outcome.verdict in ("pass", "improved", "inconclusive"):
+        # The same code has lost nothing. If it still looks slower, a driver or a model file may be the cause.
+        looks_slower = any(
+            (metric.change or 0) > (metric.tolerance or 0) and metric.verdict != "pass" for metric in changes.values()
+        )
+        return None if looks_slower else dict(carried)
+    if outcome.verdict not in ("pass", "improved"):
+        return None
+    # A change includes what was carried. Only pairs can show that some of that has been won back.
+    factors = {name: 1 + (metric.change or 0) for name, metric in changes.items()}
+    for name, factor in carried.items():
+        if not outcome.paired or name not in factors:
+            factors[name] = max(factor, factors.get(name, 1.0))
+    return {name: round(factor, 4) for name, factor in factors.items() if factor > 1}
+
+
+def _reach(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
+    """The logarithm of the smallest slowdown that it could show. Drift is the machine's, whichever the recording."""
+    return {name: math.log1p(size) for name, size in smallest_shown(measurement, tolerances).items()}
+
+
+def smallest_shown(measurement: Measurement, tolerances: Tolerances, *, drifts: bool = False) -> dict[str, float]:
+    """For each gated timing, the smallest slowdown that it can show as a baseline."""
+    found: dict[str, float] = {}
+    for name, tolerance in gates(measurement, tolerances).items():
+        if measurement.kind not in METRICS[name].ungated_in:
+            processes = prompt_sets.levelled(name, measurement, measurement)[0].processes
+            judged = flattened(processes) if measurement.is_sweep else processes
+            found |= detectable_slowdown(judged, {name: tolerance}, drifts=drifts)
+    return found

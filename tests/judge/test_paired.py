@@ -1,0 +1,296 @@
+"""The paired rule, on pairs whose noise is known."""
+
+import math
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from made_up_hosts import DEFAULTS, OF_A_STREAM, Host, of_a_callable, rewritten, slowed
+from made_up_pairs import in_pairs, made_up, sides
+from msgspec.structs import replace
+from scipy import stats
+from test_rule_properties import sides as any_processes
+
+from pytest_llmperf.judge import paired, race
+from pytest_llmperf.judge.change import student_quantile
+from pytest_llmperf.judge.pairs import Pair, PairedChange
+from pytest_llmperf.records.measurement import Entrant, Measurement
+from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
+from pytest_llmperf.records.samples import Health, Memory, Process, Trial
+
+SPEED = "tokens_per_second"
+DEPTHS = (0, 1000, 2000, 4000, 8000, 16000)
+
+
+def judged(pairs, count, tolerances=DEFAULTS):
+    return paired.judge(*sides(islice(pairs, count)), tolerances)
+
+
+def with_new(pairs, change):
+    return ((old, change(new)) for old, new in pairs)
+
+
+def test_unchanged_code_passes_at_two_pairs():
+    judgement, pairs = in_pairs(made_up())
+    assert (judgement.verdict, pairs) == ("pass", 2)
+    assert judgement.message.endswith("in 2 pairs.")
+
+
+@pytest.mark.parametrize(("decode", "verdict"), [(1.25, "regressed"), (0.75, "improved")])
+def test_a_plain_change_is_settled_at_two_pairs(decode, verdict):
+    judgement, pairs = in_pairs(made_up(decode=decode))
+    assert (judgement.verdict, pairs, judgement.metrics["ttft_s"].verdict) == (verdict, 2, "pass")
+    assert judgement.metrics[SPEED].interval[0] < decode - 1 < judgement.metrics[SPEED].interval[1]
+    assert judgement.message.endswith("beyond the tolerance of 5%, in 2 pairs.")
+
+
+@pytest.mark.parametrize("decode", [0.1, 1, 10])
+def test_one_pair_gives_no_sure_verdict_but_an_estimate(decode):
+    old, new = sides(islice(made_up(decode=decode), 1))
+    judgement = paired.judge(old, new, DEFAULTS)
+    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "one_pair", True)
+    change = paired.estimate(SPEED, old, new)
+    low, high = change.interval
+    assert math.log(0.8 * decode) < low < math.log(decode) < high < math.log(1.25 * decode)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "count", "reason"),
+    [
+        ({"decode": 1.15, "between": 0}, 2, "unconfirmed"),
+        ({"decode": 1.06, "between": 0, "jitter": 0}, 8, "near_tolerance"),
+        ({"jitter": 0.5}, 2, "too_noisy"),
+    ],
+)
+def test_doubt_is_named(keywords, count, reason):
+    judgement = judged(made_up(**keywords), count)
+    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", reason, True)
+    assert f"{count} pairs" in judgement.message
+
+
+@pytest.mark.parametrize("count", [3, 4, 8])
+@pytest.mark.parametrize("between", [0.013, 0.03, 0.05])
+def test_the_interval_covers_the_truth(between, count):
+    rng = np.random.default_rng(count)
+    cases = rng.normal(0, between * math.sqrt(2), (1500, count, 1)) + 0.02 * rng.standard_t(3, (1500, count, 6))
+    changes = [PairedChange.of([Pair.of(each, in_turns=True) for each in case]) for case in cases.tolist()]
+    # 1.1 points are two standard errors of this simulation.
+    assert np.mean([abs(change.size) <= change.margin for change in changes]) >= 0.95 - 0.011
+
+
+@pytest.mark.parametrize(("between", "most"), [(0.013, 0), (0.03, 0.01), (0.05, 0.03)])
+def test_eight_looks_at_several_metrics_raise_few_alarms(between, most):
+    verdicts = Counter(in_pairs(made_up(seed, between=between))[0].verdict for seed in range(300))
+    assert verdicts["regressed"] + verdicts["improved"] <= most * 300
+    assert verdicts["pass"] >= 0.9 * 300
+
+
+def test_a_small_slowdown_is_caught_although_processes_differ():
+    verdicts = Counter(in_pairs(made_up(seed, between=0.03, decode=1.1))[0].verdict for seed in range(100))
+    assert verdicts["regressed"] >= 80
+    assert verdicts["pass"] <= 8
+
+
+@pytest.mark.parametrize("confidence", [0.75, 0.95, 0.975, 0.995])
+def test_students_t_matches_scipy(confidence):
+    for freedom in (*(1 + step / 50 for step in range(150)), 4.5, 7, 30.3, 100, 1e4, 1e6):
+        assert student_quantile(confidence, freedom) == pytest.approx(stats.t.ppf(confidence, freedom), rel=1e-6)
+
+
+def test_turns_are_matched_by_number():
+    pairs = with_new(made_up(turns=9), lambda new: replace(new, trials=new.trials[:2:-1]))
+    judgement, count = in_pairs(pairs)
+    assert (judgement.verdict, count) == ("pass", 2)
+
+
+def test_a_hiccup_on_one_side_is_no_change():
+    pairs = with_new(
+        made_up(), lambda new: rewritten(new, lambda waits, turn: [w * (1 + 9 * (turn == 2)) for w in waits])
+    )
+    metrics = judged(pairs, 2).metrics
+    assert {name for name, each in metrics.items() if each.verdict not in (None, "pass")} == {"slow_calls_s"}
+    assert metrics["slow_calls_s"].reason == "unconfirmed"
+
+
+def test_whole_processes_that_alternate_say_less():
+    def margin(**keywords):
+        return paired.estimate(SPEED, *sides(islice(made_up(between=0, turns=20, **keywords), 4))).margin
+
+    assert margin(jitter=0, in_turns=False) > 1.5 * margin(jitter=0)
+    assert margin(jitter=0.2, in_turns=False) > 1.5 * margin(jitter=0.2)
+    assert in_pairs(made_up(in_turns=False))[0].verdict == "pass"
+    assert in_pairs(made_up(in_turns=False, decode=1.15))[0].verdict == "regressed"
+
+
+def queued(process, shares):
+    """Each trial also waited for a core, for such a share of its own work."""
+    trials = (
+        replace(t, waits_us=tuple(round(w * (1 + share)) for w in t.waits_us), queued_us=round(share * sum(t.waits_us)))
+        for t, share in zip(process.trials, shares, strict=False)
+    )
+    return replace(process, trials=tuple(trials))
+
+
+@pytest.mark.parametrize(("own", "decode", "verdict"), [(0, 1, "pass"), (0, 1.15, "regressed"), (3, 1, "regressed")])
+def test_the_wait_for_a_core_is_left_out_unless_the_new_code_causes_it(own, decode, verdict):
+    shares = np.random.default_rng(0).uniform
+    pairs = ((queued(old, shares(0, 2, 6)), queued(new, own + shares(0, 2, 6))) for old, new in made_up(decode=decode))
+    assert judged(pairs, 4).verdict == verdict
+
+
+def test_a_stall_is_told_as_a_gap_with_its_position():
+    host = Host()
+    pairs = ((old, slowed(new, stall=5)) for old, new in (host.processes(2, tokens=256) for _ in range(8)))
+    judgement, count = in_pairs(pairs)
+    assert [name for name, each in judgement.metrics.items() if each.verdict == "regressed"] == ["token_gap_s"]
+    assert (count, "token 2" in judgement.message) == (2, True)
+
+
+def at_new_lengths(process, new_us, known_us):
+    unseen, again = ((Trial(waits_us=(wait,) * 9),) * 2 for wait in (new_us, known_us))
+    return replace(process, unseen=unseen, seen_again=again)
+
+
+@pytest.mark.parametrize("metric", [name for name in OF_A_STREAM if name != "slow_calls_s"])
+@pytest.mark.parametrize(("cost", "verdict"), [(1, "pass"), (2, "regressed"), (0.5, "improved")])
+def test_every_metric_can_be_gated(metric, cost, verdict):
+    def costing(process, cost):
+        fields = {"load_s": 3 * cost, "first_call_s": cost, "memory": Memory(round(cost * 2**30), "cuda")}
+        process = of_a_callable(process, round(cost * 2**30))
+        return at_new_lengths(replace(slowed(process, first=cost, decode=cost), **fields), round(20_000 * cost), 20_000)
+
+    pairs = [(costing(old, 1), costing(new, cost)) for old, new in islice(made_up(prompt_tokens=512), 8)]
+    judgement, _ = in_pairs(pairs, {metric: 0.1})
+    assert (judgement.verdict, judgement.metrics[metric].change) == (verdict, pytest.approx(cost - 1, abs=0.1))
+    assert paired.estimate(metric, *sides(pairs)).size == pytest.approx(math.log(cost), abs=0.05)
+
+
+@pytest.mark.parametrize(("new_us", "known_us"), [(20_000, 5_000), (60_000, 60_000), (25_000, 20_000 * 0.85)])
+def test_new_lengths_are_not_red_for_faster_known_ones_or_a_slow_moment(new_us, known_us):
+    pairs = (
+        (at_new_lengths(old, 20_000, 20_000), at_new_lengths(new, new_us, round(known_us))) for old, new in made_up()
+    )
+    assert judged(pairs, 2).metrics["unseen_tokens_per_second"].verdict != "regressed"
+
+
+def test_memory_needs_one_pair_and_like_sources():
+    old, new = next(made_up(memory=Memory(2**30, "cuda")))
+    more, unlike = (sides([(old, replace(new, memory=Memory(2**31, source)))]) for source in ("cuda", "nvml"))
+    assert paired.judge(*more, DEFAULTS).reason == "more_memory"
+    assert paired.judge(*unlike, DEFAULTS).metrics["peak_memory_bytes"].reason == "unlike_sources"
+    assert paired.estimate("peak_memory_bytes", *unlike) is None
+
+
+def test_no_common_metric_is_no_pass():
+    judgement = judged(made_up(), 2, {"load_s": 0.1})
+    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "nothing_to_compare", False)
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "decode", "verdict"),
+    [("0%", 1.0, "pass"), ("0%", 1.06, "regressed"), ("30%", 1.2, "pass"), ("30%", 1.4, "regressed")],
+)
+def test_tolerances(tolerance, decode, verdict):
+    assert in_pairs(made_up(decode=decode), resolve_tolerances(tolerance))[0].verdict == verdict
+
+
+def test_a_carried_loss_is_added():
+    judgement, _ = in_pairs(made_up(decode=1.04, between=0), carried={SPEED: 1.04})
+    assert judgement.verdict == "regressed"
+    assert "4% of it in earlier updates" in judgement.message
+
+
+def sweeps(seed=0, factor=lambda depth: 1, jitter=0.02, depths=DEPTHS):
+    normal = np.random.default_rng(seed).normal
+
+    def process(host, factor):
+        costs = np.exp(host + normal(0, 0.013) + normal(0, jitter, len(depths)))
+        waits = [round((10_000 + depth) * factor(depth) * cost) for depth, cost in zip(depths, costs, strict=True)]
+        return Process(
+            trials=tuple(Trial(turn=i, depth=depths[i], waits_us=(wait,) * 4) for i, wait in enumerate(waits))
+        )
+
+    while True:
+        host = normal(0, 0.3, len(depths))
+        yield process(host, lambda depth: 1), process(host, factor)
+
+
+@pytest.mark.parametrize(
+    ("depths", "factor", "worse", "words"),
+    [
+        (DEPTHS, lambda depth: 1.3, (0, 16000), "Decode looks"),
+        (DEPTHS, lambda depth: 1.3 if depth > 4000 else 1, (8000, 16000), "From depth 8,000: "),
+        (DEPTHS, lambda depth: 2 if depth == 2000 else 0.7, (2000, 2000), "At depth 2,000: "),
+        (
+            range(0, 20_000, 100),
+            lambda depth: 1.15 if 5000 <= depth <= 7000 else 1,
+            (5000, 7000),
+            "From depth 5,000 to",
+        ),
+    ],
+)
+def test_a_sweep_names_the_stretch_that_regressed(depths, factor, worse, words):
+    judgement, count = in_pairs(sweeps(factor=factor, depths=depths))
+    assert (judgement.verdict, judgement.worse) == ("regressed", worse)
+    assert judgement.message.startswith(words)
+    assert count <= 3
+
+
+@pytest.mark.parametrize(("jitter", "passed"), [(0.02, 100), (0.1, 85)])
+def test_unchanged_sweeps_pass(jitter, passed):
+    verdicts = Counter(in_pairs(sweeps(seed, jitter=jitter))[0].verdict for seed in range(100))
+    assert verdicts["regressed"] + verdicts["improved"] <= 1
+    assert verdicts["pass"] >= passed
+
+
+@pytest.mark.parametrize(("users", "reason"), [(0, "out_of_memory"), (1, "gpu_shared")])
+def test_a_sweep_that_runs_out_of_memory_sooner(users, reason):
+    def cut_short(new):
+        return replace(new, trials=new.trials[:4], out_of_memory_at=8000, health=Health(gpu_users=users))
+
+    assert judged(with_new(sweeps(), cut_short), 2).reason == reason
+
+
+def test_sweeps_with_no_depth_in_common():
+    pairs = with_new(sweeps(), lambda new: replace(new, trials=(replace(new.trials[0], depth=7),)))
+    assert judged(pairs, 2).reason == "nothing_to_compare"
+
+
+@pytest.mark.parametrize(
+    ("cost", "by", "count", "answer"),
+    [
+        (1.5, 0.1, 1, True),
+        (1.08, 0, 1, None),
+        (1.08, 0, 3, True),
+        (1, 0.2, 1, False),
+        (1, 0, 3, None),
+        (0.9, 0, 3, False),
+    ],
+)
+def test_a_race_is_decided_or_wants_another_process(cost, by, count, answer):
+    ours, theirs = sides(islice(made_up(between=0.005, first=cost, decode=cost), count))
+    assert race.is_faster(race.ratio("latency_s", theirs, ours), by) is answer
+
+
+def test_a_race_without_turn_numbers_goes_by_its_entrant():
+    def unnumbered(process):
+        return replace(process, trials=tuple(replace(trial, turn=None) for trial in process.trials))
+
+    pairs = list(islice(made_up(), 3))
+    bare = [tuple(map(unnumbered, pair)) for pair in pairs]
+    in_turns, apart = (race.ratio(SPEED, *sides(bare, entrant=Entrant("a", in_turns=each))) for each in (True, False))
+    assert in_turns == race.ratio(SPEED, *sides(pairs))
+    assert apart.interval[0] < in_turns.interval[0]
+
+
+@settings(max_examples=40)
+@given(any_processes, any_processes)
+def test_any_valid_input_gets_a_verdict_with_finite_figures(old, new):
+    tolerances = dict.fromkeys(METRICS, 0.05)
+    both = [Measurement(id="test", processes=tuple(each)) for each in (old, new)]
+    for metric in paired.judge(*both, tolerances).metrics.values():
+        if metric.interval:
+            assert -1 <= metric.interval[0] <= metric.change <= metric.interval[1] < math.inf
+    assert paired.judge(both[0], both[0], tolerances).verdict in ("pass", "inconclusive")
