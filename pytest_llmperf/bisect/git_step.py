@@ -59,7 +59,7 @@ def judge_checkout(session: Session, good: Spec) -> Step:
 
 def _against_stored(session: Session, side: Side, root: Path) -> Comparison:
     if not (tests := session.tests_of(side)):
-        return Comparison(new=side.account)
+        return Comparison(new=side.log)
     if Path(session.settings.baselines).resolve().is_relative_to(root):
         raise InputError(_NO_REFERENCE)
     return session.run(Check(session.settings, session.tolerance), side, tests)

@@ -60,7 +60,7 @@ def _investigate(runner: SearchRunner, good: _End | None, bad: _End) -> Answer:
     session, environments, stored = runner.session, runner.session.builder.environments, good is None
     tests = session.tests_of(runner.side(bad.packages))
     if not tests:
-        raise InputError(f"Nothing was measured on the bad side: {runner.side(bad.packages).account.why_not()}")
+        raise InputError(f"Nothing was measured on the bad side: {runner.side(bad.packages).log.why_not()}")
     store, keys = Store(Path(session.settings.baselines)), None
     if good is None:
         once = Check(
@@ -97,10 +97,10 @@ def _end(session: Session, spec: Spec, other: Spec, name: str) -> _End:
         return _End(builder.packages(spec, other))
     side = Side(builder.build(spec, other))
     if not session.survey(side, collect=False)[0]:
-        raise InputError(f"The {name} side cannot run: {side.account.why_not()}")
+        raise InputError(f"The {name} side cannot run: {side.log.why_not()}")
     if spec.python and (theirs := Interpreter.at(spec.python)).abi == builder.environments.interpreter.abi:
         builder.environments.catalogue.offer(theirs.distributions.values())
-    return _End(*builder.environments.rebuilt(side.account.packages), side)
+    return _End(*builder.environments.rebuilt(side.log.packages), side)
 
 
 def _recorded(store: Store, first: Comparison) -> tuple[Packages, list[Key]]:

@@ -16,9 +16,9 @@ from pytest_llmperf.records.measurement import Key
 from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.runner.comparison import Against, Comparison
 from pytest_llmperf.runner.goals import Recording
-from pytest_llmperf.runner.headway import Headway, Tell
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Job, Suite
+from pytest_llmperf.runner.progress import Progress, Tell
 from pytest_llmperf.runner.settings import Settings, Tolerance
 from pytest_llmperf.runner.sides import Side
 
@@ -78,10 +78,10 @@ class Session:
         """Every test of the new side."""
         ours, theirs = self.survey(new, old)
         if not (ours and ours.tests):
-            return Comparison(old=old.account, new=new.account)
-        new.account.absent = set(theirs.tests if theirs else ()) - set(ours.collected)
+            return Comparison(old=old.log, new=new.log)
+        new.log.absent = set(theirs.tests if theirs else ()) - set(ours.collected)
         if theirs is None:
-            raise InputError(f"Nothing was measured on the old side: {old.account.why_not()}")
+            raise InputError(f"Nothing was measured on the old side: {old.log.why_not()}")
         return self.run(Against(self.settings, old, self.tolerance), new, ours.tests)
 
     def run(self, goal: Recording, side: Side, tests: Sequence[str], title: str | None = None) -> Comparison:
@@ -92,11 +92,11 @@ class Session:
             starts_s.append(time.monotonic())
             self._times_s += [starts_s[-1] - starts_s[-2]] if starts_s[1:] else []
             if title:
-                self.progress(Headway(title, len(self._times_s), max(self.steps_left, 1), self.step_s))
+                self.progress(Progress(title, len(self._times_s), max(self.steps_left, 1), self.step_s))
             self.steps_left -= 1
 
         def say(said: object) -> None:
-            if isinstance(said, Headway) and not title:
+            if isinstance(said, Progress) and not title:
                 self.progress(said)
 
         loop = Loop(goal, side, self.job, say, on_round=on_round, known_gates=[*self._gates.values()])

@@ -12,7 +12,7 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.comparison import Against, Comparison
 from pytest_llmperf.runner.goals import Recording
 from pytest_llmperf.runner.series import Series
-from pytest_llmperf.runner.sides import Account, Side
+from pytest_llmperf.runner.sides import Side, SideLog
 
 _MOST_HASTY_PAIRS = 4
 # For the turns beyond the first three. A large slowdown needs no more, and a pair of processes takes far longer.
@@ -83,5 +83,5 @@ class _Pairs(Against):
         return TOO_NOISY if verdict is None else verdict
 
 
-def _cannot_run(account: Account, key: Key) -> str:
-    return f"it cannot run: {account.why_not(key[0]).splitlines()[0]}"
+def _cannot_run(log: SideLog, key: Key) -> str:
+    return f"it cannot run: {log.why_not(key[0]).splitlines()[0]}"

@@ -40,12 +40,12 @@ def run(arguments: Namespace) -> int:
 def _against_baselines(session: Session) -> tuple[Comparison, bool]:
     new = Side(Environment.current())
     if not (tests := session.tests_of(new)):
-        raise InputError(f"Nothing was measured on the new side: {new.account.why_not()}")
+        raise InputError(f"Nothing was measured on the new side: {new.log.why_not()}")
     goal = ConfirmedCheck(session.settings, asked=True).on(Host(only_progress(session.progress)))
     goal.tolerance = session.tolerance
     with closing(goal.host):
         comparison = session.run(goal, new, tests)
-    return comparison, any(map(goal.fails, comparison.outcomes)) or bool(new.account.failed)
+    return comparison, any(map(goal.fails, comparison.outcomes)) or bool(new.log.failed)
 
 
 def show(comparison: Comparison, names: tuple[str, str], arguments: Namespace, settings: Settings) -> None:

@@ -1,6 +1,6 @@
 """Progress: on a terminal a bar with the time left, and in a log a plain line now and then.
 
-No thread redraws the bar, since that would take a core from a trial. It moves when it is told of headway.
+No thread redraws the bar, since that would take a core from a trial. It moves when it is told of progress.
 """
 
 import time
@@ -16,7 +16,7 @@ from rich.text import Text
 from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import escape_commands
-from pytest_llmperf.runner.headway import Headway
+from pytest_llmperf.runner.progress import Progress
 
 _BAR_WIDTH = 16
 _QUIET_S = 30.0
@@ -31,7 +31,7 @@ class Display:
         self._stream, self._column = stream, column
         self._console = Console(file=stream)
         self._has_bar = stream.isatty() and not (self._console.is_dumb_terminal or self._console.legacy_windows)
-        self._headway: Headway | None = None
+        self._latest: Progress | None = None
         self._is_drawn = False
         self._last_line_s = time.monotonic()
 
@@ -41,14 +41,14 @@ class Display:
     def __exit__(self, *_: object) -> None:
         self.clear()
 
-    def tell(self, said: str | Headway, write_line: Callable[[str], object] | None = None) -> None:
+    def tell(self, said: str | Progress, write_line: Callable[[str], object] | None = None) -> None:
         was_drawn = self._is_drawn
         self.clear()
-        if text := self._note(said) if isinstance(said, Headway) else said:
+        if text := self._note(said) if isinstance(said, Progress) else said:
             (write_line or self._print)(escape_commands(f"llmperf: {printable(scrub(text, is_ours=True))}"))
             self._last_line_s = time.monotonic()
-        if self._has_bar and self._headway and (was_drawn or isinstance(said, Headway)):
-            self._draw(self._headway)
+        if self._has_bar and self._latest and (was_drawn or isinstance(said, Progress)):
+            self._draw(self._latest)
 
     def clear(self) -> None:
         """Before anything else is printed."""
@@ -56,20 +56,20 @@ class Display:
             self._is_drawn = False
             print(_ERASE_BELOW, end="", file=self._stream, flush=True)
 
-    def _note(self, headway: Headway) -> str | None:
+    def _note(self, progress: Progress) -> str | None:
         """The line for a log, if one is due."""
-        is_new = headway.text and headway.text != (self._headway and self._headway.text)
-        self._headway = headway
+        is_new = progress.text and progress.text != (self._latest and self._latest.text)
+        self._latest = progress
         if self._has_bar or not (is_new or time.monotonic() - self._last_line_s >= _QUIET_S):
             return None
-        return _title(headway) + (f" ({left})" if (left := _time_left(headway)) else "")
+        return _title(progress) + (f" ({left})" if (left := _time_left(progress)) else "")
 
-    def _draw(self, headway: Headway) -> None:
+    def _draw(self, progress: Progress) -> None:
         width = self._console.width
         line = Table.grid(Column(width=_BAR_WIDTH), Column(no_wrap=True), Column(ratio=1), padding=(0, 1), expand=True)
-        title = Text(printable(scrub(_title(headway), is_ours=True)), no_wrap=True, overflow="ellipsis")
-        left = _time_left(headway)
-        line.add_row(ProgressBar(headway.done + headway.left, headway.done), left and f"{left}:", title)
+        title = Text(printable(scrub(_title(progress), is_ours=True)), no_wrap=True, overflow="ellipsis")
+        left = _time_left(progress)
+        line.add_row(ProgressBar(progress.done + progress.left, progress.done), left and f"{left}:", title)
         with self._console.capture() as drawn:
             self._console.print(line, width=width - 1)
         bar, column = drawn.get().partition("\n")[0], self._column() % width
@@ -81,12 +81,12 @@ class Display:
         print(line, file=self._stream, flush=True)
 
 
-def _title(headway: Headway) -> str:
-    return headway.text or "measuring"
+def _title(progress: Progress) -> str:
+    return progress.text or "measuring"
 
 
-def _time_left(headway: Headway) -> str:
-    if headway.each_s is None:
+def _time_left(progress: Progress) -> str:
+    if progress.each_s is None:
         return ""
-    minutes, seconds = divmod(max(1, round(headway.left * headway.each_s)), 60)
+    minutes, seconds = divmod(max(1, round(progress.left * progress.each_s)), 60)
     return f"about {f'{minutes} min ' if minutes else ''}{seconds} s left"

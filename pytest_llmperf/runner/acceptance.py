@@ -17,9 +17,9 @@ from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
 from pytest_llmperf.runner.goals import Recording, Update
-from pytest_llmperf.runner.headway import Tell
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Finished, Job
+from pytest_llmperf.runner.progress import Tell
 from pytest_llmperf.runner.series import OTHER_PLACE, Series
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store import last_runs
@@ -103,7 +103,7 @@ def accept(
     with ending_as_on_ctrl_c():
         (suite,) = survey([side], job)
         if suite is None:
-            raise InputError(f"Nothing was accepted: {side.account.why_not()}")
+            raise InputError(f"Nothing was accepted: {side.log.why_not()}")
         asked = processes or suite.settings.processes
         goal = _TopUp(replace(suite.settings, processes=asked, baselines=str(store.folder)))
         short = {each.id: None for each in choice.outcomes if has.get(each.key, 0) < goal.most_processes}

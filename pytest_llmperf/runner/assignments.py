@@ -14,12 +14,12 @@ from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.machine import source
 from pytest_llmperf.records.scrubbing import keep_private
 from pytest_llmperf.runner import crashes
-from pytest_llmperf.runner.headway import Headway, Tell
 from pytest_llmperf.runner.hosts.host import Host, Worker
-from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Job, Order, Private, Progress, Question, Started, Suite
+from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Job, Notice, Order, Private, Question, Started, Suite
+from pytest_llmperf.runner.progress import Progress, Tell
 from pytest_llmperf.runner.worker_process import Exited, Output, WorkerProcess
 
-Say = Callable[[Progress | Headway | Output], None]
+Say = Callable[[Notice | Progress | Output], None]
 _KEPT_OUTPUT = 200_000
 _POLL_S = 0.5
 _NOT_COLLECTED = (
@@ -114,8 +114,8 @@ class Assignment:
         if isinstance(said, Output):
             self._output = (self._output + said.text).rpartition(NEXT_TEST)[2][-_KEPT_OUTPUT:]
             self._workers.say(Output(said.text.replace(NEXT_TEST, "")))
-        elif isinstance(said, Progress):
-            self._workers.say(Progress(self._prefix + said.text))
+        elif isinstance(said, Notice):
+            self._workers.say(Notice(self._prefix + said.text))
         elif isinstance(said, Private):
             keep_private(said.texts)
         elif isinstance(said, Exited):
@@ -165,7 +165,7 @@ class Assignment:
 
 
 def only_progress(tell: Tell) -> Say:
-    return lambda said: None if isinstance(said, Output) else tell(said if isinstance(said, Headway) else said.text)
+    return lambda said: None if isinstance(said, Output) else tell(said if isinstance(said, Progress) else said.text)
 
 
 @contextmanager

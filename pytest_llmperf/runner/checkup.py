@@ -20,9 +20,9 @@ from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
 from pytest_llmperf.runner.goals import Recording
-from pytest_llmperf.runner.headway import Tell
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Job
+from pytest_llmperf.runner.progress import Tell
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 

@@ -16,7 +16,7 @@ from pytest_llmperf.runner.goals import USUAL_PAIRS, Check
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.series import Series, judge_pairs
 from pytest_llmperf.runner.settings import Settings, Tolerance
-from pytest_llmperf.runner.sides import Account, Side
+from pytest_llmperf.runner.sides import Side, SideLog
 
 
 class Against(Check):
@@ -37,15 +37,15 @@ class Against(Check):
         self._matters = matters
 
     def judge(self, series: Series, packages: Packages) -> Outcome:
-        tolerances, account = override_tolerances(series.tolerances, self.tolerance), self.old.account
-        outcome = judge_pairs(series, tolerances, self.old.name, old_packages=account.packages, new_packages=packages)
+        tolerances, log = override_tolerances(series.tolerances, self.tolerance), self.old.log
+        outcome = judge_pairs(series, tolerances, self.old.name, old_packages=log.packages, new_packages=packages)
         if outcome.verdict in ("pass", "improved") and (obstacle := self._obstacle(series, packages)):
             message = f"The two sides are alike, but {obstacle}"
             return replace(outcome, verdict="inconclusive", reason="no_old_side", message=message)
         if outcome.verdict != "new":
             return replace(outcome, suspect=outcome.suspect and not series.lost_old)
-        message = f"The old side has no times for it: {account.why_not(outcome.id).strip().splitlines()[0]}"
-        if account.has_failed(outcome.id):
+        message = f"The old side has no times for it: {log.why_not(outcome.id).strip().splitlines()[0]}"
+        if log.has_failed(outcome.id):
             return replace(outcome, verdict="inconclusive", reason="no_old_side", message=message)
         return replace(outcome, message=message)
 
@@ -66,7 +66,7 @@ class Against(Check):
     def missing(self, test_id: str, outcomes: Sequence[Outcome]) -> list[Outcome]:
         taken = {each.key for each in outcomes}
         problem = Problem("not_measured", "Only the old side takes this measurement, so nothing was compared.")
-        keys = sorted((key for key in self.old.account.measured - taken if key[0] == test_id), key=label)
+        keys = sorted((key for key in self.old.log.measured - taken if key[0] == test_id), key=label)
         return [judge(Measurement(id=test_id, name=name, problem=problem), None, {}) for _, name in keys]
 
     def wants_count(self, outcome: Outcome) -> bool:
@@ -86,8 +86,8 @@ class Comparison(Record, frozen=True):
     outcomes: list[Outcome] = []
     before: list[Measurement] = []
     """The old side's."""
-    old: Account = field(default_factory=Account)
-    new: Account = field(default_factory=Account)
+    old: SideLog = field(default_factory=SideLog)
+    new: SideLog = field(default_factory=SideLog)
 
     @classmethod
     def of(cls, loop: Loop, tests: Sequence[str]) -> "Comparison":
@@ -96,8 +96,8 @@ class Comparison(Record, frozen=True):
         return cls(
             [outcome for each in ended for outcome in each.outcomes],
             [series.old for each in ended for series in each.series.values() if series.old],
-            old.account if old else Account(),
-            loop.side.account,
+            old.log if old else SideLog(),
+            loop.side.log,
         )
 
     @property

@@ -148,7 +148,7 @@ class ConfirmedUpdate(Update):
     def _by_pairs(self, attempt: _Attempt, rebuilt: Rebuilt, series: Series, stored: Outcome) -> Outcome | None:
         """`None` if they leave it to the stored times."""
         if series.lost_old or not (series.old and series.new):
-            why = rebuilt.side.account.why_not(stored.id).strip().splitlines()
+            why = rebuilt.side.log.why_not(stored.id).strip().splitlines()
             attempt.obstacle = attempt.obstacle or (
                 f"the old side could not run the test: {' '.join(dict.fromkeys([why[0], why[-1].strip()]))}"
             )

@@ -8,7 +8,7 @@ from collections.abc import Generator, Sequence
 
 from pytest_llmperf.machine import gpu_worker
 from pytest_llmperf.runner.loop import Loop, Share
-from pytest_llmperf.runner.messages import Progress
+from pytest_llmperf.runner.messages import Notice
 from pytest_llmperf.runner.splitting import split_tests
 from pytest_llmperf.runner.steering import TestEnded
 
@@ -41,12 +41,12 @@ def run_spread(
 
     # A baseline is for the machine, so it must not matter which of its GPUs a test gets.
     if min(count, len(chosen)) > 1 and not loop.goal.host.has_alike_gpus():
-        loop.say(Progress("measuring one test at a time, since the GPUs differ in model, memory or power limit"))
+        loop.say(Notice("measuring one test at a time, since the GPUs differ in model, memory or power limit"))
     elif min(count, len(chosen)) > 1:
-        loop.say(Progress(f"measuring {len(chosen)} tests side by side on {min(count, len(chosen))} GPUs"))
+        loop.say(Notice(f"measuring {len(chosen)} tests side by side on {min(count, len(chosen))} GPUs"))
         for ended in loop.run(chosen, split=split, stands=stands):
             del left[ended.finished.id]
             yield ended
         if left:
-            loop.say(Progress(f"measuring the other {len(left)} one at a time, with all {len(gpus)} GPUs"))
+            loop.say(Notice(f"measuring the other {len(left)} one at a time, with all {len(gpus)} GPUs"))
     yield from loop.run(list(left))

@@ -14,10 +14,10 @@ from pytest_llmperf.records.metrics import Tolerances
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.assignments import Assignment, Say, Workers
 from pytest_llmperf.runner.goals import Recording
-from pytest_llmperf.runner.headway import Headway
 from pytest_llmperf.runner.hosts.host import Host, HostLostError
-from pytest_llmperf.runner.messages import Job, Proceed, Progress, Suite
+from pytest_llmperf.runner.messages import Job, Notice, Proceed, Suite
 from pytest_llmperf.runner.partner import Partner
+from pytest_llmperf.runner.progress import Progress
 from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.steering import Steering, TestEnded, Word
@@ -67,10 +67,10 @@ class Loop:
         pairs = Counter[tuple[str, Side | None]]()
         started_s, taken = time.monotonic(), 0
 
-        def headway(text: str | None) -> Headway:
+        def progress(text: str | None) -> Progress:
             """It counts processes of single tests."""
             left = sum(max(1, self.goal.likely_processes + 1 - number) for number in waiting.values())
-            return Headway(text, taken, left, (time.monotonic() - started_s) / taken if taken else None)
+            return Progress(text, taken, left, (time.monotonic() - started_s) / taken if taken else None)
 
         while waiting:
             rounds = {each: (number, olds[each], each in apart) for each, number in waiting.items()}
@@ -78,12 +78,12 @@ class Loop:
             chosen = tuple(each for each in rounds if rounds[each] == first)
             text = self.goal.progress(number, chosen, pairs[chosen[0], old] + 1 if old else None)
             self.on_round()
-            self.say(headway(text))
+            self.say(progress(text))
             shares = split(chosen, number) if split else [Share(chosen)]
             for ended, clashed in self._round(shares, number, series, old, is_apart):
                 test_id = ended.finished.id
                 if clashed:
-                    self.say(Progress(f"{test_id}: the sides cannot run together, so whole processes alternate"))
+                    self.say(Notice(f"{test_id}: the sides cannot run together, so whole processes alternate"))
                     apart.add(test_id)
                 elif ended.again and stands(ended):
                     series |= ended.series
@@ -94,7 +94,7 @@ class Loop:
                     yield from filter(stands, [ended])
                 taken += 1
                 if waiting:
-                    self.say(headway(text))
+                    self.say(progress(text))
 
     def _round(
         self, shares: Sequence[Share], number: int, series: Mapping[Key, Series], old: Side | None, is_apart: bool
@@ -156,7 +156,7 @@ def _telling_what_ran(assignments: Collection[Assignment]) -> Iterator[None]:
 
 
 def survey(sides: Sequence[Side], job: Job, host: Host | None = None) -> list[Suite | None]:
-    """What pytest finds on each side. Where it does not get that far, the side's account says why."""
+    """What pytest finds on each side. Where it does not get that far, the side's log says why."""
     suites: list[Suite | None] = [None] * len(sides)
     with Workers(lambda _: None, host or Host()) as workers:
         assignments = [Assignment(workers, side.environment, job) for side in sides]
@@ -164,10 +164,10 @@ def survey(sides: Sequence[Side], job: Job, host: Host | None = None) -> list[Su
             while said := assignment.next_question():
                 assignment.answer(Proceed())
                 if isinstance(said, Suite):
-                    side.account.note(said)
+                    side.log.note(said)
                     suites[place], side.listens = said, said.listens
             if assignment.failure:
-                side.account.failed[""] = assignment.failure
+                side.log.failed[""] = assignment.failure
     return suites
 
 

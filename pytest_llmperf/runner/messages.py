@@ -57,7 +57,7 @@ class Job(_Line, frozen=True):
     """It is one of two sides, whether or not they are alive together."""
 
 
-class Progress(_Line, frozen=True):
+class Notice(_Line, frozen=True):
     """It asks for nothing."""
 
     text: str
@@ -211,7 +211,7 @@ Question = Suite | Started | Loaded | Ready | Timed | Measured | Counted | BodyE
 Order = Import | Job | WarmUp | Go | Stop | Pooled | Decision | Proceed
 
 
-def encode(message: Order | Question | Progress | Private) -> str:
+def encode(message: Order | Question | Notice | Private) -> str:
     """Reports can hold a user's objects and text that is not valid Unicode, so this takes the lenient encoder."""
     return f"llmperf-{_PROTOCOL}:{json.dumps(msgspec.to_builtins(message, enc_hook=str, str_keys=True))}\n"
 
@@ -226,4 +226,4 @@ def decode(line: str) -> Any:
         fields = json.loads(found[2], parse_int=_shared_int)
     except ValueError:
         return None
-    return msgspec.convert(fields, Order | Question | Progress | Private)
+    return msgspec.convert(fields, Order | Question | Notice | Private)

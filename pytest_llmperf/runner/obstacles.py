@@ -29,7 +29,7 @@ def not_old(side: Side, old: Measurement, new: Measurement, packages: Packages) 
         if (
             name in now.used
             and name not in now.elsewhere
-            and version == packages.get(name) != side.account.packages.get(name)
+            and version == packages.get(name) != side.log.packages.get(name)
         ):
             yield f"a child of the old side loaded today's {name}. Start it with `sys.executable`."
     if checkout and (lacking := [each for each in checkout.lacking if _is_among(each, then.files)]):

@@ -43,5 +43,5 @@ def _survey(pytest_args: Sequence[str]) -> Suite:
     side = Side(Environment.current())
     (suite,) = survey([side], Job(tuple(pytest_args), survey=True))
     if suite is None:
-        raise InputError(f"Nothing was pruned: pytest could not collect the suite.\n{side.account.why_not()}")
+        raise InputError(f"Nothing was pruned: pytest could not collect the suite.\n{side.log.why_not()}")
     return suite

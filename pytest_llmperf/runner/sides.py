@@ -18,7 +18,7 @@ from pytest_llmperf.records.work import Work
 from pytest_llmperf.runner.messages import Finished, Suite
 
 
-class Account(msgspec.Struct):
+class SideLog(msgspec.Struct):
     """A side's packages, and why tests gave no measurement there.
 
     That is by the id of a test or of a file. The empty id is pytest as a whole.
@@ -42,7 +42,7 @@ class Account(msgspec.Struct):
         elif not said.absent:
             (self.skipped if said.skipped else self.failed)[said.id] = scrub(str(said.why))
 
-    def failures(self, besides: "Account") -> dict[str, str]:
+    def failures(self, besides: "SideLog") -> dict[str, str]:
         """Why a test failed here, or why only the other side has it or measured it."""
         missing = self.absent | {test_id for test_id, _ in besides.measured - self.measured}
         return {test_id: self.why_not(test_id) for test_id in sorted(missing)} | self.failed
@@ -67,7 +67,7 @@ class Side:
     environment: Environment
     name: str = ""
     """For a result that was judged against it."""
-    account: Account = field(default_factory=Account)
+    log: SideLog = field(default_factory=SideLog)
     listens: bool = True
     work: dict[Key, tuple[Work, str | None]] = field(default_factory=dict)
     """With the path of its trace. Work repeats, so it is counted once."""

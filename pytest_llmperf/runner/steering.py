@@ -91,7 +91,7 @@ class Steering:
     def answer(self, question: Question) -> Order:
         match question:
             case Suite():
-                self.side.account.note(question)
+                self.side.log.note(question)
                 self._goal.note(question)
             case Started():
                 self._start(question)
@@ -150,7 +150,7 @@ class Steering:
             assert last is not None
             so_far = replace(blank, processes=(replace(last, trials=tuple(trials)),))
             series = self._earlier.get(blank.key, Series(of_times)).plus(so_far)
-            return goal.judge(series, self.side.account.packages)
+            return goal.judge(series, self.side.log.packages)
 
         looks = goal.looks and not self._partner
         schedule = pacing.alone(
@@ -249,8 +249,8 @@ class Steering:
     def _judge(self, series: Series) -> Outcome:
         key = series.latest.key
         self.series[key] = series
-        self.side.account.measured |= {key} if series.latest.processes else set()
-        outcome = self._outcomes.setdefault(self._test, {})[key] = self._goal.judge(series, self.side.account.packages)
+        self.side.log.measured |= {key} if series.latest.processes else set()
+        outcome = self._outcomes.setdefault(self._test, {})[key] = self._goal.judge(series, self.side.log.packages)
         return outcome
 
     def _decide(self, body: BodyEnded) -> Decision:
@@ -275,14 +275,14 @@ class Steering:
     def _end(self, finished: Finished) -> None:
         if finished.count_later:
             return
-        self.side.account.note(finished)
+        self.side.log.note(finished)
         outcomes = self._outcomes.pop(finished.id, {})
         self.ended.append(
             TestEnded(
                 finished,
                 series={key: self.series[key] for key in outcomes if key in self.series},
                 outcomes=[] if finished.lost else with_ratios(list(outcomes.values())),
-                packages=self.side.account.packages,
+                packages=self.side.log.packages,
                 again=finished.passed and self._next.again,
                 old=self._next.old,
                 broke=not (finished.passed or finished.skipped or finished.absent or self._failing),

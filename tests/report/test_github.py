@@ -10,7 +10,7 @@ from pytest_llmperf.report.explanation import explain
 from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.comparison import Comparison
-from pytest_llmperf.runner.sides import Account
+from pytest_llmperf.runner.sides import SideLog
 from pytest_llmperf.store import run_file
 from support.runner_log import commands
 
@@ -70,7 +70,7 @@ def test_a_defused_line_is_no_command(text):
 
 def test_what_the_command_prints_beside_its_verdicts_is_no_command(tmp_path, capsys):
     text = "##[error]x\n::error::y"
-    sides = {"old": Account({"a": "1"}), "new": Account({"a": "1"}, failed={"t": text})}
+    sides = {"old": SideLog({"a": "1"}), "new": SideLog({"a": "1"}, failed={"t": text})}
     ab.show(Comparison(**sides), ("old", "new"), Namespace(json=None, verbose=False), None)
     for name, test_id in (("old", text), ("new", "other")):
         run_file.write(tmp_path / name, run(outcome(test_id)))

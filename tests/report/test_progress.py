@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from pytest_llmperf.report import progress
-from pytest_llmperf.runner.headway import Headway
+from pytest_llmperf.runner.progress import Progress
 
 ERASE = "\x1b[J"
 
@@ -26,7 +26,7 @@ def test_a_log_gets_a_plain_line_for_each_round_and_after_a_silence(monkeypatch)
     with progress.Display(log) as display:
         for done, text in enumerate([None, None, None, "process 2", "process 2"]):
             now_s = 20 * done
-            display.tell(Headway(text, done, 6 - done, 20 if done else None))
+            display.tell(Progress(text, done, 6 - done, 20 if done else None))
     assert log.getvalue().splitlines() == [
         "llmperf: measuring (about 1 min 20 s left)",
         "llmperf: process 2 (about 1 min 0 s left)",
@@ -36,7 +36,7 @@ def test_a_log_gets_a_plain_line_for_each_round_and_after_a_silence(monkeypatch)
 def test_a_terminal_gets_a_bar_that_no_thread_redraws_and_that_gives_way():
     terminal, threads = Terminal(), threading.active_count()
     with progress.Display(terminal) as display:
-        display.tell(Headway("[bold]\x1b" + "long " * 40, 1, 3, 10))
+        display.tell(Progress("[bold]\x1b" + "long " * 40, 1, 3, 10))
         display.tell("loading")
         assert threading.active_count() == threads
     bar, line_and_bar, rest = terminal.getvalue().split(ERASE)
@@ -48,6 +48,6 @@ def test_a_terminal_gets_a_bar_that_no_thread_redraws_and_that_gives_way():
 
 def test_the_bar_stands_below_an_unfinished_line_and_the_cursor_returns():
     terminal = Terminal()
-    progress.Display(terminal, column=lambda: 13).tell(Headway(None, 1, 1, 1))
+    progress.Display(terminal, column=lambda: 13).tell(Progress(None, 1, 1, 1))
     assert terminal.getvalue().startswith("\n")
     assert terminal.getvalue().endswith("\x1b[14G\x1b[1A")

@@ -16,11 +16,11 @@ from pytest_llmperf.plugin.parent import head_start, other_hosts, replay, termin
 from pytest_llmperf.plugin.parent.decisions import worded
 from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
 from pytest_llmperf.runner.goals import Update
-from pytest_llmperf.runner.headway import Headway
 from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.hosts.host_job import take_turn
 from pytest_llmperf.runner.loop import Loop
-from pytest_llmperf.runner.messages import Job, Progress
+from pytest_llmperf.runner.messages import Job, Notice
+from pytest_llmperf.runner.progress import Progress
 from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.steering import TestEnded
@@ -96,10 +96,10 @@ class Parent:
         loop.goal, loop.early = loop.goal.on(host), head_start.take(self._config)
         return take_turn(loop, grouping.tests_of(plan), plan["on_one_gpu"], self._workers)
 
-    def _say(self, said: Progress | Headway | Output) -> None:
-        if isinstance(said, Progress):
+    def _say(self, said: Notice | Progress | Output) -> None:
+        if isinstance(said, Notice):
             self._progress(said.text, even_if_quiet=said.even_if_quiet)
-        elif isinstance(said, Headway):
+        elif isinstance(said, Progress):
             self._progress(said)
         elif self._config.getoption("capture", "fd") != "fd":
             terminal.display(self._config).clear()

@@ -34,7 +34,7 @@ class InProcess:
         """Models stay loaded from one test to the next, so the devices are held for the whole run."""
         if not any(map(selection.is_ours, session.items)):
             return (yield)
-        self._side.account.packages = packages.installed()
+        self._side.log.packages = packages.installed()
         with terminal.holding_devices(session.config):
             return (yield)
 

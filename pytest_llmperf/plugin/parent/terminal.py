@@ -9,12 +9,12 @@ import pytest
 
 from pytest_llmperf.machine import device_lock
 from pytest_llmperf.report.progress import Display
-from pytest_llmperf.runner.headway import Headway
+from pytest_llmperf.runner.progress import Progress
 
 _DISPLAY = pytest.StashKey[Display]()
 
 
-def say(config: pytest.Config, said: str | Headway, *, even_if_quiet: bool = False) -> None:
+def say(config: pytest.Config, said: str | Progress, *, even_if_quiet: bool = False) -> None:
     terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
     capture: Any = config.pluginmanager.get_plugin("capturemanager")
     if terminal is None:

@@ -23,7 +23,7 @@ from pytest_llmperf.plugin.worker import link
 from pytest_llmperf.plugin.worker.asking import Asking
 from pytest_llmperf.plugin.worker.confiding import Confiding
 from pytest_llmperf.records.scrubbing import scrub
-from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Progress, Suite
+from pytest_llmperf.runner.messages import NEXT_TEST, Finished, Notice, Suite
 
 
 class WorkerHooks:
@@ -57,7 +57,7 @@ class WorkerHooks:
         self._settings = replace(read_settings(config), in_process=False, against=())
         register(Confiding(self._link, config))
         register(asking := Asking(self._link, self._settings, self._watch))
-        pool = Pool(lambda text: self._link.tell(Progress(text)))
+        pool = Pool(lambda text: self._link.tell(Notice(text)))
         state = WorkerState(self._settings, self.job, asking.ask, pool, self._watch)
         register(measuring := Measuring(state), selection.MEASURING)
         self._state, self._measuring = state, measuring
@@ -106,7 +106,7 @@ class WorkerHooks:
         try:
             return (yield)
         except Exception as error:
-            self._link.tell(Progress(f"warning: a hook raised {scrub(repr(error))} as the measuring process ended"))
+            self._link.tell(Notice(f"warning: a hook raised {scrub(repr(error))} as the measuring process ended"))
             raise
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from pytest_llmperf.environments import bytecode, workspace
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
-from pytest_llmperf.runner.messages import Import, Job, Private, Progress, Question
+from pytest_llmperf.runner.messages import Import, Job, Notice, Private, Question
 from pytest_llmperf.runner.worker_process import MARK, TEARDOWN_S, kill_marked
 
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -61,7 +61,7 @@ class Link:
         else:
             sys.path[:] = self.job.sys_path
 
-    def tell(self, message: Progress | Private | Question) -> None:
+    def tell(self, message: Notice | Private | Question) -> None:
         with self._lock, suppress(OSError):
             self._to_parent.write(f"\n{messages.encode(message)}".encode())
             self._to_parent.flush()

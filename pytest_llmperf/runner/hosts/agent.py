@@ -16,7 +16,7 @@ from pytest_llmperf.machine import source
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
 from pytest_llmperf.runner.hosts.host import Host, Worker
-from pytest_llmperf.runner.messages import Job, Order, Private, Progress, Question
+from pytest_llmperf.runner.messages import Job, Notice, Order, Private, Question
 from pytest_llmperf.runner.worker_process import Exited, Output
 
 Move = Literal["ask_to_leave", "interrupt", "wait", "kill"]
@@ -81,7 +81,7 @@ class Agent(Host):
             self._tell("exited", number, pack(said.code))
         elif isinstance(said, Output):
             self._tell("printed", number, pack(said.text))
-        elif isinstance(said, Question | Progress | Private):
+        elif isinstance(said, Question | Notice | Private):
             self._tell("said", number, messages.encode(said))
         else:
             self._tell("refused", number, pack(str(said)))

@@ -13,12 +13,12 @@ from msgspec import structs
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.runner.assignments import Say
-from pytest_llmperf.runner.headway import Headway
 from pytest_llmperf.runner.hosts.host import HostLostError
 from pytest_llmperf.runner.hosts.host_job import take_turn
 from pytest_llmperf.runner.hosts.remote import RemoteHost
 from pytest_llmperf.runner.loop import Loop
-from pytest_llmperf.runner.messages import Finished, Progress, Started
+from pytest_llmperf.runner.messages import Finished, Notice, Started
+from pytest_llmperf.runner.progress import Progress
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.splitting import split_tests
@@ -34,10 +34,10 @@ class Dealer:
 
     def __init__(self, loop: Loop, by_model: Groups, on_one_gpu: Groups) -> None:
         self._loop, self._by_model, self._on_one_gpu = loop, by_model, on_one_gpu
-        self._events = queue.SimpleQueue[Progress | Headway | Output | TestEnded | Future[None]]()
+        self._events = queue.SimpleQueue[Notice | Progress | Output | TestEnded | Future[None]]()
         self._left = {test_id for group in by_model for test_id in group}
         self._shares: dict[Future[None], tuple[RemoteHost, list[str]]] = {}
-        self._headway: dict[RemoteHost, Headway] = {}
+        self._latest: dict[RemoteHost, Progress] = {}
 
     def run(self, connect: Callable[[Say], AbstractContextManager[dict[RemoteHost, int]]]) -> Generator[TestEnded]:
         # The threads end once the connections have.
@@ -67,31 +67,31 @@ class Dealer:
         job = structs.replace(self._loop.job, args=tuple(map(host.argument, self._loop.job.args)))
         goal, say = self._loop.goal.on(host), partial(self._say, host)
         loop = replace(self._loop, goal=goal, side=Side(host.environment), job=job, say=say)
-        host.say(Progress(f"measuring {counted(len(tests), 'test')}"))
+        host.say(Notice(f"measuring {counted(len(tests), 'test')}"))
         try:
             for ended in take_turn(loop, tests, self._on_one_gpu, most_gpus):
                 self._events.put(replace(ended, finished=_signed(ended.finished, host.name)))
         except InputError as error:
             raise InputError(f"{host.name}: {error}") from None
         finally:
-            if last := self._headway.get(host):
-                self._headway[host] = replace(last, left=0)
+            if last := self._latest.get(host):
+                self._latest[host] = replace(last, left=0)
 
-    def _say(self, host: RemoteHost, said: Progress | Headway | Output) -> None:
+    def _say(self, host: RemoteHost, said: Notice | Progress | Output) -> None:
         """All hosts share one bar, whose time is that of the slowest."""
-        if not isinstance(said, Headway):
+        if not isinstance(said, Progress):
             host.say(said)
             return
-        self._headway[host] = said
-        parts = list(self._headway.values())
+        self._latest[host] = said
+        parts = list(self._latest.values())
         done, left = sum(each.done for each in parts), sum(each.left for each in parts)
         longest_s = max(each.left * (each.each_s or 0) for each in parts)
-        self._events.put(Headway(None, done, left, longest_s / left if longest_s else None))
+        self._events.put(Progress(None, done, left, longest_s / left if longest_s else None))
 
     def _go_on_without(self, host: RemoteHost, share: list[str], running: Sequence[Started]) -> Iterator[TestEnded]:
         """A test that was running is not tried again, since it may be what brings hosts down."""
         if self._hosts.pop(host, None):
-            self._loop.say(Progress(f"{host.name}: the connection was lost", even_if_quiet=True))
+            self._loop.say(Notice(f"{host.name}: the connection was lost", even_if_quiet=True))
         places = {each.id: each.location for each in running}
         for test_id in (each for each in share if each in self._left and (each in places or not self._hosts)):
             self._left.remove(test_id)

@@ -16,7 +16,7 @@ from pytest_llmperf.machine import device_lock, nvml
 from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.records.errors import LlmperfError
 from pytest_llmperf.records.measurement import Machine
-from pytest_llmperf.runner.messages import Job, Order, Progress, Started
+from pytest_llmperf.runner.messages import Job, Notice, Order, Started
 from pytest_llmperf.runner.worker_process import WorkerProcess
 
 
@@ -40,7 +40,7 @@ class Worker(Protocol):
 class Host:
     """What it builds lasts until `close()`."""
 
-    def __init__(self, say: Callable[[Progress], None] = lambda _: None) -> None:
+    def __init__(self, say: Callable[[Notice], None] = lambda _: None) -> None:
         self._say = say
         self._locks, self._folders = ExitStack(), ExitStack()
         self._rebuilders: dict[tuple[Path, bool], Rebuilder] = {}
@@ -72,7 +72,7 @@ class Host:
         """That of a SPEC."""
         indexes = Indexes()
         spec = specs.parse(words, indexes)
-        builder = SpecBuilder(self._workspace, indexes, lambda text: self._say(Progress(text)), how_to_build)
+        builder = SpecBuilder(self._workspace, indexes, lambda text: self._say(Notice(text)), how_to_build)
         return builder.build(spec, specs.Spec())
 
     def rebuild(self, root: Path, wanted: Wanted, asked: bool, how_to_build: Build) -> Built:
@@ -85,4 +85,4 @@ class Host:
         return self._folders.enter_context(workspace.opened())
 
     def _insist(self, text: str) -> None:
-        self._say(Progress(text, even_if_quiet=True))
+        self._say(Notice(text, even_if_quiet=True))

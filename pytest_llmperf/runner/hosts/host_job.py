@@ -33,5 +33,5 @@ def _old_side(loop: Loop, words: Sequence[str]) -> Side:
     environment = loop.goal.host.build(words, Build(loop.goal.settings.build, Path(loop.goal.settings.root)))
     old = Side(environment, specs.Spec(words, prefix=list(environment.command) if environment.is_prefix else None).name)
     if not survey([old], loop.job, loop.goal.host)[0]:
-        raise InputError(f"The old side cannot run: {old.account.why_not()}")
+        raise InputError(f"The old side cannot run: {old.log.why_not()}")
     return old

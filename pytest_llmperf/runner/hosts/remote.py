@@ -27,7 +27,7 @@ from pytest_llmperf.runner.assignments import Say
 from pytest_llmperf.runner.hosts.agent import Agent, Move, pack, unpack
 from pytest_llmperf.runner.hosts.host import Host, HostLostError, Worker
 from pytest_llmperf.runner.hosts.project import RemoteProject
-from pytest_llmperf.runner.messages import Job, Order, Progress
+from pytest_llmperf.runner.messages import Job, Notice, Order
 from pytest_llmperf.runner.worker_process import TEARDOWN_S, Exited, Output
 
 _T = TypeVar("_T")
@@ -43,7 +43,7 @@ _EVENTS: dict[str, Callable[[str], object]] = {
 class _Line:
     """To an agent. One thread at a time makes calls."""
 
-    def __init__(self, channel: execnet.Channel, say: Callable[[Progress], None]) -> None:
+    def __init__(self, channel: execnet.Channel, say: Callable[[Notice], None]) -> None:
         self.ended = threading.Event()
         self.listeners: dict[int, Callable[[object], None]] = {}
         self._channel, self._say = channel, say
@@ -134,8 +134,8 @@ class RemoteHost(Host):
                 "or check out the same commit."
             )
 
-    def say(self, said: Progress | Output) -> None:
-        self._tell(said if isinstance(said, Output) else Progress(f"{self.name}: {said.text}", said.even_if_quiet))
+    def say(self, said: Notice | Output) -> None:
+        self._tell(said if isinstance(said, Output) else Notice(f"{self.name}: {said.text}", said.even_if_quiet))
 
     def argument(self, word: str) -> str:
         """With each absolute path into the project leading into the copy."""

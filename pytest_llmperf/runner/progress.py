@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Headway:
+class Progress:
     """It is told only while nothing is being timed."""
 
     text: str | None
@@ -16,4 +16,4 @@ class Headway:
     """How long one of these takes, once that is known."""
 
 
-Tell = Callable[[str | Headway], None]
+Tell = Callable[[str | Progress], None]
