@@ -14,7 +14,8 @@ from pytest_llmperf.environments.specs import Spec
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.comparison import Against, ids_of
+from pytest_llmperf.runner.comparison import Comparison, ids_of
+from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.sides import Side
 
 
@@ -41,11 +42,14 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
     scale = Scale.of(comparison, comparison.regressed)
     tests = ids_of([scale.outcome.key])
 
-    def is_slow(place: int, *, hasty: bool) -> bool | None:
+    def is_slow(place: int, *, quick: bool) -> bool | None:
+
+        def run(plan: Plan, with_good: bool) -> Comparison:
+            return session.run(plan, side(place), tests, f"trying {names[place]}", old=side(0) if with_good else None)
+
         try:
             session.survey(side(place), collect=False)
-            run = partial(session.run, side=side(place), tests=tests, title=f"trying {names[place]}")
-            verdict = step.take(session, side(0), scale, run, hasty=hasty)
+            verdict = step.take(session.settings, scale, run, quick=quick)
         except InputError as error:
             verdict = f"it cannot run: {error}"
         session.progress(f"{names[place]}: {step.in_words(verdict)}")
@@ -57,14 +61,17 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
         if (low, high) == (0, last):
             return comparison.regressed
         session.steps_left, keys = CONFIRMING_STEPS, [each.key for each in comparison.regressed]
-        goal = Against(session.settings, side(low), session.tolerance, lambda each: each.key in keys)
-        return session.run(goal, side(high), ids_of(keys), f"confirming {names[high]} against {names[low]}").regressed
+        plan, title = (
+            session.plan(matters=lambda each: each.key in keys),
+            f"confirming {names[high]} against {names[low]}",
+        )
+        return session.run(plan, side(high), ids_of(keys), title, old=side(low)).regressed
 
-    for hasty in (True, False):
+    for quick in (True, False):
         session.steps_left = math.ceil(math.log2(last)) + CONFIRMING_STEPS
-        pairs = close_in(partial(is_slow, hasty=hasty), 0, last)
+        pairs = close_in(partial(is_slow, quick=quick), 0, last)
         # A slowdown that crept in over several shows only across them.
-        for pair in pairs[-1:] if hasty else reversed(pairs):
+        for pair in pairs[-1:] if quick else reversed(pairs):
             if outcomes := confirmed(*pair):
                 answer.boundary, answer.outcomes = pair, outcomes
                 return answer

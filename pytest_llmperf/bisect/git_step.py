@@ -12,7 +12,6 @@ from pytest_llmperf.environments.specs import Spec
 from pytest_llmperf.machine.text_files import BadFileError
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner.comparison import Comparison
-from pytest_llmperf.runner.goals import Check
 from pytest_llmperf.runner.sides import Side
 
 _NO_REFERENCE = (
@@ -62,7 +61,7 @@ def _against_stored(session: Session, side: Side, root: Path) -> Comparison:
         return Comparison(new=side.log)
     if Path(session.settings.baselines).resolve().is_relative_to(root):
         raise InputError(_NO_REFERENCE)
-    return session.run(Check(session.settings, session.tolerance), side, tests)
+    return session.run(session.plan(), side, tests)
 
 
 def _conclude(comparison: Comparison) -> Step:

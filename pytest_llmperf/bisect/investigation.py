@@ -14,12 +14,11 @@ from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS, SearchRunner
 from pytest_llmperf.bisect.session import Session
 from pytest_llmperf.environments.distributions import Interpreter
 from pytest_llmperf.environments.specs import Spec
-from pytest_llmperf.machine.packages import changes, digest
+from pytest_llmperf.machine.packages import changes
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
-from pytest_llmperf.runner.comparison import Against, Comparison, ids_of
-from pytest_llmperf.runner.goals import Check
+from pytest_llmperf.runner.comparison import Comparison, ids_of
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_folder import Store
 
@@ -33,14 +32,6 @@ class _End:
     left: dict[PackageChange, str] = field(default_factory=dict)
     given: Side | None = None
     """The side as the user described it, where that is more than its packages."""
-
-
-class _UntilOneRegresses(Against):
-    _found = False
-
-    def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
-        self._found |= any(each.verdict == "regressed" for each in outcomes)
-        return not self._found and super().wants_more(outcomes, number)
 
 
 def investigate(session: Session, good_spec: Spec, bad_spec: Spec) -> Answer:
@@ -63,10 +54,8 @@ def _investigate(runner: SearchRunner, good: _End | None, bad: _End) -> Answer:
         raise InputError(f"Nothing was measured on the bad side: {runner.side(bad.packages).log.why_not()}")
     store, keys = Store(Path(session.settings.baselines)), None
     if good is None:
-        once = Check(
-            replace(session.settings, processes=1, budget_s=session.settings.budget_s or 0.0), session.tolerance
-        )
-        first = runner.run(lambda: once, bad.packages, tests, "measuring the bad side", "once")
+        once = session.plan(settings=replace(session.settings, processes=1, budget_s=session.settings.budget_s or 0.0))
+        first = runner.run(once, bad.packages, None, tests, "measuring the bad side", "once")
         recorded, keys = _recorded(store, first)
         good, tests = _End(*environments.rebuilt(recorded)), ids_of(keys)
     for end in (good, bad):
@@ -85,8 +74,9 @@ def _investigate(runner: SearchRunner, good: _End | None, bad: _End) -> Answer:
         answer.otherwise = [(outcome, comparison.old_of(outcome.key)) for outcome in comparison.outcomes]
         answer.against = "the good side"
     elif stored:
-        goal = Check(session.settings, session.tolerance)
-        outcomes = runner.run(lambda: goal, bad.packages, tests, "comparing with the baseline", "stored").outcomes
+        outcomes = runner.run(
+            session.plan(), bad.packages, None, tests, "comparing with the baseline", "stored"
+        ).outcomes
         answer.otherwise = [(outcome, _baseline_of(outcome.measurement, store)) for outcome in outcomes]
     return answer
 
@@ -140,16 +130,12 @@ def _confirm_ends(
     def confirm() -> Comparison:
         session.steps_left = CONFIRMING_STEPS + math.ceil(math.log2(len(answer.changed))) + _USUAL_STEPS
         return runner.run(
-            lambda: _UntilOneRegresses(
-                session.settings,
-                runner.side(good.packages),
-                session.tolerance,
-                lambda each: keys is None or each.key in keys,
-            ),
+            session.plan(matters=lambda each: keys is None or each.key in keys, ends_at_first_red=True),
             bad.packages,
+            good.packages,
             tests,
             "confirming the bad side against the good side",
-            f"against {digest(good.packages)}",
+            "confirming",
         )
 
     session.progress(f"packages that differ: {len(answer.changed)}; tests to follow: {len(tests)}")

@@ -1,16 +1,14 @@
 """Whether a step of the search is more like the fast end or the slow one.
 
-Only the last pair is held to the plugin's rule. A step has an easier question, since the size of the slowdown is known.
+The size of the slowdown is known, so a step is an ordinary comparison whose gate lies at a share of it.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_llmperf.judge import failures, lost, paired, prompt_sets
-from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import value
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.phases import phases_of
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
 from pytest_llmperf.records.work import Phase
@@ -18,11 +16,9 @@ from pytest_llmperf.runner.comparison import Comparison
 
 # Of the whole slowdown. It is under a half so that each of two equal causes counts as slow.
 _THRESHOLD = 0.4
-# A hasty step trusts this much of the rule's interval, and the last pair shows if that was wrong.
-_HASTY_MARGIN = 0.7
 # Once no more processes are to be had, an estimate this near the threshold is no answer.
 _TOO_NEAR = 0.1
-_FAILURES_MISSED = 1.5
+_LOST, _NO_GATE = "output_lost", 1e4
 # Counts repeat, but harmless changes move them too. Only a large rise is taken for the slowdown's own.
 _TELLING_RISE = 1.25
 _FAST_WORK, _SLOW_WORK = 0.3, 0.6
@@ -62,30 +58,16 @@ class Scale:
         part, whole = (each.metrics[self.metric].change for each in (outcome, self.outcome))
         return _logarithm(part) / _logarithm(whole) if part and whole else 0.0
 
-    def _by_time(self, fast: Measurement, step: Measurement) -> tuple[float, float, float]:
-        """Where it lies, with the low and the high end of the rule's interval."""
-        if self.outcome.reason == lost.REASON:
-            place = float(bool(lost.output(fast, step)))
-            return place, place, place
-        if self.metric == failures.METRIC:
-            ends = self.outcome.metrics[self.metric]
-            seen = (value(self.metric, step) or 0) - (ends.baseline or 0)
-            place = seen / ((ends.value or 1) - (ends.baseline or 0))
-            # Few requests can all succeed by luck.
-            return (
-                place,
-                place,
-                place + _FAILURES_MISSED / max(requests_and_failures(step.processes)[0] * (ends.value or 1), 1e-9),
-            )
-        if part := self.outcome.slower_prompts.get(self.metric):
-            fast, step = prompt_sets.only(fast, part.places), prompt_sets.only(step, part.places)
-        change = paired.estimate(self.metric, *prompt_sets.levelled(self.metric, fast, step))
-        if change is None:
-            return _THRESHOLD, -math.inf, math.inf
-        metric, (low, high) = self.outcome.metrics[self.metric], change.interval
-        # Memory that is kept where none was has no share.
-        whole = _logarithm(metric.change or (metric.value or 1) / max(metric.baseline or 0, 1))
-        return change.size / whole, low / whole, high / whole
+    @property
+    def gate(self) -> dict[str, float]:
+        """The one tolerance of a step. Lost output needs none."""
+        ends = self.outcome.metrics[self.metric]
+        if self.outcome.reason == _LOST:
+            return {self.metric: _NO_GATE}
+        if METRICS[self.metric].unit == "share":
+            return {self.metric: _THRESHOLD * ((ends.value or 0) - (ends.baseline or 0))}
+        # Memory that is kept where none was has no share, and its floor is the gate.
+        return {self.metric: min(math.expm1(_THRESHOLD * _logarithm(ends.change or 0)), _NO_GATE)}
 
     @property
     def has_telling_work(self) -> bool:
@@ -93,7 +75,7 @@ class Scale:
 
     def is_slow_by_work(self, step: Measurement) -> bool | None:
         """By the count that rose most, if that tells the ends apart and lies near one of them."""
-        if self.outcome.reason == lost.REASON:
+        if self.outcome.reason == _LOST:
             return None
         rises = {
             (phase, name): math.log(new / old)
@@ -108,15 +90,16 @@ class Scale:
         place = math.log(seen / old) / rises[best] if old and seen else _FAST_WORK
         return None if _FAST_WORK <= place <= _SLOW_WORK else place > _SLOW_WORK
 
-    def is_slow_by_time(self, fast: Measurement, step: Measurement, *, hasty: bool, final: bool) -> bool | None:
-        """`None` asks for another pair, unless this was the `final` one."""
-        place, low, high = self._by_time(fast, step)
-        trust = _HASTY_MARGIN if hasty else 1.0
-        if hasty or final or len(step.processes) > 1:
-            if place - trust * (place - low) > _THRESHOLD:
-                return True
-            if place + trust * (high - place) < _THRESHOLD:
-                return False
+    def is_slow(self, step: Outcome, *, final: bool) -> bool | None:
+        """It is enough that the interval lies on one side of the gate. `None` asks for more, unless this is `final`."""
+        metric = step.metrics[self.metric]
+        if step.verdict == "regressed" or (metric.verdict in ("pass", "improved") and not step.suspect):
+            return step.verdict == "regressed"
+        if self.outcome.reason == _LOST or metric.interval is None:
+            return None
+        if not metric.interval[0] <= self.gate[self.metric] <= metric.interval[1]:
+            return metric.interval[0] > self.gate[self.metric]
+        place = self.place_of(step)
         return place > _THRESHOLD if final and abs(place - _THRESHOLD) > _TOO_NEAR else None
 
 

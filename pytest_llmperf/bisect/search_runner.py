@@ -13,8 +13,8 @@ from pytest_llmperf.machine.packages import changes, digest
 from pytest_llmperf.records.measurement import Key, Packages
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.comparison import Against, Comparison, ids_of
-from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.comparison import Comparison, ids_of
+from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.sides import Side
 
 CONFIRMING_STEPS = 2
@@ -36,11 +36,13 @@ class SearchRunner:
         return self._sides[key]
 
     def run(
-        self, goal: Callable[[], Recording], new: Packages, tests: Sequence[str], title: str, about: str
+        self, plan: Plan, new: Packages, old: Packages | None, tests: Sequence[str], title: str, about: str
     ) -> Comparison:
-        """Nothing is built for what the journal knows. `about` tells apart the goals of one set of packages."""
-        key = f"{digest(new)} {about} {tests}"
-        return self._journal.comparison(key, lambda: self.session.run(goal(), self.side(new), tests, title))
+        """Nothing is built for what the journal knows. `about` tells apart the plans for the same packages."""
+        key = f"{digest(new)} {old and digest(old)} {about} {tests}"
+        return self._journal.comparison(
+            key, lambda: self.session.run(plan, self.side(new), tests, title, old=self.side(old) if old else None)
+        )
 
     def confirm(
         self,
@@ -53,13 +55,12 @@ class SearchRunner:
         session = self.session
         session.steps_left = CONFIRMING_STEPS
         return self.run(
-            lambda: Against(
-                session.settings, self.side(old), session.tolerance, lambda each: each.key in keys and is_notable(each)
-            ),
+            session.plan(matters=lambda each: each.key in keys and is_notable(each)),
             new,
+            old,
             ids_of(keys),
             f"confirming {differences(new, old)} against {differences(old, new)}",
-            f"against {digest(old)}",
+            "confirming",
         )
 
 
@@ -71,7 +72,7 @@ class Steps:
     scale: Scale
     good: Packages
     bad: Packages
-    hasty: bool
+    quick: bool
     _verdicts: dict[str, bool | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -120,14 +121,12 @@ class Steps:
 
     def _measure(self, packages: Packages, title: str) -> bool | str:
         """The verdict, or why there is none."""
-        tests, about = ids_of([self.scale.outcome.key]), f"step from {digest(self.good)} {self.hasty}"
-        return step.take(
-            self._session,
-            self.runner.side(self.good),
-            self.scale,
-            lambda goal: self.runner.run(lambda: goal, packages, tests, f"trying {title}", about),
-            hasty=self.hasty,
-        )
+        tests, about = ids_of([self.scale.outcome.key]), f"step {self.quick}"
+
+        def run(plan: Plan, with_good: bool) -> Comparison:
+            return self.runner.run(plan, packages, self.good if with_good else None, tests, f"trying {title}", about)
+
+        return step.take(self._session.settings, self.scale, run, quick=self.quick)
 
 
 def differences(packages: Packages, other: Packages) -> str:

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,15 +14,16 @@ from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.from_specs import SpecBuilder
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Key
-from pytest_llmperf.records.metrics import Tolerances
-from pytest_llmperf.runner.comparison import Against, Comparison
-from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.baselines import Baselines
+from pytest_llmperf.runner.comparison import Comparison
+from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Job, Suite
+from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.progress import Progress, Tell
 from pytest_llmperf.runner.settings import Settings, Tolerance
 from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.workers import only_progress
 
 
 class Session:
@@ -39,13 +42,12 @@ class Session:
         # A broken limit would end its test, and hide the measurements that follow.
         self.job = Job(tuple(pytest_args), check_limits=False)
         self.steps_left = 0
-        """A step is one process, or one pair."""
+        """A step is one crew."""
         self._times_s: list[float] = []
-        self._gates: dict[Key, Tolerances] = {}
+        self._sizes: dict[str, int] = {}
 
-    @property
-    def most_pairs(self) -> int:
-        return self.settings.processes or Against.usual_processes
+    def plan(self, **fields: Any) -> Plan:
+        return Plan(fields.pop("settings", self.settings), tolerance=self.tolerance, **fields)
 
     @property
     def step_s(self) -> float | None:
@@ -82,13 +84,15 @@ class Session:
         new.log.absent = set(theirs.tests if theirs else ()) - set(ours.collected)
         if theirs is None:
             raise InputError(f"Nothing was measured on the old side: {old.log.why_not()}")
-        return self.run(Against(self.settings, old, self.tolerance), new, ours.tests)
+        return self.run(self.plan(), new, ours.tests, old=old)
 
-    def run(self, goal: Recording, side: Side, tests: Sequence[str], title: str | None = None) -> Comparison:
+    def run(
+        self, plan: Plan, side: Side, tests: Sequence[str], title: str | None = None, *, old: Side | None = None
+    ) -> Comparison:
         """With a `title` it is a part of a search, whose progress is told in place of its own."""
         starts_s: list[float] = []
 
-        def on_round() -> None:
+        def on_crew() -> None:
             starts_s.append(time.monotonic())
             self._times_s += [starts_s[-1] - starts_s[-2]] if starts_s[1:] else []
             if title:
@@ -99,8 +103,10 @@ class Session:
             if isinstance(said, Progress) and not title:
                 self.progress(said)
 
-        loop = Loop(goal, side, self.job, say, on_round=on_round, known_gates=[*self._gates.values()])
-        comparison = Comparison.of(loop, tests)
-        self._gates |= {outcome.key: outcome.tolerances for outcome in comparison.outcomes}
+        with closing(Host(only_progress(self.progress))) as host:
+            loop = Loop(
+                plan, Baselines(plan.settings), side, self.job, say, old, host=host, sizes=self._sizes, on_crew=on_crew
+            )
+            comparison = Comparison.of(loop, tests)
         self._times_s += [time.monotonic() - starts_s[-1]] if comparison.outcomes else []
         return comparison

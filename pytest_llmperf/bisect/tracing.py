@@ -73,8 +73,8 @@ def _search(
     lead = scale.outcome.key
     spare = min(_MOST_SPARE_STEPS, max(_FEWEST_SPARE_STEPS, int(_SPARE_S / (runner.session.step_s or _SPARE_S))))
     boundaries: list[Boundary] = []
-    for hasty in (True, False):
-        boundaries = find_boundaries(Steps(runner, scale, good, bad, hasty), good, bad, spare)
+    for quick in (True, False):
+        boundaries = find_boundaries(Steps(runner, scale, good, bad, quick), good, bad, spare)
         confirmed = [
             _regressed(runner, boundary, lead, keys if boundary is boundaries[-1] else [lead])
             for boundary in boundaries
@@ -83,7 +83,7 @@ def _search(
             return boundaries, confirmed[-1]
         runner.session.progress(
             "the last pair is not confirmed, so "
-            + ("searching again, with more processes" if hasty else "trying a wider one")
+            + ("searching again, with more processes" if quick else "trying a wider one")
         )
     # A slowdown that crept in over several releases shows only across them.
     for wider in boundaries[0].wider if len(boundaries) == 1 else ():
@@ -103,7 +103,7 @@ def _regressed(runner: SearchRunner, boundary: Boundary, lead: Key, keys: Collec
 def _rests(
     runner: SearchRunner, scale: Scale, ranges: Iterable[tuple[Packages, Packages]]
 ) -> Iterator[tuple[Packages, Packages, Comparison, list[Outcome]]]:
-    """Those with a further slowdown. Their pairs end as soon as it looks too small."""
+    """Those with a further slowdown. Their workers end as soon as it looks too small."""
     for old, new in ranges:
         if old != new:
             found = runner.confirm(old, new, [scale.outcome.key], lambda each: scale.place_of(each) >= _NOTABLE_REST)

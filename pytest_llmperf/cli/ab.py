@@ -1,7 +1,6 @@
 """`llmperf ab --old SPEC --new SPEC`."""
 
 from argparse import Namespace
-from contextlib import closing
 
 from msgspec.structs import replace
 
@@ -13,10 +12,7 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report.culprits import moves
 from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import print_as_text
-from pytest_llmperf.runner.assignments import only_progress
-from pytest_llmperf.runner.comparison import Against, Comparison
-from pytest_llmperf.runner.confirm import ConfirmedCheck
-from pytest_llmperf.runner.hosts.host import Host
+from pytest_llmperf.runner.comparison import Comparison
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 
@@ -29,7 +25,7 @@ def run(arguments: Namespace) -> int:
             old, new = Side(build(old_spec, new_spec), old_spec.name), Side(build(new_spec, old_spec))
             comparison = session.compare(old, new)
             comparison.require_both("old", "new")
-            has_failed = any(map(Against(session.settings, old).fails, comparison.outcomes)) or comparison.is_incomplete
+            has_failed = comparison.fails or comparison.is_incomplete
         else:
             comparison, has_failed = _against_baselines(session)
     settings = replace(session.settings, against=tuple(arguments.old), new_side=tuple(arguments.new))
@@ -41,11 +37,8 @@ def _against_baselines(session: Session) -> tuple[Comparison, bool]:
     new = Side(Environment.current())
     if not (tests := session.tests_of(new)):
         raise InputError(f"Nothing was measured on the new side: {new.log.why_not()}")
-    goal = ConfirmedCheck(session.settings, asked=True).on(Host(only_progress(session.progress)))
-    goal.tolerance = session.tolerance
-    with closing(goal.host):
-        comparison = session.run(goal, new, tests)
-    return comparison, any(map(goal.fails, comparison.outcomes)) or bool(new.log.failed)
+    comparison = session.run(session.plan(old_code="always"), new, tests)
+    return comparison, comparison.fails or bool(new.log.failed)
 
 
 def show(comparison: Comparison, names: tuple[str, str], arguments: Namespace, settings: Settings) -> None:

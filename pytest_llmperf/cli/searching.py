@@ -14,8 +14,8 @@ from pytest_llmperf.environments.specs import Spec
 from pytest_llmperf.machine import device_lock
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.report.progress import Display
-from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
 from pytest_llmperf.runner.settings import parse_processes, parse_tolerance
+from pytest_llmperf.runner.workers import ending_as_on_ctrl_c
 
 _REFUSED = {
     "--llmperf-update": "This command records nothing. Run `pytest --llmperf-update` for that.",

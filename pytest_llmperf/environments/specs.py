@@ -88,7 +88,7 @@ def _command(text: str, *, is_alone: bool) -> list[str]:
     except ValueError as error:
         raise InputError(f"cmd:PREFIX is split as by a shell, which fails: {error}.") from None
     if not words:
-        raise InputError('cmd: needs a command, such as "cmd:docker run --rm -v $PWD:/app -w /app IMAGE".')
+        raise InputError('cmd: needs a command, such as "cmd:docker run -i --rm -v $PWD:/app -w /app IMAGE".')
     return ["env", *words] if re.match(r"\w+=", words[0]) else [os.path.expanduser(words[0]), *words[1:]]  # noqa: PTH111
 
 

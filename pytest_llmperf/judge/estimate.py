@@ -103,3 +103,9 @@ def _steadiness(way: Way, sides: Sequence[Sequence[ProcessReading]]) -> float:
 def _contention(reading: ProcessReading) -> float:
     found = contention(reading.process)
     return _CONTENTION_FACTOR * found.delay if found else 0.0
+
+
+def wants_more_turns(old, new, tolerances) -> bool:  # type: ignore[no-untyped-def]
+    from pytest_llmperf.judge import paired
+
+    return any(paired.wants_more_turns(a, b, tolerances) for a, b in zip(old.processes, new.processes, strict=False))

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_llmperf.machine import kernel_files
@@ -24,16 +23,8 @@ def affinity() -> set[int]:
 def tightest_quota() -> tuple[float, Path] | None:
     """The least CPU quota in cores, and the control group that sets it."""
     quotas = []
-    for folder in _control_groups():
+    for folder in kernel_files.control_groups("cpu"):
         text = read(folder / "cpu.max") or f"{read(folder / 'cpu.cfs_quota_us')} {read(folder / 'cpu.cfs_period_us')}"
         if match := re.fullmatch(r"([1-9]\d*)\s+([1-9]\d*)\s*", text):
             quotas.append((int(match[1]) / int(match[2]), folder))
     return min(quotas, default=None)
-
-
-def _control_groups() -> Iterator[Path]:
-    """Our CPU control group and those above it, in version 1 or 2. A container sees its own at the root."""
-    for controllers, path in re.findall(r"^\d+:([^:]*):/(.*)$", read(kernel_files.PROC / "self/cgroup"), re.MULTILINE):
-        if not controllers or "cpu" in controllers.split(","):
-            root = kernel_files.CGROUPS / "cpu" if controllers else kernel_files.CGROUPS
-            yield from (root / part for part in (Path(path), *Path(path).parents))

@@ -14,7 +14,7 @@ from pytest_llmperf.machine.cores import affinity, tightest_quota, usable_cores
 from pytest_llmperf.machine.kernel_files import number, read
 from pytest_llmperf.records.samples import Health
 
-PARENT_OF_PAIR = "_LLMPERF_PARENT"
+PARENT_OF_CREW = "_LLMPERF_PARENT"
 # The kernel counts CPU time in ticks of 10 ms, so a shorter watch would report its rounding.
 _SHORTEST_WATCH_S = 0.1
 # A few pages come back from swap on any machine that has some.
@@ -141,8 +141,8 @@ def _cpu_s(process: psutil.Process) -> float:
 
 
 def _relatives() -> list[psutil.Process]:
-    """This process and all that it started. The other side of a pair too, which waits while we measure."""
-    eldest = psutil.Process(int(os.environ.get(PARENT_OF_PAIR, 0)) or None)
+    """This process and all that it started. Its siblings too, which wait while it measures."""
+    eldest = psutil.Process(int(os.environ.get(PARENT_OF_CREW, 0)) or None)
     return [eldest, *eldest.children(recursive=True)]
 
 

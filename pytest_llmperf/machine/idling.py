@@ -1,4 +1,4 @@
-"""Whether this process, and those that it started, can wait for a partner's turn without being in its way."""
+"""Whether this process, and those that it started, can wait for a sibling's turn without being in its way."""
 
 import os
 import time

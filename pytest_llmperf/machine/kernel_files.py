@@ -1,6 +1,7 @@
 """Reading what Linux tells of itself. On any other system, each file reads as empty."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 PROC = Path("/proc")
@@ -17,6 +18,14 @@ def read(path: Path) -> str:
 def number(pattern: str, text: str) -> int | None:
     match = re.search(pattern, text)
     return int(match[1]) if match else None
+
+
+def control_groups(controller: str) -> Iterator[Path]:
+    """Ours and those above it, in version 1 or 2. A container sees its own at the root."""
+    for controllers, path in re.findall(r"^\d+:([^:]*):/(.*)$", read(PROC / "self/cgroup"), re.MULTILINE):
+        if not controllers or controller in controllers.split(","):
+            root = CGROUPS / controller if controllers else CGROUPS
+            yield from (root / part for part in (Path(path), *Path(path).parents))
 
 
 def cpu_pressure_us() -> int | None:

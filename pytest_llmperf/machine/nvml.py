@@ -59,6 +59,11 @@ def compute_pids(uuid: str) -> set[int] | None:
     return None if processes is None else {process.pid for process in processes}
 
 
+def free_bytes(uuid: str) -> int | None:
+    memory = _ask("nvmlDeviceGetMemoryInfo", _handle(uuid))
+    return None if memory is None else int(memory.free)
+
+
 def throttle_reasons(uuid: str) -> set[str] | None:
     """Why the clock is held down at this moment."""
     bits = _ask("nvmlDeviceGetCurrentClocksEventReasons", _board(uuid))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pytest_llmperf.records.samples import Trial
 
 _MOST_WARMUPS = 8
-_WARMUP_BUDGET_S = 2.0
+_WARMUP_BUDGET_S = 1.0
 # A trial that beats the best one before it by more than this is still warming up.
 _SETTLED = 0.95
 

@@ -4,10 +4,11 @@ import pytest
 
 from pytest_llmperf.plugin.configuration import read_path, read_settings, read_shard
 from pytest_llmperf.plugin.parent import benchmark_rows, head_start, other_hosts
-from pytest_llmperf.plugin.parent.decisions import goal_of
+from pytest_llmperf.plugin.parent.decisions import plan_of
 from pytest_llmperf.plugin.parent.hooks import HandingBack, Parent
 from pytest_llmperf.plugin.parent.sharding import Sharding
 from pytest_llmperf.plugin.parent.summary import Summary
+from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.runner.settings import Settings
 
@@ -26,10 +27,10 @@ def activate(config: pytest.Config) -> None:
 
 def _activate_run(config: pytest.Config, settings: Settings) -> None:
     register, results = config.pluginmanager.register, RunResults(settings)
-    goal = goal_of(config, settings)
-    summary = Summary(config, goal, results, read_path(config, "json"))
+    plan, baselines = plan_of(config, settings), Baselines(settings)
+    summary = Summary(config, settings, baselines, results, read_path(config, "json"))
     if not settings.in_process:
-        register(Parent(config, goal, results), "llmperf-parent")
+        register(Parent(config, plan, baselines, results), "llmperf-parent")
     elif other_hosts.specs(config):
         raise pytest.UsageError("--llmperf-in-process and --pdb measure on this host. Leave out --tx, or add -n 0.")
     elif config.getoption("dist", "no") != "no":
@@ -38,7 +39,7 @@ def _activate_run(config: pytest.Config, settings: Settings) -> None:
         from pytest_llmperf.plugin.parent.in_process import InProcess
 
         head_start.cancel(config)
-        register(InProcess(config, goal, results), "llmperf-in-process")
+        register(InProcess(config, plan, baselines, results), "llmperf-in-process")
     register(summary, "llmperf-summary")
     if benchmark_rows.asked_for(config):
         register(benchmark_rows.BenchmarkRows(results), "llmperf-benchmark-rows")

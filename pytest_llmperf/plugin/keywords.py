@@ -9,7 +9,7 @@ from pytest_llmperf.records.workload import PROMPT_KEYWORDS, WORKLOAD_KEYWORDS
 
 MEASURE_KEYWORDS = ("name", "tolerance", "trials", "warmup", "setup", *WORKLOAD_KEYWORDS)
 UNDER_LOAD_KEYWORDS = tuple(name for name in MEASURE_KEYWORDS if name != "trials")
-MARKER_KEYWORDS = (*LOAD_KEYWORDS, *MEASURE_KEYWORDS)
+MARKER_KEYWORDS = (*LOAD_KEYWORDS, *MEASURE_KEYWORDS, "exclusive")
 
 
 def check(keywords: Iterable[str], known: Iterable[str], kind: str) -> None:

@@ -28,7 +28,7 @@ from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_TRIALS, whole_numb
 from pytest_llmperf.records.measurement import Entrant, Measurement
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances, value
 from pytest_llmperf.records.workload import parse_depths
-from pytest_llmperf.runner import goals
+from pytest_llmperf.runner import policies
 from pytest_llmperf.runner.messages import Counted, Measured, Pooled
 
 __tracebackhide__ = True
@@ -39,6 +39,8 @@ class TestRecorder:
         """`markers` holds the keywords of each marker, the closest first."""
         for marker in markers:
             keywords.check(marker, keywords.MARKER_KEYWORDS, "marker keyword")
+            if not isinstance(marker.get("exclusive"), bool | None):
+                raise InputError(f"exclusive must be True or False, not {marker['exclusive']!r:.60}.")
         self.stages = Stages()
         self.names: set[str | None] = set()
         self.count_later = False
@@ -126,7 +128,7 @@ class TestRecorder:
         if not plans[0].requests:
             raise InputError("A server on another machine may charge for each request. Say how many with requests=.")
         settings, each = self._settings, sum(plan.most_sent(warmup) for plan in plans)
-        alone, paired = goals.most_processes(settings)
+        alone, paired = policies.most_under_load(settings)
         if self._state.job.number == 1 and not self._state.timing_over:
             unless = f" ({each * alone:,} unless the old code is run too)" if alone and paired else ""
             self._state.pool.progress(

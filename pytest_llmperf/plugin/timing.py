@@ -1,4 +1,4 @@
-"""Timing as the parent orders it: load, warm up, say `Ready`, and take a turn for each `Go`."""
+"""Timing as the parent orders it: load, call once, warm up, and take a turn for each `Go`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from pytest_llmperf.backends.out_of_memory import is_out_of_memory
 from pytest_llmperf.backends.pool import Pool
-from pytest_llmperf.machine import idling
+from pytest_llmperf.machine import idling, memory
 from pytest_llmperf.machine.inputs import connections, record
 from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.measure.kinds.stream import StreamKind
@@ -22,7 +22,7 @@ from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.load import Exchange
 from pytest_llmperf.records.measurement import Key, Measurement, Problem, Source
 from pytest_llmperf.records.samples import Trial
-from pytest_llmperf.runner.messages import Go, Job, Loaded, Measured, Question, Ready, Timed
+from pytest_llmperf.runner.messages import Go, Job, Loaded, Measured, Question, Ready, Timed, Warm
 from pytest_llmperf.runner.settings import Settings
 
 __tracebackhide__ = True
@@ -87,7 +87,8 @@ class Timing:
         if self.trials or count > _PERCENTILE_TRIALS or count * each_s > budget_s:
             return []
         with closing(target.open(replace_field(self.plan, warmup=0))) as kind:
-            kind.warm_up(count_memory=False)
+            kind.begin(count_memory=False)
+            kind.warm_up()
             for _ in range(count):
                 kind.turn(None)
             return kind.trials
@@ -119,14 +120,14 @@ class Timing:
                     kinds.append(stack.enter_context(closing(target.open(self.plan))))
                 _require_loaded(targets[: len(kinds)])
             watch, loaded = self.state.watch, connections.now(self.state.watch)
-            order = self.state.ask(Loaded(tuple(blank.key for blank in blanks)))
-            for blank, kind in zip(blanks, kinds, strict=True):
-                with self.refusing(blank):
-                    kind.warm_up(**asdict(order))
-                _require_loaded(targets)  # A callable may have loaded a model of its own.
+            threads = [kind.threads for kind in kinds]
+            first_call = self.state.ask(Loaded(max(filter(None, threads)) if all(threads) else None))
+            self._each(sides, kinds, lambda kind: kind.begin(**asdict(first_call)))
+            warm_up = self.state.ask(self._ready(sides, kinds))
+            self._each(sides, kinds, lambda kind: kind.warm_up(**asdict(warm_up)))
             warm = watch.mark()
             with watch.timing():
-                kinds[0].around(lambda: self._take_turns(sides, kinds))
+                kinds[0].around(lambda: self._take_turns(blanks, kinds))
             for kind in kinds:
                 kind.end_timing()
             sends = connections.any_since(watch, self.state.test_began)
@@ -134,26 +135,39 @@ class Timing:
             sources = [replace(self._source(kind, warm), connects=connects, sends=sends) for kind in kinds]
             return [self._finish(*each) for each in zip(blanks, targets, kinds, sources, strict=True)]
 
-    def _take_turns(self, sides: Sequence[tuple[Measurement, Target]], kinds: Sequence[StreamKind]) -> None:
-        ask, has_partner = self.state.ask, self.state.job.has_partner
-        blanks = [blank for blank, _ in sides]
+    def _each(
+        self,
+        sides: Sequence[tuple[Measurement, Target]],
+        kinds: Sequence[StreamKind],
+        step: Callable[[StreamKind], None],
+    ) -> None:
+        for (blank, _), kind in zip(sides, kinds, strict=True):
+            with self.refusing(blank):
+                step(kind)
+            _require_loaded([target for _, target in sides])  # A callable may have loaded a model of its own.
+
+    def _ready(self, sides: Sequence[tuple[Measurement, Target]], kinds: Sequence[StreamKind]) -> Ready:
         described = tuple(self._described(*side, kind) for side, kind in zip(sides, kinds, strict=True))
-        ready = Ready(described, self.tolerances, self.trials)
-        if has_partner:
-            files = self.state.watch.shared_files()
-            ready = replace(ready, ports=idling.ports(), files=files, restless=idling.is_restless())
-        order = ask(ready)
+        ready, job = Ready(described, self.tolerances, self.trials), self.state.job
+        if not job.has_siblings:
+            return ready
+        return replace(
+            ready,
+            host_bytes=memory.most_held_bytes(),
+            growth_bytes=sum(kind.growth_bytes for kind in kinds),
+            holds=(*(f"port {port}" for port in idling.ports()), *self.state.watch.shared_files()),
+            restless=job.leads and idling.is_restless(),
+        )
+
+    def _take_turns(self, blanks: Sequence[Measurement], kinds: Sequence[StreamKind]) -> None:
+        order = self.state.ask(Warm())
         while isinstance(order, Go):
             kind = kinds[order.place]
             with self.refusing(blanks[order.place]):
                 trial = kind.turn(order.turn)
-            if has_partner:
+            if order.then_rest:
                 idling.come_to_rest()
-            order = ask(Timed(kind.process([trial], with_health=order.with_health) if trial else None))
-        for blank, kind in zip(blanks, kinds, strict=True):
-            with self.refusing(blank):
-                if not kind.trials:  # Its partner failed before the first turn.
-                    kind.turn(None)
+            order = self.state.ask(Timed(kind.process([trial], with_health=order.with_health) if trial else None))
 
     def _finish(self, blank: Measurement, target: Target, kind: StreamKind, source: Source) -> Measurement:
         with self.refusing(blank):
@@ -164,7 +178,7 @@ class Timing:
         return replace(measurement, source=source, processes=(process,))
 
     def _described(self, blank: Measurement, target: Target, kind: StreamKind) -> Measurement:
-        is_own_model = target.slot and not kind.server
+        is_own_model = target.slot and not (kind.server or self.state.job.has_siblings)
         return replace(blank, kind=kind.kind, setup=kind.setup, source=self._source(kind) if is_own_model else None)
 
     def _source(self, kind: StreamKind, timed_since: int | None = None) -> Source:

@@ -175,6 +175,8 @@ class Measurement(Record, frozen=True, kw_only=True):
     work: Work | None = None
     trace: str | None = None
     """The file that shows the counted pass, relative to pytest's rootdir."""
+    exclusive: bool = False
+    """Its workers disturbed each other, so only one was alive at a time."""
     problem: Problem | None = None
     notes: tuple[str, ...] = ()
     processes: Processes = ()

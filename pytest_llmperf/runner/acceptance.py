@@ -9,19 +9,22 @@ from msgspec.structs import replace
 
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.judge.outcomes import judge
+from pytest_llmperf.judge.settling import Table
 from pytest_llmperf.machine import device_lock, source
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, label
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
-from pytest_llmperf.runner.goals import Recording, Update
+from pytest_llmperf.runner import policies
+from pytest_llmperf.runner.baselines import Baselines
+from pytest_llmperf.runner.case import OTHER_PLACE
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Finished, Job
+from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.progress import Tell
-from pytest_llmperf.runner.series import OTHER_PLACE, Series
 from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.workers import ending_as_on_ctrl_c, only_progress
 from pytest_llmperf.store import last_runs
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.store.baseline_folder import Store
@@ -35,10 +38,6 @@ class Choice:
 
     run: Run
     outcomes: list[Outcome]
-
-
-class _TopUp(Update):
-    wants_count = Recording.wants_count
 
 
 def find_root(start: Path) -> Path:
@@ -105,14 +104,15 @@ def accept(
         if suite is None:
             raise InputError(f"Nothing was accepted: {side.log.why_not()}")
         asked = processes or suite.settings.processes
-        goal = _TopUp(replace(suite.settings, processes=asked, baselines=str(store.folder)))
-        short = {each.id: None for each in choice.outcomes if has.get(each.key, 0) < goal.most_processes}
+        plan = Plan(replace(suite.settings, processes=asked, baselines=str(store.folder)), records=True)
+        _, most = policies.crew_size(plan, 0, in_turns=False)
+        short = {each.id: None for each in choice.outcomes if has.get(each.key, 0) < most}
         yield from (save(outcome) for outcome in choice.outcomes if outcome.id not in short)
         whole = short.keys() - {each.id for each in choice.run.tests if each.paired}
         # A test is run whole, so its other measurements come along. They are not written.
-        earlier = {each.key: Series(each.tolerances, each.measurement) for each in run if each.id in whole}
-        loop = Loop(goal, side, job, only_progress(progress))
-        with device_lock.held(progress), closing(loop.run(list(short), earlier)) as tests:
+        earlier = {each.key: Table(each.tolerances, each.measurement) for each in run if each.id in whole}
+        loop = Loop(plan, Baselines(plan.settings), side, job, only_progress(progress), earlier=earlier)
+        with device_lock.held(progress), closing(loop.run(list(short))) as tests:
             for ended in tests:
                 topped_up = [outcome for outcome in ended.outcomes if outcome.key in chosen]
                 changes = (_change(chosen[each.key], each, each.key in earlier) for each in topped_up)

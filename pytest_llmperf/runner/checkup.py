@@ -18,13 +18,14 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Packages
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c, only_progress
-from pytest_llmperf.runner.goals import Recording
+from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Job
+from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.progress import Tell
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.workers import ending_as_on_ctrl_c, only_progress
 
 # Long enough to meet a neighbour that works in bursts.
 _WATCH_S = 2.0
@@ -70,11 +71,14 @@ def of_model(keywords: Mapping[str, Any], before: str, progress: Tell) -> tuple[
     with ending_as_on_ctrl_c(), device_lock.held(progress), tempfile.TemporaryDirectory() as folder:
         Path(folder, "pytest.ini").touch()
         Path(folder, "test_model.py").write_text(_TEST.format(before=before, keywords=dict(keywords)), "ascii")
-        goal = Recording(Settings(root=folder, baselines=folder, processes=1, budget_s=_BUDGET_S))
+        settings = Settings(root=folder, baselines=folder, processes=1, budget_s=_BUDGET_S)
+        plan = Plan(settings, records=True, uses_baselines=False)
         here = Environment.current()
         side = Side(replace(here, variables={**here.variables, **_ONLY_OUR_PLUGIN}))
         job = Job(("-p", "pytest_llmperf.plugin", folder))
-        (ended,) = Loop(goal, side, job, only_progress(progress)).run(["test_model.py::test_model"])
+        (ended,) = Loop(plan, Baselines(settings), side, job, only_progress(progress)).run(
+            ["test_model.py::test_model"]
+        )
     if not ended.finished.passed:
         raise InputError(re.sub(r"^(pytest_llmperf\.\w+|Failed|Skipped): ", "", str(ended.finished.why)))
     (outcome,), name = ended.outcomes, keywords["model"]

@@ -1,52 +1,89 @@
-"""Rounds on several GPUs at once, with one worker on each.
+"""Several GPUs at once, with a crew on each.
 
-Such a worker sees one GPU and shares the host, so only its good news stands. Whatever else happens to a test there,
-from a skip to a suspect to a crash, may be due to that, and is dropped. The test then starts over, alone.
+Such a crew sees one GPU and shares the host, so only its good news stands. Whatever else happens to a test there,
+from a skip to a doubt to a crash, may be due to that, and is dropped. The test then starts over, alone.
 """
 
 from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
-from pytest_llmperf.machine import gpu_worker
-from pytest_llmperf.runner.loop import Loop, Share
-from pytest_llmperf.runner.messages import Notice
+from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.machine import gpu_worker, nvml
+from pytest_llmperf.machine.memory import HOST
+from pytest_llmperf.records.measurement import Machine
+from pytest_llmperf.runner.attempt import TestEnded
+from pytest_llmperf.runner.hosts.host import Host, Worker
+from pytest_llmperf.runner.loop import Ending, Loop
+from pytest_llmperf.runner.messages import Job, Notice
 from pytest_llmperf.runner.splitting import split_tests
-from pytest_llmperf.runner.steering import TestEnded
+from pytest_llmperf.runner.workers import Workers, prefixed
+
+
+class _OneGpu(Host):
+    """With its share of a host's cores and memory."""
+
+    def __init__(self, host: Host, own: nvml.Gpu, gpus: Sequence[nvml.Gpu], shares: int) -> None:
+        super().__init__()
+        self._host, self._uuid, self._shares = host, own.uuid, shares
+        self._variables = gpu_worker.variables(own, gpus)
+
+    def start(self, environment: Environment, job: Job) -> Worker:
+        return self._host.start(replace(environment, variables={**environment.variables, **self._variables}), job)
+
+    def machine(self, name: str | None) -> Machine:
+        return self._host.machine(name)
+
+    def cores(self) -> int:
+        return max(1, self._host.cores() // self._shares)
+
+    def free_memory(self) -> dict[str, int]:
+        free = self._host.free_memory()
+        return {HOST: free[HOST] // self._shares} | {place: size for place, size in free.items() if place == self._uuid}
 
 
 def run_spread(
     loop: Loop, tests: Sequence[str], groups: Sequence[Sequence[str]], most_gpus: int
 ) -> Generator[TestEnded]:
     """`groups` holds, by model, the tests that may fit on one GPU."""
-    gpus, left = loop.goal.host.gpus(), dict.fromkeys(tests)
-    chosen = [test_id for group in groups for test_id in group if not loop.goal.old]
-    count = min(len(gpus), most_gpus)
-
-    def split(waiting: tuple[str, ...], number: int) -> list[Share]:
-        parts = split_tests(([each for each in group if each in waiting] for group in groups), count)
-        # GPUs of one model differ a little. Moving on in each round puts that into the baseline's spread.
-        places = {(place + number - 1) % count: set(part) for place, part in enumerate(filter(None, parts))}
-        return [
-            Share(tuple(each for each in waiting if each in part), gpu_worker.variables(gpus[at], gpus), f"GPU {at}: ")
-            for at, part in places.items()
-        ]
-
-    def stands(ended: TestEnded) -> bool:
-        if not (ended.finished.passed and ended.outcomes):
-            return False
-        return (
-            not (loop.goal.looks or ended.old)
-            if ended.again
-            else all(each.verdict != "inconclusive" for each in ended.outcomes)
-        )
-
+    gpus, left = loop.host.gpus(), dict.fromkeys(tests)
+    may_spread = loop.old is None and loop.plan.old_code != "always"
+    parts = [part for part in split_tests(groups, max(1, min(len(gpus), most_gpus))) if part and may_spread]
     # A baseline is for the machine, so it must not matter which of its GPUs a test gets.
-    if min(count, len(chosen)) > 1 and not loop.goal.host.has_alike_gpus():
+    if parts[1:] and not loop.host.has_alike_gpus():
         loop.say(Notice("measuring one test at a time, since the GPUs differ in model, memory or power limit"))
-    elif min(count, len(chosen)) > 1:
-        loop.say(Notice(f"measuring {len(chosen)} tests side by side on {min(count, len(chosen))} GPUs"))
-        for ended in loop.run(chosen, split=split, stands=stands):
-            del left[ended.finished.id]
-            yield ended
+    elif parts[1:]:
+        loop.say(Notice(f"measuring {sum(map(len, parts))} tests side by side on {len(parts)} GPUs"))
+        with Workers() as workers:
+            crews = [
+                replace(
+                    loop,
+                    host=_OneGpu(loop.host, gpus[at], gpus, len(parts)),
+                    say=prefixed(loop.say, f"GPU {at}: "),
+                    early=None,
+                ).steps(workers, [each for each in tests if each in part], first_crew_only=True)
+                for at, part in enumerate(parts)
+            ]
+            for ended in workers.drive(_together(crews)):
+                is_good = ended.finished.passed and all(each.verdict != "inconclusive" for each in ended.outcomes)
+                if is_good and ended.outcomes:
+                    del left[ended.finished.id]
+                    yield ended
         if left:
             loop.say(Notice(f"measuring the other {len(left)} one at a time, with all {len(gpus)} GPUs"))
     yield from loop.run(list(left))
+
+
+def _together(crews: Sequence[Ending]) -> Ending:
+    """It waits only once each of them does."""
+    with ExitStack() as stack:
+        going = [stack.enter_context(closing(each)) for each in crews]
+        while going:
+            for crew in list(going):
+                for ended in crew:
+                    if ended is None:
+                        break
+                    yield ended
+                else:
+                    going.remove(crew)
+            yield from [None] * bool(going)

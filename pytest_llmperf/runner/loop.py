@@ -1,183 +1,157 @@
-"""The one loop: rounds of fresh processes, each for the tests that want another."""
+"""The one loop: a crew for the tests that want the same workers, until no test wants any."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from dataclasses import replace as replace_field
 
 from msgspec.structs import replace
 
+from pytest_llmperf.judge.settling import Table
 from pytest_llmperf.records.measurement import Key
-from pytest_llmperf.records.metrics import Tolerances
-from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.assignments import Assignment, Say, Workers
-from pytest_llmperf.runner.goals import Recording
-from pytest_llmperf.runner.hosts.host import Host, HostLostError
-from pytest_llmperf.runner.messages import Job, Notice, Proceed, Suite
-from pytest_llmperf.runner.partner import Partner
+from pytest_llmperf.records.units import counted
+from pytest_llmperf.runner.attempt import Attempt, TestEnded, Word
+from pytest_llmperf.runner.baselines import Baselines
+from pytest_llmperf.runner.bench import Bench
+from pytest_llmperf.runner.case import Case
+from pytest_llmperf.runner.crew import ClashError, Crew
+from pytest_llmperf.runner.hosts.host import Host
+from pytest_llmperf.runner.judging import Judging
+from pytest_llmperf.runner.messages import Job, Notice, Suite
+from pytest_llmperf.runner.plan import Plan
+from pytest_llmperf.runner.policies import Seat
 from pytest_llmperf.runner.progress import Progress
-from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.sides import Side
-from pytest_llmperf.runner.steering import Steering, TestEnded, Word
 from pytest_llmperf.runner.worker_process import WorkerProcess
+from pytest_llmperf.runner.workers import Assignment, Member, Say, Workers
 
-
-@dataclass(frozen=True)
-class Share:
-    """Of a round's tests, for one of several workers that run at the same time."""
-
-    tests: tuple[str, ...]
-    variables: Mapping[str, str] = field(default_factory=dict)
-    prefix: str = ""
-
-
-Split = Callable[[tuple[str, ...], int], Sequence[Share]]
-"""From a round's tests and its number."""
+Ending = Generator[TestEnded | None]
+"""It yields `None` whenever it must wait for a worker."""
 
 
 @dataclass
 class Loop:
-    goal: Recording
+    plan: Plan
+    baselines: Baselines
     side: Side
     job: Job
     """What the jobs of all workers have in common."""
     say: Say
+    old: Side | None = None
+    """One that the user has named, in place of the baselines."""
     word: Word | None = None
+    host: Host = field(default_factory=Host)
     early: WorkerProcess | None = None
-    """Started already, for the first round."""
-    on_round: Callable[[], None] = lambda: None
-    known_gates: Sequence[Tolerances] = ()
-    """Of these tests, from an earlier loop. Until it is known that none gates `load_s`, the sides load one by one."""
+    """Started already, for the first crew."""
+    earlier: Mapping[Key, Table] = field(default_factory=dict)
+    """What the tests have from another run."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The bytes that a worker of each test took. Loops may share it."""
+    on_crew: Callable[[], None] = lambda: None
 
-    def run(
-        self,
-        tests: Sequence[str],
-        earlier: Mapping[Key, Series] | None = None,
-        *,
-        split: Split | None = None,
-        stands: Callable[[TestEnded], bool] = lambda _: True,
-    ) -> Generator[TestEnded]:
-        """Yields each test that stands, as soon as that is final. Closing this stops every worker."""
-        series, apart = dict(earlier or {}), set[str]()
-        done = {test_id: len(each.latest.processes) for (test_id, _), each in series.items()}
-        waiting = {test_id: done.get(test_id, 0) + 1 for test_id in tests}
-        olds: dict[str, Side | None] = dict.fromkeys(tests, self.goal.old)
-        pairs = Counter[tuple[str, Side | None]]()
-        started_s, taken = time.monotonic(), 0
+    def run(self, tests: Sequence[str]) -> Generator[TestEnded]:
+        """Yields each test as soon as its verdict is final. Closing this stops every worker."""
+        with Workers() as workers:
+            yield from workers.drive(self.steps(workers, tests))
 
-        def progress(text: str | None) -> Progress:
-            """It counts processes of single tests."""
-            left = sum(max(1, self.goal.likely_processes + 1 - number) for number in waiting.values())
-            return Progress(text, taken, left, (time.monotonic() - started_s) / taken if taken else None)
+    def steps(self, workers: Workers, tests: Sequence[str], *, first_crew_only: bool = False) -> Ending:
+        """With `first_crew_only`, a test that wants more than its first workers is left without an end."""
+        judging = Judging(self.plan, self.baselines, self.host, self.side, self.old, builds=not first_crew_only)
+        early, self.early = self.early, None
+        bench = Bench(workers, self.host, self.say, self.side, early)
+        cases, started_s, attempts = [self._open(judging, test_id) for test_id in tests], time.monotonic(), 0
 
-        while waiting:
-            rounds = {each: (number, olds[each], each in apart) for each, number in waiting.items()}
-            number, old, is_apart = first = min(rounds.values(), key=lambda each: each[0])
-            chosen = tuple(each for each in rounds if rounds[each] == first)
-            text = self.goal.progress(number, chosen, pairs[chosen[0], old] + 1 if old else None)
-            self.on_round()
-            self.say(progress(text))
-            shares = split(chosen, number) if split else [Share(chosen)]
-            for ended, clashed in self._round(shares, number, series, old, is_apart):
-                test_id = ended.finished.id
-                if clashed:
-                    self.say(Notice(f"{test_id}: the sides cannot run together, so whole processes alternate"))
-                    apart.add(test_id)
-                elif ended.again and stands(ended):
-                    series |= ended.series
-                    waiting[test_id], olds[test_id] = number + 1, ended.old
-                    pairs[test_id, old] += 1
-                else:
-                    del waiting[test_id]
-                    yield from filter(stands, [ended])
-                taken += 1
-                if waiting:
-                    self.say(progress(text))
+        def next_crew(case: Case) -> tuple[object, ...]:
+            return case.seats(self.plan, bench.cores), case.old, case.done[case.old, "new"], case.done[None, "new"] > 0
 
-    def _round(
-        self, shares: Sequence[Share], number: int, series: Mapping[Key, Series], old: Side | None, is_apart: bool
-    ) -> Iterator[tuple[TestEnded, bool]]:
-        """Each test, and whether its sides clashed."""
-        is_apart = old is not None and (is_apart or not (old.listens and self.side.listens))
-        job = replace(self.job, number=number, has_partner=old is not None and not is_apart, is_paired=bool(old))
-        # A test that has kept its limits alone is not held to them again beside another side.
-        if old and self.goal.old is None:
-            job = replace(job, check_limits=False)
-        has_memory = {key for key, each in series.items() if (each.new if old else each.alone)}
-        steered: dict[Assignment, Steering] = {}
-        with _telling_what_ran(steered), Workers(self.say, self.goal.host) as workers:
-            partner = None
-            if old:
-                theirs = replace(job, tests=shares[0].tests, check_limits=False)
-                known = [each.tolerances for (test_id, _), each in series.items() if test_id in theirs.tests]
-                known += map(dict, self.known_gates)
-                partner = Partner(
-                    Assignment(workers, old.environment, theirs, prefix="old side: "),
-                    Steering(_OldSide(self.goal), old, {}, has_memory=has_memory),
-                    overlaps=job.has_partner and bool(known) and not any("load_s" in each for each in known),
-                )
-                if is_apart:
-                    partner.run_ahead()
-            steered |= {
-                self._assign(workers, job, share): Steering(
-                    self.goal, self.side, series, number=number, word=self.word, partner=partner, has_memory=has_memory
-                )
-                for share in shares
-            }
-            while steered:
-                assignment = workers.wait(steered)
-                if assignment.question is None:
-                    del steered[assignment]
+        while cases:
+            first = min(cases, key=lambda case: case.crews)
+            chosen = [case for case in cases if next_crew(case) == next_crew(first)]
+            seats = first.seats(self.plan, bench.cores)
+            title = self._title(first, seats, bench.cores, len(chosen))
+            self.on_crew()
+            self.say(
+                Progress(title, attempts, len(cases), (time.monotonic() - started_s) / attempts if attempts else None)
+            )
+            for event in self._run_crew(bench, judging, seats, chosen):
+                if event is None:
+                    yield None
                     continue
-                steering = steered[assignment]
-                assignment.answer(steering.answer(assignment.question))
-                while steering.ended:
-                    ended = steering.ended.pop()
-                    yield ended, bool(partner and partner.has_clashed(ended.finished.id, new_side_broke=ended.broke))
-            if partner:
-                partner.run_out()
+                case, ended = event
+                attempts, case.crews = attempts + 1, case.crews + 1
+                self.sizes[case.id] = max(case.need.values(), default=self.sizes.get(case.id, 0))
+                if ended or (first_crew_only and not case.is_short(self.plan, bench.cores)):
+                    cases.remove(case)
+                    yield from filter(None, [ended])
+                if cases:
+                    self.say(Progress(title, attempts, len(cases), (time.monotonic() - started_s) / attempts))
+        bench.dismiss(bench.spares)
 
-    def _assign(self, workers: Workers, job: Job, share: Share) -> Assignment:
-        own = self.side.environment
-        environment = replace_field(own, variables={**own.variables, **share.variables})
-        early, self.early = (None, self.early) if share.variables else (self.early, None)
-        return Assignment(workers, environment, replace(job, tests=share.tests), prefix=share.prefix, early=early)
+    def _open(self, judging: Judging, test_id: str) -> Case:
+        case = judging.open_case(test_id)
+        case.recorded_bytes = self.sizes.get(test_id) or case.recorded_bytes
+        case.tables = {key: table for key, table in self.earlier.items() if key[0] == test_id}
+        case.done[None, "new"] = min(
+            (len(each.alone.processes) for each in case.tables.values() if each.alone), default=0
+        )
+        return case
 
+    def _run_crew(
+        self, bench: Bench, judging: Judging, seats: Sequence[Seat], cases: Sequence[Case]
+    ) -> Generator[tuple[Case, TestEnded | None] | None]:
+        """Yields each test that it is through with, and its end if that is final."""
+        old, done = cases[0].old, cases[0].done
+        job = replace(
+            self.job,
+            tests=tuple(case.id for case in cases),
+            number=done[old, seats[0]] + 1,
+            is_paired=old is not None,
+            # A test that has kept its limits alone is not held to them again beside another side.
+            check_limits=self.job.check_limits and seats[0] == "new" and not (old and done[None, "new"]),
+        )
+        crew = Crew(bench, [old if old and seat == "old" else self.side for seat in seats], job)
+        to_count: list[tuple[Member, Case]] = []
+        for case in cases:
+            attempt = Attempt(crew, case, judging, self.word)
+            try:
+                ended = yield from attempt.run()
+            except ClashError:
+                self.say(Notice(f"{case.id}: its workers may disturb each other, so it runs again with one at a time"))
+                case.room, case.is_exclusive, ended = 1, True, None
+                bench.shared.update(*(each.holds for each in crew.present))
+                crew.dismiss(crew.present)
+            to_count += [(member, case) for member in attempt.counting_later]
+            if ended or not any(member.side is self.side for member in attempt.counting_later):
+                yield case, ended
+        while not all(each.is_over or each.question for each in crew.present):
+            yield None
+        # Tracing GPU kernels leaves every later launch slower, so work on a GPU is counted after all timing.
+        for member, case in sorted(to_count, key=lambda each: each[0].side is self.side):
+            attempt = Attempt(Crew.of(member, bench), case, judging, self.word, to_count=True)
+            ended = None if member.is_over else (yield from attempt.run())
+            if member.side is self.side:
+                yield case, ended
+        while not all(each.is_over for each in crew.present):
+            yield None
 
-@contextmanager
-def _telling_what_ran(assignments: Collection[Assignment]) -> Iterator[None]:
-    try:
-        yield
-    except HostLostError as lost:
-        lost.running = [each.running for each in assignments if each.running]
-        raise
+    def _title(self, case: Case, seats: Sequence[Seat], cores: int, tests: int) -> str | None:
+        done, most = case.done[case.old, seats[0]], case.size(self.plan, cores, case.old)[1]
+        count = seats.count(seats[0])
+        which = f"workers {done + 1} to {done + count}" if count > 1 else f"worker {done + 1}"
+        if case.old:
+            sides = "both sides" if self.old else "running the baseline's code too"
+            return f"{sides}: {which} of at most {most} a side, for {counted(tests, 'test')}"
+        if self.plan.records:
+            return f"{which} of {most}" if most > 1 else None
+        return f"{which} of at most {most}, for {tests} not yet settled" if done else None
 
 
 def survey(sides: Sequence[Side], job: Job, host: Host | None = None) -> list[Suite | None]:
     """What pytest finds on each side. Where it does not get that far, the side's log says why."""
-    suites: list[Suite | None] = [None] * len(sides)
-    with Workers(lambda _: None, host or Host()) as workers:
-        assignments = [Assignment(workers, side.environment, job) for side in sides]
-        for place, (side, assignment) in enumerate(zip(sides, assignments, strict=True)):
-            while said := assignment.next_question():
-                assignment.answer(Proceed())
-                if isinstance(said, Suite):
-                    side.log.note(said)
-                    suites[place], side.listens = said, said.listens
-            if assignment.failure:
-                side.log.failed[""] = assignment.failure
-    return suites
-
-
-class _OldSide(Recording):
-    def __init__(self, goal: Recording) -> None:
-        super().__init__(goal.settings)
-        self.only_metric = goal.only_metric
-
-    def wants_count(self, outcome: Outcome) -> bool:
-        return self.only_metric is None
-
-    def wants_more(self, outcomes: Sequence[Outcome], number: int) -> bool:
-        return False
+    with Workers() as workers:
+        members = [Assignment(workers, host or Host(), side, job, lambda _: None) for side in sides]
+        while not all(each.is_over for each in members):
+            workers.listen()
+    for member in members:
+        if member.suite is None:
+            member.side.log.failed[""] = str(member.cause)
+    return [each.suite for each in members]

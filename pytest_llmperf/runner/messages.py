@@ -14,15 +14,14 @@ from pytest_llmperf.records.work import Work
 from pytest_llmperf.runner.settings import Settings
 
 PLUGIN = "pytest_llmperf.plugin.worker"
-JOB_FLAG = "--llmperf-job"
-"""A copy of the job, for a worker that is started through a command which may pass on no stdin."""
+COMMAND_FLAG = "--llmperf-behind-a-command"
 NEXT_TEST = "\x1e"
 """Written to stderr as each test starts. Output and messages travel apart, so their order of arrival says nothing."""
 OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the same one on both."
 Location = tuple[str, int | None, str]
 
 # A worker in a container may be of another release. The number rises with each change to this file's types.
-_PROTOCOL = 7
+_PROTOCOL = 8
 _LINE = re.compile(r"llmperf-(\d+):(.*)")
 # The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
 _shared_int = lru_cache(maxsize=2**15)(int)
@@ -33,9 +32,11 @@ class _Line(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
 
 
 class Import(_Line, frozen=True):
-    """For a worker that started ahead of its job."""
+    """For a worker that has no tests yet: what the parent, or the first worker of its side, is importing."""
 
     module: str
+    variables: str | None = None
+    """A digest of the importer's. A library may read them as it is imported, so with others the worker leaves it."""
 
 
 class Job(_Line, frozen=True):
@@ -52,9 +53,14 @@ class Job(_Line, frozen=True):
     number: int = 1
     """Of this process, among those that measure these tests."""
     check_limits: bool = True
-    has_partner: bool = False
     is_paired: bool = False
     """It is one of two sides, whether or not they are alive together."""
+    has_siblings: bool = False
+    """Other workers may be alive beside it."""
+    leads: bool = True
+    """It is the first of its side."""
+    waits: bool = False
+    """It runs none of the user's code until it gets another job, and until then it only imports."""
 
 
 class Notice(_Line, frozen=True):
@@ -69,6 +75,12 @@ class Private(_Line, frozen=True):
     """What the parent must cut from a worker's output. It asks for nothing either."""
 
     texts: tuple[str, ...]
+
+
+class Idle(_Line, frozen=True):
+    """The reply of a waiting worker to `Proceed`: it has made all imports that it was given."""
+
+    host_bytes: int
 
 
 class Suite(_Line, frozen=True):
@@ -87,50 +99,63 @@ class Suite(_Line, frozen=True):
     """By file, why it cannot be collected."""
     skips: dict[str, str]
     seed: int | None
-    listens: bool
-    """Whether orders reach it. If not, it measures as a recording does."""
 
 
 class Started(_Line, frozen=True):
     id: str
     location: Location
     to_count: bool = False
+    exclusive: bool | None = None
+    """As its marker says."""
 
 
 class Loaded(_Line, frozen=True):
-    """One measurement, or the sides of a `compare()`, can warm up."""
+    """One measurement, or the variants of a `compare()`, can be called."""
 
-    keys: tuple[Key, ...]
+    threads: int | None = None
+    """How many cores a call keeps busy, if that is known."""
 
 
-class WarmUp(_Line, frozen=True):
+class FirstCall(_Line, frozen=True):
+    """With the extra generations that this worker makes after its trials. They hardly vary, so few workers do."""
+
     count_memory: bool = True
-    """It hardly varies, so one process counts it."""
-    at_unseen_lengths: bool = True
-    until_steady: bool = True
+    at_new_lengths: bool = True
 
 
 class Ready(_Line, frozen=True):
-    """They are warm. It is answered with `Go` or `Stop`, as each `Timed` is."""
+    """Each has been called once."""
 
-    blanks: tuple[Measurement, ...]
-    """That of a model in the worker's own process has its source."""
+    measurements: tuple[Measurement, ...]
+    """Without times. That of a model in a lone worker's own process has its source."""
     tolerances: dict[str, float]
     trials: int | None
     """As many as the test asks for."""
-    ports: tuple[int, ...] = ()
-    """Those on which it and its children listen. This and the next two are only told if it has a partner."""
-    files: tuple[str, ...] = ()
-    """Those that they have both read and written."""
+    host_bytes: int = 0
+    """The most that it and its children have held. This and the rest are only told if it has siblings."""
+    growth_bytes: int = 0
+    """What its trials will add, as the cache of a sweep does."""
+    holds: tuple[str, ...] = ()
+    """The ports on which they listen, and the files that they have both read and written."""
     restless: bool = False
     """It goes on using the CPU while it waits."""
 
 
+class WarmUp(_Line, frozen=True):
+    until_steady: bool = True
+
+
+class Warm(_Line, frozen=True):
+    """It is answered with `Go` or `Stop`, as each `Timed` is."""
+
+
 class Go(_Line, frozen=True):
     place: int = 0
-    """In `Ready.blanks`."""
+    """In `Ready.measurements`."""
     turn: int | None = None
     with_health: bool = False
+    then_rest: bool = False
+    """Another worker goes next, so this one's threads must stop spinning first."""
 
 
 class Stop(_Line, frozen=True):
@@ -199,6 +224,8 @@ class Finished(_Line, frozen=True):
     """It gave no report."""
     absent: bool = False
     """It was not collected."""
+    leaves: bool = False
+    """Its worker can run no further test, as after a CUDA fault."""
     count_later: bool = False
     """It runs once more after all tests are timed, since tracing GPU kernels leaves every later launch slower."""
 
@@ -207,11 +234,13 @@ class Proceed(_Line, frozen=True):
     pass
 
 
-Question = Suite | Started | Loaded | Ready | Timed | Measured | Counted | BodyEnded | Finished
-Order = Import | Job | WarmUp | Go | Stop | Pooled | Decision | Proceed
+Question = Suite | Started | Loaded | Ready | Warm | Timed | Measured | Counted | BodyEnded | Finished
+Statement = Notice | Private | Import | Idle
+"""What a worker says without waiting."""
+Order = Import | Job | FirstCall | WarmUp | Go | Stop | Pooled | Decision | Proceed
 
 
-def encode(message: Order | Question | Notice | Private) -> str:
+def encode(message: Order | Question | Statement) -> str:
     """Reports can hold a user's objects and text that is not valid Unicode, so this takes the lenient encoder."""
     return f"llmperf-{_PROTOCOL}:{json.dumps(msgspec.to_builtins(message, enc_hook=str, str_keys=True))}\n"
 
@@ -226,4 +255,4 @@ def decode(line: str) -> Any:
         fields = json.loads(found[2], parse_int=_shared_int)
     except ValueError:
         return None
-    return msgspec.convert(fields, Order | Question | Notice | Private)
+    return msgspec.convert(fields, Order | Question | Statement)

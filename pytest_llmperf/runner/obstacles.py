@@ -20,6 +20,17 @@ def not_rebuilt(programs: Sequence[str]) -> str:
     )
 
 
+def of_a_named_side(
+    side: Side, old: Measurement, new: Measurement, packages: Packages, baselines: str
+) -> Iterator[str]:
+    yield from not_old(side, old, new, packages)
+    yield from unchecked_builds(side, old, baselines)
+    checkout, server = side.environment.checkout, old.setup and old.setup.server
+    calls_out = not server and waits_for_a_service(old) and has_unread_edits(side, old, baselines)
+    if checkout and checkout.commit and (server == "local" or calls_out):
+        yield SHARED_SERVER
+
+
 def not_old(side: Side, old: Measurement, new: Measurement, packages: Packages) -> Iterator[str]:
     """What shows that a side did not run as its description says. `packages` are today's."""
     then, now, checkout = old.source or Source(), new.source or Source(), side.environment.checkout

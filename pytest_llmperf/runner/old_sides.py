@@ -1,28 +1,38 @@
 """The sides that stand for baselines, and telling whether they are what was recorded."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from pytest_llmperf.environments import checkouts
 from pytest_llmperf.environments.builds import Build
 from pytest_llmperf.environments.confinement import Services
 from pytest_llmperf.environments.rebuilding import Built, Wanted
 from pytest_llmperf.environments.recorded_code import commit_of_baseline
-from pytest_llmperf.explain import settings
+from pytest_llmperf.explain.settings import all_changes
+from pytest_llmperf.judge.outcomes import judge
+from pytest_llmperf.judge.settling import OldSide, Table
+from pytest_llmperf.judge.work_rule import looks_worse
 from pytest_llmperf.machine import source
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import OF_THE_MACHINE, Measurement, Packages, Source
+from pytest_llmperf.records.measurement import OF_THE_MACHINE, Machine, Measurement, Packages, Source
 from pytest_llmperf.records.phases import grown_counts
 from pytest_llmperf.records.units import some
+from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.records.work import PHASES
-from pytest_llmperf.runner import obstacles
+from pytest_llmperf.runner import obstacles, unguarded
 from pytest_llmperf.runner.hosts.host import Host
+from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.store.baseline_folder import Store
 
 _ASK = "`pytest --llmperf-against=baseline`"
+_NOTHING_CHANGED = "it is the code that just ran. Suspect the machine, a variable or a system library."
 _RECORD_AGAIN = "If you trust the code as it is, `llmperf accept` makes it the baseline."
 
 
@@ -43,6 +53,13 @@ class Rebuilt:
         """Whether pairs would compare the run with itself, and so pass whatever made it slower."""
         return self.built.is_todays and not self.built.unchecked and self.baseline.machine == run.machine
 
+    def obstacles(self, old: Measurement, new: Measurement, packages: Packages, baselines: str) -> Iterator[str]:
+        """Once both sides have run."""
+        yield from obstacles.not_old(self.side, old, new, packages)
+        yield from self.shared_changes(new, old)
+        if not (self.baseline.source and self.baseline.source.whole_tree):
+            yield from obstacles.unchecked_builds(self.side, old, baselines, self.baseline.source)
+
     def shared_changes(self, new: Measurement, old: Measurement | None) -> Iterator[str]:
         """What both sides have and the baseline had not, so that no pair can show what it costs.
 
@@ -59,7 +76,7 @@ class Rebuilt:
                 yield obstacles.not_rebuilt(built)
             yield f"no commit has {some(sorted(strays))} as it was recorded. {_RECORD_AGAIN}"
         if old and baseline.machine == new.machine:
-            moved = settings.all_changes(baseline, old)
+            moved = all_changes(baseline, old)
             if baseline.work and old.work:
                 moved += [count for phase in PHASES for count in grown_counts(baseline.work, old.work, phase)]
             if moved:
@@ -82,19 +99,78 @@ class Rebuilt:
         return strays
 
 
+@dataclass
+class Sought:
+    """The old side of one measurement, as far as it could be had."""
+
+    rebuilt: Rebuilt | None
+    obstacle: str | None = None
+    """Why it cannot run, or cannot clear a slowdown."""
+    is_setup: bool = False
+    """The obstacle is the user's to mend."""
+    runs: bool = False
+
+    def note(self, obstacle: str | None) -> None:
+        self.obstacle, self.is_setup = obstacle, bool(obstacle and self.rebuilt and self.rebuilt.built.code.strays)
+
+
 class OldSides:
     """Those of one host. Nothing is built or read before the first is asked for."""
 
-    def __init__(self, root: Path, store: Store, host: Host, build: Build, *, asked: bool) -> None:
-        self._root, self._store, self._host, self._build, self._asked = root, store, host, build, asked
+    def __init__(self, settings: Settings, store: Store, host: Host, *, asked: bool) -> None:
+        self._root, self._store, self._host, self._asked = Path(settings.root), store, host, asked
+        self._build = Build(settings.build, self._root)
         self._sides: dict[Side, set[str]] = {}
+        self._last_committed = cache(lambda paths: checkouts.last_committed(self._root, list(paths)))
 
-    def last_committed(self, baselines: list[Baseline]) -> Baseline:
+    def last_committed(self, baselines: Sequence[Baseline]) -> Baseline | None:
         """Of those of several machines. One that is not committed yet is the latest."""
+        if not baselines[1:]:
+            return next(iter(baselines), None)
         paths = {self._path(each): each for each in baselines}
-        return paths[checkouts.last_committed(self._root, list(paths))]
+        return paths[self._last_committed(tuple(paths))]
 
-    def rebuild(self, baseline: Baseline, new: Measurement, packages: Packages) -> Rebuilt:
+    def guess(self, baselines: Sequence[Baseline], machine: Machine) -> Side | None:
+        """For a test that has not run yet, as if it used what its baseline did."""
+        with suppress(InputError):
+            if baseline := self.last_committed([each for each in baselines if each.key == baselines[0].key]):
+                return self._rebuild(baseline, replace(baseline, machine=machine), self._host.packages()).side
+        return None
+
+    def seek(self, baseline: Baseline, stored: Outcome, packages: Packages) -> Sought:
+        run = stored.measurement
+        try:
+            rebuilt = self._rebuild(baseline, run, packages)
+        except InputError as error:
+            return Sought(None, str(error), is_setup=True)
+        sought, is_todays = Sought(rebuilt), rebuilt.built.is_todays
+        sought.note(next(rebuilt.shared_changes(run, run if is_todays else None), None))
+        is_timed = stored.reference is not None and stored.reason != "nothing_to_compare"
+        if is_timed and not (sought.obstacle or self._asked) and rebuilt.is_repeated_by(run):
+            sought.obstacle = _NOTHING_CHANGED
+        # With an obstacle the sides can only give red, which takes a difference between them.
+        sought.runs = not (sought.obstacle and is_todays)
+        return sought
+
+    def inspect(self, sought: Sought, table: Table, stored: Outcome, packages: Packages) -> OldSide:
+        """With what its workers have shown of it."""
+        if not (rebuilt := sought.rebuilt) or not sought.runs:
+            is_moot = sought.obstacle == _NOTHING_CHANGED and stored.verdict == "regressed"
+            return OldSide(runs=False, obstacle=None if is_moot else sought.obstacle)
+        if table.lost_old:
+            why = rebuilt.side.log.why_not(stored.id).strip().splitlines()
+            lost = f"the old side could not run the test: {' '.join(dict.fromkeys([why[0], why[-1].strip()]))}"
+            sought.obstacle, sought.is_setup = sought.obstacle or lost, True
+        elif table.old and table.new:
+            sought.note(next(rebuilt.obstacles(table.old, table.new, packages, str(self._store.folder)), None))
+            if rebuilt.built.unchecked and not sought.obstacle and _is_beyond_the_gate(stored, rebuilt.baseline):
+                sought.obstacle = (
+                    f"{rebuilt.built.unchecked}, and the times are beyond the tolerance. "
+                    "Compare with a commit that you trust: pytest --llmperf-against=git:REF"
+                )
+        return OldSide(rebuilt.name, obstacle=sought.obstacle)
+
+    def _rebuild(self, baseline: Baseline, new: Measurement, packages: Packages) -> Rebuilt:
         """The error says why it cannot be done."""
         if (recorded := self._store.packages(baseline.environment)) is None:
             raise InputError("the baseline's list of packages is missing. Restore it from git.")
@@ -115,3 +191,11 @@ class OldSides:
     def _path(self, baseline: Baseline) -> Path:
         assert baseline.machine is not None
         return self._store.path(baseline.key, baseline.machine)
+
+
+def _is_beyond_the_gate(stored: Outcome, baseline: Baseline) -> bool:
+    """By the figures as they are, whatever the machine may have added."""
+    outcome = judge(stored.measurement, baseline, stored.tolerances)
+    if outcome.verdict == "stale":
+        outcome = unguarded.before_replacing(outcome, baseline)
+    return bool(looks_worse(outcome.metrics))

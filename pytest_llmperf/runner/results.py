@@ -9,9 +9,9 @@ from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Packages, label
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.goals import Update
+from pytest_llmperf.runner.attempt import TestEnded
+from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.settings import Settings
-from pytest_llmperf.runner.steering import TestEnded
 from pytest_llmperf.store.last_runs import LastRuns
 from pytest_llmperf.store.run_file import Run
 
@@ -46,14 +46,16 @@ class RunResults:
         if self.outcomes:
             LastRuns(Path(self._settings.root)).add(self.run())
 
-    def update_baselines(self, goal: Update, warn: Callable[[str], None]) -> None:
+    def update_baselines(self, baselines: Baselines, warn: Callable[[str], None]) -> None:
         for outcome in self._of_passed_tests():
-            if baseline := goal.to_record(outcome):
+            if baseline := baselines.to_record(outcome):
                 if outcome.findings:
                     codes = ", ".join(finding.code for finding in outcome.findings)
                     warn(f"warning: {label(outcome.key)} is being recorded with a setup that wastes time ({codes})")
                 try:
-                    self.written[outcome.key] = goal.store.save(baseline, self._environments[str(baseline.environment)])
+                    self.written[outcome.key] = baselines.store.save(
+                        baseline, self._environments[str(baseline.environment)]
+                    )
                 except InputError as error:
                     self.unwritten[outcome.id] = str(error)
 

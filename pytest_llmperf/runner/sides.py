@@ -12,7 +12,7 @@ from pytest_llmperf.environments import builds, checkouts
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Key, Packages, Source
+from pytest_llmperf.records.measurement import Key, Measurement, Packages, Source
 from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.work import Work
 from pytest_llmperf.runner.messages import Finished, Suite
@@ -68,7 +68,8 @@ class Side:
     name: str = ""
     """For a result that was judged against it."""
     log: SideLog = field(default_factory=SideLog)
-    listens: bool = True
+    suite: Suite | None = None
+    """What its first worker collected."""
     work: dict[Key, tuple[Work, str | None]] = field(default_factory=dict)
     """With the path of its trace. Work repeats, so it is counted once."""
 
@@ -78,6 +79,12 @@ class Side:
         if place.is_prefix or (place.checkout and place.checkout.commit):
             return place.checkout.commit if place.checkout else None
         return checkouts.commit_of(Checkout(self._folder, self._folder), "HEAD")
+
+    def with_work(self, measurement: Measurement | None) -> Measurement | None:
+        if not (measurement and measurement.processes and measurement.key in self.work):
+            return measurement
+        work, trace = self.work[measurement.key]
+        return replace(measurement, work=work, trace=trace)
 
     def with_history(self, source: Source) -> Source:
         """With what only git can tell."""

@@ -1,13 +1,11 @@
 """A worker, seen from its parent. It never outlives the parent, and takes its own children with it."""
 
-import base64
 import json
 import os
 import signal
 import subprocess
 import threading
 import uuid
-import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ from dataclasses import dataclass
 import psutil
 
 from pytest_llmperf.environments.environment import Environment
-from pytest_llmperf.machine.health import PARENT_OF_PAIR
+from pytest_llmperf.machine.health import PARENT_OF_CREW
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
 from pytest_llmperf.runner.messages import Job, Order
@@ -30,7 +28,7 @@ _BOOT = (
     f"from {messages.PLUGIN} import main; main()"
 )
 # Coverage would follow us into a worker through the first two, and skew its timing. The last changes with each test.
-_NOT_INHERITED = ("COV_CORE_", "COVERAGE_PROCESS_", PARENT_OF_PAIR, "PYTEST_CURRENT_TEST")
+_NOT_INHERITED = ("COV_CORE_", "COVERAGE_PROCESS_", "PYTEST_CURRENT_TEST")
 _DRAIN_S = 2.0
 
 
@@ -53,11 +51,9 @@ class WorkerProcess:
 
     def __init__(self, environment: Environment, job: Job | None = None) -> None:
         self._environment, self._mark = environment, f"{os.getpid()}-{uuid.uuid4().hex}"
-        self._pair = {PARENT_OF_PAIR: str(os.getpid())} if job and job.has_partner and not environment.is_prefix else {}
         words = ["-c", _BOOT, json.dumps(environment.sys_path)]
         if environment.is_prefix and job:
-            copy = base64.urlsafe_b64encode(zlib.compress(messages.encode(job).encode())).decode()
-            words = ["pytest", "-p", messages.PLUGIN, f"{messages.JOB_FLAG}={copy}", *job.args]
+            words = ["pytest", "-p", messages.PLUGIN, messages.COMMAND_FLAG, *job.args]
         try:
             self._process = subprocess.Popen(
                 [*environment.launcher, *environment.command, *words],
@@ -78,7 +74,7 @@ class WorkerProcess:
         """What it would get if it started now."""
         own = self._environment.variables
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-        merged = {**inherited, **own, **self._pair, MARK: self._mark}
+        merged = {**inherited, **own, PARENT_OF_CREW: str(os.getpid()), MARK: self._mark}
         return {name: value for name, value in merged.items() if value or name not in own}
 
     def follow(self, hear: Callable[[object], None]) -> None:
@@ -95,10 +91,6 @@ class WorkerProcess:
         assert self._process.stdin
         with suppress(OSError):
             self._process.stdin.close()
-
-    def interrupt(self) -> None:
-        """For one that has no stdin. `docker run` passes this on to its container."""
-        self._signal_group(signal.SIGINT)
 
     def wait(self) -> None:
         with suppress(subprocess.TimeoutExpired):

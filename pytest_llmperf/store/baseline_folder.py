@@ -34,8 +34,9 @@ class Store:
     def on_any_machine(self, key: Key) -> list[Baseline]:
         return [baseline_file.read(path) for path in sorted(self.folder.glob(f"*/{names.file_name(key)}"))]
 
-    def of_test(self, test_id: str, machine: Machine) -> set[Path]:
-        return set((self.folder / names.machine_folder(machine)).glob(f"{names.stem_of_test(test_id)}.*json"))
+    def of_test(self, test_id: str, machine: Machine | None = None) -> set[Path]:
+        folder = names.machine_folder(machine) if machine else "*"
+        return set(self.folder.glob(f"{folder}/{names.stem_of_test(test_id)}.*json"))
 
     def files(self, machine: Machine | None = None) -> list[Path]:
         """Only ours: other tools keep their baselines in a folder of this name too."""

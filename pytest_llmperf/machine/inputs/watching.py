@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -26,13 +26,13 @@ _TICK_S = 0.01
 class Watch:
     """One for a process, since an audit hook cannot be removed."""
 
-    def __init__(self, root: Path, *, whole_tree: bool) -> None:
+    def __init__(self, root: Path, inherited: Mapping[str, str], *, whole_tree: bool) -> None:
         """`root` is pytest's rootdir. The user's own pytest runs other tests too, so there only it is followed."""
         self.root, self._started_s = root.resolve(), time.time() - _TICK_S
         self._folder, self._logged, self._pid = Path(tempfile.mkdtemp(prefix="llmperf-")), 0, os.getpid()
         atexit.register(self.close)
         self.limits = Limits(self.root)
-        self.inherited = dict(os.environ)
+        self.inherited = dict(inherited)
         """The variables, before libraries and fixtures set theirs."""
         self.were_listening = audit.listening()
         (self._folder / "listening").write_bytes(b"".join(audit.as_entry("at", each) for each in self.were_listening))
@@ -94,7 +94,7 @@ class Watch:
         return False
 
     def shared_files(self) -> tuple[str, ...]:
-        """Those that were both read and written. If two sides have one in common, each may read the other's."""
+        """Those that were both read and written. If two workers have one in common, each may read the other's."""
         harmless = tuple(f"{each}{os.sep}" for each in (*caches.by_content(), "/dev", "/proc", "/sys"))
         only_written = set(self.noted("wrote")) - set(self.noted("read"))  # Such as a log.
         read = (each for each in self.read() - only_written if not owners.is_in_a_site(each) and self.is_written(each))
@@ -103,7 +103,7 @@ class Watch:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """While the worker waits, it is its parent or the other side that opens files."""
+        """While the worker waits, it is its parent or a sibling that opens files."""
         self._by_anyone |= self._opened.take() if self._opened else set()
         try:
             yield

@@ -31,6 +31,9 @@ Repeats = tuple[Subject, Trial, Sequence[Trial]]
 class StreamKind:
     """The other kinds build on it. The caller decides when turns are taken, and how many."""
 
+    growth_bytes = 0
+    """What the trials will add to the memory that the first call took."""
+
     def __init__(self, subject: Subject, plan: TrialPlan) -> None:
         self.trials: list[Trial] = []
         self.exchanges: list[Exchange] = []
@@ -40,14 +43,19 @@ class StreamKind:
         self._outputs: defaultdict[Subject, set[str | None]] = defaultdict(set)
         self._editions: list[int] = []
 
-    def warm_up(self, *, count_memory: bool = True, at_unseen_lengths: bool = True, until_steady: bool = True) -> None:
-        self._count_memory, self._at_unseen_lengths = count_memory, at_unseen_lengths
+    def begin(self, *, count_memory: bool = True, at_new_lengths: bool = True) -> None:
+        """The first call."""
+        self._count_memory, self._at_new_lengths = count_memory, at_new_lengths
         subject, self._began_s = self._subject, probe.now()
         self._where = where = (subject.describe() or Setup("")).server
         # A server's caches grow with each request, so its memory is counted over a fixed number of them.
         self._memory = subject.peak_memory(self._begin) if where == "started" else None
         if self._memory is None:
             self._begin()
+        self.setup = subject.describe()
+
+    def warm_up(self, *, until_steady: bool = True) -> None:
+        subject = self._subject
         self._warmups = self._warm() if until_steady or self._plan.warmup else 0
         self.setup = setup = subject.describe()
         on_gpu = bool(setup.gpu_share if setup else devices.cuda_in_use())
@@ -60,6 +68,14 @@ class StreamKind:
     @property
     def server(self) -> Server | None:
         return self._subject.server
+
+    @property
+    def threads(self) -> int | None:
+        """How many cores a call keeps busy. `None` for a server, and for what is not known to run on a GPU."""
+        setup = None if self.server else self._subject.describe()
+        if self.server or not (setup or devices.cuda_in_use()):
+            return None
+        return 1 if setup is None or setup.gpu_share == 1 else setup.threads
 
     @property
     def kind(self) -> Kind:
@@ -107,7 +123,7 @@ class StreamKind:
         kept: tuple[int | None, int] = None, 0
         if self._count_memory and self._where in (None, "started"):
             kept = self._kept()
-        unseen, seen_again = unseen_pairs(subject, plan) if self._at_unseen_lengths else ((), ())
+        unseen, seen_again = unseen_pairs(subject, plan) if self._at_new_lengths else ((), ())
         memory = self._peak_memory() if self._count_memory else None
         process = replace(
             self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept[0], kept_calls=kept[1]

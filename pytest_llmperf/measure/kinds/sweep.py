@@ -48,15 +48,18 @@ class SweepKind(StreamKind):
         super().__init__(ModelSubject(name, engine, short, met), plan)
         self._engine, self._depths, self._new_tokens, self._met = engine, depths, new_tokens, met
         self._make_room = make_room
-        self._on_gpu = bool(engine.describe().gpu_share)
+        setup = engine.describe()
+        self._on_gpu = bool(setup.gpu_share)
+        # Twice, since a cache that grows is copied.
+        self.growth_bytes = 2 * (setup.kv_bytes or 0) * (depths[-1] + new_tokens)
 
     @property
     def kind(self) -> Kind:
         return "sweep"
 
-    def warm_up(self, *, count_memory: bool = True, at_unseen_lengths: bool = True, until_steady: bool = True) -> None:
-        super().warm_up(count_memory=count_memory, until_steady=until_steady)
-        self._unseen = unseen_pairs(self._subject, self._plan) if self._on_gpu and at_unseen_lengths else ((), ())
+    def warm_up(self, *, until_steady: bool = True) -> None:
+        super().warm_up(until_steady=until_steady)
+        self._unseen = unseen_pairs(self._subject, self._plan) if self._on_gpu and self._at_new_lengths else ((), ())
 
     def around(self, take_turns: Callable[[], None]) -> None:
         # A GPU keeps count of its peak anyway. On a CPU, counting would take a second pass.

@@ -9,15 +9,14 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import exports
 from pytest_llmperf.report.explanation import below_a_traceback, explain, headline
 from pytest_llmperf.report.lines import printable
-from pytest_llmperf.runner.confirm import ConfirmedCheck, ConfirmedUpdate
-from pytest_llmperf.runner.goals import Check, Update
+from pytest_llmperf.runner.attempt import Word
+from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.messages import Decision
+from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.settings import Settings
-from pytest_llmperf.runner.steering import Word
 
 
-def goal_of(config: pytest.Config, settings: Settings) -> Update:
-    """For a SPEC other than `baseline`, it is replaced once the old side is built."""
+def plan_of(config: pytest.Config, settings: Settings) -> Plan:
     if config.getoption("llmperf_against") and settings.update:
         raise pytest.UsageError(
             "--llmperf-against judges and records nothing. Leave out one of it and --llmperf-update."
@@ -27,18 +26,18 @@ def goal_of(config: pytest.Config, settings: Settings) -> Update:
         raise pytest.UsageError(
             "--llmperf-against needs a process for each side. Leave out --llmperf-in-process and --pdb."
         )
-    if settings.in_process or not (settings.confirm or against == (BASELINE,)):
-        return Update(settings) if settings.update else Check(settings)
-    confirmed = ConfirmedUpdate if settings.update else ConfirmedCheck
-    return confirmed(settings, asked=against == (BASELINE,))
+    if against:
+        return Plan(settings, old_code="always" if against == (BASELINE,) else "never")
+    confirms = settings.confirm and not settings.in_process
+    return Plan(settings, records=settings.update, old_code="if needed" if confirms else "never")
 
 
-def worded(config: pytest.Config, goal: Update) -> Word:
-    settings, verbose = goal.settings, config.getoption("verbose", 0) > 0
+def worded(config: pytest.Config, settings: Settings, baselines: Baselines) -> Word:
+    verbose = config.getoption("verbose", 0) > 0
 
     def word(outcomes: Sequence[Outcome], failing: Sequence[Outcome]) -> Decision:
         doubts = [each for each in outcomes if each.verdict == "inconclusive"]
-        doubts = [each for each in doubts if not (settings.update and goal.to_record(each))]
+        doubts = [each for each in doubts if not (settings.update and baselines.to_record(each))]
         return Decision(
             inconclusive=printable(headline(doubts[0])) if doubts and not failing else None,
             failure="\n\n".join(explain(each, settings, verbose=verbose) for each in failing) or None,

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Generator
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -14,18 +13,18 @@ from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.plugin import grouping, selection
 from pytest_llmperf.plugin.parent import head_start, other_hosts, replay, terminal
 from pytest_llmperf.plugin.parent.decisions import worded
-from pytest_llmperf.runner.assignments import ending_as_on_ctrl_c
-from pytest_llmperf.runner.goals import Update
+from pytest_llmperf.runner.attempt import TestEnded
+from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.hosts.host_job import take_turn
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Job, Notice
+from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.progress import Progress
 from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.runner.sides import Side
-from pytest_llmperf.runner.steering import TestEnded
 from pytest_llmperf.runner.worker_process import Output
-from pytest_llmperf.store.baseline_folder import Store
+from pytest_llmperf.runner.workers import ending_as_on_ctrl_c
 
 _HANDED_BACK = "llmperf_tests"
 # More than torch's own scratch space.
@@ -38,8 +37,9 @@ _PLUGIN_OBJECTS = (
 
 
 class Parent:
-    def __init__(self, config: pytest.Config, goal: Update, results: RunResults) -> None:
-        self._config, self._goal, self._settings, self._results = config, goal, goal.settings, results
+    def __init__(self, config: pytest.Config, plan: Plan, baselines: Baselines, results: RunResults) -> None:
+        self._config, self._plan, self._settings = config, plan, plan.settings
+        self._baselines, self._results = baselines, results
         self._progress = partial(terminal.say, config)
         self._from_workers = grouping.plan([])
         self._workers = 0
@@ -68,7 +68,7 @@ class Parent:
         if self._workers:
             plan = self._from_workers
             session.testscollected += len(tests := grouping.tests_of(plan))
-            Store(Path(self._settings.baselines)).verify(tests)
+            self._baselines.store.verify(tests)
         if plan["by_model"]:
             with ending_as_on_ctrl_c(), terminal.display(self._config):
                 self._measure(session, plan)
@@ -78,7 +78,8 @@ class Parent:
         started, seed = self._config.invocation_params, self._config.getoption("randomly_seed", None)
         added = [f"-p{plugin}" for plugin in started.plugins or () if isinstance(plugin, str)]
         job = Job((*added, *map(str, started.args)), seed=seed if isinstance(seed, int) else None)
-        loop = Loop(self._goal, Side(self._environment), job, self._say, worded(self._config, self._goal))
+        word = worded(self._config, self._settings, self._baselines)
+        loop = Loop(self._plan, self._baselines, Side(self._environment), job, self._say, word=word)
         with closing(self._run(loop, plan)) as tests:
             for ended in tests:
                 self._results.add(ended)
@@ -93,7 +94,7 @@ class Parent:
             return other_hosts.run(self._config, loop, plan)
         self._warn_of_models_here()
         self._config.add_cleanup((host := Host(self._say)).close)
-        loop.goal, loop.early = loop.goal.on(host), head_start.take(self._config)
+        loop.host, loop.early = host, head_start.take(self._config)
         return take_turn(loop, grouping.tests_of(plan), plan["on_one_gpu"], self._workers)
 
     def _say(self, said: Notice | Progress | Output) -> None:

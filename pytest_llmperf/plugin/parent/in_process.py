@@ -1,7 +1,9 @@
 """`--llmperf-in-process`: the same questions and answers as with a worker, and no pipe."""
 
+import os
 from collections.abc import Generator
 from functools import partial
+from typing import Any
 
 import pytest
 
@@ -14,19 +16,29 @@ from pytest_llmperf.plugin.measuring import Measuring
 from pytest_llmperf.plugin.parent import terminal
 from pytest_llmperf.plugin.parent.decisions import worded
 from pytest_llmperf.plugin.timing import WorkerState
-from pytest_llmperf.runner.goals import Update
-from pytest_llmperf.runner.messages import Job
+from pytest_llmperf.runner.attempt import Attempt, TestEnded
+from pytest_llmperf.runner.baselines import Baselines
+from pytest_llmperf.runner.bench import Bench
+from pytest_llmperf.runner.crew import Crew
+from pytest_llmperf.runner.hosts.host import Host
+from pytest_llmperf.runner.judging import Judging
+from pytest_llmperf.runner.messages import Job, Order, Question, Started
+from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.runner.sides import Side
-from pytest_llmperf.runner.steering import Steering
+from pytest_llmperf.runner.workers import Member, Steps, Workers
 
 
 class InProcess:
-    def __init__(self, config: pytest.Config, goal: Update, results: RunResults) -> None:
-        self._results, self._side = results, Side(Environment.current())
-        self._steering = Steering(goal, self._side, {}, word=worded(config, goal))
-        pool, watch = Pool(partial(terminal.say, config)), Watch(config.rootpath, whole_tree=False)
-        self._measuring = Measuring(WorkerState(goal.settings, Job(()), self._steering.answer, pool, watch))
+    def __init__(self, config: pytest.Config, plan: Plan, baselines: Baselines, results: RunResults) -> None:
+        self._results, self._side, host = results, Side(Environment.current()), Host()
+        self._judging, self._word = Judging(plan, baselines, host, self._side), worded(config, plan.settings, baselines)
+        self._bench = Bench(Workers(), host, lambda _: None, self._side)
+        self._orders: list[Order] = []
+        self._member = Member(self._side, self._orders.append)
+        self._attempt: Steps[TestEnded | None] | None = None
+        pool, watch = Pool(partial(terminal.say, config)), Watch(config.rootpath, os.environ, whole_tree=False)
+        self._measuring = Measuring(WorkerState(plan.settings, Job(()), self._ask, pool, watch))
         config.pluginmanager.register(self._measuring, selection.MEASURING)
 
     @pytest.hookimpl(wrapper=True)
@@ -39,5 +51,21 @@ class InProcess:
             return (yield)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._steering.answer(self._measuring.finished(nodeid))
-        self._results.add(self._steering.ended.pop())
+        finished = self._measuring.finished(nodeid)
+        if self._attempt:
+            self._ask(finished)
+
+    def _ask(self, question: Question) -> Any:
+        if self._attempt is None:
+            assert isinstance(question, Started)
+            crew, case = Crew.of(self._member, self._bench), self._judging.open_case(question.id)
+            self._attempt = Attempt(crew, case, self._judging, self._word).run()
+        self._member.questions.append(question)
+        attempt, self._attempt = self._attempt, None
+        try:
+            while not self._orders:
+                next(attempt)
+            self._attempt = attempt
+        except StopIteration as end:
+            self._results.add(end.value)
+        return self._orders.pop()

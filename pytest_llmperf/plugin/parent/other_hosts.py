@@ -12,8 +12,8 @@ import pytest
 from msgspec import structs
 
 from pytest_llmperf.plugin.grouping import TestPlan
+from pytest_llmperf.runner.attempt import TestEnded
 from pytest_llmperf.runner.loop import Loop
-from pytest_llmperf.runner.steering import TestEnded
 
 _THIS_HOST = re.compile(r"(\d+\*)?popen")
 
@@ -29,7 +29,7 @@ def run(config: pytest.Config, loop: Loop, plan: TestPlan) -> Generator[TestEnde
     from pytest_llmperf.runner.hosts import connecting, dealing  # They need execnet, which comes with xdist.
     from pytest_llmperf.runner.hosts.project import RemoteProject
 
-    baselines = Path(loop.goal.settings.baselines)
+    baselines = Path(loop.plan.settings.baselines)
     project = RemoteProject.at(config.invocation_params.dir, config.rootpath, config.inipath, baselines)
     connect = partial(connecting.connected, specs(config), config.getoption("px", []), project)
     # No variable reaches a host, and this one holds arguments.

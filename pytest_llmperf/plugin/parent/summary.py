@@ -23,8 +23,9 @@ from pytest_llmperf.report import advice, details, github, recording, table
 from pytest_llmperf.report.explanation import evidence, explain, headline, remarks
 from pytest_llmperf.report.lines import block, printable
 from pytest_llmperf.report.workflow_commands import escape_commands
-from pytest_llmperf.runner.goals import Update
+from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.results import RunResults
+from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.store import run_file
 from pytest_llmperf.store.baseline_folder import Store
 
@@ -32,9 +33,16 @@ _COLOURS = {"": "bold", "pass": "green", "improved": "green", "new": "yellow", "
 
 
 class Summary:
-    def __init__(self, config: pytest.Config, goal: Update, results: RunResults, json_path: Path | None) -> None:
+    def __init__(
+        self,
+        config: pytest.Config,
+        settings: Settings,
+        baselines: Baselines,
+        results: RunResults,
+        json_path: Path | None,
+    ) -> None:
         self._config = config
-        self._goal, self._settings = goal, goal.settings
+        self._baselines, self._settings = baselines, settings
         self._results = results
         self._json_path = json_path
         self._errors: list[str] = []
@@ -102,7 +110,7 @@ class Summary:
         self._complete = True
         steps: list[Callable[[], None]] = []
         if self._settings.update:
-            steps.append(lambda: self._results.update_baselines(self._goal, partial(say, self._config)))
+            steps.append(lambda: self._results.update_baselines(self._baselines, partial(say, self._config)))
         if path := self._json_path:
             steps.append(lambda: run_file.write(path, self._results.run()))
         for step in steps:

@@ -11,19 +11,19 @@ import pytest
 
 from pytest_llmperf.plugin import selection
 from pytest_llmperf.plugin.worker import link
-from pytest_llmperf.runner.messages import JOB_FLAG
+from pytest_llmperf.runner.messages import COMMAND_FLAG
 
 
 def main() -> NoReturn:
     """In a Python interpreter. A worker that is started through a command loads this plugin with `-p`."""
     import_module(f"{__name__}.hooks")  # While the job is still to come.
-    sys.exit(pytest.main(["-p", __name__, *link.connect(None).job.args]))
+    sys.exit(pytest.main(["-p", __name__, *link.connect(behind_a_command=False).job.args]))
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     from pytest_llmperf.plugin.worker.hooks import WorkerHooks
     from pytest_llmperf.plugin.worker.options import Quieted
 
-    parser.addoption(JOB_FLAG)
+    parser.addoption(COMMAND_FLAG, action="store_true")
     pluginmanager.register(Quieted())
     pluginmanager.register(WorkerHooks(), selection.WORKER)

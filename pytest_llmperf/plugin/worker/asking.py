@@ -1,4 +1,4 @@
-"""A worker's questions. No time-out counts the wait for its partner, and one that hears no order goes on alone."""
+"""A worker's questions. No time-out counts the wait for its siblings, or for an old side to be built."""
 
 import threading
 import time
@@ -8,37 +8,26 @@ from typing import Any
 
 import pytest
 
+from pytest_llmperf.machine import idling
 from pytest_llmperf.machine.inputs.watching import Watch
+from pytest_llmperf.plugin.worker.imports import Relay
 from pytest_llmperf.plugin.worker.link import Link
-from pytest_llmperf.records.measurement import Key, Measurement
-from pytest_llmperf.records.samples import Trial
-from pytest_llmperf.runner import pacing
-from pytest_llmperf.runner.messages import (
-    BodyEnded,
-    Counted,
-    Decision,
-    Go,
-    Measured,
-    Pooled,
-    Question,
-    Ready,
-    Stop,
-    Timed,
-    WarmUp,
-)
-from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.runner.messages import BodyEnded, Loaded, Measured, Question, Timed
 
 
 class Asking:
-    def __init__(self, link: Link, settings: Settings, watch: Watch) -> None:
-        self._link, self._watch = link, watch
-        self._budget_s = settings.budget_s
+    def __init__(self, link: Link, watch: Watch, relay: Relay) -> None:
+        self._link, self._watch, self._relay = link, watch, relay
         self._timer: tuple[pytest.Item, Any, float] | None = None
-        self._measured: dict[Key, Measurement] = {}
 
     def ask(self, question: Question) -> Any:
-        with self._off_the_timer(self._link.job.has_partner or isinstance(question, BodyEnded)), self._watch.waiting():
-            return self._link.ask(question) or self._unasked(question)
+        has_siblings = self._link.job.has_siblings
+        if isinstance(question, Loaded):
+            self._relay.stop()
+        if has_siblings and not isinstance(question, Timed):  # After a trial, the order says whether to.
+            idling.come_to_rest()
+        with self._off_the_timer(has_siblings or isinstance(question, Measured | BodyEnded)), self._watch.waiting():
+            return self._link.ask(question)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
@@ -58,25 +47,3 @@ class Asking:
         item.config.hook.pytest_timeout_cancel_timer(item=item)
         yield
         item.config.hook.pytest_timeout_set_timer(item=item, settings=left)
-
-    def _unasked(self, question: Question) -> object:
-        """What the parent would most likely have said."""
-        if isinstance(question, Ready):
-            self._ready, self._trials = question, [list[Trial]() for _ in question.blanks]
-            self._place = 0
-            return Go(0, 0 if len(self._trials) > 1 else None)
-        if isinstance(question, Timed):
-            if question.process is None:
-                return Stop()
-            self._trials[self._place] += question.process.trials
-            self._place = (self._place + 1) % len(self._trials)
-            count, prompts = self._ready.trials, len(self._ready.blanks[0].prompts)
-            more = pacing.wants_another_turn(self._trials, count=count, budget_s=self._budget_s, prompts=prompts)
-            turn = len(self._trials[self._place]) if len(self._trials) > 1 else None
-            return Go(self._place, turn) if self._place or more or self._ready.blanks[0].ends_by_itself else Stop()
-        if isinstance(question, Measured):
-            own = self._measured.setdefault(question.measurement.key, question.measurement)
-            return Pooled(own, count=self._link.job.number == 1 and own.is_countable)
-        if isinstance(question, Counted):
-            return Pooled(self._measured[question.key])
-        return Decision() if isinstance(question, BodyEnded) else WarmUp()

@@ -10,8 +10,8 @@ from pytest_llmperf.runner.messages import Private
 
 
 class Confiding:
-    def __init__(self, link: Link, config: pytest.Config) -> None:
-        if not config.getoption("llmperf_job"):  # A command such as `docker run` may log what a worker says.
+    def __init__(self, link: Link) -> None:
+        if not link.behind_a_command:  # A command such as `docker run` may log what a worker says.
             scrubbing.listeners.append(lambda texts: link.tell(Private(texts)))
         scrubbing.keep_private()
 

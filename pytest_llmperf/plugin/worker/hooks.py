@@ -19,7 +19,7 @@ from pytest_llmperf.plugin.configuration import read_settings, read_shard
 from pytest_llmperf.plugin.measuring import Measuring
 from pytest_llmperf.plugin.parent.sharding import Sharding
 from pytest_llmperf.plugin.timing import WorkerState
-from pytest_llmperf.plugin.worker import link
+from pytest_llmperf.plugin.worker import imports, link
 from pytest_llmperf.plugin.worker.asking import Asking
 from pytest_llmperf.plugin.worker.confiding import Confiding
 from pytest_llmperf.records.scrubbing import scrub
@@ -36,9 +36,14 @@ class WorkerHooks:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
         """Before pytest captures stdout, and before any conftest.py is imported."""
-        self._link = link.connect(early_config.known_args_namespace.llmperf_job)
+        self._link = link.connect(behind_a_command=early_config.known_args_namespace.llmperf_behind_a_command)
+        inherited = dict(os.environ)
+        self._link.wait_for_tests()
         self.job = self._link.job
-        self._watch = Watch(early_config.rootpath, whole_tree=True)
+        self._watch = Watch(early_config.rootpath, inherited, whole_tree=True)
+        self._relay = imports.Relay(self._link.tell)
+        if self.job.leads and self.job.has_siblings:
+            self._relay.start()
         early_config.add_cleanup(self._watch.close)
         self._files = {Path(test_id.partition("::")[0]).name for test_id in self.job.tests}
         early_config.add_cleanup(link.end_soon)
@@ -55,8 +60,8 @@ class WorkerHooks:
     def pytest_configure(self, config: pytest.Config) -> None:
         register = config.pluginmanager.register
         self._settings = replace(read_settings(config), in_process=False, against=())
-        register(Confiding(self._link, config))
-        register(asking := Asking(self._link, self._settings, self._watch))
+        register(Confiding(self._link))
+        register(asking := Asking(self._link, self._watch, self._relay))
         pool = Pool(lambda text: self._link.tell(Notice(text)))
         state = WorkerState(self._settings, self.job, asking.ask, pool, self._watch)
         register(measuring := Measuring(state), selection.MEASURING)
@@ -146,7 +151,6 @@ class WorkerHooks:
             errors={report.nodeid: self._why(report) for report in self._collectors if report.failed},
             skips={report.nodeid: _why(report) for report in self._collectors if report.skipped},
             seed=seed if isinstance(seed, int) else None,
-            listens=self._link.listens,
         )
 
     def _run_all(self, items: list[pytest.Item]) -> list[pytest.Item]:
@@ -158,8 +162,8 @@ class WorkerHooks:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=next_item or next(iter(to_count), None))
             self._state.ask(finished := self._finished(item))
             to_count += [item] if finished.count_later else []
-            if not finished.passed and devices.broken():
-                return []  # The parent starts a new process for the rest.
+            if finished.leaves:
+                return []
         return to_count
 
     def _finished(self, item: pytest.Item) -> Finished:
@@ -173,6 +177,7 @@ class WorkerHooks:
             warnings=tuple(self._warnings),
             why=first and self._why(first),
             skipped=bool(first and first.skipped),
+            leaves=bool(first and devices.broken()),
         )
 
     def _why(self, report: pytest.CollectReport | pytest.TestReport) -> str:

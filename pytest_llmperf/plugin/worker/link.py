@@ -1,40 +1,39 @@
 """A worker's pipes to its parent. Once they close, it tears its fixtures down and leaves nothing running."""
 
 import atexit
-import base64
-import importlib
 import os
 import queue
-import select
 import signal
 import sys
 import threading
 import time
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from pytest_llmperf.environments import bytecode, workspace
+from pytest_llmperf.machine import memory
+from pytest_llmperf.plugin.worker import imports
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
-from pytest_llmperf.runner.messages import Import, Job, Notice, Private, Question
+from pytest_llmperf.runner.messages import Idle, Import, Job, Question, Statement
 from pytest_llmperf.runner.worker_process import MARK, TEARDOWN_S, kill_marked
 
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 # A command may give us a terminal that nobody types in.
 _FIRST_ORDER_S = 5
+_NO_STDIN = "Its command passes on no stdin, which carries its orders. For `docker run`, add -i."
 _link: "Link | None" = None
 
 
-def connect(copy_of_job: str | None) -> "Link":
+def connect(*, behind_a_command: bool) -> "Link":
     global _link
-    _link = _link or Link(copy_of_job)
+    _link = _link or Link(behind_a_command)
     return _link
 
 
 class Link:
-    def __init__(self, copy_of_job: str | None) -> None:
+    def __init__(self, behind_a_command: bool) -> None:
         self.may_interrupt = True
         """Not while fixtures tear down."""
         self._abandoned = self._interrupted = False
@@ -44,13 +43,13 @@ class Link:
         os.dup2(2, 1)
         self._orders: queue.Queue[bytes] = queue.Queue()
         self._lock, self._pid = threading.Lock(), os.getpid()
-        self.listens = copy_of_job is None
+        self.behind_a_command = behind_a_command
         for each in _ENDINGS:
             signal.signal(each, self._on_signal)
         atexit.register(lambda: self._abandoned and _end_all())
         threading.Thread(target=self._follow_parent, daemon=True).start()
         try:
-            self.job = self._await_job(copy_of_job)
+            self.job = self._first_job()
         except InputError as error:
             sys.exit(str(error))
         if self.job.is_paired:
@@ -61,15 +60,14 @@ class Link:
         else:
             sys.path[:] = self.job.sys_path
 
-    def tell(self, message: Notice | Private | Question) -> None:
+    def tell(self, message: Statement | Question) -> None:
         with self._lock, suppress(OSError):
             self._to_parent.write(f"\n{messages.encode(message)}".encode())
             self._to_parent.flush()
 
     def ask(self, question: Question) -> Any:
-        """`None` if no order can reach this worker."""
         self.tell(question)
-        return self._next_order() if self.listens or self._abandoned else None
+        return self._next_order()
 
     def _next_order(self) -> Any:
         line = b"" if self._abandoned else self._orders.get()
@@ -78,21 +76,29 @@ class Link:
             raise KeyboardInterrupt
         return messages.decode(line.decode())
 
-    def _await_job(self, copy: str | None) -> Job:
+    def wait_for_tests(self) -> None:
+        if self.job.waits:
+            self.job = self._importing_until_a_job(self._next_order())
+
+    def _first_job(self) -> Job:
         first = b""
         with suppress(queue.Empty):
-            first = self._orders.get(timeout=_FIRST_ORDER_S if copy else None)
-        if not first and not copy:
+            first = self._orders.get(timeout=_FIRST_ORDER_S if self.behind_a_command else None)
+        if not first:
+            sys.exit(_NO_STDIN) if self.behind_a_command else _end_all()
+        job = self._importing_until_a_job(messages.decode(first.decode()))
+        if job.variables not in (None, dict(os.environ)):
             _end_all()
-        self.listens = bool(first)
-        order = messages.decode((first or zlib.decompress(base64.urlsafe_b64decode(str(copy)))).decode())
-        while isinstance(order, Import):
-            with suppress(ImportError):  # Libraries try optional modules, and the parent passes on each attempt.
-                importlib.import_module(order.module)
+        return job
+
+    def _importing_until_a_job(self, order: object) -> Job:
+        may_import = True
+        while not isinstance(order, Job):
+            if isinstance(order, Import):
+                may_import = may_import and imports.follow(order)
+            else:
+                self.tell(Idle(memory.most_held_bytes()))
             order = self._next_order()
-        assert isinstance(order, Job)
-        if order.variables not in (None, dict(os.environ)):
-            _end_all()
         return order
 
     def _follow_parent(self) -> None:
@@ -102,12 +108,8 @@ class Link:
             heard = True
             self._orders.put(line)
         self._orders.put(b"")
-        if not (heard or self.listens):
-            if not hasattr(select, "poll"):
-                return
-            closed = select.poll()
-            closed.register(self._to_parent, select.POLLERR)
-            closed.poll()
+        if not heard:
+            return
         self._abandon()
         # Where a signal can be aimed at a thread, it also ends a sleep.
         if hasattr(signal, "pthread_kill"):

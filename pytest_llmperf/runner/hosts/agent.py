@@ -16,10 +16,10 @@ from pytest_llmperf.machine import source
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
 from pytest_llmperf.runner.hosts.host import Host, Worker
-from pytest_llmperf.runner.messages import Job, Notice, Order, Private, Question
+from pytest_llmperf.runner.messages import Job, Order, Question, Statement
 from pytest_llmperf.runner.worker_process import Exited, Output
 
-Move = Literal["ask_to_leave", "interrupt", "wait", "kill"]
+Move = Literal["ask_to_leave", "wait", "kill"]
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
@@ -61,7 +61,7 @@ class Agent(Host):
 
     def leave(self) -> None:
         try:
-            for move in ("ask_to_leave", "interrupt", "wait", "kill"):
+            for move in ("ask_to_leave", "wait", "kill"):
                 for number in list(self._workers):
                     self.move_worker(number, move)
         finally:
@@ -81,7 +81,7 @@ class Agent(Host):
             self._tell("exited", number, pack(said.code))
         elif isinstance(said, Output):
             self._tell("printed", number, pack(said.text))
-        elif isinstance(said, Question | Notice | Private):
+        elif isinstance(said, Question | Statement):
             self._tell("said", number, messages.encode(said))
         else:
             self._tell("refused", number, pack(str(said)))

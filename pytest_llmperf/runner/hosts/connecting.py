@@ -9,11 +9,11 @@ import execnet
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.scrubbing import scrub
-from pytest_llmperf.runner.assignments import Say
 from pytest_llmperf.runner.hosts import boot
 from pytest_llmperf.runner.hosts.host import HostLostError
 from pytest_llmperf.runner.hosts.project import RemoteProject
 from pytest_llmperf.runner.hosts.remote import RemoteHost
+from pytest_llmperf.runner.workers import Say
 
 # A host that loses its power closes no connection. ssh takes the first value that it gets, so those of a spec win.
 _SSH_OPTIONS = "-oServerAliveInterval=15 -oConnectTimeout=30"

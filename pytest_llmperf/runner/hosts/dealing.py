@@ -12,7 +12,7 @@ from msgspec import structs
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.units import counted
-from pytest_llmperf.runner.assignments import Say
+from pytest_llmperf.runner.attempt import TestEnded
 from pytest_llmperf.runner.hosts.host import HostLostError
 from pytest_llmperf.runner.hosts.host_job import take_turn
 from pytest_llmperf.runner.hosts.remote import RemoteHost
@@ -22,8 +22,8 @@ from pytest_llmperf.runner.progress import Progress
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.splitting import split_tests
-from pytest_llmperf.runner.steering import TestEnded
 from pytest_llmperf.runner.worker_process import Output
+from pytest_llmperf.runner.workers import Say
 from pytest_llmperf.store.baseline_folder import Store
 
 Groups = Sequence[Sequence[str]]
@@ -58,15 +58,14 @@ class Dealer:
                     event.result()
 
     def _hand_out(self, tests: Collection[str]) -> None:
-        for host, share in _deal(self._by_model, tests, self._hosts, self._loop.goal.settings).items():
+        for host, share in _deal(self._by_model, tests, self._hosts, self._loop.plan.settings).items():
             future = self._threads[host].submit(self._measure, host, share, self._hosts[host])
             self._shares[future] = host, share
             future.add_done_callback(self._events.put)
 
     def _measure(self, host: RemoteHost, tests: list[str], most_gpus: int) -> None:
         job = structs.replace(self._loop.job, args=tuple(map(host.argument, self._loop.job.args)))
-        goal, say = self._loop.goal.on(host), partial(self._say, host)
-        loop = replace(self._loop, goal=goal, side=Side(host.environment), job=job, say=say)
+        loop = replace(self._loop, host=host, side=Side(host.environment), job=job, say=partial(self._say, host))
         host.say(Notice(f"measuring {counted(len(tests), 'test')}"))
         try:
             for ended in take_turn(loop, tests, self._on_one_gpu, most_gpus):
@@ -98,7 +97,7 @@ class Dealer:
             when = "while this test ran there" if test_id in places else "before this test ended, and no host is left"
             why = f"The connection to {host.name} was lost {when}. Check that host, and run the test again."
             finished = Finished(test_id, passed=False, location=places.get(test_id), why=why, lost=True)
-            yield TestEnded(finished, series={}, outcomes=[], packages={}, again=False, old=None, broke=True)
+            yield TestEnded(finished)
         self._hand_out(self._left.intersection(share))
 
 

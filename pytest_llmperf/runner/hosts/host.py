@@ -12,10 +12,10 @@ from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.from_specs import SpecBuilder
 from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.environments.rebuilding import Built, Rebuilder, Wanted
-from pytest_llmperf.machine import device_lock, nvml
+from pytest_llmperf.machine import cores, device_lock, memory, nvml, packages
 from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.records.errors import LlmperfError
-from pytest_llmperf.records.measurement import Machine
+from pytest_llmperf.records.measurement import Machine, Packages
 from pytest_llmperf.runner.messages import Job, Notice, Order, Started
 from pytest_llmperf.runner.worker_process import WorkerProcess
 
@@ -32,7 +32,6 @@ class Worker(Protocol):
     def follow(self, hear: Callable[[object], None]) -> None: ...
     def send(self, order: Order) -> None: ...
     def ask_to_leave(self) -> None: ...
-    def interrupt(self) -> None: ...
     def wait(self) -> None: ...
     def kill(self) -> None: ...
 
@@ -54,6 +53,15 @@ class Host:
 
     def machine(self, name: str | None) -> Machine:
         return identify(name)
+
+    def packages(self) -> Packages:
+        return packages.installed()
+
+    def cores(self) -> int:
+        return cores.usable_cores()
+
+    def free_memory(self) -> dict[str, int]:
+        return memory.free()
 
     def gpus(self) -> list[nvml.Gpu]:
         return nvml.visible_gpus()

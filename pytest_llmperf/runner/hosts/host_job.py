@@ -7,31 +7,30 @@ from pathlib import Path
 from pytest_llmperf.environments import specs
 from pytest_llmperf.environments.builds import Build
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.runner.comparison import Against
+from pytest_llmperf.runner.attempt import TestEnded
 from pytest_llmperf.runner.gpus import run_spread
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.sides import Side
-from pytest_llmperf.runner.steering import TestEnded
 
 
 def take_turn(
     loop: Loop, tests: Sequence[str], groups: Sequence[Sequence[str]], most_gpus: int
 ) -> Generator[TestEnded]:
     """`groups` holds, by model, the tests that may fit on one GPU."""
-    host, settings = loop.goal.host, loop.goal.settings
+    host, settings = loop.host, loop.plan.settings
     against = () if settings.update else settings.against
     host.lock()
     try:
         if against not in ((), (specs.BASELINE,)):
-            loop = replace(loop, goal=Against(settings, _old_side(loop, against)).on(host))
+            loop = replace(loop, old=_old_side(loop, against))
         yield from run_spread(loop, tests, [[each for each in group if each in tests] for group in groups], most_gpus)
     finally:
         host.unlock()
 
 
 def _old_side(loop: Loop, words: Sequence[str]) -> Side:
-    environment = loop.goal.host.build(words, Build(loop.goal.settings.build, Path(loop.goal.settings.root)))
+    environment = loop.host.build(words, Build(loop.plan.settings.build, Path(loop.plan.settings.root)))
     old = Side(environment, specs.Spec(words, prefix=list(environment.command) if environment.is_prefix else None).name)
-    if not survey([old], loop.job, loop.goal.host)[0]:
+    if not survey([old], loop.job, loop.host)[0]:
         raise InputError(f"The old side cannot run: {old.log.why_not()}")
     return old

@@ -20,15 +20,15 @@ from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.rebuilding import Built, Wanted
 from pytest_llmperf.machine import nvml
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Machine
+from pytest_llmperf.records.measurement import Machine, Packages
 from pytest_llmperf.records.units import some
 from pytest_llmperf.runner import messages
-from pytest_llmperf.runner.assignments import Say
 from pytest_llmperf.runner.hosts.agent import Agent, Move, pack, unpack
 from pytest_llmperf.runner.hosts.host import Host, HostLostError, Worker
 from pytest_llmperf.runner.hosts.project import RemoteProject
 from pytest_llmperf.runner.messages import Job, Notice, Order
 from pytest_llmperf.runner.worker_process import TEARDOWN_S, Exited, Output
+from pytest_llmperf.runner.workers import Say
 
 _T = TypeVar("_T")
 _EVENTS: dict[str, Callable[[str], object]] = {
@@ -101,9 +101,6 @@ class _RemoteWorker:
     def ask_to_leave(self) -> None:
         self._move("ask_to_leave")
 
-    def interrupt(self) -> None:
-        self._move("interrupt")
-
     def wait(self) -> None:
         self._move("wait")
 
@@ -158,6 +155,15 @@ class RemoteHost(Host):
         if name not in self._machines:
             self._machines[name] = self._line.call(Agent.machine, name)
         return self._machines[name]
+
+    def packages(self) -> Packages:
+        return self._line.call(Agent.packages)
+
+    def cores(self) -> int:
+        return self._line.call(Agent.cores)
+
+    def free_memory(self) -> dict[str, int]:
+        return self._line.call(Agent.free_memory)
 
     def gpus(self) -> list[nvml.Gpu]:
         return self._line.call(Agent.gpus)

@@ -1,0 +1,158 @@
+"""Whether the stored times or the old code give a measurement's verdict, and what it would take to be surer."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from pytest_llmperf.judge import comparability, renewal
+from pytest_llmperf.judge.machine_state import is_as_it_was
+from pytest_llmperf.judge.outcomes import judge
+from pytest_llmperf.judge.work_rule import looks_worse
+from pytest_llmperf.machine.source import changed_variables
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import METRICS, Tolerances
+from pytest_llmperf.records.samples import Record
+from pytest_llmperf.records.units import some
+from pytest_llmperf.records.verdicts import Outcome, Paired
+from pytest_llmperf.store.baseline_file import Baseline
+
+OldCode = Literal["never", "if needed", "always"]
+Wish = Literal["old code", "workers"]
+"""Workers of both sides, or of the new side alone."""
+
+
+class Table(Record, frozen=True):
+    """One measurement, from all workers so far."""
+
+    tolerances: dict[str, float]
+    alone: Measurement | None = None
+    """Of the workers that had no old side."""
+    new: Measurement | None = None
+    """Of those that had one."""
+    old: Measurement | None = None
+    """The old side's, in the same order."""
+    lost_old: bool = False
+    """A worker of the old side gave no times."""
+
+    @property
+    def latest(self) -> Measurement | None:
+        return self.new or self.alone
+
+
+@dataclass(frozen=True)
+class OldSide:
+    name: str = ""
+    runs: bool = True
+    obstacle: str | None = None
+    """Why it cannot run, or why it can give red and never a pass."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    stored: Outcome | None
+    """What the stored times say. `None` where the user has named an old side."""
+    baseline: Baseline | None = None
+    """The one that an old side stands for. It may be another machine's."""
+    old_side: OldSide | None = None
+    """`None` until one has been sought."""
+
+
+class Decided(NamedTuple):
+    outcome: Outcome
+    wants: tuple[Wish, ...] = ()
+    """The first of these that can still be had."""
+
+
+def decide(table: Table, evidence: Evidence, tolerances: Tolerances, *, records: bool, old_code: OldCode) -> Decided:
+    stored, baseline, old_side = evidence.stored, evidence.baseline, evidence.old_side
+    more_alone: tuple[Wish, ...] = ("workers",) if stored and stored.suspect and not records else ()
+    if old_side is None:
+        assert stored is not None
+        is_wanted = old_code != "never" and _needs_old_code(stored, baseline, records, is_asked=old_code == "always")
+        return Decided(stored, ("old code", *more_alone) if is_wanted else more_alone)
+    both = both_sides(table, tolerances, old_side.name, baseline) if old_side.runs and not table.lost_old else None
+    is_open = old_side.runs and not table.lost_old and (both is None or both.suspect)
+    more_of_both: tuple[Wish, ...] = ("old code",) if is_open else ()
+    if both and both.verdict == "regressed":
+        return Decided(both)
+    if both is None or old_side.obstacle:
+        lone: tuple[Wish, ...] = ("workers",) if stored and table.alone is None else more_alone
+        assert table.latest is not None
+        outcome = stored or both or judge(table.latest, None, tolerances)
+        return Decided(_uncleared(outcome, old_side, stored, old_code), (*more_of_both, *lone))
+    if stored and baseline and (shared := _shared_slowdown(table, stored, baseline)):
+        lone = ("workers",) if table.alone is None else ()
+        return Decided(shared, lone if shared.verdict == "regressed" else (*lone, *more_of_both))
+    if baseline and (names := changed_variables(baseline.source, both.measurement.source)):
+        both = _noted(both, f"Both sides ran with today's {some(names)}, which the baseline had otherwise.")
+    return Decided(both, more_of_both)
+
+
+def both_sides(table: Table, tolerances: Tolerances, against: str, baseline: Baseline | None) -> Outcome | None:
+    """The loss that the baseline carries counts against the new side."""
+    if not (table.old and table.new):
+        return None
+    old = Baseline(**asdict(table.old), carried=baseline.carried if baseline else {})
+    outcome = judge(table.new, old, tolerances, paired=True)
+    return replace(outcome, paired=Paired(len(old.processes), against)) if outcome.reference else outcome
+
+
+def _needs_old_code(stored: Outcome, baseline: Baseline | None, records: bool, *, is_asked: bool) -> bool:
+    """Memory, errors and lost output repeat, and need no second round. A time does, however sure it looks."""
+    if baseline is None:
+        return False
+    times = [METRICS[name].is_timing for name, each in stored.metrics.items() if each.verdict == stored.verdict]
+    if (stored.reason == "slower" and all(times)) or (stored.verdict == "improved" and any(times)):
+        return True
+    if records:  # It replaces a baseline that was recorded in noise, if that hides no slowdown.
+        return stored.verdict == "inconclusive" and renewal.is_steadier(stored.measurement, baseline, stored.tolerances)
+    if stored.verdict == "regressed":
+        return is_asked or bool(comparability.other_hardware(baseline, stored.measurement))
+    is_compared = is_asked and stored.verdict in ("pass", "improved")
+    return is_compared or stored.verdict == "inconclusive" or stored.reason == comparability.RECOUNTED
+
+
+def _uncleared(outcome: Outcome, old_side: OldSide, stored: Outcome | None, old_code: OldCode) -> Outcome:
+    """Where the two sides cannot settle it."""
+    is_green = outcome.verdict in ("pass", "improved")
+    if old_side.obstacle is None or (is_green and stored and old_code != "always"):
+        return outcome
+    if stored is None:
+        message = f"The two sides are alike, but {old_side.obstacle}" if is_green else old_side.obstacle
+        is_unguarded = is_green or outcome.verdict == "new"
+        return (
+            replace(outcome, verdict="inconclusive", reason="no_old_side", message=message) if is_unguarded else outcome
+        )
+    if is_green:
+        outcome = replace(outcome, verdict="inconclusive", reason="no_old_side", message="No pair gave a verdict.")
+    return _noted(outcome, f"Running the baseline's code cannot settle it: {old_side.obstacle}")
+
+
+def _shared_slowdown(table: Table, stored: Outcome, baseline: Baseline) -> Outcome | None:
+    """If on the baseline's own machine its own code is slower than it was, an input that both sides share is.
+
+    Taking turns can cost a little by itself, so the worker that ran alone must look slower too. One must be sure.
+    """
+    old, new = table.old, table.new
+    if not (old and new and stored.reference and looks_worse(stored.metrics)) or comparability.other_hardware(
+        baseline, new
+    ):
+        return None
+    then = judge(old, baseline, stored.tolerances)
+    if not (looks_worse(then.metrics) and (then.reason in ("slower", "unconfirmed") or stored.verdict == "regressed")):
+        return None
+    now = stored if stored.verdict == "regressed" else judge(new, baseline, stored.tolerances)
+    could_name_none = baseline.source is None or baseline.source.variables is None
+    has_cause = changed_variables(baseline.source, new.source) or could_name_none
+    if now.verdict == "regressed" and has_cause and is_as_it_was(baseline.processes, new.processes):
+        return _noted(now, "The baseline's own code is as slow now, so the cause is one that both share.")
+    message = (
+        "It is no slower than the baseline's own code, but that is now slower than it was recorded. "
+        "Suspect the machine, a variable or a system library."
+    )
+    return replace(now, verdict="inconclusive", reason="both_slower", message=message, suspect=False)
+
+
+def _noted(outcome: Outcome, note: str) -> Outcome:
+    return replace(outcome, notes=(*outcome.notes, note))

@@ -1,0 +1,107 @@
+"""A run's baselines: which one a measurement has, what its times say, and what an update writes."""
+
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from pytest_llmperf.environments.recorded_packages import PackageSide, that_matter
+from pytest_llmperf.explain.settings import all_changes
+from pytest_llmperf.judge import renewal
+from pytest_llmperf.judge.outcomes import differences, judge
+from pytest_llmperf.machine.source import changed_variables
+from pytest_llmperf.measure import declaration
+from pytest_llmperf.records.measurement import Key, Machine, Measurement, Packages, Source
+from pytest_llmperf.records.metrics import Tolerances
+from pytest_llmperf.records.verdicts import CodeChange, Outcome
+from pytest_llmperf.runner import unguarded
+from pytest_llmperf.runner.orphans import Orphans
+from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.store import baseline_file
+from pytest_llmperf.store.baseline_file import Baseline
+from pytest_llmperf.store.baseline_folder import Store
+
+_KEPT = 16
+
+
+class Baselines:
+    def __init__(self, settings: Settings) -> None:
+        self.store, self._settings = Store(Path(settings.baselines)), settings
+        self._packages = cache(self.store.packages)
+        self._find = lru_cache(_KEPT)(self._read)
+        self._unchanged: dict[Key, bool] = {}
+        self._orphans = Orphans(Path(settings.root), self.store)
+
+    def own(self, run: Measurement) -> Baseline | None:
+        return self._find(run.key, run.machine)[0]
+
+    def alike(self, run: Measurement) -> list[Baseline]:
+        """This machine's baseline, or else those of other machines, if they are for the same work."""
+        own, elsewhere = self._find(run.key, run.machine)
+        found = (each for each in ([own] if own else elsewhere) if each.kind == run.kind)
+        return [each for each in found if not declaration.differences(each.declared, run.declared)]
+
+    def of_test(self, test_id: str, machine: Machine) -> list[Baseline]:
+        """Likewise, before it is known what the test measures."""
+        paths = self.store.of_test(test_id, machine) or self.store.of_test(test_id)
+        return [baseline_file.read(path) for path in sorted(paths)]
+
+    def judge(self, run: Measurement, tolerances: Tolerances, side: Side, *, records: bool) -> Outcome:
+        baseline, elsewhere = self._find(run.key, run.machine)
+        packages, self._orphans.suite = side.log.packages, self._orphans.suite or side.suite
+        changes = self.changes(baseline, run, packages)
+        unchanged = self._unchanged[run.key] = self._is_unchanged(baseline, run, packages, changes.get("code"))
+        others = [other.machine for other in elsewhere if other.machine]
+        outcome = replace(judge(run, baseline, tolerances, other_machines=others, unchanged=unchanged), **changes)
+        if outcome.reason == "no_baseline":
+            return unguarded.without_baseline(outcome, self._orphans, update=self._settings.update)
+        if outcome.verdict == "stale" and baseline and self._settings.update:
+            return unguarded.before_replacing(outcome, baseline)
+        # A test that has a baseline on any machine is not new, and recording it here could record a slowdown.
+        is_known = outcome.verdict == "new" and not records and self.alike(run)
+        return replace(outcome, verdict="inconclusive") if is_known else outcome
+
+    def changes(self, baseline: Baseline | None, run: Measurement, packages: Packages) -> dict[str, Any]:
+        recorded = self._packages(baseline.environment) if baseline else None
+        return differences(baseline, run, recorded, packages, Path(self._settings.root))
+
+    def is_as_recorded(self, run: Measurement) -> bool:
+        """Its files, packages, settings and variables. It must have been judged."""
+        baseline = self.own(run)
+        if not (baseline and self._unchanged[run.key]):
+            return False
+        return not (all_changes(baseline, run) or changed_variables(baseline.source, run.source))
+
+    def has_changed(self, run: Measurement) -> bool:
+        """Its files or its packages, as far as its record shows. It must have been judged."""
+        return not self._unchanged[run.key]
+
+    def to_record(self, outcome: Outcome) -> Baseline | None:
+        """What an update writes, if anything."""
+        run = outcome.measurement
+        if outcome.verdict in ("new", "stale"):
+            return Baseline.of(run)
+        baseline = self.own(run)
+        if not (baseline and (outcome.verdict == "improved" or renewal.is_steadier(run, baseline, outcome.tolerances))):
+            return None
+        # One metric's gain must not reset another's loss, or small steps that each pass would add up unseen.
+        unchanged = self._unchanged[run.key] and outcome.verdict != "improved"
+        carried = renewal.loss_to_carry(
+            outcome, {} if outcome.verdict == "improved" else baseline.carried, unchanged=unchanged
+        )
+        return None if carried is None else Baseline.of(run, carried=carried)
+
+    def _is_unchanged(
+        self, baseline: Baseline | None, run: Measurement, packages: Packages, code: CodeChange | None
+    ) -> bool:
+        recorded = self._packages(baseline.environment) if baseline else None
+        if not (baseline and recorded and run.source and code) or code.files != ():
+            return False
+        return not that_matter(PackageSide(recorded, baseline.source or Source()), PackageSide(packages, run.source))
+
+    def _read(self, key: Key, machine: Machine | None) -> tuple[Baseline | None, list[Baseline]]:
+        assert machine is not None
+        baseline = self.store.find(key, machine)
+        return baseline, [] if baseline else self.store.on_any_machine(key)

@@ -1,0 +1,92 @@
+"""One test, and all that its crews have shown so far."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from pytest_llmperf.judge.settling import Table
+from pytest_llmperf.measure import declaration
+from pytest_llmperf.records.measurement import Key, Measurement, Problem
+from pytest_llmperf.runner import policies
+from pytest_llmperf.runner.plan import Plan
+from pytest_llmperf.runner.policies import Seat
+from pytest_llmperf.runner.sides import Side
+
+OTHER_PLACE = "The packages or the hardware have changed since the earlier process. Run `pytest --llmperf` again."
+
+
+@dataclass(eq=False)
+class Case:
+    id: str
+    old: Side | None = None
+    """The old side of its next crew."""
+    tables: dict[Key, Table] = field(default_factory=dict)
+    done: Counter[tuple[Side | None, Seat]] = field(default_factory=Counter)
+    """How many workers have run it, by the old side that they were set against."""
+    room: int | None = None
+    """How many workers can be alive at once, if that is known to be few."""
+    need: dict[str, int] = field(default_factory=dict)
+    """The bytes that one has been seen to take, by place."""
+    recorded_bytes: int | None = None
+    """The peak memory of its baselines."""
+    was_exclusive: bool = False
+    is_exclusive: bool = False
+    """Its workers disturb each other, which its baseline remembers. A lack of memory is seen anew in each run."""
+    is_long: bool = False
+    barren: set[Side] = field(default_factory=set)
+    """The old sides that have run it and measured nothing."""
+    crews: int = 0
+
+    def size(self, plan: Plan, cores: int, old: Side | None) -> tuple[int, int]:
+        return policies.crew_size(plan, cores, in_turns=old is not None, is_long=self.is_long)
+
+    def seats(self, plan: Plan, cores: int) -> tuple[Seat, ...]:
+        old = self.old
+        if old in self.barren:
+            return ("new",)
+        old_done = self.done[old, "old"] if old else None
+        return policies.hire(self.size(plan, cores, old), self.done[old, "new"], old_done, self.room)
+
+    def is_short(self, plan: Plan, cores: int) -> bool:
+        """Whether it has had too few workers for any verdict."""
+        old, new_done = self.old, self.done[self.old, "new"]
+        first, most = self.size(plan, cores, old)
+        return (
+            new_done < first if old is None else old not in self.barren and self.done[old, "old"] < min(new_done, most)
+        )
+
+    def has_more(self, plan: Plan, cores: int, old: Side | None) -> bool:
+        """Whether it may have another worker, against that old side."""
+        return old not in self.barren and self.done[old, "new"] < self.size(plan, cores, old)[1]
+
+
+def joined(earlier: Measurement | None, now: Measurement) -> Measurement:
+    """With the processes of both."""
+    if earlier is None or now.problem:
+        return now
+    if earlier.problem:
+        return earlier
+    if problem := _other_work(earlier, now):
+        return replace(now, problem=problem, processes=())
+    return replace(
+        now,
+        entrant=earlier.entrant if earlier.entrant and not earlier.entrant.in_turns else now.entrant,
+        setup=now.setup or earlier.setup,
+        work=earlier.work or now.work,
+        trace=earlier.trace,
+        notes=earlier.notes,
+        processes=(*earlier.processes, *now.processes),
+    )
+
+
+def _other_work(earlier: Measurement, now: Measurement) -> Problem | None:
+    if found := declaration.differences(earlier.declared, now.declared):
+        return Problem(
+            "unstable_workload",
+            f"The work is not what the earlier process measured: {'; '.join(found)}. "
+            "Make the test declare the same work every time.",
+        )
+    if (earlier.environment, earlier.machine) != (now.environment, now.machine):
+        return Problem("environment_changed", OTHER_PLACE)
+    return None

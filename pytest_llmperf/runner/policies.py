@@ -1,0 +1,144 @@
+"""Who starts, who goes next, and when to stop. These are pure, so that recordings can be replayed through them."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Literal, TypeVar
+
+from pytest_llmperf.runner.plan import Plan
+from pytest_llmperf.runner.settings import Settings
+
+_T = TypeVar("_T")
+Seat = Literal["new", "old"]
+Memory = Mapping[str, int]
+"""Bytes, by place."""
+
+_PAIR: tuple[Seat, ...] = "new", "old"
+_RECORDING_WORKERS, _CHECK_WORKERS = 5, 3
+# Of each side in the first round, and in all. Workers start in the time of one only where each has a core.
+_SMALL_CREW, _LARGE_CREW, _MANY_CORES = (3, 8), (6, 12), 8
+LONG_RUNS_AT_ONCE = 2 * _SMALL_CREW[0]
+# Of the free memory. The rest is for what a first call did not show, and for everyone else.
+_USABLE = 0.8
+# What a worker takes beyond its model: an engine's libraries, and a CUDA context.
+WORKER_BYTES = 2 * 2**30
+
+# Fewer give no median that one hiccup cannot move.
+_FEWEST_TRIALS = 3
+# Ten meet one slow call in four, 94 times in 100.
+_USUAL_TRIALS = 10
+# Where the first five take this long, it is worth asking whether the rest can be spared.
+_EARLY_TRIALS, _EXPENSIVE_S = 5, 2.0
+_CHECKS_ALONE, _CHECKS_IN_TURNS = (_USUAL_TRIALS, 15), (2, 3, 4, 6, 9, 14, 20, 30, 40)
+_FEWEST_OF_A_SIDE, _FEWEST_CHEAP_TURNS = 8, 6
+# For the trials beyond the fewest, of all workers of a side, unless the user gives a budget.
+_RECORDING_S, _CHECK_S = 5.0, 15.0
+
+
+def crew_size(plan: Plan, cores: int, *, in_turns: bool, is_long: bool = False) -> tuple[int, int]:
+    """How many workers of a side start first, and the most in all. A sweep and a run under load are `is_long`."""
+    asked = 1 if plan.settings.in_process else plan.settings.processes
+    if not in_turns:
+        most = asked or (_RECORDING_WORKERS if plan.records else _CHECK_WORKERS)
+        return most if plan.records else 1, most
+    first, most = _LARGE_CREW if cores >= _MANY_CORES and not is_long else _SMALL_CREW
+    # One pair cannot show how far processes differ by chance.
+    most = max(asked or most, 1 if plan.old_code == "never" else 2)
+    return min(plan.first_workers or first, most), most
+
+
+def most_under_load(settings: Settings) -> tuple[int, int]:
+    """The workers that a test can take alone, and then for both sides."""
+    plan = Plan(settings, records=settings.update, old_code="if needed")
+    alone, of_a_side = (crew_size(plan, 0, in_turns=each, is_long=True)[1] for each in (False, True))
+    may_pair = not settings.in_process and (settings.confirm or bool(settings.against))
+    is_named = settings.against not in ((), ("baseline",)) and not settings.update
+    return 0 if is_named else alone, 2 * of_a_side * may_pair
+
+
+def hire(size: tuple[int, int], new_done: int, old_done: int | None, room: int | None) -> tuple[Seat, ...]:
+    """The next crew of a test that has had so many workers. `old_done` is `None` where it has no old side."""
+    first, most = size
+    count = max(1, (first if new_done < first else most) - new_done)
+    if old_done is None:
+        return _PAIR[:1] * min(count, room or count)
+    if new_done == old_done < most and room != 1:
+        return _PAIR * min(count, (room or 2 * count) // 2)
+    # Whole processes alternate as new, old, old, new, so that drift favours no side. A new one gives the verdict.
+    is_olds_turn = new_done % 2 == 1 or new_done + 1 == most
+    return (
+        ("old",) if old_done < most and (old_done < new_done or (old_done == new_done and is_olds_turn)) else ("new",)
+    )
+
+
+def room(free: Memory, need: Memory, held: Sequence[Memory]) -> int:
+    """How many of some workers, in order, can each grow from what it holds to what it needs."""
+    left = {place: _USABLE * size for place, size in free.items()}
+    for count, has in enumerate(held):
+        left = {place: size - max(0, need.get(place, 0) - has.get(place, 0)) for place, size in left.items()}
+        if min(left.values()) < 0:
+            return count
+    return len(held)
+
+
+def order_of_turn(groups: Sequence[Sequence[_T]], rng: random.Random) -> list[_T]:
+    """Random, so that neither drift nor what ran just before favours anyone.
+
+    A group, such as one worker of each side, stays together. It then meets one moment even where a turn is long.
+    """
+    return [*chain(*(rng.sample(group, len(group)) for group in rng.sample(groups, len(groups))))]
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How many turns some workers take."""
+
+    fewest: int
+    most: int
+    seconds: float
+    """For one worker's trials beyond the `fewest`."""
+    checks: tuple[int, ...] = ()
+    """After so many turns the judge is asked whether to go on."""
+    fewest_if_cheap: int = 0
+    early: int | None = None
+    """After so many, if they are expensive, it is asked whether the rest can be spared."""
+    step: int = 1
+    """A set of prompts takes whole rounds."""
+
+
+def pace(plan: Plan, *, workers: int, in_turns: bool, asks_judge: bool, trials: int | None, prompts: int) -> Pace:
+    """For one of so many `workers` of a side. `trials` is as many as the test asks for."""
+    step, budget_s = max(prompts, 1), plan.settings.budget_s
+    if count := trials or plan.trials:
+        return Pace(count * step, count * step, 0.0, step=step)
+    usual = max(_USUAL_TRIALS, _FEWEST_TRIALS * step)
+    seconds = (_RECORDING_S if plan.records and not in_turns else _CHECK_S) / workers if budget_s is None else budget_s
+    if in_turns:
+        fewest = max(_CHECKS_IN_TURNS[0], min(-(-_FEWEST_OF_A_SIDE // workers), _FEWEST_TRIALS + (budget_s is None)))
+        most = max(_CHECKS_IN_TURNS[-1], usual)
+        return Pace(fewest, most, seconds, _CHECKS_IN_TURNS, max(_FEWEST_CHEAP_TURNS, _FEWEST_TRIALS * step), step=step)
+    if plan.records:
+        return Pace(_FEWEST_TRIALS, usual, seconds, step=step)
+    fewest = _FEWEST_TRIALS if budget_s is not None else _USUAL_TRIALS if workers == 1 else _EARLY_TRIALS
+    if asks_judge and not prompts:
+        return Pace(fewest, _CHECKS_ALONE[-1], seconds, _CHECKS_ALONE, early=_EARLY_TRIALS)
+    return Pace(fewest, usual, seconds, step=step)
+
+
+def is_check_due(pace: Pace, turns: int) -> bool:
+    return turns == pace.early or any(turns - pace.step < each <= turns for each in pace.checks)
+
+
+def enough(pace: Pace, turns: int, spent_s: float, is_settled: Callable[[bool], bool]) -> bool:
+    """After so many turns, in which one worker has spent that long. `is_settled` is told whether it is asked early."""
+    each_s = spent_s / turns
+    is_expensive = each_s * _EARLY_TRIALS > _EXPENSIVE_S
+    if turns == pace.early and is_expensive and is_settled(True):
+        return True
+    if turns < pace.fewest or turns % pace.step:
+        return False
+    if turns >= pace.most or each_s * (turns + pace.step - pace.fewest) > pace.seconds:
+        return True
+    is_due = turns != pace.early and is_check_due(pace, turns) and (is_expensive or turns >= pace.fewest_if_cheap)
+    return is_due and is_settled(False)

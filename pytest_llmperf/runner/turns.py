@@ -1,0 +1,119 @@
+"""Timing the workers of a crew, one trial at a time."""
+
+import random
+import time
+from collections.abc import Sequence
+from itertools import count
+from typing import cast
+
+from msgspec.structs import replace
+
+from pytest_llmperf.judge.settling import Table
+from pytest_llmperf.records.measurement import Key, Measurement
+from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.runner import policies
+from pytest_llmperf.runner.case import Case
+from pytest_llmperf.runner.crew import ClashError, Crew
+from pytest_llmperf.runner.judging import Judging
+from pytest_llmperf.runner.messages import Go, Ready, Stop, Timed, Warm, WarmUp
+from pytest_llmperf.runner.policies import Pace
+from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.workers import Member, Steps
+
+
+def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
+    """The two sides take turns. Workers of one side run one after another, so that each times what a lone one would.
+
+    What the old side measures at another point of the test than the new one, it measures first.
+    """
+    ready = [each for each in crew.present if each.is_at(Ready)]
+    first = next((each for each in ready if each.side is case.old), ready[0])
+    alike = [each for each in ready if _keys(each) == _keys(first)]
+    new, old = ([each for each in alike if each.side is side] for side in (judging.new, case.old))
+    in_turns = len(new) == len(old)
+    for pairs in [list(zip(new, old, strict=True))] if in_turns else [[(each,)] for each in alike]:
+        members = [each for pair in pairs for each in pair]
+        turns = _Turns(pairs, case, judging)
+        for group in crew.side_by_side(members):
+            for member in group:
+                member.took_turns = in_turns
+                member.answer(WarmUp(until_steady=judging.plan.trials is None))
+            while not all(each.question for each in group):
+                yield
+        workers = len(pairs) if in_turns else case.size(judging.plan, crew.bench.cores, case.old)[0]
+        if not (yield from turns.take(workers)) and crew.is_crowded:
+            raise ClashError
+        for member in members:  # What follows the trials is timed too.
+            if member.is_at(Timed):
+                yield from member.ask(Stop())
+
+
+class _Turns:
+    """Of one worker, or of pairs of a new and an old one. A `compare()` has several measurements in each."""
+
+    def __init__(self, pairs: Sequence[Sequence[Member]], case: Case, judging: Judging) -> None:
+        self._pairs, self._case, self._judging = pairs, case, judging
+        self._ready, self._in_turns = cast(Ready, pairs[0][0].question), len(pairs[0]) > 1
+        places = range(len(self._ready.measurements))
+        self._trials: dict[tuple[Member, int], list[Trial]] = {
+            (member, place): [] for pair in pairs for member in pair for place in places
+        }
+        self._latest: dict[tuple[Member, int], Process] = {}
+
+    def take(self, workers: int) -> Steps[bool]:
+        """Returns whether all got through. A side's time is shared among so many `workers`."""
+        going = [[each for each in self._trials if each[0] in pair] for pair in self._pairs]
+        pace, rng, spent_s = self._pace(workers), random.Random(), 0.0
+        for turn in count():
+            with_health = not self._in_turns and policies.is_check_due(pace, turn + 1)
+            for member, place in policies.order_of_turn(going, rng):
+                go = Go(place, turn if len(self._trials) > 1 else None, with_health, then_rest=self._in_turns)
+                started_s = time.monotonic()
+                if not (member.is_at(Warm, Timed) and isinstance(said := (yield from member.ask(go)), Timed)):
+                    return False
+                if said.process is None:
+                    going = [[each for each in group if each != (member, place)] for group in going]
+                else:
+                    self._latest[member, place] = said.process
+                    self._trials[member, place] += said.process.trials
+                    spent_s += max(time.monotonic() - started_s, said.process.trials[-1].seconds) / len(self._trials)
+            if self._ready.measurements[0].ends_by_itself:
+                if not any(going):
+                    break
+            elif policies.enough(pace, turn + 1, spent_s, self._is_settled):
+                break
+        return True
+
+    def _pace(self, workers: int) -> Pace:
+        first, *others = self._ready.measurements
+        return policies.pace(
+            self._judging.plan,
+            workers=workers,
+            in_turns=self._in_turns,
+            asks_judge=not (self._case.old or others),
+            trials=self._ready.trials,
+            prompts=len(first.prompts),
+        )
+
+    def _is_settled(self, is_early: bool) -> bool:
+        old, new = self._case.old, self._judging.new
+        for place, each in enumerate(self._ready.measurements):
+            table = self._case.tables.get(each.key, Table(self._ready.tolerances))
+            if not self._in_turns:
+                table = Table(table.tolerances, alone=self._so_far(place, new, table.alone))
+            elif self._judging.takes(each.key, old, table):
+                table = replace(table, new=self._so_far(place, new, table.new), old=self._so_far(place, old, table.old))
+            else:
+                continue
+            if self._judging.wants_more_trials(table, is_early=is_early):
+                return False
+        return True
+
+    def _so_far(self, place: int, side: Side | None, earlier: Measurement | None) -> Measurement:
+        taken = (each for each in self._trials if each[0].side is side and each[1] == place)
+        processes = (replace(self._latest[each], trials=tuple(self._trials[each])) for each in taken)
+        return replace(self._ready.measurements[place], processes=(*(earlier.processes if earlier else ()), *processes))
+
+
+def _keys(member: Member) -> list[Key]:
+    return [each.key for each in cast(Ready, member.question).measurements]
