@@ -23,6 +23,7 @@ plan = TrialPlan(Deadline(None), warmup=0)
 
 for turn in ("first", "second"):
     kind = StreamKind(subject, plan)
+    kind.begin()
     kind.warm_up()
     process = kind.process([kind.turn(None) for _ in range(5)])
     each_ms = 1e3 / METRICS["tokens_per_second"].value([process])

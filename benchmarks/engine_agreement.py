@@ -31,6 +31,7 @@ AGREEMENT = 0.05
 def ours(engine: Engine, work: argparse.Namespace, warmup: int | None) -> float:
     workload = Workload.from_keywords({"prompt_tokens": work.prompt_tokens, "new_tokens": work.new_tokens})
     kind = StreamKind(ModelSubject(work.model, engine, workload), TrialPlan(Deadline(None), warmup))
+    kind.begin()
     kind.warm_up()
     return METRICS["tokens_per_second"].value([kind.process([kind.turn(None) for _ in range(work.trials)])])
 

@@ -75,15 +75,11 @@ def test_sides_that_disturb_each_other_alternate_as_whole_processes(project, fix
     assert "turn" not in project.entries[0]["measurement"]["processes"][0]["trials"][0]
 
 
-@pytest.mark.slow
-def test_a_command_with_no_stdin_alternates_as_whole_processes(project):
-    project.write(f"""{LOGGED}
-    def test_chat(llmperf):
-        llmperf.compare({{"a": logged, "b": logged}}, trials=4, warmup=0)
-    """)
-    result, turns = ab(project, old="""cmd:sh -c 'OLD=0 exec "$@" </dev/null' sh""", pairs=3)
-    assert (result.ret, project.verdicts) == (0, ["pass", "pass"])
-    assert re.fullmatch("(o+n+){2,3}", turns)
+def test_a_command_with_no_stdin_is_told_to_pass_it_on(project):
+    project.write()
+    result, _ = ab(project, old="""cmd:sh -c 'exec "$@" </dev/null' sh""")
+    assert result.ret == 2
+    result.stderr.fnmatch_lines(["*passes on no stdin*For `docker run`, add -i."])
 
 
 def test_a_side_of_another_release_is_refused(project):

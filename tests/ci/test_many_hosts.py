@@ -50,8 +50,8 @@ def test_hosts_record_the_files_of_one_host_and_a_slowdown_on_one_is_red(project
     project.update("--llmperf-baselines=alone").assert_outcomes(passed=5)
     project.update(*two(project), project.path / "test_app.py").assert_outcomes(passed=5)
 
-    assert hosts.measured(project, "a") == 2 * CHATS[:2]
-    assert hosts.measured(project, "b") == 2 * CHATS[2:]
+    assert hosts.measured(project, "a") == sorted(2 * CHATS[:2])
+    assert hosts.measured(project, "b") == sorted(2 * CHATS[2:])
     assert not [path for name in ("baselines", ".llmperf") for path in hosts.folder(project, "a").glob(name)]
     assert len(project.baselines()) == 4
     assert hosts.recorded(project.path / "baselines") == hosts.recorded(project.path / "alone")

@@ -19,7 +19,7 @@ from pathlib import Path
 import msgspec
 from pytest_llmperf.machine.inputs import connections, record, watching
 root = Path.cwd()
-watch = watching.Watch(root, whole_tree=True)
+watch = watching.Watch(root, os.environ, whole_tree=True)
 began = connections.now(watch)
 {code}
 found = record.of(watch, root / "baselines", None, 0)

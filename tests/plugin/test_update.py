@@ -25,13 +25,18 @@ def test_a_change_too_small_to_show_has_no_minus_sign(project):
 def test_ten_tests_of_one_model_cost_five_loads(project):
     paced_backend.install(project)
     project.write("""
+        from support import paced_backend
+        load = paced_backend.load
+        paced_backend.load = lambda spec: print(file=open("loads.log", "a")) or load(spec)
+
         @pytest.mark.llmperf(model="m", backend="paced", trials=1)
         @pytest.mark.parametrize("number", range(10))
         def test_chat(llmperf, number):
             llmperf.measure()
     """)
     result = project.update(processes=None)
-    assert result.stdout.str().count("llmperf: loading m") == 5
+    assert (project.path / "loads.log").read_text() == 5 * "\n"
+    assert result.stdout.str().count("llmperf: loading m") == 1
     assert [len(each["processes"]) for each in project.baselines().values()] == [5] * 10
 
 

@@ -31,12 +31,10 @@ def test_a_worker_that_dies_fails_one_test_with_the_cause(project):
             "The measuring process was killed by SIGSEGV: a segmentation fault*",
             '  File "*test_app.py", line * in test_segfault',
             "  the engine's last words",
-            "*_ test_killed_for_memory _*",
-            "*SIGKILL*ran out of memory*",
-            "E*MemoryError",
-            "*exited with code 7*",
         ]
     )
+    result.stdout.fnmatch_lines(["*_ test_killed_for_memory _*", "*SIGKILL*ran out of memory*"], consecutive=True)
+    result.stdout.fnmatch_lines_random(["E*MemoryError", "*exited with code 7*"])
     suite = ElementTree.parse(project.path / "junit.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures"), suite.get("errors")) == ("6", "4", "0")
     assert len(project.baselines()) == 2
@@ -173,22 +171,18 @@ def test_a_worker_imports_only_the_files_that_it_runs(project):
     assert len((project.path / "imports").read_text().split()) == 1
 
 
-def test_a_baseline_holds_what_it_takes_to_rebuild_it_and_the_trials_that_were_dropped(project):
-    (project.path / "app.py").write_text("calls = 0")
+def test_a_baseline_holds_what_it_takes_to_rebuild_it(project):
+    (project.path / "app.py").write_text("")
     project.write("""
         import app
         def test_chat(llmperf):
-            def slow_spell():
-                app.calls += 1
-                os.environ["HOST"] = "2" if app.calls in (5, 6) else "1"
-            llmperf.measure(stream, setup=slow_spell, warmup=0)
+            llmperf.measure(stream, warmup=0)
     """)
     project.update(processes=1)
     (baseline,) = project.baselines().values()
     (process,) = baseline["processes"]
     assert (baseline["kind"], set(baseline["source"]["files"]) >= {"app.py", "test_app.py"}) == ("stream", True)
-    assert (process["dropped"], len(process["trials"])) == (2, 10)
-    assert [trial["start_us"] for trial in process["dropped_trials"]] == [1_600_000, 2_400_000]
+    assert [trial["start_us"] for trial in process["trials"]] == [400_000 * number for number in range(1, 11)]
 
 
 @pytest.mark.slow

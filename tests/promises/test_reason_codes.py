@@ -221,6 +221,7 @@ def test_of_a_package_that_is_installed_between_processes(project):
     project.write("""
         from pathlib import Path
 
+        @pytest.mark.llmperf(exclusive=True)
         def test_chat(llmperf):
             llmperf.measure(stream)
             Path("late-1.0.dist-info").mkdir(exist_ok=True)

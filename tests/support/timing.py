@@ -14,7 +14,8 @@ def timed(subject, trials=3, timeout_s=60, count_memory=False, **plan):
 
 def take_turns(kind, turns, count_memory=False):
     with closing(kind):
-        kind.warm_up(count_memory=count_memory)
+        kind.begin(count_memory=count_memory)
+        kind.warm_up()
         kind.around(lambda: [kind.turn(None) for _ in range(turns)])
         kind.end_timing()
         return kind.finish(Measurement(id="test"))
