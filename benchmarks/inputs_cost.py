@@ -41,9 +41,9 @@ def copies():
     return lambda: copy.deepcopy(rows)
 """
 TAKING_TURNS = """
-import contextlib, pathlib, sys, time
+import contextlib, os, pathlib, sys, time
 from pytest_llmperf.machine.inputs.watching import Watch
-watch = Watch(pathlib.Path.cwd(), __import__("os").environ, whole_tree=True) if sys.argv[2] == "watched" else None
+watch = Watch(pathlib.Path.cwd(), os.environ, whole_tree=True) if sys.argv[2] == "watched" else None
 call = getattr(__import__("app"), sys.argv[1])()
 call()
 with watch.timing() if watch else contextlib.nullcontext():
