@@ -8,6 +8,15 @@ _MOST_WARMUPS = 8
 _WARMUP_BUDGET_S = 1.0
 # A trial that beats the best one before it by more than this is still warming up.
 _SETTLED = 0.95
+# A first call that took at most this many times a warm one had nothing to warm up.
+_ALREADY_WARM = 1.15
+
+
+def is_warm_already(first_call: Trial, steady_s: float | None, least_tokens: int) -> bool:
+    """Going by a sibling's warm trial. It only matters where one more trial is expensive."""
+    if steady_s is None or steady_s < _WARMUP_BUDGET_S or len(first_call.waits_us) < least_tokens:
+        return False
+    return first_call.seconds <= _ALREADY_WARM * steady_s
 
 
 def warm_up(run_trial: Callable[[], Trial], *, count: int | None, least_tokens: int = 0) -> int:

@@ -160,7 +160,7 @@ class Timing:
         )
 
     def _take_turns(self, blanks: Sequence[Measurement], kinds: Sequence[StreamKind]) -> None:
-        order = self.state.ask(Warm())
+        order = self.state.ask(Warm(None if kinds[1:] else kinds[0].steady_s))
         while isinstance(order, Go):
             kind = kinds[order.place]
             with self.refusing(blanks[order.place]):

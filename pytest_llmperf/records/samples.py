@@ -76,7 +76,7 @@ class Trial(Record, frozen=True, kw_only=True):
     start_us: Count | None = None
     """When it began, counted from the start of the measurement's first call in its process."""
     turn: Count | None = None
-    """In a paired run, the trials of one turn ran next to each other."""
+    """The trials of one turn of a pair, or of the variants of a `compare()`, ran next to each other."""
     prompt: Count | None = None
     """Which of the measurement's prompts it answered, counted from 0."""
     prompt_tokens: Count | None = None
@@ -197,7 +197,7 @@ class Process(Record, frozen=True, kw_only=True):
     first_call_s: Seconds | None = None
     warmups: Count = 0
     dropped: Count = 0
-    """How many trials fell in a slow spell of the machine, and are not in `trials`."""
+    """How many trials an earlier release set aside, because the machine was busy."""
     out_of_memory_at: PromptTokens | None = None
     """The depth at which a sweep had to stop."""
     memory: Memory | None = None

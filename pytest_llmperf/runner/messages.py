@@ -143,10 +143,14 @@ class Ready(_Line, frozen=True):
 
 class WarmUp(_Line, frozen=True):
     until_steady: bool = True
+    steady_s: float | None = None
+    """What a warm trial took in a sibling of its side."""
 
 
 class Warm(_Line, frozen=True):
     """It is answered with `Go` or `Stop`, as each `Timed` is."""
+
+    steady_s: float | None = None
 
 
 class Go(_Line, frozen=True):

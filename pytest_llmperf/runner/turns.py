@@ -30,16 +30,17 @@ def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
     first = next((each for each in ready if each.side is case.old), ready[0])
     alike = [each for each in ready if _keys(each) == _keys(first)]
     new, old = ([each for each in alike if each.side is side] for side in (judging.new, case.old))
-    in_turns = len(new) == len(old)
+    in_turns, steady_s = len(new) == len(old), dict[Side, float | None]()
     for pairs in [list(zip(new, old, strict=True))] if in_turns else [[(each,)] for each in alike]:
         members = [each for pair in pairs for each in pair]
         turns = _Turns(pairs, case, judging)
         for group in crew.side_by_side(members):
             for member in group:
                 member.took_turns = in_turns
-                member.answer(WarmUp(until_steady=judging.plan.trials is None))
+                member.answer(WarmUp(judging.plan.trials is None, steady_s.get(member.side)))
             while not all(each.question for each in group):
                 yield
+            steady_s |= {each.side: each.question.steady_s for each in group if isinstance(each.question, Warm)}
         workers = len(pairs) if in_turns else case.size(judging.plan, crew.bench.cores, case.old)[0]
         if not (yield from turns.take(workers)) and crew.is_crowded:
             raise ClashError

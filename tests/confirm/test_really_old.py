@@ -158,7 +158,7 @@ def test_a_file_that_both_sides_write_and_read_hides_nothing(app, tmp_path_facto
     """)
     app.commit()
     app.edit(0.06)
-    app.check(f"--llmperf-against={old}", XDG_CACHE_HOME=cache).stdout.fnmatch_lines(["*cannot run together*"])
+    app.check(f"--llmperf-against={old}", XDG_CACHE_HOME=cache).stdout.fnmatch_lines(["*may disturb each other*"])
     assert app.verdicts == ["regressed"]
 
 

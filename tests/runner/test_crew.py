@@ -245,3 +245,14 @@ def test_no_sibling_is_taken_for_another_user_of_the_gpu(project):
             processes = project.entries[0]["measurement"]["processes"]
             assert [each["health"]["gpu_users"] for each in processes] == [len(strangers)] * 3
         stranger.communicate(b"\n")
+
+
+@pytest.mark.parametrize(("first_call", "warmups"), [(1, [1, 0, 0]), (2, [1, 1, 1])])
+def test_an_expensive_call_that_starts_warm_is_warmed_up_only_in_the_first_worker(project, first_call, warmups):
+    project.write(f"""
+        def test_chat(llmperf):
+            factors = iter([{first_call}])
+            llmperf.measure(lambda: stream(gap_s=0.1 * next(factors, 1)))
+    """)
+    project.update(processes=3)
+    assert [each.get("warmups", 0) for each in baseline(project)["processes"]] == warmups

@@ -14,7 +14,7 @@ from pytest_llmperf.machine.health import HealthWatch
 from pytest_llmperf.measure import kept_memory
 from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.measure.trials import TrialPlan, run_trial, unseen_pairs
-from pytest_llmperf.measure.warm_up import warm_up
+from pytest_llmperf.measure.warm_up import is_warm_already, warm_up
 from pytest_llmperf.records.load import Exchange
 from pytest_llmperf.records.measurement import Kind, Measurement, Setup
 from pytest_llmperf.records.privacy import digest
@@ -54,8 +54,8 @@ class StreamKind:
             self._begin()
         self.setup = subject.describe()
 
-    def warm_up(self, *, until_steady: bool = True) -> None:
-        subject = self._subject
+    def warm_up(self, *, until_steady: bool = True, steady_s: float | None = None) -> None:
+        subject, self.steady_s = self._subject, steady_s
         self._warmups = self._warm() if until_steady or self._plan.warmup else 0
         self.setup = setup = subject.describe()
         on_gpu = bool(setup.gpu_share if setup else devices.cuda_in_use())
@@ -158,7 +158,15 @@ class StreamKind:
         return self._memory if self.server else self._subject.peak_memory(self._call_once)
 
     def _warm(self) -> int:
-        return warm_up(self._call_once, count=self._plan.warmup, least_tokens=self._subject.warmup_tokens)
+        least_tokens, count = self._subject.warmup_tokens, self._plan.warmup
+        if count is None and is_warm_already(self._first_call, self.steady_s, least_tokens):
+            return 0
+        return warm_up(self._warm_once, count=count, least_tokens=least_tokens)
+
+    def _warm_once(self) -> Trial:
+        trial = self._call_once()
+        self.steady_s = trial.seconds
+        return trial
 
     def _output(self) -> str | None:
         if any(len(outputs) > 1 for outputs in self._outputs.values()):

@@ -57,8 +57,8 @@ class SweepKind(StreamKind):
     def kind(self) -> Kind:
         return "sweep"
 
-    def warm_up(self, *, until_steady: bool = True) -> None:
-        super().warm_up(until_steady=until_steady)
+    def warm_up(self, *, until_steady: bool = True, steady_s: float | None = None) -> None:
+        super().warm_up(until_steady=until_steady, steady_s=steady_s)
         self._unseen = unseen_pairs(self._subject, self._plan) if self._on_gpu and self._at_new_lengths else ((), ())
 
     def around(self, take_turns: Callable[[], None]) -> None:
