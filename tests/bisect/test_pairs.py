@@ -39,7 +39,7 @@ def test_no_time_out_counts_the_wait(project):
     for method in ("signal", "thread"):
         result = project.llmperf("ab", "--old=cmd:env OLD=0.5", "--processes=1", "-p", "timeout", METHOD=method)
         assert result.ret == 0
-        result.stderr.no_fnmatch_line("*cannot run together*")
+        result.stderr.no_fnmatch_line("*may disturb each other*")
 
 
 @pytest.mark.parametrize(
