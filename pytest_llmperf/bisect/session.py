@@ -1,7 +1,7 @@
 """What one `llmperf ab` or `llmperf bisect` runs with, and how far along it is."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -11,18 +11,16 @@ from msgspec.structs import replace
 
 from pytest_llmperf.environments.builds import Build
 from pytest_llmperf.environments.checkouts import Checkout
-from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.from_specs import SpecBuilder
-from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner.baselines import Baselines
-from pytest_llmperf.runner.comparison import Comparison
+from pytest_llmperf.runner.comparison import Comparison, comparable_tests
 from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Job, Suite
 from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.progress import Progress, Tell
 from pytest_llmperf.runner.settings import Settings, Tolerance
-from pytest_llmperf.runner.sides import Side
+from pytest_llmperf.runner.sides import Side, SideLog
 from pytest_llmperf.runner.workers import only_progress
 
 
@@ -37,7 +35,10 @@ class Session:
         processes: int | None,
         tolerance: Tolerance | None,
         progress: Tell,
+        given: Mapping[str, Any] | None = None,
     ) -> None:
+        """`given` overrules fields of the settings."""
+        self._given = given or {}
         self.builder, self.processes, self.tolerance, self.progress = builder, processes, tolerance, progress
         # A broken limit would end its test, and hide the measurements that follow.
         self.job = Job(tuple(pytest_args), check_limits=False)
@@ -56,21 +57,24 @@ class Session:
 
     def survey(self, *sides: Side, collect: bool = True) -> list[Suite | None]:
         suites = survey(sides, replace(self.job, survey=collect))
-        if first := suites[0]:
-            settings, checkout = first.settings, sides[0].environment.checkout
-            if checkout:
-                back = Checkout(checkout.folder, checkout.root).place_of
-                settings = replace(
-                    settings, root=str(back(Path(settings.root))), baselines=str(back(Path(settings.baselines)))
-                )
-            self.settings = replace(settings, processes=self.processes or settings.processes)
-            self.job = replace(self.job, seed=first.seed)
+        if suites[0]:
+            self._adopt(suites[0], sides[0].environment.checkout)
         return suites
 
-    def learn_how_to_build(self) -> None:
-        """Before a side is built. Today's settings tell, since an old commit may lack the key."""
-        if self.survey(Side(Environment.current()), collect=False)[0]:
-            self.builder.how_to_build = Build(self.settings.build, Path(self.settings.root))
+    def begin_with(self, todays: Suite) -> None:
+        """Before a side is built. Today's settings tell how, since an old commit may lack the key."""
+        self._adopt(todays, None)
+        self.builder.how_to_build = Build(self.settings.build, Path(self.settings.root))
+
+    def _adopt(self, suite: Suite, checkout: Checkout | None) -> None:
+        settings = suite.settings
+        if checkout:
+            back = Checkout(checkout.folder, checkout.root).place_of
+            settings = replace(
+                settings, root=str(back(Path(settings.root))), baselines=str(back(Path(settings.baselines)))
+            )
+        self.settings = replace(settings, processes=self.processes or settings.processes, **self._given)
+        self.job = replace(self.job, seed=suite.seed)
 
     def tests_of(self, side: Side) -> tuple[str, ...]:
         (suite,) = self.survey(side)
@@ -79,12 +83,9 @@ class Session:
     def compare(self, old: Side, new: Side) -> Comparison:
         """Every test of the new side."""
         ours, theirs = self.survey(new, old)
-        if not (ours and ours.tests):
+        if not (tests := comparable_tests(new, ours, old, theirs)):
             return Comparison(old=old.log, new=new.log)
-        new.log.absent = set(theirs.tests if theirs else ()) - set(ours.collected)
-        if theirs is None:
-            raise InputError(f"Nothing was measured on the old side: {old.log.why_not()}")
-        return self.run(self.plan(), new, ours.tests, old=old)
+        return self.run(self.plan(), new, tests, old=old)
 
     def run(
         self, plan: Plan, side: Side, tests: Sequence[str], title: str | None = None, *, old: Side | None = None
@@ -107,6 +108,6 @@ class Session:
             loop = Loop(
                 plan, Baselines(plan.settings), side, self.job, say, old, host=host, sizes=self._sizes, on_crew=on_crew
             )
-            comparison = Comparison.of(loop, tests)
+            comparison = Comparison.of(loop.run(tests), tests, old.log if old else SideLog(), side.log)
         self._times_s += [time.monotonic() - starts_s[-1]] if comparison.outcomes else []
         return comparison

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_llmperf.plugin.configuration import read_path, read_settings, read_shard
-from pytest_llmperf.plugin.parent import benchmark_rows, head_start, other_hosts
+from pytest_llmperf.plugin.parent import benchmark_rows, head_start
 from pytest_llmperf.plugin.parent.decisions import plan_of
 from pytest_llmperf.plugin.parent.hooks import HandingBack, Parent
 from pytest_llmperf.plugin.parent.sharding import Sharding
@@ -31,7 +31,7 @@ def _activate_run(config: pytest.Config, settings: Settings) -> None:
     summary = Summary(config, settings, baselines, results, read_path(config, "json"))
     if not settings.in_process:
         register(Parent(config, plan, baselines, results), "llmperf-parent")
-    elif other_hosts.specs(config):
+    elif settings.hosts:
         raise pytest.UsageError("--llmperf-in-process and --pdb measure on this host. Leave out --tx, or add -n 0.")
     elif config.getoption("dist", "no") != "no":
         raise pytest.UsageError("--llmperf-in-process would time tests beside each other under xdist. Add -n 0.")

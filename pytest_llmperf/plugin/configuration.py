@@ -1,5 +1,6 @@
 """From pytest's flags and ini keys to the settings of a run."""
 
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,9 +11,11 @@ import pytest
 from pytest_llmperf.plugin.options import flag
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import settings
-from pytest_llmperf.runner.settings import Settings
+from pytest_llmperf.runner.hosts import flags
+from pytest_llmperf.runner.settings import Hosts, Settings
 
 _T = TypeVar("_T")
+_THIS_HOST = re.compile(r"(\d+\*)?popen")
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -33,7 +36,21 @@ def read_settings(config: pytest.Config) -> Settings:
         against=tuple(config.getoption("llmperf_against") or config.getini("llmperf_against")),
         confirm=_first(config, "confirm", settings.parse_confirm) is not False,
         build=_first(config, "build", str),
+        hosts=read_hosts(config),
     )
+
+
+def read_hosts(config: pytest.Config) -> Hosts | None:
+    """None where they are only what `-n` stands for. They are read as given, since `-n` overwrites the option."""
+    given = vars(config.known_args_namespace)
+    named = [] if given.get("numprocesses") == 0 else given.get("tx") or []
+    if all(map(_THIS_HOST.fullmatch, named)):
+        return None
+    ini_file, shown = (
+        str(config.inipath) if config.inipath else None,
+        flags.shown(list(map(str, config.invocation_params.args))),
+    )
+    return Hosts(tuple(named), tuple(given.get("px") or ()), ini_file, shown)
 
 
 def read_shard(config: pytest.Config) -> tuple[int, int] | None:

@@ -38,12 +38,12 @@ def if_meant(outcomes: Iterable[Outcome], settings: Settings) -> str | None:
     """Said once for a check, and only of slowdowns that are sure."""
     if settings.update or _is_live(settings) or all(each.verdict != "regressed" for each in outcomes):
         return None
-    return 'To keep a slowdown that you meant: llmperf accept --reason "..."'
+    return f"To keep a slowdown that you meant: llmperf accept {_reason(settings)}"
 
 
 def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str:
     if settings.update:
-        return f'llmperf accept {test} --reason "..."'
+        return f"llmperf accept {test} {_reason(settings)}"
     code, source = outcome.code, outcome.measurement.source
     changed = {each.package for each in outcome.changed or ()}
     if code and code.files and not (source and changed & set(source.used)):
@@ -56,8 +56,8 @@ def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str:
     if changed:
         return f"llmperf bisect {test}{_sides(settings, '--good', '--bad')}{_flags(settings)}"
     if _is_live(settings) or (code and code.files == ()):
-        return "llmperf doctor"
-    return f"llmperf ab {test} --old=git:GOOD_COMMIT"
+        return "on that host: llmperf doctor" if settings.hosts else "llmperf doctor"
+    return f"llmperf ab {test} --old=git:GOOD_COMMIT{_hosts(settings)}"
 
 
 def _for_doubt(outcome: Outcome, settings: Settings, test: str) -> str:
@@ -74,7 +74,7 @@ def _for_doubt(outcome: Outcome, settings: Settings, test: str) -> str:
 
 def _again(settings: Settings, test: str) -> str:
     if _is_live(settings):
-        return f"llmperf ab {test}{_sides(settings, '--old', '--new')}"
+        return f"llmperf ab {test}{_sides(settings, '--old', '--new')}{_hosts(settings)}"
     flag = "-update" if settings.update else f"-against={BASELINE}" if settings.against else ""
     return f"pytest --llmperf{flag}{_flags(settings)} {test}"
 
@@ -92,11 +92,19 @@ def _sides(settings: Settings, old: str, new: str) -> str:
 
 
 def _flags(settings: Settings) -> str:
-    """Those that say where the baselines are."""
+    """Those that say where the baselines are, and where to measure."""
     flags = f" --llmperf-machine={settings.machine}" if settings.machine else ""
     if (folder := Path(settings.baselines)) != Path(settings.root, "baselines"):
         flags += f" --llmperf-baselines={shlex.quote(shown(folder))}"
-    return flags
+    return flags + _hosts(settings)
+
+
+def _hosts(settings: Settings) -> str:
+    return settings.hosts.flags if settings.hosts else ""
+
+
+def _reason(settings: Settings) -> str:
+    return '--reason "..."' + (f" --{flags}" if (flags := _hosts(settings)) else "")
 
 
 def _likely_settings(outcome: Outcome) -> Settings:

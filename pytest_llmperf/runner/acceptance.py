@@ -1,9 +1,10 @@
 """Choosing measurements from the last runs, and topping them up to a whole baseline."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -11,16 +12,18 @@ from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.judge.settling import Table
 from pytest_llmperf.machine import device_lock, source
+from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Key, label
+from pytest_llmperf.records.measurement import Key, Measurement, label
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner import policies
+from pytest_llmperf.runner.attempt import TestEnded
 from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.case import OTHER_PLACE
 from pytest_llmperf.runner.loop import Loop, survey
-from pytest_llmperf.runner.messages import Finished, Job
+from pytest_llmperf.runner.messages import Finished, Job, Notice
 from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.progress import Tell
 from pytest_llmperf.runner.sides import Side
@@ -30,6 +33,14 @@ from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.last_runs import LastRuns
 from pytest_llmperf.store.run_file import Run
+
+if TYPE_CHECKING:
+    from pytest_llmperf.runner.hosts.remote import RemoteHost
+
+_NO_HOSTS = (
+    "That run was measured on other hosts, so this machine cannot add to it. "
+    'Name them as you did for pytest: llmperf accept --reason "..." -- --tx SPEC'
+)
 
 
 @dataclass(frozen=True)
@@ -107,12 +118,15 @@ def accept(
         plan = Plan(replace(suite.settings, processes=asked, baselines=str(store.folder)), records=True)
         _, most = policies.crew_size(plan, 0, in_turns=False)
         short = {each.id: None for each in choice.outcomes if has.get(each.key, 0) < most}
-        yield from (save(outcome) for outcome in choice.outcomes if outcome.id not in short)
         whole = short.keys() - {each.id for each in choice.run.tests if each.paired}
         # A test is run whole, so its other measurements come along. They are not written.
         earlier = {each.key: Table(each.tolerances, each.measurement) for each in run if each.id in whole}
         loop = Loop(plan, Baselines(plan.settings), side, job, only_progress(progress), earlier=earlier)
-        with device_lock.held(progress), closing(loop.run(list(short))) as tests:
+        wanted = {each.id: each.measurement for each in choice.outcomes if each.id in short}
+        if wanted and choice.run.on_hosts and not plan.settings.hosts:
+            raise InputError(_NO_HOSTS)
+        yield from (save(outcome) for outcome in choice.outcomes if outcome.id not in short)
+        with closing((_on_hosts if wanted and plan.settings.hosts else _here)(loop, wanted)) as tests:
             for ended in tests:
                 topped_up = [outcome for outcome in ended.outcomes if outcome.key in chosen]
                 changes = (_change(chosen[each.key], each, each.key in earlier) for each in topped_up)
@@ -120,6 +134,32 @@ def accept(
                     yield replace(ended.finished, why=change)
                     continue
                 yield from map(save, topped_up) if ended.finished.passed and topped_up else [ended.finished]
+
+
+def _here(loop: Loop, wanted: Mapping[str, Measurement]) -> Generator[TestEnded]:
+    with device_lock.held(lambda text: loop.say(Notice(text))):
+        yield from loop.run(list(wanted))
+
+
+def _on_hosts(loop: Loop, wanted: Mapping[str, Measurement]) -> Generator[TestEnded]:
+    """Each test goes to the hosts of the machine that it was measured on, and if it can, to those with its packages."""
+    from pytest_llmperf.runner.hosts import connecting, dealing  # They need execnet, which comes with xdist.
+
+    with connecting.connected(loop.plan.settings, Path.cwd(), loop.say) as hosts:
+        packages = {host: digest(host.packages()) for host in hosts}
+        shares: dict[tuple[RemoteHost, ...], list[str]] = {}
+        for test_id, then in wanted.items():
+            alike = tuple(host for host in hosts if host.machine(loop.plan.settings.machine) == then.machine)
+            if not alike:
+                machine = then.machine and (then.machine.gpu or then.machine.cpu)
+                raise InputError(
+                    f"{test_id} was not accepted: no host has the hardware that measured it ({machine}). "
+                    "Give the --tx of that run, or -n 0 if it was measured here."
+                )
+            same = tuple(host for host in alike if packages[host] == then.environment)
+            shares.setdefault(same or alike, []).append(test_id)
+        for fitting, tests in shares.items():
+            yield from dealing.Dealer(loop, {host: hosts[host] for host in fitting}, [tests]).run()
 
 
 def _change(chosen: Outcome, topped_up: Outcome, is_pooled: bool) -> str | None:

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import field
 
+from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.measurement import Key, Measurement
+from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.records.samples import Record
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.runner.loop import Loop
-from pytest_llmperf.runner.sides import SideLog
+from pytest_llmperf.runner.attempt import TestEnded
+from pytest_llmperf.runner.messages import Suite
+from pytest_llmperf.runner.sides import Side, SideLog
 
 
 class Comparison(Record, frozen=True):
@@ -20,17 +22,19 @@ class Comparison(Record, frozen=True):
     new: SideLog = field(default_factory=SideLog)
     fails: bool = False
     """A verdict would fail a check."""
+    other_packages: dict[str, Packages] = {}
+    """By digest, those of the hosts on which the new side has others than its log says."""
 
     @classmethod
-    def of(cls, loop: Loop, tests: Sequence[str]) -> "Comparison":
-        old = loop.old
-        ended = sorted(loop.run(tests), key=lambda each: tests.index(each.finished.id))
+    def of(cls, ended: Iterable[TestEnded], tests: Sequence[str], old: SideLog, new: SideLog) -> "Comparison":
+        ended = sorted(ended, key=lambda each: tests.index(each.finished.id))
         return cls(
             [outcome for each in ended for outcome in each.outcomes],
             [measurement for each in ended for measurement in each.before],
-            old.log if old else SideLog(),
-            loop.side.log,
+            old,
+            new,
             any(each.fails for each in ended),
+            {digest(each.packages): each.packages for each in ended if each.outcomes and each.packages != new.packages},
         )
 
     @property
@@ -60,6 +64,20 @@ class Comparison(Record, frozen=True):
             raise InputError(f"Nothing was measured on the {new_name} side: {self.new.why_not()}")
         if not self.old.measured:
             raise InputError(f"Nothing was measured on the {old_name} side: {self.old.why_not()}")
+
+
+def comparable_tests(
+    new: Side, ours: Suite | None, old: Side | None = None, theirs: Suite | None = None
+) -> tuple[str, ...]:
+    """Those of the new side, from a survey of each. With no `old` one, the baselines are the old side."""
+    if not (ours and ours.tests):
+        if old is None:
+            raise InputError(f"Nothing was measured on the new side: {new.log.why_not()}")
+        return ()
+    if old and theirs is None:
+        raise InputError(f"Nothing was measured on the old side: {old.log.why_not()}")
+    new.log.absent = set(theirs.tests if theirs else ()) - set(ours.collected)
+    return ours.tests
 
 
 def ids_of(keys: Iterable[Key]) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the sam
 Location = tuple[str, int | None, str]
 
 # A worker in a container may be of another release. The number rises with each change to this file's types.
-_PROTOCOL = 8
+_PROTOCOL = 9
 _LINE = re.compile(r"llmperf-(\d+):(.*)")
 # The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
 _shared_int = lru_cache(maxsize=2**15)(int)
@@ -99,6 +99,7 @@ class Suite(_Line, frozen=True):
     """By file, why it cannot be collected."""
     skips: dict[str, str]
     seed: int | None
+    by_model: tuple[tuple[str, ...], ...] = ()
 
 
 class Started(_Line, frozen=True):

@@ -40,7 +40,7 @@ class RunResults:
         except ValueError:  # On another drive.
             baselines = self._settings.baselines
         finished = datetime.now(timezone.utc).isoformat(timespec="seconds")
-        return Run(tuple(self.outcomes.values()), self._environments, baselines, finished)
+        return Run(tuple(self.outcomes.values()), self._environments, baselines, finished, bool(self._settings.hosts))
 
     def remember(self) -> None:
         if self.outcomes:

@@ -15,6 +15,17 @@ _MOST_SHARDS = 1000
 Tolerance = str | dict[str, str]
 
 
+class Hosts(Record, frozen=True):
+    """The other machines that measure."""
+
+    specs: tuple[str, ...] = ()
+    proxies: tuple[str, ...] = ()
+    ini_file: str | None = None
+    """They must have it too."""
+    flags: str = ""
+    """Those of the command line that name them, as they may be shown."""
+
+
 class Settings(Record, frozen=True, kw_only=True):
     update: bool = False
     root: str
@@ -35,6 +46,7 @@ class Settings(Record, frozen=True, kw_only=True):
     confirm: bool = True
     build: str | None = None
     """The command that builds the project in place."""
+    hosts: Hosts | None = None
 
 
 def parse_tolerance(text: str) -> Tolerance:

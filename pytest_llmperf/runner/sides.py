@@ -1,5 +1,6 @@
 """An environment, and what its workers have said of it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,6 +32,17 @@ class SideLog(msgspec.Struct):
     """With times."""
     absent: set[str] = set()
     """The tests that only the other side has."""
+
+    @classmethod
+    def joined(cls, logs: Sequence["SideLog"]) -> "SideLog":
+        """Of one side on several hosts, with the packages of the first."""
+        whole = cls(logs[0].packages if logs else {})
+        for log in logs:
+            whole.failed |= log.failed
+            whole.skipped |= log.skipped
+            whole.measured |= log.measured
+            whole.absent |= log.absent
+        return whole
 
     def note(self, said: Suite | Finished) -> None:
         if isinstance(said, Suite):

@@ -27,6 +27,8 @@ class Run(Record, frozen=True):
     """The folder that it was judged against, relative to pytest's rootdir."""
     finished: str | None = None
     """ISO 8601, in UTC."""
+    on_hosts: bool = False
+    """It was measured through `--tx`."""
 
 
 def read(path: Path, advice: str = _ADVICE) -> Run:

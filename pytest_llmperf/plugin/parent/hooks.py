@@ -90,8 +90,8 @@ class Parent:
                 _stop_if_asked(session)
 
     def _run(self, loop: Loop, plan: grouping.TestPlan) -> Generator[TestEnded]:
-        if other_hosts.specs(self._config):
-            return other_hosts.run(self._config, loop, plan)
+        if self._settings.hosts:
+            return other_hosts.run(loop, plan)
         self._warn_of_models_here()
         self._config.add_cleanup((host := Host(self._say)).close)
         loop.host, loop.early = host, head_start.take(self._config)

@@ -15,7 +15,7 @@ from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import packages
 from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.plugin import grouping, selection
-from pytest_llmperf.plugin.configuration import read_settings, read_shard
+from pytest_llmperf.plugin.configuration import read_hosts, read_settings, read_shard
 from pytest_llmperf.plugin.measuring import Measuring
 from pytest_llmperf.plugin.parent.sharding import Sharding
 from pytest_llmperf.plugin.timing import WorkerState
@@ -38,6 +38,7 @@ class WorkerHooks:
         """Before pytest captures stdout, and before any conftest.py is imported."""
         self._link = link.connect(behind_a_command=early_config.known_args_namespace.llmperf_behind_a_command)
         inherited = dict(os.environ)
+        self._hosts = read_hosts(early_config)  # Before they are reset.
         self._link.wait_for_tests()
         self.job = self._link.job
         self._watch = Watch(early_config.rootpath, inherited, whole_tree=True)
@@ -59,7 +60,7 @@ class WorkerHooks:
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         register = config.pluginmanager.register
-        self._settings = replace(read_settings(config), in_process=False, against=())
+        self._settings = replace(read_settings(config), in_process=False, against=(), hosts=self._hosts)
         register(Confiding(self._link))
         register(asking := Asking(self._link, self._watch, self._relay))
         pool = Pool(lambda text: self._link.tell(Notice(text)))
@@ -141,16 +142,18 @@ class WorkerHooks:
         partial = {report.nodeid.partition("::")[0] for report in self._collectors if not report.passed}
         is_whole = not any("::" in each for each in session.config.args)
         seed = session.config.getoption("randomly_seed", None)
+        plan = grouping.plan(session.items)
         return Suite(
             self._settings,
             packages.installed(),
-            tests=tuple(grouping.tests_of(grouping.plan(session.items))),
+            tests=tuple(grouping.tests_of(plan)),
             collected=tuple(item.nodeid for item in self._collected),
             parameters={} if any("[" in each for each in session.config.args) else _parameters(self._collected),
             complete=tuple(report.nodeid for report in self._collectors if report.nodeid not in partial and is_whole),
             errors={report.nodeid: self._why(report) for report in self._collectors if report.failed},
             skips={report.nodeid: _why(report) for report in self._collectors if report.skipped},
             seed=seed if isinstance(seed, int) else None,
+            by_model=tuple(map(tuple, plan["by_model"])),
         )
 
     def _run_all(self, items: list[pytest.Item]) -> list[pytest.Item]:

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Literal, get_type_hints
 
 import msgspec
@@ -16,7 +17,8 @@ from pytest_llmperf.machine import source
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.runner import messages
 from pytest_llmperf.runner.hosts.host import Host, Worker
-from pytest_llmperf.runner.messages import Job, Order, Question, Statement
+from pytest_llmperf.runner.messages import Job, Notice, Order, Question, Statement
+from pytest_llmperf.runner.progress import Progress
 from pytest_llmperf.runner.worker_process import Exited, Output
 
 Move = Literal["ask_to_leave", "wait", "kill"]
@@ -32,12 +34,21 @@ def unpack(text: str, kind: Any) -> Any:
 
 
 class Agent(Host):
-    """The controller calls any method by its name. Arguments and results travel as their annotations say."""
+    """The controller calls any method by its name, and as `module:name` any function that takes an agent first.
+
+    Arguments and results travel as their annotations say.
+    """
 
     def __init__(self, tell: Callable[..., None]) -> None:
         super().__init__(lambda progress: tell("said", None, messages.encode(progress)))
         self._tell = tell
         self._workers: dict[int, Worker] = {}
+
+    def tell(self, said: str | Progress) -> None:
+        if isinstance(said, Progress):
+            self._tell("progressed", None, pack(said))
+        else:
+            self._say(Notice(said))
 
     def environment(self) -> Environment:
         return Environment.current()
@@ -68,10 +79,10 @@ class Agent(Host):
             self.close()
 
     def answer(self, name: str, arguments: Sequence[str]) -> None:
-        method = getattr(self, name)
-        *kinds, _ = get_type_hints(method).values()
+        function = resolve_name(name) if ":" in name else getattr(Agent, name)
+        *kinds, _ = (kind for kind in get_type_hints(function).values() if kind is not Agent)
         try:
-            self._tell("returned", None, pack(method(*map(unpack, arguments, kinds))))
+            self._tell("returned", None, pack(function(self, *map(unpack, arguments, kinds))))
         except InputError as error:
             self._tell("refused", None, pack(str(error)))
 

@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import execnet
 
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.scrubbing import scrub
+from pytest_llmperf.records.units import some
 from pytest_llmperf.runner.hosts import boot
 from pytest_llmperf.runner.hosts.host import HostLostError
-from pytest_llmperf.runner.hosts.project import RemoteProject
+from pytest_llmperf.runner.hosts.project import OtherFilesError, RemoteProject
 from pytest_llmperf.runner.hosts.remote import RemoteHost
+from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.workers import Say
 
 # A host that loses its power closes no connection. ssh takes the first value that it gets, so those of a spec win.
@@ -25,11 +28,12 @@ _NO_ANSWER = (
 
 
 @contextmanager
-def connected(
-    specs: Sequence[str], proxies: Sequence[str], project: RemoteProject, say: Say
-) -> Iterator[dict[RemoteHost, int]]:
+def connected(settings: Settings, start: Path, say: Say) -> Iterator[dict[RemoteHost, int]]:
     """Each host, with the number of times that it was named. Leaving the block stops all that runs on them."""
-    group, counts, hosts = execnet.Group(), _counted(specs), dict[str, RemoteHost]()
+    assert settings.hosts
+    ini_file = Path(settings.hosts.ini_file) if settings.hosts.ini_file else None
+    project = RemoteProject.at(start, Path(settings.root), ini_file, Path(settings.baselines))
+    group, counts, hosts = execnet.Group(), _counted(settings.hosts.specs), dict[str, RemoteHost]()
 
     def connect(text: str) -> None:
         spec = _parsed(text)
@@ -42,10 +46,12 @@ def connected(
             if problem := channel.receive():
                 raise InputError(problem)
             hosts[text] = RemoteHost(name, channel, project, say)
-            hosts[text].require_same_files()
+            differing = hosts[text].differing()
+        if differing:
+            raise OtherFilesError(f"{name}: {hosts[text].folder} differs from this checkout in {some(differing)}.")
 
     try:
-        for proxy in map(_parsed, proxies):
+        for proxy in map(_parsed, settings.hosts.proxies):
             with _naming(_name(proxy)):
                 _gateway(group, proxy)
         with ThreadPoolExecutor(len(counts)) as pool:

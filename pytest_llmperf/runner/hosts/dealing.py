@@ -3,7 +3,7 @@
 import queue
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,16 +14,14 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.runner.attempt import TestEnded
 from pytest_llmperf.runner.hosts.host import HostLostError
-from pytest_llmperf.runner.hosts.host_job import take_turn
+from pytest_llmperf.runner.hosts.host_job import take_turn, with_old_side
 from pytest_llmperf.runner.hosts.remote import RemoteHost
 from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Finished, Notice, Started
 from pytest_llmperf.runner.progress import Progress
 from pytest_llmperf.runner.settings import Settings
-from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.splitting import split_tests
 from pytest_llmperf.runner.worker_process import Output
-from pytest_llmperf.runner.workers import Say
 from pytest_llmperf.store.baseline_folder import Store
 
 Groups = Sequence[Sequence[str]]
@@ -32,30 +30,41 @@ Groups = Sequence[Sequence[str]]
 class Dealer:
     """Each host's copy of the loop waits for its workers in a thread. All that they have to say comes back to ours."""
 
-    def __init__(self, loop: Loop, by_model: Groups, on_one_gpu: Groups) -> None:
-        self._loop, self._by_model, self._on_one_gpu = loop, by_model, on_one_gpu
+    def __init__(self, loop: Loop, hosts: Mapping[RemoteHost, int], by_model: Groups, on_one_gpu: Groups = ()) -> None:
+        self._loop, self._hosts, self._by_model, self._on_one_gpu = loop, dict(hosts), by_model, on_one_gpu
         self._events = queue.SimpleQueue[Notice | Progress | Output | TestEnded | Future[None]]()
         self._left = {test_id for group in by_model for test_id in group}
         self._shares: dict[Future[None], tuple[RemoteHost, list[str]]] = {}
         self._latest: dict[RemoteHost, Progress] = {}
 
-    def run(self, connect: Callable[[Say], AbstractContextManager[dict[RemoteHost, int]]]) -> Generator[TestEnded]:
-        # The threads end once the connections have.
-        with ExitStack() as stack, connect(self._events.put) as self._hosts:
+    def run(self, with_sides: Callable[[Loop], Loop] = with_old_side) -> Generator[TestEnded]:
+        """`with_sides` builds them for a host's loop, under its locks."""
+        self._with_sides = with_sides
+        for host in self._hosts:
+            host.tell = self._events.put
+        with ExitStack() as stack:
             self._threads = {host: stack.enter_context(ThreadPoolExecutor(1)) for host in self._hosts}
-            self._hand_out(self._left)
-            while self._shares:
-                event = self._events.get()
-                if isinstance(event, TestEnded):
-                    self._left.remove(event.finished.id)
-                    yield event
-                elif not isinstance(event, Future):
-                    self._loop.say(event)
-                elif isinstance(lost := event.exception(), HostLostError):
-                    yield from self._go_on_without(*self._shares.pop(event), lost.running)
-                else:
-                    del self._shares[event]
-                    event.result()
+            try:
+                self._hand_out(self._left)
+                yield from self._gather()
+            except BaseException:  # The threads end once the connections have.
+                for host in self._threads:
+                    host.hang_up()
+                raise
+
+    def _gather(self) -> Iterator[TestEnded]:
+        while self._shares:
+            event = self._events.get()
+            if isinstance(event, TestEnded):
+                self._left.remove(event.finished.id)
+                yield event
+            elif not isinstance(event, Future):
+                self._loop.say(event)
+            elif isinstance(lost := event.exception(), HostLostError):
+                yield from self._go_on_without(*self._shares.pop(event), lost.running)
+            else:
+                del self._shares[event]
+                event.result()
 
     def _hand_out(self, tests: Collection[str]) -> None:
         for host, share in _deal(self._by_model, tests, self._hosts, self._loop.plan.settings).items():
@@ -64,11 +73,10 @@ class Dealer:
             future.add_done_callback(self._events.put)
 
     def _measure(self, host: RemoteHost, tests: list[str], most_gpus: int) -> None:
-        job = structs.replace(self._loop.job, args=tuple(map(host.argument, self._loop.job.args)))
-        loop = replace(self._loop, host=host, side=Side(host.environment), job=job, say=partial(self._say, host))
+        loop = replace(host.seat(self._loop), say=partial(self._say, host))
         host.say(Notice(f"measuring {counted(len(tests), 'test')}"))
         try:
-            for ended in take_turn(loop, tests, self._on_one_gpu, most_gpus):
+            for ended in take_turn(loop, tests, self._on_one_gpu, most_gpus, self._with_sides):
                 self._events.put(replace(ended, finished=_signed(ended.finished, host.name)))
         except InputError as error:
             raise InputError(f"{host.name}: {error}") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -76,12 +77,12 @@ class Host:
     def unlock(self) -> None:
         self._locks.close()
 
-    def build(self, words: Sequence[str], how_to_build: Build) -> Environment:
-        """That of a SPEC."""
-        indexes = Indexes()
-        spec = specs.parse(words, indexes)
+    def build(self, words: Sequence[str], other: Sequence[str], indexes: Indexes, how_to_build: Build) -> Environment:
+        """That of a SPEC, to be compared with that of the `other`."""
+        indexes = deepcopy(indexes)  # A requirements file adds to them.
+        spec, other_spec = specs.parse(words, indexes), specs.parse(other, indexes)
         builder = SpecBuilder(self._workspace, indexes, lambda text: self._say(Notice(text)), how_to_build)
-        return builder.build(spec, specs.Spec())
+        return builder.build(spec, other_spec)
 
     def rebuild(self, root: Path, wanted: Wanted, asked: bool, how_to_build: Build) -> Built:
         if (root, asked) not in self._rebuilders:

@@ -9,6 +9,12 @@ from pytest_llmperf.machine import source
 from pytest_llmperf.records.errors import InputError
 
 
+class OtherFilesError(InputError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Copy the project there again, or check out the same commit.")
+        self.cause = cause
+
+
 @dataclass(frozen=True)
 class RemoteProject:
     top: Path

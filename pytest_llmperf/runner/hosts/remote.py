@@ -4,29 +4,34 @@ import os
 import queue
 import re
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
 import execnet
+from msgspec import structs
 
 from pytest_llmperf.environments import checkouts
 from pytest_llmperf.environments.builds import Build
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.environments.indexes import Indexes
 from pytest_llmperf.environments.rebuilding import Built, Wanted
 from pytest_llmperf.machine import nvml
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Machine, Packages
-from pytest_llmperf.records.units import some
 from pytest_llmperf.runner import messages
+from pytest_llmperf.runner.hosts import flags
 from pytest_llmperf.runner.hosts.agent import Agent, Move, pack, unpack
 from pytest_llmperf.runner.hosts.host import Host, HostLostError, Worker
 from pytest_llmperf.runner.hosts.project import RemoteProject
+from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Job, Notice, Order
+from pytest_llmperf.runner.progress import Progress
+from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.worker_process import TEARDOWN_S, Exited, Output
 from pytest_llmperf.runner.workers import Say
 
@@ -35,6 +40,7 @@ _EVENTS: dict[str, Callable[[str], object]] = {
     "returned": str,
     "refused": lambda text: InputError(unpack(text, str)),
     "said": messages.decode,
+    "progressed": lambda text: unpack(text, Progress),
     "printed": lambda text: Output(unpack(text, str)),
     "exited": lambda text: Exited(unpack(text, int)),
 }
@@ -43,7 +49,7 @@ _EVENTS: dict[str, Callable[[str], object]] = {
 class _Line:
     """To an agent. One thread at a time makes calls."""
 
-    def __init__(self, channel: execnet.Channel, say: Callable[[Notice], None]) -> None:
+    def __init__(self, channel: execnet.Channel, say: Say) -> None:
         self.ended = threading.Event()
         self.listeners: dict[int, Callable[[object], None]] = {}
         self._channel, self._say = channel, say
@@ -51,7 +57,13 @@ class _Line:
         channel.setcallback(self._hear, endmarker=None)
 
     def call(self, method: Callable[..., _T], *arguments: object) -> _T:
-        self._send((method.__name__, list(map(pack, arguments))))
+        name = method.__name__
+        self._send(
+            (
+                name if getattr(Agent, name, None) is method else f"{method.__module__}:{name}",
+                list(map(pack, arguments)),
+            )
+        )
         reply = None if self.ended.is_set() else self._replies.get()
         if isinstance(reply, str):
             return cast(_T, unpack(reply, get_type_hints(method)["return"]))
@@ -80,7 +92,7 @@ class _Line:
         said: Any = _EVENTS[kind](text)
         if worker is not None:
             self.listeners[worker](said)
-        elif kind == "said":
+        elif kind in ("said", "progressed"):
             self._say(said)
         else:
             self._replies.put(said)
@@ -115,24 +127,44 @@ class _RemoteWorker:
 class RemoteHost(Host):
     def __init__(self, name: str, channel: execnet.Channel, project: RemoteProject, say: Say) -> None:
         super().__init__()
-        self.name, self._project, self._tell = name, project, say
+        self.name, self._project = name, project
+        self.tell = say
+        """It is called in execnet's thread, while a call waits."""
         self._line, self._numbers = _Line(channel, self.say), count()
         self._machines: dict[str | None, Machine] = {}
         own = self._line.call(Agent.environment)
         top = Path(os.path.normpath(own.folder / os.path.relpath(project.top, project.start)))
-        self._copy = Checkout(project.top, top)
+        self.folder, self._copy = top, Checkout(project.top, top)
         self.environment = replace(own, is_remote=True)
 
-    def require_same_files(self) -> None:
-        """Else it would judge other code than the user means."""
-        if names := self._line.call(Agent.differing, self._copy.folder, self._project.digests):
-            raise InputError(
-                f"{self._copy.folder} differs from this checkout in {some(names)}. Copy the project there again, "
-                "or check out the same commit."
-            )
+    def differing(self) -> list[str]:
+        """The files by which it would judge other code than the user means."""
+        return self._line.call(Agent.differing, self.folder, self._project.digests)
 
-    def say(self, said: Notice | Output) -> None:
-        self._tell(said if isinstance(said, Output) else Notice(f"{self.name}: {said.text}", said.even_if_quiet))
+    def say(self, said: Notice | Progress | Output) -> None:
+        self.tell(Notice(f"{self.name}: {said.text}", said.even_if_quiet) if isinstance(said, Notice) else said)
+
+    def call(self, function: Callable[[Agent, Any], _T], argument: object) -> _T:
+        """It runs there."""
+        return self._line.call(function, argument)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """For work that no other host can take over."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
+        except HostLostError:
+            raise InputError(f"The connection to {self.name} was lost. Check that host, and try again.") from None
+
+    def seat(self, loop: Loop) -> Loop:
+        return replace(loop, host=self, side=Side(self.environment), job=self.job(loop.job))
+
+    def job(self, job: Job) -> Job:
+        """No variable reaches a host, and one holds arguments. Nor does a spec, which may hold another's secrets."""
+        _, args = flags.split(flags.with_variable(job.args))
+        return structs.replace(job, args=tuple(map(self.argument, args)))
 
     def argument(self, word: str) -> str:
         """With each absolute path into the project leading into the copy."""
@@ -178,9 +210,10 @@ class RemoteHost(Host):
         with suppress(HostLostError):
             self._line.call(Agent.unlock)
 
-    def build(self, words: Sequence[str], how_to_build: Build) -> Environment:
-        words = list(map(self._word_of_spec, words))
-        return replace(self._line.call(Agent.build, words, self._there(how_to_build)), is_remote=True)
+    def build(self, words: Sequence[str], other: Sequence[str], indexes: Indexes, how_to_build: Build) -> Environment:
+        sides = (list(map(self.word_of_spec, each)) for each in (words, other))
+        indexes = replace(indexes, find_links=list(map(self.argument, indexes.find_links)))
+        return replace(self._line.call(Agent.build, *sides, indexes, self._there(how_to_build)), is_remote=True)
 
     def rebuild(self, root: Path, wanted: Wanted, asked: bool, how_to_build: Build) -> Built:
         wanted = replace(wanted, baselines=self._copy.place_of(wanted.baselines))
@@ -190,7 +223,7 @@ class RemoteHost(Host):
     def _there(self, build: Build) -> Build:
         return Build(build.command and self.argument(build.command), self._copy.place_of(build.folder))
 
-    def _word_of_spec(self, word: str) -> str:
+    def word_of_spec(self, word: str) -> str:
         """A branch may be at another commit there."""
         kind, _, ref = word.partition(":")
         commit = kind == "git" and checkouts.commit_of(Checkout(self._copy.root, self._copy.root), ref)
