@@ -31,6 +31,7 @@ def judge_checkout(session: Session, good: Spec) -> Step:
     stored = any(word.startswith("--llmperf-baselines") for word in session.job.args)
     if not good.words and not stored:
         good = replace(good, ref=checkouts.first_marked("good"))
+    name = good.name or f"git:{good.ref!s:.8}"
     builder, here = session.builder, checkouts.working_tree()
     reference = builder.build(good, Spec(ref="HEAD")) if good.words or good.ref else None
     if reference and reference.checkout:
@@ -50,7 +51,7 @@ def judge_checkout(session: Session, good: Spec) -> Step:
         return Step("cannot tell", str(error))
     if reference is None:
         return _conclude(_against_stored(session, side, here.root))
-    comparison = session.compare(Side(reference), side)
+    comparison = session.compare(Side(reference, name), side)
     if comparison.outcomes:
         comparison.require_both("good", "checked-out")
     return _conclude(comparison)

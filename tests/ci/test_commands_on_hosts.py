@@ -47,7 +47,7 @@ def other_hardware(project, name):
     (python := hosts.folder(project, name).parent / "python").parent.mkdir(parents=True, exist_ok=True)
     python.write_text(f'#!/bin/sh\nexec {sys.executable} -m support.with_gpus "$@"\n')
     python.chmod(0o755)
-    return hosts.tx(project, name, GPUS="L4") + f"//python={python}"
+    return hosts.tx(project, name, GPUS="L4", PYTEST_PLUGINS="support.gpus") + f"//python={python}"
 
 
 def as_printed(project, command, **variables):
@@ -141,6 +141,7 @@ def test_a_lost_host_is_named(project, command):
     assert "The connection to a was lost" in result.stderr.str()
 
 
+@slow
 def test_among_searches_on_one_host_under_its_lock(project, monkeypatch):
     monkeypatch.delenv("PYTEST_CURRENT_TEST")  # With it, no lock of a CPU is taken.
     among = [f"--among=cmd:env DECODE={factor}" for factor in (1, 1.0, 2)]
@@ -172,16 +173,36 @@ def test_the_printed_bisect_finds_a_bump_that_only_the_host_has(shop, monkeypatc
     shop.python, theirs = shop.make_venv("here"), shop.make_venv("there")
     shop.history("toy-engine", 0, 0, 1, 1)
     shop.install("toy-engine==1", python=theirs)
-    flag = f"{hosts.tx(shop, 'a')}//python={theirs}"
+    shop.environment["HF_TOKEN"] = "s3cr3t-v4lue"
+    flag = f"{hosts.tx(shop, 'a', HF_TOKEN='s3cr3t-v4lue')}//python={theirs}"
     shop.record(flag)
     shop.install("toy-engine==4", python=theirs)
     red = shop.run(shop.python, "-B", "-m", "pytest", "--llmperf", flag)
 
-    culprits, output = shop.culprits(*shlex.split(re.search(r"next +llmperf bisect (.*)", red.stdout)[1]))
+    command = re.search(r"next +llmperf bisect (.*)", red.stdout)[1]
+    assert 'HF_TOKEN="$HF_TOKEN"//python' in command
+
+    culprits, output = shop.culprits(*shlex.split(command.replace("$HF_TOKEN", "s3cr3t-v4lue")))
 
     assert culprits == [("toy-engine", "2", "3")]
     assert "Culprit: toy-engine, last good 2, first bad 3" in output
     assert not (hosts.folder(shop, "a") / "baselines").exists()
+    assert shop.llmperf("ab", "--old=toy-engine==2", "--new=toy-engine==3", flag).returncode == 1
+
+
+@slow
+def test_git_bisect_run_with_a_copy_at_each_step(project):
+    good = project.git("rev-parse", "HEAD")
+    commits = [project.commit(), slow_down(project), project.commit()]
+    step = shlex.join([sys.executable, "-m", "pytest_llmperf", "bisect", "--git-step", SECOND, hosts.tx(project, "a")])
+    there = shlex.quote(str(hosts.folder(project, "a")))
+    project.git("bisect", "start", "HEAD", good)
+
+    output = project.git("bisect", "run", "sh", "-c", f"cp -af . {there} || exit 128; {step}")
+
+    assert f"{commits[1]} is the first bad commit" in output
+    assert "This commit: good" in output
+    assert f"pairs against git:{good[:8]};" in output
 
 
 @slow
@@ -194,12 +215,9 @@ def test_a_git_step_needs_the_host_at_this_commit(project):
 
     for move, cause in ((project.commit, "is at another commit"), (lambda: slow_down(project), "differs * app.py")):
         move()
-        assert (refused := step()).ret == 128
+        refused = step()
+        assert refused.ret == 128
         refused.stderr.fnmatch_lines([f"llmperf: a: *{cause}*Copy the project there at each step*"])
-
-    hosts.copy(project, "a")
-    assert (judged := step()).ret == 1
-    judged.stdout.fnmatch_lines(["This commit: bad"])
 
     (project.path / "conftest.py").write_text("raise ImportError\n")
     assert step().ret == 125

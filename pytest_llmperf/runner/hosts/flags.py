@@ -41,5 +41,5 @@ def _pieces(flag: str) -> Iterator[str]:
             yield shlex.quote(text + part.removesuffix(value)) + (f'"${holder}"' if holder else "...")
             text = ""
         else:
-            text += scrub(part, is_ours=True)
+            text += scrub(part, is_ours=" " not in part)  # The options of ssh can hold any command.
     yield text and shlex.quote(text)
