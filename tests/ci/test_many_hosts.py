@@ -67,10 +67,10 @@ def test_hosts_record_the_files_of_one_host_and_a_slowdown_on_one_is_red(project
 
 @pytest.mark.slow
 def test_a_lost_host_costs_its_running_test_and_the_rest_start_over_elsewhere(project):
-    result = project.update(*two(project, DIES_IN=3))
+    result = project.update(*two(project, DIES_IN=2))
     result.assert_outcomes(passed=4, failed=1)
-    result.stdout.fnmatch_lines(["The connection to b was lost while this test ran there.*", "FAILED*chat[[]3]*"])
-    assert sorted(hosts.measured(project, "a")) == sorted(2 * CHATS[:3])
+    result.stdout.fnmatch_lines(["The connection to b was lost while this test ran there.*", "FAILED*chat[[]2]*"])
+    assert sorted(hosts.measured(project, "a")) == sorted(2 * [*CHATS[:2], CHATS[3]])
     assert [len(each["processes"]) for each in project.baselines().values()] == [2, 2, 2]
 
 
