@@ -59,8 +59,9 @@ class Measuring:
             yield
         except KeyboardInterrupt:
             raise
-        except BaseException:
-            self._passed, self._decision = False, self._state.ask(BodyEnded(raised=True, count_later=False))
+        except BaseException as error:
+            ended = BodyEnded(raised=True, count_later=False, skipped=isinstance(error, pytest.skip.Exception))
+            self._passed, self._decision = False, self._state.ask(ended)
             if self._decision.section:
                 item.add_report_section("call", "llmperf", escape_commands(self._decision.section))
             raise

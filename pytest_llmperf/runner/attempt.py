@@ -119,7 +119,7 @@ class Attempt:
         judging, case, cores = self._judging, self._case, self._crew.bench.cores
         decided = list(self._pooling.decided.values())
         if not decided or any(each.outcome.verdict == "invalid" for each in decided):
-            return False
+            return not decided and self._is_old_unheard
         if case.is_short(judging.plan, cores):
             return True
         for each in judging.still_open(decided):
@@ -142,11 +142,19 @@ class Attempt:
             member.answer(Proceed())
         crew.dismiss([member for member, its in ends.items() if its.leaves])
         self._case.old = self._next_old
-        if finished is None or finished.count_later or (finished.passed and self._ended and not self._is_final):
+        if finished is None or finished.count_later or (finished.skipped and self._is_old_unheard):
+            return None
+        if finished.passed and self._ended and not self._is_final:
             return None
         outcomes = with_ratios([each.outcome for each in self._pooling.decided.values()])
         ended = replace(self._ended or TestEnded(finished, outcomes), finished=finished, packages=new.log.packages)
         return replace(ended, outcomes=()) if finished.lost else ended
+
+    @property
+    def _is_old_unheard(self) -> bool:
+        """A side that the user has named may measure what the new side does not."""
+        named = self._judging.named
+        return named is not None and not self._case.done[named, "old"]
 
     def _seat(self, member: Member) -> Seat:
         return "new" if member.side is self._judging.new else "old"

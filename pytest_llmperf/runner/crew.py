@@ -218,8 +218,8 @@ def _has_failed(member: Member, *, beside_ready: bool) -> bool:
     match member.question:
         case Measured(measurement=measurement):
             return bool(measurement.problem)
-        case BodyEnded(raised=raised):
-            return raised and beside_ready
+        case BodyEnded() as body:
+            return body.raised and not body.skipped and beside_ready
         case Finished() as finished:
             return not (finished.passed or finished.skipped or finished.absent)
     return False

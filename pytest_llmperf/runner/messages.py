@@ -201,6 +201,7 @@ class BodyEnded(_Line, frozen=True):
     count_later: bool
     undecided: bool = False
     """An assertion wants another process."""
+    skipped: bool = False
 
 
 class Decision(_Line, frozen=True):

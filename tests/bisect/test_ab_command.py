@@ -26,7 +26,9 @@ def test_a_requirement_against_the_current_environment(shop):
 
     assert verdicts(ended) == (1, ["regressed"])
     assert ended.json["tests"][0]["metrics"]["tokens_per_second"]["baseline"] == pytest.approx(50)
-    assert set(re.findall(r"pair (\d) of at most 8", ended.stderr)) == {"1", "2"}
+    assert (
+        len(re.findall(r"both sides: workers 1 to . of at most", ended.stderr)) == ended.stderr.count("both sides") == 1
+    )
     assert "Packages that differ: toy-engine 1 -> 2" in ended.stdout
     assert ended.stdout.endswith("  next      llmperf bisect test_app.py::test_chat --good=toy-engine==1\n")
     assert (shop.freeze(), shop.git("status", "--short")) == (frozen, "")
