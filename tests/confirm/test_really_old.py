@@ -227,7 +227,7 @@ def test_a_sure_change_that_the_old_code_shares_is_neither_red_nor_improved(app,
     app.commit()
     recorded = app.files()
     app.edit(0.02, "innocent")
-    getattr(app, command)(SAME, spell=factor).assert_outcomes(passed=1)
+    getattr(app, command)(SAME, TWO, spell=factor).assert_outcomes(passed=1)
     assert (app.verdicts, app.entries[0]["paired"]["pairs"], app.files()) == (["pass"], 2, recorded)
 
 
