@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_llmperf.judge import failures, lost, paired, prompt_sets
+from pytest_llmperf.judge import counts, lost, prompts, race
 from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import value
@@ -67,7 +67,7 @@ class Scale:
         if self.outcome.reason == lost.REASON:
             place = float(bool(lost.output(fast, step)))
             return place, place, place
-        if self.metric == failures.METRIC:
+        if self.metric == counts.ERRORS:
             ends = self.outcome.metrics[self.metric]
             seen = (value(self.metric, step) or 0) - (ends.baseline or 0)
             place = seen / ((ends.value or 1) - (ends.baseline or 0))
@@ -78,14 +78,14 @@ class Scale:
                 place + _FAILURES_MISSED / max(requests_and_failures(step.processes)[0] * (ends.value or 1), 1e-9),
             )
         if part := self.outcome.slower_prompts.get(self.metric):
-            fast, step = prompt_sets.only(fast, part.places), prompt_sets.only(step, part.places)
-        change = paired.estimate(self.metric, *prompt_sets.levelled(self.metric, fast, step))
+            fast, step = prompts.only(fast, part.places), prompts.only(step, part.places)
+        change = race.ratio(self.metric, step, fast)
         if change is None:
             return _THRESHOLD, -math.inf, math.inf
-        metric, (low, high) = self.outcome.metrics[self.metric], change.interval
+        metric, (low, high) = self.outcome.metrics[self.metric], map(math.log, change.interval)
         # Memory that is kept where none was has no share.
         whole = _logarithm(metric.change or (metric.value or 1) / max(metric.baseline or 0, 1))
-        return change.size / whole, low / whole, high / whole
+        return math.log(change.value) / whole, low / whole, high / whole
 
     @property
     def has_telling_work(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from pytest_llmperf.cli import verdicts
-from pytest_llmperf.judge.decision import FULL_RUN
+from pytest_llmperf.judge.decide import FULL_RUN
 from pytest_llmperf.judge.outcomes import idle_gates, judge
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import label
@@ -18,7 +18,7 @@ from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
 from pytest_llmperf.store import input_file
 from pytest_llmperf.store.pairing import pair_up
 
-_UNPAIRED = "No generation has the same process and turn on both sides, so they were not judged as pairs."
+_UNPAIRED = "No generation has a partner of the same turn on the other side, so they were not judged as pairs."
 _FAILING = ("regressed", "stale", "invalid")
 
 
@@ -58,7 +58,10 @@ def _judge_all(
         old_names, new_names = old.process_names.get(key, ()), new.process_names.get(key, ())
         if baseline and (sides := pair_up(baseline, old_names, measurement, new_names)):
             outcome = judge(sides[1], sides[0], tolerances, paired=True)
-            yield replace(outcome, paired=Paired(len(sides[1].processes), against))
+            # Workers that stood as one are stored apart, so that no process has a turn twice.
+            is_joined = len(measurement.processes) > len(baseline.processes)
+            stored = replace(measurement, notes=sides[1].notes) if is_joined else sides[1]
+            yield replace(outcome, paired=Paired(len(sides[1].processes), against), measurement=stored)
             continue
         if baseline and (old_names or new_names):
             measurement = replace(measurement, notes=(*measurement.notes, _UNPAIRED))

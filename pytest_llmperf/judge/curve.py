@@ -10,6 +10,9 @@ from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Cliff, CurveFit, CurveShape
 
+DepthRange = tuple[int, int]
+"""The first and the last depth."""
+
 # A step of less than this is a bend, or the machine.
 _CLIFF = 1.3
 # Even on a calm host, a window's time varies by this share.
@@ -23,9 +26,7 @@ _MOST_JUMPS = 100
 _POINTS_AROUND_A_JUMP = 30
 
 
-def describe(
-    run: Sequence[Process], baseline: Sequence[Process] = (), worse: tuple[int, int] | None = None
-) -> CurveShape:
+def describe(run: Sequence[Process], baseline: Sequence[Process] = (), worse: DepthRange | None = None) -> CurveShape:
     new, old = speeds_by_depth(run), speeds_by_depth(baseline)
     fit, cliff = _shape(new)
     return CurveShape(
@@ -36,6 +37,13 @@ def describe(
         worse=worse,
         out_of_memory_at=out_of_memory_at(run),
     )
+
+
+def place_of(depth_range: DepthRange, deepest: int) -> str:
+    first, last = depth_range
+    if first == last:
+        return f"at depth {first:,}"
+    return f"from depth {first:,}" + ("" if last == deepest else f" to {last:,}")
 
 
 def out_of_memory_at(processes: Sequence[Process]) -> int | None:
@@ -71,7 +79,7 @@ def _jumps(costs: Floats, least_after: int) -> list[int]:
 
 
 def _fit(depths: Floats, costs: Floats) -> CurveFit:
-    """Least squares, without the points of a slow spell. Those lie far from a line drawn through medians."""
+    """Least squares, without the points of a slow period. Those lie far from a line drawn through medians."""
     # Of only two slopes, a wild one between close depths would tilt the median.
     apart = 2 if len(depths) == 3 else len(depths) // 2
     slope = np.median((costs[apart:] - costs[:-apart]) / (depths[apart:] - depths[:-apart]))

@@ -1,105 +1,211 @@
-"""By how much a timing changed, and how sure that is. All figures are logarithms of ratios."""
+"""By how much a timing changed, and how sure that is.
+
+A worker is one sample, since its trials share its noise. Where the old side ran too, a pair of workers is.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import mul
 from statistics import median
+from typing import NamedTuple
 
-import numpy as np
+from pytest_llmperf.judge import allowances, counts, parts, student
+from pytest_llmperf.judge.allowances import Allowance
+from pytest_llmperf.judge.costs import Costs, Rows, by_worker, costs_of
+from pytest_llmperf.judge.gate import Gate
+from pytest_llmperf.judge.interference import delays
+from pytest_llmperf.judge.machine_state import worst_interference
+from pytest_llmperf.judge.readings import Reading
+from pytest_llmperf.judge.sides import Sides
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 
-from pytest_llmperf.judge.change import Change
-from pytest_llmperf.judge.interference import contention, cpu_share, new_interference
-from pytest_llmperf.judge.model import ProcessCost, WeightedMean, compare, forecast
-from pytest_llmperf.judge.readings import TRIALS_FOR_JITTER, ProcessReading, Way, deviation
-from pytest_llmperf.records.metrics import METRICS
-
-# Even on a calm host, processes differ by about this much once the probe is allowed for.
-_LEAST_PROCESS_NOISE = 0.013
-# The process noise for each unit of jitter.
-_NOISE_PER_JITTER = 0.4
-# What a reading rises by with each unit of jitter, when a host grows noisy.
-_NOISE_BIAS = {"floor": 0.3, "fast": 0.7, "typical": 1.2}
-# A process's own jitter is blended with the usual one, which weighs as much as this many trials.
-_PRIOR_TRIALS = 3
-# Being descheduled costs more than the wait itself, since the caches go cold.
-_CONTENTION_FACTOR = 1.5
-# Two readings disagree if they lie this many standard errors apart.
-_DISAGREEMENT = 2.0
-# Steeper than inverse variance, which suits independent errors: here a vaguer reading adds little that is new.
-_BLEND_POWER = 4
+# Of each end of the confidence interval, which so has 95%.
+CONFIDENCE = 0.975
+# Two fresh processes differ by about this much for good, however long they are timed.
+_PROCESS_NOISE = 0.015
+# Knowing that is worth this many degrees of freedom, beside those of the workers' own spread.
+_PRIOR_FREEDOM = 4
+# The share of a worker's trials that is left out at each end. Beside a neighbour, half of all turns can be disturbed.
+_TRIMMED = 0.3
+# Without turns, this share of the jitter comes from slow periods that outlast a worker.
+_LASTING_JITTER = 0.4
+# The workers of a baseline or of a check met about the same moment, so they share this part of their variance.
+_SHARED, _SHARED_WITHOUT_PROBE = 0.15, 0.7
+# A change under this size that is within the noise passes any gate. Else unchanged code would seldom pass 0%.
+_LEAST_GATE = 0.025
 
 
-def estimate_change(metric: str, baseline: Sequence[ProcessReading], run: Sequence[ProcessReading]) -> Change:
-    """By the most precise reading that no more complete one contradicts."""
-    processes = [each.process for each in baseline]
-    interference = new_interference([each.process for each in run], processes)
-    delays = [_contention(each) for each in baseline]
-    delays += [_contention(each) + sum(one.delay for one in met) for each, met in zip(run, interference, strict=True)]
-    most_share = cpu_share(processes)
-    changes = []
-    for way in _ways([*baseline, *run]):
-        points = _points(metric, way, [*baseline, *run], delays)
-        old, new = WeightedMean(points[: len(baseline)]), WeightedMean(points[len(baseline) :])
-        changes.append(compare(old, new, min(most_share, _steadiness(way, [baseline, run])), most_share))
+@dataclass(frozen=True)
+class Estimate:
+    """The change in one reading."""
 
-    def is_upheld(index: int) -> bool:
-        change = changes[index]
-        return all(
-            abs(change.size - other.size) <= _DISAGREEMENT * math.hypot(change.error, other.error)
-            for other in changes[:index]
+    size: float
+    error: float
+    """The standard error."""
+    freedom: int
+    workers: int
+    """On the new side."""
+    wants_turns: bool
+    """Jitter is still a notable part of the last worker's variance."""
+    allowances: tuple[Allowance, ...] = ()
+
+    def margin(self, confidence: float = CONFIDENCE) -> float:
+        return student.quantile(confidence, self.freedom) * self.error
+
+    @property
+    def may_add(self) -> float:
+        return max((each.adds for each in self.allowances), default=0.0)
+
+    @property
+    def may_hide(self) -> float:
+        return max((each.hides for each in self.allowances), default=0.0)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.size - self.margin() - self.may_add, self.size + self.margin() + self.may_hide
+
+    def is_within(self, gate: Gate) -> bool:
+        """Whether it lies within the gate, and rules out a change of more than the slack beyond it."""
+        hidden = max((each.hides for each in self.allowances if each.holds_up_a_pass), default=0.0)
+        is_small = self.size <= max(gate.worse, min(self.margin(), _LEAST_GATE))
+        return is_small and self.size + self.margin() + hidden <= gate.worse + gate.slack
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One metric of a whole measurement, or of a part of it."""
+
+    best: Estimate
+    """By the steadiest reading."""
+    mean: Estimate
+    """By the steadiest of those that cover all of the code's time."""
+    clock: Estimate
+    """With nothing left out."""
+    gate: Gate
+    part: parts.Part | None = None
+
+
+class _Sample(NamedTuple):
+    cost: float
+    variance: float
+    of_jitter: float
+    """The part of the variance that more trials would remove."""
+    delay: float = 0.0
+
+
+def timings(name: str, sides: Sides, tolerance: float) -> Iterator[Timing]:
+    """Of the whole, and then of each part that looks slower than the rest. None if a side lacks the metric."""
+    if table := costs_of(name, sides):
+        common = (*allowances.of_the_host(sides), *allowances.of_drift(table, sides))
+        yield _timing(name, table, sides, tolerance, common)
+        for part in parts.suspicious(name, table, sides, tolerance):
+            picked = Allowance("unconfirmed", adds=part.luck + max((each.adds for each in common), default=0.0))
+            yield replace(_timing(name, part.costs, sides, tolerance, (*common, picked)), part=part)
+
+
+def wants_more_turns(old: Measurement, new: Measurement, tolerances: Tolerances) -> bool:
+    """Whether more turns of the last workers would sharpen a timing that is in doubt.
+
+    Only more workers lessen the noise between processes.
+    """
+    sides = Sides(old, new, paired=True)
+    for name, tolerance in gates(new, tolerances).items():
+        if name == counts.SLOW_CALLS:
+            if (found := counts.count(name, sides, tolerance)) and found.is_worse and found.doubt:
+                return True
+        elif new.kind not in METRICS[name].ungated_in and (METRICS[name].of_trial or name == "token_gap_s"):
+            for timing in timings(name, sides, tolerance):
+                if any(each.wants_turns and not each.is_within(timing.gate) for each in (timing.best, timing.mean)):
+                    return True
+    return False
+
+
+def _timing(name: str, table: Costs, sides: Sides, tolerance: float, common: Sequence[Allowance]) -> Timing:
+    """A reading counts if it lies within the confidence interval of each more complete one."""
+    hindered = ((), ()) if sides.paired else delays(sides.old.processes, sides.new.processes)
+    upheld: list[tuple[float, Reading, Estimate]] = []
+    for reading in table.readings:
+        own = _estimate(table, reading, sides, hindered)
+        if all(abs(own.size - other.size) <= other.margin() for _, its, other in upheld if its.is_mean):
+            upheld.append((2 * own.margin() + own.may_add + own.may_hide, reading, own))
+
+    def final(own: Estimate) -> Estimate:
+        return replace(own, size=own.size + math.log(sides.carried(name)), allowances=(*own.allowances, *common))
+
+    steadiest = sorted(upheld, key=lambda each: each[0])
+    mean = next(own for _, reading, own in steadiest if reading.is_mean)
+    gate = Gate.around(name, math.exp(table.level), tolerance)
+    return Timing(final(steadiest[0][2]), final(mean), final(upheld[0][2]), gate)
+
+
+def _estimate(table: Costs, reading: Reading, sides: Sides, hindered: Sequence[Sequence[float]]) -> Estimate:
+    """A weighted mean. Its error is the larger of what the samples' variances predict and what their spread shows."""
+    groups = [_samples(table, reading, rows, its) for rows, its in zip(table.sides(), hindered, strict=False)]
+    if sides.paired and not table.in_turns and (pairs := groups[0].keys() & groups[1].keys()):
+        groups = [{each: _difference(groups[0][each], groups[1][each]) for each in sorted(pairs)}]
+    shared = 0.0 if sides.paired else _SHARED if table.probe.any() else _SHARED_WITHOUT_PROBE
+    means, variance, squares = [], 0.0, 0.0
+    for group in groups:
+        weights = [1 / each.variance for each in group.values()]
+        total = math.fsum(weights)
+        cost, _, _, delay = (
+            math.fsum(map(mul, weights, column)) / total for column in zip(*group.values(), strict=True)
         )
-
-    upheld = [changes[index] for index in takewhile(is_upheld, range(len(changes)))]
-    best = min(upheld, key=lambda change: change.width)
-    # The readings share their trials, so a blend steadies the estimate but earns no smaller error.
-    weights = [change.width**-_BLEND_POWER for change in upheld]
-    size, measured = np.average([(change.size, change.measured) for change in upheld], axis=0, weights=weights)
-    return replace(best, size=float(size), measured=float(measured))
-
-
-def forecast_change(metric: str, baseline: Sequence[ProcessReading], processes: int) -> Change:
-    """What a run of so many processes like the baseline's own would give."""
-    most_share = cpu_share([each.process for each in baseline])
-    delays = [_contention(each) for each in baseline]
-    changes = []
-    for way in _ways(baseline):
-        side = WeightedMean(_points(metric, way, baseline, delays))
-        changes.append(forecast(side, processes, min(most_share, _steadiness(way, [baseline])), most_share))
-    return min(changes, key=lambda change: change.width)
+        means.append((cost, delay))
+        variance += (1 - shared) / total + shared * total / math.fsum(weight**2 for weight in weights)
+        squares += math.fsum((each.cost - cost) ** 2 / each.variance for each in group.values())
+    (old, old_delay), (new, new_delay) = [(0.0, 0.0), *means][-2:]
+    freedom, last = sum(len(group) - 1 for group in groups), [*groups[-1].values()][-1]
+    return Estimate(
+        size=new - old,
+        error=math.sqrt(variance * max(1.0, squares / max(1, freedom))),
+        freedom=freedom + _PRIOR_FREEDOM,
+        workers=len(groups[-1]),
+        wants_turns=5 * last.of_jitter > last.variance,
+        allowances=(Allowance(None, reading.host[1], -reading.host[0]), *_of_counters(sides, old_delay, new_delay)),
+    )
 
 
-def _ways(processes: Sequence[ProcessReading]) -> list[Way]:
-    """Those in which every process could be read, the most complete first."""
-    return [way for way in processes[0].readings if all(way in each.readings for each in processes)]
+def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]) -> dict[int, _Sample]:
+    """By worker. Few trials can look calm by chance, so none is taken to be calmer than is usual on its side."""
+    workers = by_worker(table.worker[rows], reading.costs[rows])
+    found = {worker: _trimmed(costs, is_quick=reading.is_quick) for worker, costs in workers.items()}
+    usual = median(jitter for _, jitter in found.values())
+    if sum(len(costs) - 1 for costs in workers.values()) < 2:
+        usual = max(usual, table.jitter)
+    own, lasting = (2 * _PROCESS_NOISE**2, 0.0) if table.in_turns else (_PROCESS_NOISE**2, _LASTING_JITTER**2)
+    samples, least_delay = {}, min(delays, default=0.0)
+    for worker, (cost, jitter) in found.items():
+        square, delay = max(jitter, usual) ** 2, delays[worker] if delays else 0.0
+        of_jitter = square / len(workers[worker])
+        samples[worker] = _Sample(
+            cost, own + lasting * square + of_jitter + (delay - least_delay) ** 2, of_jitter, delay
+        )
+    return samples
 
 
-def _points(metric: str, way: Way, processes: Sequence[ProcessReading], delays: Sequence[float]) -> list[ProcessCost]:
-    """Jitter between a process's trials predicts how far its noise takes it from other processes."""
-    readings = [each.readings[way] for each in processes]
-    seen = [reading.jitter for reading in readings if len(reading.trial_costs) >= TRIALS_FOR_JITTER]
-    usual = median(seen) if seen else 0.0
-    has_probe = all(reading.probe is not None for reading in readings)
-    points = []
-    for each, reading, delay in zip(processes, readings, delays, strict=True):
-        count = len(reading.trial_costs)
-        if count >= TRIALS_FOR_JITTER:
-            jitter_squared = (count * reading.jitter**2 + _PRIOR_TRIALS * usual**2) / (count + _PRIOR_TRIALS)
-        else:
-            jitter_squared = max(usual, METRICS[metric].assumed_jitter) ** 2
-        variance = _LEAST_PROCESS_NOISE**2 + jitter_squared * (_NOISE_PER_JITTER**2 + 1 / count)
-        noise_bias = _NOISE_BIAS[way] * max(reading.jitter, each.readings["fast"].jitter if way == "typical" else 0.0)
-        points.append(ProcessCost(reading.cost, reading.probe if has_probe else None, variance, delay, noise_bias))
-    return points
+def _trimmed(costs: Sequence[float], *, is_quick: bool) -> tuple[float, float]:
+    """A trimmed mean, and Yuen's standard error of it times the root of the count: the jitter."""
+    ordered, count, cut = sorted(costs), len(costs), int(_TRIMMED * len(costs))
+    low, high = (0, 2 * cut) if is_quick else (cut, cut)
+    kept = ordered[low : count - high]
+    clipped = [kept[0]] * low + kept + [kept[-1]] * high
+    centre = sum(clipped) / count
+    squares = sum((each - centre) ** 2 for each in clipped)
+    return sum(kept) / len(kept), math.sqrt(squares * count / (len(kept) * max(1, len(kept) - 1)))
 
 
-def _steadiness(way: Way, sides: Sequence[Sequence[ProcessReading]]) -> float:
-    """How much the cost varies, over how much the probe does. Work that is steadier than the host owes it little."""
-    costs = sum(deviation([each.readings[way].trial_costs for each in side]) for side in sides)
-    probes = sum(deviation([each.trial_probes for each in side]) for side in sides)
-    return costs / probes if probes else 1.0
+def _difference(old: _Sample, new: _Sample) -> _Sample:
+    return _Sample(new.cost - old.cost, old.variance + new.variance, old.of_jitter + new.of_jitter)
 
 
-def _contention(reading: ProcessReading) -> float:
-    found = contention(reading.process)
-    return _CONTENTION_FACTOR * found.delay if found else 0.0
+def _of_counters(sides: Sides, old_delay: float, new_delay: float) -> Iterator[Allowance]:
+    """What hindered the other side cancels at most half, since its effect is erratic."""
+    if new_delay:
+        worst = next(iter(worst_interference(sides.new.processes, sides.old.processes).values()), None)
+        adds = max(new_delay - old_delay, new_delay / 2)
+        yield Allowance(worst.reason, adds, lasting=worst.lasting) if worst else Allowance(None, adds)
+    if old_delay:
+        yield Allowance("baseline_contended", hides=max(old_delay - new_delay, old_delay / 2))

@@ -16,6 +16,10 @@ _BACKGROUND_QUEUED = 0.04
 _MOST_QUEUED = 0.99
 # Nothing measures what this interference costs, so it may explain up to a generous factor.
 _UNMEASURED_FACTOR = 10.0
+# Being descheduled costs more than the wait itself, since the caches go cold.
+_CONTENTION_FACTOR = 1.5
+# While tasks wait for a core, work that we cannot see is taken to lose this share of its time.
+_LOST_IN_A_CROWD = 0.8
 # A GPU at full load runs into its power cap on a healthy machine.
 _HARMLESS_THROTTLES = {"power cap"}
 
@@ -68,6 +72,25 @@ def new_interference(run: Sequence[Process], baseline: Sequence[Process]) -> lis
         [each for each in _faults(process.health or Health(), usual_limit_w) if 2 * usual[each.reason] <= len(healths)]
         for process in run
     ]
+
+
+def delays(baseline: Sequence[Process], run: Sequence[Process]) -> tuple[list[float], list[float]]:
+    """For each process of both, the logarithm of the most by which the counters say that it was slowed."""
+
+    def of_contention(process: Process) -> float:
+        return _CONTENTION_FACTOR * found.delay if (found := contention(process)) else 0.0
+
+    met = zip(run, new_interference(run, baseline), strict=True)
+    return [*map(of_contention, baseline)], [of_contention(each) + sum(one.delay for one in its) for each, its in met]
+
+
+def crowding(process: Process) -> float:
+    """The logarithm of the factor by which other programs and guests may have slowed any work on the CPU."""
+    health = process.health or Health()
+    others, cores = health.other_cores or 0.0, health.cores or 1
+    # Without other programs, our own threads made the pressure.
+    pressure = max(0.0, others + 1 - cores) if health.cpu_pressure is None else min(health.cpu_pressure, others)
+    return -math.log1p(-_LOST_IN_A_CROWD * min(1.0, pressure + (health.stolen_cores or 0.0) / cores))
 
 
 def _faults(health: Health, usual_limit_w: int) -> Iterator[Interference]:

@@ -1,17 +1,23 @@
 """What the baseline had and the run has not. A pipeline that breaks is quick, and must not pass for that."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from statistics import median
 
-from msgspec.structs import replace
-
+from pytest_llmperf.judge.curve import out_of_memory_at
 from pytest_llmperf.judge.machine_state import worst_interference
-from pytest_llmperf.records.formulas import answer_length, answer_time, decode_waits_us, requests_and_failures
+from pytest_llmperf.judge.sides import Sides
+from pytest_llmperf.records.formulas import (
+    answer_length,
+    answer_time,
+    decode_waits_us,
+    requests_and_failures,
+    speeds_by_depth,
+)
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import Tolerances, value
 from pytest_llmperf.records.samples import Trial, by_prompt
 from pytest_llmperf.records.units import counted
-from pytest_llmperf.records.verdicts import Judgement
 
 REASON = "output_lost"
 _NEARLY_ALL = 0.9
@@ -24,22 +30,40 @@ _NO_MEMORY = (
 )
 
 
-def judge(
-    judgement: Judgement, old: Measurement, new: Measurement, tolerances: Tolerances, *, paired: bool
-) -> Judgement:
-    if judgement.verdict == "regressed":
-        return judgement
-    if message := output(old, new):
-        is_sure = min(map(_samples, (old, new))) >= _FEWEST_TRIALS and len(new.processes) > paired
-        # A reader that waits for a core finds a whole answer there at once.
-        is_late_reader = message == _AT_ONCE and "cpu_contended" in worst_interference(new.processes)
-        if is_sure and not (is_late_reader and not paired):
-            return replace(judgement, verdict="regressed", reason=REASON, message=message, suspect=False)
-        return replace(judgement, verdict="inconclusive", reason="unconfirmed", message=message, suspect=True)
-    has_lost_memory = value("peak_memory_bytes", old) and value("peak_memory_bytes", new) is None
-    if has_lost_memory and "peak_memory_bytes" in tolerances and new.declared and judgement.verdict != "inconclusive":
-        return replace(judgement, verdict="inconclusive", reason="unknown_metric", message=_NO_MEMORY)
-    return judgement
+@dataclass(frozen=True)
+class Loss:
+    reason: str
+    message: str
+    doubt: str | None = None
+    """Why it may not be the code's doing, as a reason code."""
+
+
+def of_output(sides: Sides) -> Loss | None:
+    old, new = sides.old, sides.new
+    if not (message := output(old, new)):
+        return None
+    is_sure = min(map(_samples, (old, new))) >= _FEWEST_TRIALS and len(new.processes) > sides.paired
+    # A reader that waits for a core finds a whole answer there at once.
+    is_late_reader = message == _AT_ONCE and not sides.paired and "cpu_contended" in worst_interference(new.processes)
+    return Loss(REASON, message, None if is_sure and not is_late_reader else "unconfirmed")
+
+
+def of_reach(sides: Sides) -> Loss | None:
+    """A sweep that runs out of memory sooner."""
+    before, now = out_of_memory_at(sides.old.processes), out_of_memory_at(sides.new.processes)
+    if now is None or (before is not None and before <= now) or not sides.depths:
+        return None
+    reached = max(speeds_by_depth(sides.old.processes))
+    message = f"Memory ran out at depth {now:,}, and the baseline reached {reached:,}."
+    if any(process.health and process.health.gpu_users for process in sides.new.processes):
+        return Loss("out_of_memory", f"{message} Another program uses the GPU.", "gpu_shared")
+    return Loss("out_of_memory", message)
+
+
+def of_peak_memory(sides: Sides, tolerances: Tolerances) -> str | None:
+    name = "peak_memory_bytes"
+    is_lost = name in tolerances and sides.new.declared and value(name, sides.old) and value(name, sides.new) is None
+    return _NO_MEMORY if is_lost else None
 
 
 def stream(old: Measurement, new: Measurement) -> str | None:

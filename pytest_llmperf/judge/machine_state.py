@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from pytest_llmperf.judge.decision import NOTABLE_HOST
 from pytest_llmperf.judge.interference import Interference, contention, new_interference
 from pytest_llmperf.records.samples import Health, Process, probe_ms
 from pytest_llmperf.records.units import relative
 
+# A change of the host's speed that is worth naming.
+NOTABLE_HOST = 0.10
 # A delay, or a share of the time, below this is not worth a reader's attention.
 _NOTABLE = 0.05
 # Under half a core of other programs is an editor or a log shipper.

@@ -1,11 +1,11 @@
 """The sentence that goes with a verdict, and the words for a change that every report uses."""
 
-from collections.abc import Sequence
-
+from pytest_llmperf.judge.curve import place_of
 from pytest_llmperf.judge.machine_state import worst_interference
+from pytest_llmperf.judge.parts import Part
+from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Kind
 from pytest_llmperf.records.metrics import METRICS, title_in
-from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.units import SAME, counted, percent, relative, size
 from pytest_llmperf.records.verdicts import MetricVerdict
 
@@ -20,23 +20,15 @@ DOUBTS = {
 _NOTHING = 0.005
 
 
-def explain(
-    name: str,
-    kind: Kind | None,
-    metric: MetricVerdict,
-    baseline: Sequence[Process],
-    run: Sequence[Process],
-    carried: float,
-    *,
-    paired: bool,
-) -> str:
+def explain(name: str, metric: MetricVerdict, part: Part | None, sides: Sides) -> str:
     """For the metric that decided a measurement's verdict."""
-    found = finding(name, kind, metric)
-    if carried > 1 and metric.change is not None:
+    baseline, run, paired = sides.old.processes, sides.new.processes, sides.paired
+    found = _place(part, sides) + finding(name, sides.new.kind, metric)
+    if (carried := sides.carried(name)) > 1 and metric.change is not None:
         found += f" since the last accepted baseline ({percent(carried - 1)} of it in earlier updates)"
     tolerance = f"the tolerance of {(metric.tolerance or 0.0) * 100:g}%"
     one = "pair" if paired else "process"
-    samples = counted(len(run), one)
+    samples = counted(min(len(run), len(baseline)) if paired else len(run), one)
     if metric.verdict == "pass":
         return f"No metric is worse than its tolerance and floor allow. {found}{f', in {samples}' if paired else ''}."
     if metric.verdict != "inconclusive":
@@ -48,6 +40,14 @@ def explain(
         return f"{found}, but one pair cannot show how far processes differ by chance."
     doubts = DOUBTS | {reason: each.text for reason, each in worst_interference(run, baseline).items()}
     return f"{found}, but {doubts.get(metric.reason or '', DOUBTS['too_noisy'])}."
+
+
+def _place(part: Part | None, sides: Sides) -> str:
+    if part is None:
+        return ""
+    if part.kind == "depths":
+        return f"{place_of((part.members[0], part.members[-1]), max(sides.depths)).capitalize()}: "
+    return "In late calls: " if part.kind == "late" else f"On {len(part.members)} of {len(sides.new.prompts)} prompts: "
 
 
 def finding(name: str, kind: Kind | None, metric: MetricVerdict) -> str:

@@ -1,8 +1,8 @@
 """A measurement against its baseline. The plugin and `llmperf compare` both judge here."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -10,32 +10,20 @@ from msgspec.structs import replace
 
 from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
-from pytest_llmperf.judge import (
-    ageing,
-    comparability,
-    curve,
-    curve_rule,
-    drift,
-    lost,
-    prompt_sets,
-    race,
-    rule,
-    work_rule,
-)
-from pytest_llmperf.judge import paired as paired_rule
-from pytest_llmperf.judge.judgement import figures, leading
-from pytest_llmperf.judge.machine_state import describe_machine
+from pytest_llmperf.judge import comparability, curve, prompts, race
+from pytest_llmperf.judge.decide import decide, looks_worse, without_comparing
+from pytest_llmperf.judge.figures import leading
+from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.machine import packages, source
 from pytest_llmperf.records.formulas import spread_us, waits_by_position
 from pytest_llmperf.records.measurement import Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 from pytest_llmperf.records.samples import VARIED_OUTPUT
-from pytest_llmperf.records.units import some
-from pytest_llmperf.records.verdicts import CodeChange, Judgement, Outcome, Reference, Verdict
+from pytest_llmperf.records.units import duration, some
+from pytest_llmperf.records.verdicts import CodeChange, Judgement, Outcome, Reference
 from pytest_llmperf.store.baseline_file import Baseline
 
 _NAMED_VARIABLES = 5
-_ALARM = {"pass": 0, "inconclusive": 1, "regressed": 2}
 
 
 def judge(
@@ -49,17 +37,18 @@ def judge(
     paired: bool = False,
     unchanged: bool = False,
 ) -> Outcome:
-    """With `paired`, the baseline is the old side of a paired run, and its processes pair up with the run's.
+    """With `paired`, the baseline is an old side that ran too, and its processes pair up with the run's.
 
     `unchanged` says that code and packages are known to be those of the baseline, so that a pass takes less proof.
     """
     tolerances = gates(run, tolerances)
-    judgement = _without_comparing(run, baseline, other_machines)
+    judgement = without_comparing(run, baseline, other_machines)
     compared = baseline if judgement is None else None
     before, causes = compared.processes if compared else (), tuple[str, ...]()
     if judgement is None:
         assert baseline is not None
-        judgement, causes = _compare(run, baseline, tolerances, paired=paired, unchanged=unchanged)
+        judgement = decide(Sides(baseline, run, paired, unchanged), tolerances)
+        causes = _causes(judgement, baseline, run)
         if judgement.verdict == "regressed" and (names := source.changed_variables(baseline.source, run.source)):
             causes = (*causes, f"{'variables' if names[1:] else 'variable'} changed: {some(names, _NAMED_VARIABLES)}")
     limit = speed_limit.of(run)
@@ -129,83 +118,32 @@ def with_ratios(outcomes: Sequence[Outcome]) -> list[Outcome]:
     return [replace(each, ratios=found[each.key]) if each.key in found else each for each in outcomes]
 
 
-def _without_comparing(
-    run: Measurement, baseline: Measurement | None, other_machines: Sequence[Machine]
-) -> Judgement | None:
-    if run.problem or not run.processes:
-        reason, message = (run.problem.reason, run.problem.message) if run.problem else ("no_output", "No trial ran.")
-        return Judgement(verdict="invalid", reason=reason, message=message, metrics={})
-    if baseline is None or not baseline.processes:
-        if run.machine and other_machines:
-            nearest = min((comparability.hardware_differences(other, run.machine) for other in other_machines), key=len)
-            message = f"There is no baseline for this machine. The nearest differs in {'; '.join(nearest)}."
-            return _uncompared(run, "new", "other_hardware", message)
-        return _uncompared(run, "new", "no_baseline", "There is no baseline yet.")
-    if how_lost := lost.stream(baseline, run):
-        return _uncompared(run, "regressed", lost.REASON, how_lost)
-    stale = comparability.staleness(baseline, run)
-    return _uncompared(run, "stale", stale.reason, stale.message) if stale else None
-
-
-def _compare(
-    run: Measurement, baseline: Measurement, tolerances: Tolerances, *, paired: bool, unchanged: bool
-) -> tuple[Judgement, tuple[str, ...]]:
-    by_rule = _by_pairs if paired else partial(_by_stored_times, unchanged=unchanged)
-    tolerances = comparability.for_these_items(baseline, run, tolerances)
-    judgement, causes = by_rule(run, baseline, tolerances)
-    if trend := ageing.trend(*prompt_sets.levelled("latency_s", baseline, run), tolerances):
-        late = by_rule(ageing.late_part(run), ageing.late_part(baseline), tolerances)
-        judgement, causes = max(late, (judgement, causes), key=lambda each: _ALARM.get(each[0].verdict, -1))
-        causes = (trend, *causes) if judgement.verdict == "regressed" else causes
-    judgement = lost.judge(judgement, baseline, run, tolerances, paired=paired)
-    if judgement.verdict == "regressed" or judgement.reason == "nothing_to_compare":
-        return judgement, causes
-    if stale := comparability.undeclared_staleness(baseline, run):
-        return _uncompared(run, "stale", stale.reason, stale.message), ()
-    if not paired and judgement.verdict != "inconclusive" and comparability.other_hardware(baseline, run):
-        message = "It is no slower than the baseline, but that is from other hardware, which could hide a slowdown."
-        return replace(judgement, verdict="inconclusive", reason="other_hardware", message=message), causes
-    return judgement, causes
-
-
-def _by_pairs(run: Measurement, old: Measurement, tolerances: Tolerances) -> tuple[Judgement, tuple[str, ...]]:
-    """Pairs need no help from the counted work, which only names the causes."""
-    judgement = _by_prompt(old, run, tolerances, partial(paired_rule.judge, carried=_carried(old)))
-    return judgement, _causes(judgement, old, run)
-
-
-def _by_stored_times(
-    run: Measurement, baseline: Measurement, tolerances: Tolerances, *, unchanged: bool
-) -> tuple[Judgement, tuple[str, ...]]:
-    by_kind = curve_rule.judge if run.is_sweep else partial(rule.judge, kind=run.kind)
-    how: dict[str, Any] = {"carried": _carried(baseline), "drifts": drift.can_drift(baseline), "unchanged": unchanged}
-    judgement = _by_prompt(
-        baseline, run, tolerances, lambda old, new, its: by_kind(old.processes, new.processes, its, **how)
-    )
-    counted = prompt_sets.of_longest(baseline), prompt_sets.of_longest(run)
-    judgement = work_rule.confirm(judgement, *counted)
-    causes = _causes(judgement, baseline, run)
-    return work_rule.clear(judgement, *counted, has_cause=bool(causes)), causes
-
-
-def _by_prompt(old: Measurement, new: Measurement, tolerances: Tolerances, by_rule: prompt_sets.Rule) -> Judgement:
-    return prompt_sets.judge(old, new, tolerances, by_rule) if new.prompts else by_rule(old, new, tolerances)
-
-
-def _carried(baseline: Measurement) -> dict[str, float]:
-    return baseline.carried if isinstance(baseline, Baseline) else {}
-
-
 def _causes(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[str, ...]:
-    if not (worse := leading(judgement.metrics, work_rule.looks_worse(judgement.metrics))):
+    if not (worse := leading(judgement.metrics, looks_worse(judgement.metrics))):
         return ()
+    trend: tuple[str, ...] = ()
     if part := next((judgement.slower_prompts[name] for name in worse if name in judgement.slower_prompts), None):
-        baseline, run = prompt_sets.only(baseline, part.places), prompt_sets.only(run, part.places)
+        baseline, run = prompts.only(baseline, part.places), prompts.only(run, part.places)
+    elif judgement.is_late and judgement.verdict == "regressed":
+        trend = (_trend(prompts.levelled(baseline, run)[1]),)
+        baseline, run = _last_quarter(baseline), _last_quarter(run)
     if "slow_calls_s" in worse:
-        baseline, run = prompt_sets.levelled("latency_s", baseline, run)
+        baseline, run = prompts.levelled(baseline, run)
     sure = judgement.verdict == "regressed"
     grown = stages.grown(stages.figures(run.processes, baseline.processes)) if sure else ()
-    return *grown, *find_causes(baseline, run, worse, sure=sure)
+    return *trend, *grown, *find_causes(baseline, run, worse, sure=sure)
+
+
+def _trend(run: Measurement) -> str:
+    longest = max((process.trials for process in run.processes), key=len)
+    quarter = len(longest) // 4
+    first, last = (duration(median(each.whole_us for each in end)) for end in (longest[:quarter], longest[-quarter:]))
+    return f"trend: calls grow slower, from {first} at first to {last} by the last of {len(longest):,}"
+
+
+def _last_quarter(side: Measurement) -> Measurement:
+    late = (replace(each, trials=each.trials[-(len(each.trials) // 4) :]) for each in side.processes)
+    return replace(side, processes=tuple(late))
 
 
 def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
@@ -213,12 +151,13 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
     figures = {name: [METRICS[name].value([process]) for process in processes] for name in names}
     known = {name: tuple(each for each in values if each is not None) for name, values in figures.items()}
     waits = () if baseline.kind != "stream" else np.median(waits_by_position(baseline.trials), axis=0)
+    carried = baseline.carried if isinstance(baseline, Baseline) else {}
     return Reference(
         processes={name: each for name, each in known.items() if each},
         waits_us=tuple(map(int, waits)),
         spread_us=spread_us(processes),
-        prompts={name: each for name in names if any(each := prompt_sets.figure_of_each(name, baseline))},
-        carried=tuple(name for name, factor in _carried(baseline).items() if factor > 1),
+        prompts={name: each for name in names if any(each := prompts.figure_of_each(name, baseline))},
+        carried=tuple(name for name, factor in carried.items() if factor > 1),
     )
 
 
@@ -227,8 +166,3 @@ def _own_notes(run: Measurement, baseline: Measurement | None) -> Iterator[str]:
     yield from run.work.notes if run.work else ()
     if any(process.output == VARIED_OUTPUT for process in run.processes):
         yield "Greedy output differs between trials of one input: a kernel is not deterministic, or state is left over."
-
-
-def _uncompared(run: Measurement, verdict: Verdict, reason: str, message: str) -> Judgement:
-    metrics, state = figures(run.kind, (), run.processes), describe_machine((), run.processes)
-    return Judgement(verdict=verdict, reason=reason, message=message, metrics=metrics, machine_state=state)

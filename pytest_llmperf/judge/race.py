@@ -5,10 +5,11 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge import paired
-from pytest_llmperf.judge.change import share
+from pytest_llmperf.judge.estimate import timings
+from pytest_llmperf.judge.gate import share
+from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.metrics import METRICS, value
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import Ratio
 
@@ -27,11 +28,18 @@ def ratio(metric: str, side: Measurement, other: Measurement) -> Ratio | None:
     """`side`'s cost over `other`'s, with its 95% interval."""
     if not {side.kind, other.kind} <= {*METRICS[metric].kinds}:
         return None
-    change = paired.estimate(metric, _with_turns(other), _with_turns(side))
-    if change is None:
+    if METRICS[metric].unit == "bytes":
+        was, now = value(metric, other), value(metric, side)
+        sources = {each.memory.source for each in (*other.processes, *side.processes) if each.memory}
+        if was is None or now is None or len(sources) > 1:
+            return None
+        return Ratio(exact := max(now, 1) / max(was, 1), (exact, exact))
+    timing = next(timings(metric, Sides(_with_turns(other), _with_turns(side), paired=True), 0.0), None)
+    if timing is None:
         return None
-    low, high = change.interval
-    return Ratio(1 + share(change.size), (1 + share(low), 1 + share(high)))
+    # Variants can spread their time over the tokens in quite different ways, so only the mean compares them.
+    low, high = timing.mean.interval
+    return Ratio(1 + share(timing.mean.size), (1 + share(low), 1 + share(high)))
 
 
 def is_faster(found: Ratio, by: float) -> bool | None:

@@ -3,10 +3,14 @@
 import math
 from collections.abc import Mapping
 
-from pytest_llmperf.judge import prompt_sets
+from msgspec.structs import replace
+
+from pytest_llmperf.judge.counts import is_counted
+from pytest_llmperf.judge.decide import threshold
+from pytest_llmperf.judge.estimate import timings
+from pytest_llmperf.judge.gate import share
 from pytest_llmperf.judge.machine_state import worst_interference
-from pytest_llmperf.judge.rule import detectable_slowdown
-from pytest_llmperf.judge.windows import flattened
+from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 from pytest_llmperf.records.verdicts import Outcome
@@ -50,15 +54,16 @@ def loss_to_carry(outcome: Outcome, carried: Mapping[str, float], *, unchanged: 
 
 def _reach(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
     """The logarithm of the smallest slowdown that it could show. Drift is the machine's, whichever the recording."""
-    return {name: math.log1p(size) for name, size in smallest_shown(measurement, tolerances).items()}
+    anywhere = replace(measurement, machine=None, setup=None)
+    return {name: math.log1p(size) for name, size in smallest_shown(anywhere, tolerances).items()}
 
 
-def smallest_shown(measurement: Measurement, tolerances: Tolerances, *, drifts: bool = False) -> dict[str, float]:
-    """For each gated timing, the smallest slowdown that it can show as a baseline."""
-    found: dict[str, float] = {}
-    for name, tolerance in gates(measurement, tolerances).items():
-        if measurement.kind not in METRICS[name].ungated_in:
-            processes = prompt_sets.levelled(name, measurement, measurement)[0].processes
-            judged = flattened(processes) if measurement.is_sweep else processes
-            found |= detectable_slowdown(judged, {name: tolerance}, drifts=drifts)
-    return found
+def smallest_shown(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
+    """For each gated timing, the smallest slowdown that it can show as a baseline, in a run that is like itself."""
+    sides = Sides(measurement, measurement, paired=False)
+    return {
+        name: share(threshold(timing.best, timing.gate.worse))
+        for name, tolerance in gates(measurement, tolerances).items()
+        if measurement.kind not in METRICS[name].ungated_in and not is_counted(name)
+        if (timing := next(timings(name, sides, tolerance), None))
+    }

@@ -59,8 +59,10 @@ class Judgement(Record, frozen=True, kw_only=True):
     suspect: bool = False
     """Inconclusive so far, and another process or pair could settle it."""
     worse: tuple[int, int] | None = None
-    """In a sweep, the first and the last depth of the stretch that regressed."""
+    """In a sweep, the first and the last depth of the range that regressed."""
     slower_prompts: dict[str, SlowerPrompts] = {}
+    is_late: bool = False
+    """The late calls of each process decided."""
 
 
 class PackageChange(Struct, frozen=True):
@@ -113,7 +115,7 @@ class CurveShape(Record, frozen=True, kw_only=True):
     baseline_fit: CurveFit | None = None
     cliff: Cliff | None = None
     worse: tuple[PromptTokens, PromptTokens] | None = None
-    """The first and the last depth of the stretch that regressed."""
+    """The first and the last depth of the range that regressed."""
     out_of_memory_at: PromptTokens | None = None
 
 

@@ -4,10 +4,10 @@ from statistics import geometric_mean
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge import slow_calls, unseen
-from pytest_llmperf.judge.judgement import deciding, leading
+from pytest_llmperf.judge import counts
+from pytest_llmperf.judge.curve import DepthRange, place_of
+from pytest_llmperf.judge.figures import deciding, leading
 from pytest_llmperf.judge.messages import change_in_words, shown_ratio
-from pytest_llmperf.judge.stretches import Stretch, place_of
 from pytest_llmperf.records.metrics import METRICS, title_in
 from pytest_llmperf.records.units import counted, figure, relative, some
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
@@ -16,7 +16,7 @@ _SPEED = "tokens_per_second"
 _NAMED_PROMPTS = 16
 # A judged change and the ratio of the figures may differ by this share before a reader would wonder.
 _VISIBLE = 0.01
-_OWN_RULES = {slow_calls.METRIC: "allowing for the usual pace", unseen.METRIC: "against known lengths"}
+_OWN_RULES = {counts.SLOW_CALLS: "allowing for the usual pace", counts.NEW_LENGTHS: "against known lengths"}
 
 
 def moved(outcome: Outcome) -> list[str]:
@@ -88,13 +88,13 @@ def against_first(side: Outcome, name: str) -> str:
 
 
 def on_show(outcome: Outcome, name: str) -> MetricVerdict | None:
-    """Where a stretch of a curve or some prompts decide, their figures: the whole's median need not have moved."""
-    metric, (stretch, points) = outcome.metrics.get(name), _regressed_part(outcome, name)
+    """Where a depth range or some prompts decide, their figures: the whole's median need not have moved."""
+    metric, (depths, points) = outcome.metrics.get(name), _regressed_part(outcome, name)
     if metric and (part := outcome.slower_prompts.get(name)):
         return replace(metric, value=part.value, baseline=part.baseline)
-    if metric is None or stretch is None:
+    if metric is None or depths is None:
         return metric
-    inside = [pair for depth, pair in points.items() if stretch[0] <= depth <= stretch[1]]
+    inside = [pair for depth, pair in points.items() if depths[0] <= depth <= depths[1]]
     now, before = map(geometric_mean, zip(*inside, strict=True))
     return replace(metric, value=now, baseline=before)
 
@@ -121,9 +121,9 @@ def slower_prompts(outcome: Outcome) -> str | None:
 
 def _place(outcome: Outcome, name: str) -> str:
     """Such as "before token 30" or "from depth 4,000". It is empty for a change of the whole generation."""
-    stretch, points = _regressed_part(outcome, name)
-    if stretch is not None:
-        return place_of(stretch, max(points))
+    depths, points = _regressed_part(outcome, name)
+    if depths is not None:
+        return place_of(depths, max(points))
     if part := outcome.slower_prompts.get(name):
         return f"on {len(part.places)} of {len(outcome.measurement.prompts)} prompts"
     metric = outcome.metrics[name]
@@ -146,8 +146,8 @@ def _allowance(outcome: Outcome, name: str) -> str:
     return f"allowing for {'the machine' if knows_machine else 'noise'}"
 
 
-def _regressed_part(outcome: Outcome, name: str) -> tuple[Stretch | None, dict[int, tuple[float, float]]]:
-    """The stretch, and by depth the speeds now and before."""
-    if name != _SPEED or outcome.curve is None or (stretch := outcome.curve.worse) is None:
+def _regressed_part(outcome: Outcome, name: str) -> tuple[DepthRange | None, dict[int, tuple[float, float]]]:
+    """The depth range, and by depth the speeds now and before."""
+    if name != _SPEED or outcome.curve is None or (depths := outcome.curve.worse) is None:
         return None, {}
-    return stretch, {depth: (new, old) for depth, new, old in outcome.curve.points if new and old}
+    return depths, {depth: (new, old) for depth, new, old in outcome.curve.points if new and old}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_llmperf.judge.drift import can_drift
 from pytest_llmperf.judge.renewal import smallest_shown
 from pytest_llmperf.machine.text_files import shown
 from pytest_llmperf.records.metrics import METRICS
@@ -39,7 +38,7 @@ def _replaced(outcome: Outcome, verbose: bool) -> Iterator[tuple[str, str]]:
 
 
 def _coarseness(outcome: Outcome) -> Iterator[tuple[str, str]]:
-    reach = smallest_shown(outcome.measurement, outcome.tolerances, drifts=can_drift(outcome.measurement))
+    reach = smallest_shown(outcome.measurement, outcome.tolerances)
     coarse = [
         f"{percent(reach[name])} in {wording.heading(name, [outcome])}"
         for name in outcome.metrics

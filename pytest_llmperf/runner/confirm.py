@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from pytest_llmperf.environments.builds import Build
 from pytest_llmperf.judge import comparability, renewal
+from pytest_llmperf.judge.decide import looks_worse
 from pytest_llmperf.judge.machine_state import is_as_it_was
 from pytest_llmperf.judge.outcomes import judge
-from pytest_llmperf.judge.work_rule import looks_worse
 from pytest_llmperf.machine.source import changed_variables
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Packages

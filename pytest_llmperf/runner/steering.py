@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge import paired, unseen
+from pytest_llmperf.judge import counts, estimate
 from pytest_llmperf.judge.outcomes import with_ratios
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Packages
@@ -124,7 +124,7 @@ class Steering:
         wants_memory = only is None or METRICS[only].unit == "bytes"
         return WarmUp(
             count_memory=wants_memory and any(key not in self._has_memory for key in keys),
-            at_unseen_lengths=only in (None, unseen.METRIC),
+            at_unseen_lengths=only in (None, counts.NEW_LENGTHS),
             until_steady=self._goal.trials is None,
         )
 
@@ -201,7 +201,14 @@ class Steering:
         self, ready: Ready, partner: "Partner", so_far: Mapping[tuple["Partner | None", int], Process]
     ) -> bool:
         return any(
-            paired.wants_more_turns(so_far[partner, place], so_far[None, place], gates(blank, ready.tolerances))
+            len(so_far[None, place].trials) < 6
+            or (
+                len(so_far[None, place].trials) < 40
+                and estimate.wants_more_turns(
+                    *(replace(blank, processes=(so_far[side, place],)) for side in (partner, None)),
+                    gates(blank, ready.tolerances),
+                )
+            )
             for place, blank in enumerate(ready.blanks)
             if self._goal.takes(blank.key, partner.side)
         )

@@ -1,6 +1,6 @@
-"""The pairs in two files of timings: generations with the same test, process and turn."""
+"""The pairs in two files of timings that took turns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -11,25 +11,43 @@ from pytest_llmperf.records.samples import Process
 def pair_up(
     old: Measurement, old_names: Sequence[str], new: Measurement, new_names: Sequence[str]
 ) -> tuple[Measurement, Measurement] | None:
-    """Both sides with only what has a partner, process beside process. `None` if nothing has one."""
+    """Both sides with only what has a partner, process beside process. `None` if nothing has one.
+
+    Where one side has more workers, several of them stand as one process beside a worker of the other.
+    """
     before, after = dict(zip(old_names, old.processes, strict=False)), dict(zip(new_names, new.processes, strict=False))
     pairs = [
-        (_only(before[name], turns), _only(after[name], turns))
-        for name in sorted(before.keys() & after.keys())
-        if (turns := _turns(before[name]) & _turns(after[name]))
+        (_joined(olds, turns), _joined(news, turns))
+        for olds, news in _partners(before, after)
+        if (turns := _turns(*olds) & _turns(*news))
     ]
     if not pairs:
         return None
-    olds, news = zip(*pairs, strict=True)
-    paired = sum(len(process.trials) for process in news)
-    lone_old, lone_new = (sum(len(process.trials) for process in side.processes) - paired for side in (old, new))
+    sides = [replace(side, processes=its) for side, its in zip((old, new), zip(*pairs, strict=True), strict=True)]
+    lone_old, lone_new = len(old.trials) - len(sides[0].trials), len(new.trials) - len(sides[1].trials)
     note = f"Left out, since the other side lacks their process or turn: {lone_old} old and {lone_new} new generations."
-    return replace(old, processes=olds), replace(new, processes=news, notes=(note,) if lone_old or lone_new else ())
+    return sides[0], replace(sides[1], notes=(note,) if lone_old or lone_new else ())
 
 
-def _turns(process: Process) -> set[int | None]:
-    return {trial.turn for trial in process.trials}
+def _partners(old: dict[str, Process], new: dict[str, Process]) -> Iterator[tuple[list[Process], list[Process]]]:
+    """Workers of one name are a pair. The rest go by their turns, unless the files are plainly made of such pairs."""
+    if len(old) > len(new):
+        yield from ((olds, news) for news, olds in _partners(new, old))
+        return
+    groups = {name: [new[name]] if name in new else [] for name in sorted(old)}
+    is_of_pairs = len(old) == len(new) and 2 * len(old.keys() & new.keys()) > len(old)
+    turns = {name: _turns(process) for name, process in old.items()}
+    for spare in () if is_of_pairs else sorted(new.keys() - old.keys()):
+        its = _turns(new[spare])
+        if met := [name for name in groups if not its.isdisjoint(turns[name])]:
+            groups[min(met, key=lambda name: len(groups[name]))].append(new[spare])
+    yield from (([old[name]], partners) for name, partners in groups.items())
 
 
-def _only(process: Process, turns: set[int | None]) -> Process:
-    return replace(process, trials=tuple(trial for trial in process.trials if trial.turn in turns))
+def _turns(*processes: Process) -> set[int | None]:
+    return {trial.turn for process in processes for trial in process.trials}
+
+
+def _joined(processes: Sequence[Process], turns: set[int | None]) -> Process:
+    trials = (trial for process in processes for trial in process.trials if trial.turn in turns)
+    return replace(processes[0], trials=tuple(sorted(trials, key=lambda trial: trial.turn or 0)))

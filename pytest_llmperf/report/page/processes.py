@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_llmperf.judge.decision import Gate
+from pytest_llmperf.judge.gate import Gate
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording

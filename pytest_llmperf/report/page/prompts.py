@@ -1,6 +1,6 @@
 """A set of prompts: each against itself."""
 
-from pytest_llmperf.judge.prompt_sets import figure_of_each
+from pytest_llmperf.judge.prompts import figure_of_each
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording

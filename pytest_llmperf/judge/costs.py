@@ -1,0 +1,181 @@
+"""One metric's costs as a table, with a row for each trial and a column for each reading."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_llmperf.judge.gate import cost_of
+from pytest_llmperf.judge.interference import cpu_share
+from pytest_llmperf.judge.readings import Floats, Reading, read
+from pytest_llmperf.judge.sides import Sides
+from pytest_llmperf.records.formulas import Formula, longest_gap
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.samples import Process, Trial
+
+Integers = NDArray[np.int64]
+Rows = NDArray[np.bool_]
+
+_TRIALS_FOR_AGEING = 30
+# How far the cost follows the host probe is known only to within this share.
+_PROBE_DOUBT = 0.5
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Rows are in the order of sides, workers and trials. Each cost is taken over the old side's on the same part."""
+
+    is_new: Rows
+    worker: Integers
+    turn: Integers
+    part: Integers
+    """The prompt or the depth."""
+    is_late: Rows
+    """In the last quarter of a worker's trials, where it has many."""
+    probe: Floats
+    """The logarithm of the host probe. All zero unless every trial has one."""
+    readings: tuple[Reading, ...]
+    levels: dict[int, float]
+    """For each part, the logarithm of its usual cost on the old side."""
+    jitter: float
+    """The standard deviation from trial to trial, for where too few trials show it."""
+    in_turns: bool = False
+    """A row is then a turn of a pair of workers, and holds the new cost less the old."""
+
+    @property
+    def level(self) -> float:
+        return math.fsum(self.levels.values()) / len(self.levels)
+
+    def only(self, rows: Rows) -> "Costs":
+        columns = {name: column[rows] for name, column in vars(self).items() if isinstance(column, np.ndarray)}
+        return replace(self, readings=tuple(replace(each, costs=each.costs[rows]) for each in self.readings), **columns)
+
+    def sides(self) -> list[Rows]:
+        return [self.is_new] if self.in_turns else [~self.is_new, self.is_new]
+
+    def spread(self, values: Floats) -> float:
+        """The mean distance from the median, on the side where that is larger."""
+        return max(float(np.abs(values[rows] - _median(values[rows])).mean()) for rows in self.sides())
+
+
+def costs_of(name: str, sides: Sides) -> Costs | None:
+    """`None` if the sides have nothing to set against each other."""
+    found = [(is_new, *row) for is_new in (False, True) for row in _rows(name, sides, is_new=is_new)]
+    if len({row[0] for row in found}) < 2:
+        return None
+    is_new, worker, is_late, values, processes, trials = zip(*found, strict=True)
+    clock, probes = np.log([cost_of(name, value) for value in values]), [trial.probe_us for trial in trials]
+    is_of_trials = METRICS[name].of_trial is not None or name == "token_gap_s"
+    rows = list(zip(processes, trials, strict=True))
+    table = Costs(
+        is_new=np.array(is_new),
+        worker=np.array(worker),
+        turn=np.array([(trial.turn or 0) if trial.depth is None else trial.depth for trial in trials]),
+        part=np.array([(trial.depth or trial.prompt or 0) * is_of_trials for trial in trials]),
+        is_late=np.array(is_late),
+        probe=np.log(probes) if all(probes) and is_of_trials else np.zeros(len(rows)),
+        readings=tuple(read(name, rows, clock, paired=sides.paired)) if is_of_trials else (Reading(clock),),
+        levels={},
+        jitter=METRICS[name].assumed_jitter,
+    )
+    table = replace(table, levels=medians(table.part[~table.is_new], clock[~table.is_new]))
+    if sides.in_turns and is_of_trials:
+        table = _turn_by_turn(_levelled(table))
+    else:
+        table = _levelled(_with_probe(_levelled(table), cpu_share(sides.old.processes)))
+    return table if table.is_new.any() else None
+
+
+def medians(keys: Integers, values: Floats) -> dict[int, float]:
+    order = np.lexsort((values, keys))
+    distinct, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+    middles = (values[order][starts + (counts - 1) // 2] + values[order][starts + counts // 2]) / 2
+    return dict(zip(distinct.tolist(), middles.tolist(), strict=True))
+
+
+def by_worker(workers: Integers, values: Floats) -> dict[int, list[float]]:
+    """Of one side."""
+    ends, listed = [0, *(np.flatnonzero(workers[1:] != workers[:-1]) + 1).tolist(), len(workers)], values.tolist()
+    return {int(workers[start]): listed[start:stop] for start, stop in pairwise(ends)}
+
+
+def _rows(name: str, sides: Sides, *, is_new: bool) -> Iterator[tuple[int, bool, float, Process, Trial]]:
+    side = sides.new if is_new else sides.old
+    formula = _at_longest_gap(side.processes) if name == "token_gap_s" else METRICS[name].of_trial
+    depths = sides.depths if side.is_sweep else None
+    for worker, process in enumerate(side.processes):
+        count = len(process.trials)
+        # Of several prompts, the last quarter must hold each.
+        is_long = depths is None and count >= max(_TRIALS_FOR_AGEING, 4 * len(side.prompts))
+        for place, trial in enumerate(process.trials if formula else process.trials[:1]):
+            value = formula(process, trial) if formula else METRICS[name].value([process])
+            if value is not None and (depths is None or trial.depth in depths):
+                yield worker, is_long and place >= count - count // 4, value, process, trial
+
+
+def _at_longest_gap(side: Sequence[Process]) -> Formula:
+    """A trial's own longest wait is mostly noise, so each is read where its side waits longest."""
+    position = longest_gap(side)[1] or math.inf
+    return lambda _, trial: trial.waits_us[int(position) - 1] / 1e6 if len(trial.waits_us) >= position else None
+
+
+def _levelled(table: Costs) -> Costs:
+    """So that the mix of cheap and expensive parts is no noise. A part that the old side lacks is left out."""
+    if len(table.levels) == 1 and (table.part == table.part[0]).all():
+        return table
+    table = table.only(np.isin(table.part, list(table.levels)))
+    place, old = np.searchsorted(list(table.levels), table.part), ~table.is_new
+
+    def levelled(costs: Floats) -> Floats:
+        return np.asarray(costs - np.array([*medians(table.part[old], costs[old]).values()])[place])
+
+    return replace(table, readings=tuple(replace(each, costs=levelled(each.costs)) for each in table.readings))
+
+
+def _turn_by_turn(table: Costs) -> Costs:
+    """Both workers of a pair met the same moment of the machine, so it cancels in their difference."""
+    places: dict[tuple[int, int], int] = {}
+    keys = zip(table.worker.tolist(), table.turn.tolist(), strict=True)
+    turn = np.array([places.setdefault(key, len(places)) for key in keys])
+    counts = np.array([np.bincount(turn[rows], minlength=len(places)) for rows in table.sides()])
+    weights = np.where(table.is_new, 1, -1) / counts[table.is_new.astype(int), turn]
+    readings = tuple(
+        replace(each, costs=np.bincount(turn, weights * each.costs)[turn], is_quick=False) for each in table.readings
+    )
+    rows = np.zeros(len(turn), dtype=bool)
+    rows[np.flatnonzero(table.is_new)[np.unique(turn[table.is_new], return_index=True)[1]]] = True
+    return replace(table, readings=readings, in_turns=True).only(rows & counts.all(axis=0)[turn])
+
+
+def _with_probe(table: Costs, on_cpu: float) -> Costs:
+    """Where sides met different moments, the host probe stands in for the other side of a turn.
+
+    A cost follows it by no more than its share of time on the CPU, and less if it is steadier than the probe.
+    """
+    if not (table.probe.any() and table.is_new.any()):
+        return table
+    readings, of_probe = [], table.spread(table.probe)
+    for place, each in enumerate(table.readings):
+        follows = min(on_cpu, table.spread(each.costs) / of_probe) if of_probe else on_cpu
+        probe = _quickest(table) if each.is_quick else table.probe
+        host = follows * (_median(probe[table.is_new]) - _median(probe[~table.is_new]))
+        doubt = _PROBE_DOUBT * abs(host)
+        if not each.is_quick:
+            readings.append(replace(each, host=(min(0.0, host - doubt), max(0.0, host + doubt))))
+        if each.is_quick or not place:
+            readings.append(replace(each, costs=each.costs - follows * probe, host=(-doubt, doubt)))
+    return replace(table, readings=tuple(readings))
+
+
+def _quickest(table: Costs) -> Floats:
+    """For each row, the lower quartile of its worker's probes."""
+    workers = [each for rows in table.sides() for each in by_worker(table.worker[rows], table.probe[rows]).values()]
+    return np.repeat([sorted(each)[len(each) // 4] for each in workers], [len(each) for each in workers])
+
+
+def _median(values: Floats) -> float:
+    ordered = np.sort(values)
+    return float(ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2

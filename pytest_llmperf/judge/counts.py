@@ -1,0 +1,176 @@
+"""The metrics that are counted rather than timed: memory, failed requests, slow calls, and the cost of new lengths."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby
+from statistics import median
+
+from pytest_llmperf.judge import prompts
+from pytest_llmperf.judge.allowances import MOST_UNEXPLAINED, unexplained_delay
+from pytest_llmperf.judge.gate import ONE_MICROSECOND, Gate, share
+from pytest_llmperf.judge.interference import new_interference
+from pytest_llmperf.judge.machine_state import NOTABLE_HOST
+from pytest_llmperf.judge.sides import Sides
+from pytest_llmperf.records.formulas import requests_and_failures, unseen_penalties
+from pytest_llmperf.records.metrics import METRICS, value
+from pytest_llmperf.records.samples import IN_A_SERVER, Health, Process
+from pytest_llmperf.records.slow_calls import slowest_quarter, unexplained_s, usual
+
+ERRORS, SLOW_CALLS, NEW_LENGTHS = "error_rate", "slow_calls_s", "unseen_tokens_per_second"
+
+# Which pages a server touches depends on how it happened to batch its requests. llama-server's varied by 7%.
+_SERVER_SPREAD = 0.10
+# So many failures or slow calls fall to the new side by luck with less than this chance, before they are red.
+_ERRORS_BY_LUCK, _SLOW_BY_LUCK = 0.01, 0.02
+# The confidence with which slow calls must be rarer than one in four, to pass.
+_SURELY_RARE = 0.95
+# Trouble comes in streaks, and one streak proves nothing, unless it takes over a quarter of the requests.
+_FEWEST_STREAKS, _QUARTER = 3, 0.25
+# Beyond so many calls, their share is as good as their chance.
+_MANY = 500
+# A slow period that ends between a new length and its repeat has given a ratio of 2. One worker counts only beyond that.
+_BEYOND_A_SLOW_PERIOD = 2.5
+
+
+@dataclass(frozen=True)
+class Count:
+    """Changes are shares here, as they are shown."""
+
+    is_worse: bool = False
+    is_better: bool = False
+    doubt: str | None = None
+    """Why being worse may be chance, as a reason code."""
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+    detectable: float | None = None
+
+
+def is_counted(name: str) -> bool:
+    return METRICS[name].unit == "bytes" or name in (ERRORS, SLOW_CALLS, NEW_LENGTHS)
+
+
+def count(name: str, sides: Sides, tolerance: float) -> Count | None:
+    """`None` where the sides cannot be compared."""
+    if name == SLOW_CALLS:
+        return _slow_calls(sides, tolerance)
+    was, now = value(name, sides.old), value(name, sides.new)
+    if was is None or now is None:
+        return None
+    if name == ERRORS:
+        return _errors(sides.old.processes, sides.new.processes, was + tolerance)
+    if name == NEW_LENGTHS:
+        return _new_lengths(sides, was, now, tolerance)
+    return _memory(name, sides, max(was, 1), max(now, 1), tolerance)
+
+
+def _memory(name: str, sides: Sides, was: float, now: float, tolerance: float) -> Count | None:
+    """Except in a server, it repeats exactly from process to process."""
+    old, new = sides.old.processes, sides.new.processes
+    if len(sources := {each.memory.source for each in (*old, *new) if each.memory}) > 1:
+        return None
+    # The old side's growth levelled off, but only after as many calls as the new side had time for.
+    levelled_after = max((each.kept_calls for each in old if each.kept_bytes == 0), default=0)
+    if name == "kept_bytes" and 0 < max(each.kept_calls for each in new) <= levelled_after:
+        return Count()
+    spread = _SERVER_SPREAD * (name == "peak_memory_bytes" and any(each.startswith(IN_A_SERVER) for each in sources))
+    change, gate = math.log(now / was * sides.carried(name)), Gate.around(name, was, tolerance + spread)
+    beyond = change > gate.worse, change < -gate.better
+    if not METRICS[name].tolerance and was <= METRICS[name].floor:  # A share of next to nothing says nothing.
+        return Count(*beyond)
+    return Count(*beyond, None, share(change), (share(change - spread), share(change + spread)), share(gate.worse))
+
+
+def _errors(old: Sequence[Process], new: Sequence[Process], allowed: float) -> Count:
+    (of_old, before), (of_new, now) = requests_and_failures(old), requests_and_failures(new)
+    if now <= allowed * of_new:
+        return Count()
+    chance = _at_least(now, before + now, of_new / (of_old + of_new))
+    if before and chance > _QUARTER:
+        return Count()
+    workers = sum(failed > allowed * sent for sent, failed in (requests_and_failures([each]) for each in new))
+    slices = sum(bool(trial.under_load and trial.under_load.failed) for each in new for trial in each.trials)
+    is_spread = workers > 1 or slices >= _FEWEST_STREAKS or now > _QUARTER * of_new
+    return Count(is_worse=True, doubt=None if is_spread and chance < _ERRORS_BY_LUCK else "unconfirmed")
+
+
+def _slow_calls(sides: Sides, tolerance: float) -> Count:
+    """One slow call proves nothing, however slow. They must be surely more common than on the old side."""
+    old, new = ([unexplained_s(each) for each in side.processes] for side in prompts.levelled(sides.old, sides.new))
+    level, pace = (max(figure([*chain(*old)]), ONE_MICROSECOND) for figure in (slowest_quarter, usual))
+    old, new = _at_pace(old, pace, 1.0), _at_pace(new, pace, sides.carried(SLOW_CALLS))
+    limit, now = level + max(level * tolerance, METRICS[SLOW_CALLS].floor), slowest_quarter([*chain(*new)])
+    were_slow, are_slow = ([[time > limit for time in times] for times in side] for side in (old, new))
+    doubt = None
+    if now <= limit or not _are_more_common(were_slow, are_slow):
+        slow, calls = _scaled_down([*chain(*are_slow)])
+        if now <= limit or _at_least(slow + 1, calls, _QUARTER) > _SURELY_RARE:
+            return Count(detectable=limit / level - 1)  # What passes is luck, and no loss for a baseline to carry.
+        doubt = "unconfirmed"
+    elif not sides.paired and _may_be_a_neighbour(sides.old.processes, sides.new.processes, now / level):
+        doubt = "too_noisy"
+    return Count(is_worse=True, doubt=doubt, change=now / level - 1, detectable=limit / level - 1)
+
+
+def _at_pace(side: Sequence[Sequence[float]], pace: float, factor: float) -> list[list[float]]:
+    """No slower than the old side's usual pace, which other metrics judge. Few trials take the pace of their side."""
+    of_side = usual([*chain(*side)])
+    slowness = [max(1.0, (usual(times) if len(times) >= 4 else of_side) / pace) for times in side]
+    return [[time * factor / its for time in times] for times, its in zip(side, slowness, strict=True)]
+
+
+def _are_more_common(old: Sequence[Sequence[bool]], new: Sequence[Sequence[bool]]) -> bool:
+    """By Fisher's exact test, if they come in several streaks and workers."""
+    streaks = [sum(is_slow for is_slow, _ in groupby(worker)) for worker in new]
+    if sum(streaks) < _FEWEST_STREAKS or sum(map(bool, streaks)) < 2:
+        return False
+    (before, of_old), (now, of_new) = _scaled_down([*chain(*old)]), _scaled_down([*chain(*new)])
+    slow = before + now
+    ways = sum(math.comb(of_new, each) * math.comb(of_old, slow - each) for each in range(now, slow + 1))
+    return ways / math.comb(of_old + of_new, slow) < _SLOW_BY_LUCK
+
+
+def _scaled_down(calls: Sequence[bool]) -> tuple[int, int]:
+    kept = min(len(calls), _MANY)
+    return round(sum(calls) * kept / len(calls)), kept
+
+
+def _may_be_a_neighbour(baseline: Sequence[Process], run: Sequence[Process], factor: float) -> bool:
+    """Nothing shows which trials a worse host or another program on the GPU slowed. A container hides that program."""
+    if unexplained_delay(run, baseline, new_is_first=True) > NOTABLE_HOST and math.log(factor) < MOST_UNEXPLAINED:
+        return True
+    healths = [process.health or Health() for process in run]
+    is_unwatched = any(health.gpu_throttle is not None and health.gpu_users != 0 for health in healths)
+    return is_unwatched or any(new_interference(run, baseline))
+
+
+def _new_lengths(sides: Sides, was: float, now: float, tolerance: float) -> Count | None:
+    """Each of its few trials is repeated a moment later. Their ratio, the penalty, is free of the machine's speed."""
+    old, new = unseen_penalties(sides.old.processes), sorted(unseen_penalties(sides.new.processes))
+    if not (old and new and was and now):
+        return None
+    scale = sides.carried(NEW_LENGTHS) / median(old)
+    # A real penalty shows in every repeat, so the quartile that is least in its favour decides.
+    low, high = scale * new[len(new) // 4], scale * new[-1 - len(new) // 4]
+    gate = 1 + max(tolerance, METRICS[NEW_LENGTHS].floor * was / sides.old.processes[0].batch_size)
+    # The penalty also grows when known lengths get faster, so the time itself must have moved too.
+    slowness = sides.carried(NEW_LENGTHS) * was / now
+    sure = 1.0 if sum(bool(each.unseen) for each in sides.new.processes) > 1 else _BEYOND_A_SLOW_PERIOD
+    return Count(
+        is_worse=min(low, slowness) > gate,
+        is_better=max(high, slowness) < 1 / gate and high < 1 / sure,
+        doubt=None if low > sure else "unconfirmed",
+        change=scale * median(new) - 1,
+        interval=(low - 1, high - 1),
+        detectable=gate - 1,
+    )
+
+
+def _at_least(count: int, of: int, chance: float) -> float:
+    """The binomial tail. Its far end is too small to matter."""
+
+    def exactly(each: int) -> float:
+        ways = math.lgamma(of + 1) - math.lgamma(each + 1) - math.lgamma(of - each + 1)
+        return math.exp(ways + each * math.log(chance) + (of - each) * math.log1p(-chance))
+
+    return math.fsum(map(exactly, range(count, min(of, count + 10_000) + 1)))

@@ -1,0 +1,43 @@
+"""The figures on show, and which of them a report leads with."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from pytest_llmperf.records.formulas import longest_gap
+from pytest_llmperf.records.measurement import Kind
+from pytest_llmperf.records.metrics import METRICS
+from pytest_llmperf.records.samples import Process
+from pytest_llmperf.records.verdicts import MetricVerdict, worst
+
+
+def figures(kind: Kind | None, baseline: Sequence[Process], run: Sequence[Process]) -> dict[str, MetricVerdict]:
+    """Each metric that this kind of measurement has, not yet judged. The baseline may be empty."""
+    return {
+        name: MetricVerdict(
+            value=metric.value(run),
+            baseline=metric.value(baseline),
+            position=longest_gap(run)[1] if name == "token_gap_s" else None,
+        )
+        for name, metric in METRICS.items()
+        if kind in metric.kinds
+    }
+
+
+def deciding(metrics: Mapping[str, MetricVerdict]) -> str | None:
+    verdict = worst(each.verdict for each in metrics.values() if each.verdict)
+    candidates = [name for name, each in metrics.items() if each.verdict == verdict]
+    if verdict == "regressed" and "error_rate" in candidates:  # Whatever else moved may follow from it.
+        return "error_rate"
+    candidates = leading(metrics, [name for name in candidates if metrics[name].change is not None] or candidates)
+    return (min if verdict == "improved" else max)(candidates, key=lambda name: _severity(metrics[name]), default=None)
+
+
+def leading(metrics: Mapping[str, MetricVerdict], names: Collection[str]) -> list[str]:
+    """Of those that moved, the ones that are news. A longer gap, or a longer call, follows from slower decoding."""
+    sizes = {name: abs(metrics[name].change or 0) for name in names}
+    return [name for name in names if not any(sizes[name] <= 2 * sizes.get(each, -1) for each in METRICS[name].follows)]
+
+
+def _severity(metric: MetricVerdict) -> float:
+    """The change against what it takes to be seen, so that a stall is told as a gap and a slow decode as a speed."""
+    ratio, needed = 1 + (metric.change or 0.0), 1 + (metric.detectable or 0.0)
+    return ratio * needed if metric.verdict == "improved" else ratio / needed

@@ -1,0 +1,40 @@
+"""What a change must pass. Throughout the rule, a change is the logarithm of the new cost over the old."""
+
+import math
+from dataclasses import dataclass
+
+from pytest_llmperf.records.metrics import METRICS
+
+ONE_MICROSECOND = 1e-6
+# A pass rules out a slowdown this far beyond the gate: 12.6% at a tolerance of 5%.
+_SLACK = 0.07
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A metric's tolerance and floor together."""
+
+    worse: float
+    better: float
+    slack: float
+
+    @classmethod
+    def around(cls, name: str, cost: float, tolerance: float) -> "Gate":
+        allowed, floor = math.log1p(tolerance), METRICS[name].floor
+        return cls(
+            worse=max(allowed, math.log1p(floor / cost)),
+            better=max(allowed, -math.log1p(-floor / cost)) if floor < cost else math.inf,
+            # A coarse metric has a wide tolerance because it is noisy, and a pass may overlook as much again.
+            slack=_SLACK if METRICS[name].takes_bare_tolerance else max(_SLACK, allowed),
+        )
+
+
+def cost_of(name: str, value: float) -> float:
+    """For a rate, the time per token. Never zero."""
+    value = max(value, ONE_MICROSECOND)
+    return 1 / value if METRICS[name].unit == "rate" else value
+
+
+def share(change: float) -> float:
+    """As people read it: +0.1 is 10% more."""
+    return math.expm1(min(change, 200.0))  # More would not fit in a file.

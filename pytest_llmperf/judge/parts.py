@@ -1,0 +1,104 @@
+"""The parts of a measurement that look slower than the rest: some prompts, a depth range, or the late calls.
+
+Parts are never judged one by one, since each would be a chance of a false alarm. The few sets of them that stand out are
+judged beside the whole, with an allowance for what picking the worst of so many adds by luck.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from pytest_llmperf.judge.costs import Costs, Integers, medians
+from pytest_llmperf.judge.gate import Gate
+from pytest_llmperf.judge.readings import Floats
+from pytest_llmperf.judge.sides import Sides
+
+Kind = Literal["prompts", "depths", "late"]
+
+# Sets are sought this far beyond the gate, so that a large, mild one cannot hide a small, steep one.
+_LEVELS = (0.0, 0.1, 0.4)
+# A set that stands out by this share of what luck could give is worth judging.
+_WORTH_JUDGING = 0.75
+# The median distance between two normal draws, in standard deviations; and a median's standard error over a mean's.
+_MEDIAN_STEP, _OF_A_MEDIAN = 0.954, 1.25
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: Kind
+    members: tuple[int, ...]
+    """The prompts or the depths, in rising order."""
+    costs: Costs
+    luck: float
+    """What picking it may have added to its change."""
+    stands_out: bool
+    """From the rest, by more than that."""
+
+
+def suspicious(name: str, table: Costs, sides: Sides, tolerance: float) -> Iterator[Part]:
+    """The largest first."""
+    if len(table.levels) > 1:
+        yield from _among("depths" if sides.new.is_sweep else "prompts", name, table, sides, tolerance)
+    if table.is_late[table.is_new].any():
+        # An old side with few trials has no late ones, and all of its own stand in.
+        old = ~table.is_new
+        late = table.is_late | (old & (not table.is_late[old].any()))
+        twice = replace(table, part=table.is_late.astype(np.int64), levels=dict.fromkeys((0, 1), table.level))
+        for part in _among("late", name, twice, sides, tolerance):
+            yield replace(part, costs=table.only(late))
+
+
+def _among(kind: Kind, name: str, table: Costs, sides: Sides, tolerance: float) -> Iterator[Part]:
+    means = [each.costs for each in table.readings if each.is_mean]
+    jitter, steadiest = min((_jitter(table, each), place) for place, each in enumerate(means))
+    costs = means[steadiest]
+    old, by_part = ~table.is_new, medians(table.part[table.is_new], costs[table.is_new])
+    before = medians(table.part[old], costs[old]) if old.any() else {0: 0.0}
+    members = np.array(list(by_part))
+    changes = np.array([cost - before.get(part, next(iter(before.values()))) for part, cost in by_part.items()])
+    changes += math.log(sides.carried(name))
+    levels = np.array([table.levels[part] for part in by_part])
+    gates = np.array([Gate.around(name, math.exp(level), tolerance).worse for level in levels])
+    found: dict[tuple[int, ...], Part] = {}
+    for chosen, choices in _candidates(kind, changes - gates, levels):
+        rest = np.delete(changes, chosen)
+        rows = np.isin(table.part, members[chosen])
+        error = _OF_A_MEDIAN * jitter * math.sqrt(sum(1 / max(1, (rows & side).sum()) for side in table.sides()))
+        luck = error * math.sqrt(2 * choices)
+        excess = changes[chosen].mean() - max(gates[chosen].mean(), rest.mean()) if rest.size else 0.0
+        key = tuple(sorted(members[chosen].tolist()))
+        if excess > _WORTH_JUDGING * luck and (key not in found or luck < found[key].luck):
+            its_levels = {part: table.levels[part] for part in key}
+            found[key] = Part(
+                kind, key, replace(table.only(rows), levels=its_levels, jitter=jitter), luck, excess > luck
+            )
+    yield from sorted(found.values(), key=lambda part: -len(part.members))
+
+
+def _candidates(kind: Kind, excess: Floats, levels: Floats) -> Iterator[tuple[Integers, float]]:
+    """Sets of parts, by their places. Each comes with the logarithm of the number of sets that it was picked from."""
+    count = len(excess)
+    of_ranges = math.log(count * (count + 1) / 2)
+    if kind == "late":
+        yield np.array([count - 1]), math.log(10)
+        return
+    order = np.argsort(levels) if kind == "prompts" else np.arange(count)
+    for level in _LEVELS:
+        sums = np.concatenate([[0.0], np.cumsum(excess[order] - level)])
+        stop = int((sums - np.minimum.accumulate(sums)).argmax())
+        if stop:
+            yield order[int(sums[:stop].argmin()) : stop], of_ranges
+        if kind == "prompts" and (worst := np.flatnonzero(excess > level)).size:
+            yield worst, math.log(math.comb(count, worst.size))
+
+
+def _jitter(table: Costs, costs: Floats) -> float:
+    """From the steps between trials of one part, or else between neighbouring parts."""
+    order = np.lexsort((table.part, table.is_new))
+    steps, is_same_side = np.abs(np.diff(costs[order])), np.diff(table.is_new[order]) == 0
+    is_same_part = is_same_side & (np.diff(table.part[order]) == 0)
+    steps = steps[is_same_part if is_same_part.any() else is_same_side & table.is_new[order][1:]]
+    return float(np.median(steps)) / _MEDIAN_STEP if steps.size > 2 else table.jitter

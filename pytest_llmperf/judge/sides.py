@@ -1,0 +1,46 @@
+"""What is compared, and how the two sides ran."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+
+from pytest_llmperf.records.formulas import speeds_by_depth, unseen_penalties
+from pytest_llmperf.records.measurement import Measurement
+from pytest_llmperf.store.baseline_file import Baseline
+
+# Where a new length costs this many times a known one, a window's time depends on what ran before it.
+_PLANNING = 1.25
+_SAME_SHARE_MET = 0.1
+
+
+@dataclass(frozen=True)
+class Sides:
+    old: Measurement
+    new: Measurement
+    paired: bool
+    """The old side ran too, and `old.processes[i]` next to `new.processes[i]`. Otherwise it is a baseline."""
+    unchanged: bool = False
+    """Code and packages are known to be those of the baseline."""
+
+    @cached_property
+    def in_turns(self) -> bool:
+        """Whether a pair's trials of equal `turn` met the same moment. The slices of a run under load never do."""
+        is_even = self.paired and len(self.old.processes) == len(self.new.processes) and self.new.kind != "load"
+        return is_even and all(trial.turn is not None for side in (self.old, self.new) for trial in side.trials)
+
+    @cached_property
+    def depths(self) -> frozenset[int]:
+        """Of a sweep, those that every worker reached. One that another test warmed on one side only is left out."""
+        reached = (frozenset(speeds_by_depth([each])) for each in (*self.old.processes, *self.new.processes))
+        depths, penalties = frozenset.intersection(*reached), unseen_penalties(self.old.processes)
+        if not penalties or median(penalties) <= _PLANNING:
+            return depths
+        old, new = (
+            {trial.depth: trial.met_before / len(trial.waits_us) for trial in side.processes[-1].trials}
+            for side in (self.old, self.new)
+        )
+        return frozenset(depth for depth in depths if abs(new[depth] - old[depth]) <= _SAME_SHARE_MET)
+
+    def carried(self, name: str) -> float:
+        """The factor by which earlier updates have already raised the old side's cost."""
+        return self.old.carried.get(name, 1.0) if isinstance(self.old, Baseline) else 1.0
