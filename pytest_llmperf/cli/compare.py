@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from pytest_llmperf.cli import verdicts
-from pytest_llmperf.judge.decide import FULL_RUN
+from pytest_llmperf.judge.estimate import FULL_RUN
 from pytest_llmperf.judge.outcomes import idle_gates, judge
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import label

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
 from pytest_llmperf.judge.costs import Costs
 from pytest_llmperf.judge.interference import cpu_share, crowding, work_share
 from pytest_llmperf.judge.machine_state import NOTABLE_HOST
@@ -14,6 +16,8 @@ from pytest_llmperf.records.samples import Process, probe_ms
 
 # Slow periods come and go at up to twice the probe's time. Beyond that it is another class of host.
 _OTHER_HOST = math.log(2)
+# The old side has met the host speeds within this many standard deviations of its workers' probes.
+_PROBE_REACH = 3
 # On a machine that changed speed, the time can follow the probe up to this power. A server's doubled for 25% more.
 _STEEPEST = 4
 # Other guests of a host take its cache and memory bandwidth for minutes at a time, and the probe misses that. Allowing
@@ -44,8 +48,9 @@ def of_the_host(sides: Sides) -> Iterator[Allowance]:
     if sides.in_turns:
         return
     if (was := probe_ms(old)) and (now := probe_ms(new)):
-        met, on_cpu = [each for process in old if (each := probe_ms([process]))], cpu_share(old)
-        host, beyond = on_cpu * math.log(now / was), on_cpu * math.log(max(now / max(met), min(met) / now))
+        met, on_cpu = [math.log(each) for process in old if (each := probe_ms([process]))], cpu_share(old)
+        host = on_cpu * math.log(now / was)
+        beyond = abs(host) - on_cpu * _PROBE_REACH * float(np.std(met))
         is_other = beyond > NOTABLE_HOST or abs(host) > _OTHER_HOST
         if is_other or (abs(host) > NOTABLE_HOST and _can_drift(sides)):
             reason, most = "machine_slower" if host > 0 else "machine_faster", _STEEPEST * abs(host)
@@ -60,9 +65,9 @@ def of_drift(table: Costs, sides: Sides) -> Iterator[Allowance]:
     """For work on a CPU whose trials vary more than the probe does."""
     if _can_drift(sides):
         spread = math.sqrt(max(0.0, table.spread(table.readings[0].costs) ** 2 - table.spread(table.probe) ** 2))
-        work = max(work_share(side.processes, if_unknown=0.0) for side in (sides.old, sides.new))
-        drift = min(_MOST_DRIFT * work, _DRIFT_PER_SPREAD * spread)
-        yield Allowance("host_drifts", drift, drift, holds_up_a_pass=not sides.unchanged)
+        for side in (sides.old, sides.new):
+            drift = min(_MOST_DRIFT * work_share(side.processes, if_unknown=0.0), _DRIFT_PER_SPREAD * spread)
+            yield Allowance("host_drifts", drift, drift, holds_up_a_pass=side is sides.old and not sides.unchanged)
 
 
 def unexplained_delay(side: Sequence[Process], other: Sequence[Process], *, new_is_first: bool) -> float:

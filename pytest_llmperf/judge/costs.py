@@ -26,17 +26,18 @@ _PROBE_DOUBT = 0.5
 
 @dataclass(frozen=True)
 class Costs:
-    """Rows are in the order of sides, workers and trials. Each cost is taken over the old side's on the same part."""
+    """Rows are in the order of sides, workers and trials. Only differences between its costs mean anything."""
 
     is_new: Rows
     worker: Integers
     turn: Integers
     part: Integers
     """The prompt or the depth."""
-    is_late: Rows
-    """In the last quarter of a worker's trials, where it has many."""
+    quarter: Integers
+    """Of its worker's trials, counted from 0. It is always 0 where they are too few to show ageing."""
     probe: Floats
     """The logarithm of the host probe. All zero unless every trial has one."""
+    has_probe: bool
     readings: tuple[Reading, ...]
     levels: dict[int, float]
     """For each part, the logarithm of its usual cost on the old side."""
@@ -66,7 +67,7 @@ def costs_of(name: str, sides: Sides) -> Costs | None:
     found = [(is_new, *row) for is_new in (False, True) for row in _rows(name, sides, is_new=is_new)]
     if len({row[0] for row in found}) < 2:
         return None
-    is_new, worker, is_late, values, processes, trials = zip(*found, strict=True)
+    is_new, worker, quarter, values, processes, trials = zip(*found, strict=True)
     clock, probes = np.log([cost_of(name, value) for value in values]), [trial.probe_us for trial in trials]
     is_of_trials = METRICS[name].of_trial is not None or name == "token_gap_s"
     rows = list(zip(processes, trials, strict=True))
@@ -75,18 +76,23 @@ def costs_of(name: str, sides: Sides) -> Costs | None:
         worker=np.array(worker),
         turn=np.array([(trial.turn or 0) if trial.depth is None else trial.depth for trial in trials]),
         part=np.array([(trial.depth or trial.prompt or 0) * is_of_trials for trial in trials]),
-        is_late=np.array(is_late),
+        quarter=np.array(quarter),
         probe=np.log(probes) if all(probes) and is_of_trials else np.zeros(len(rows)),
-        readings=tuple(read(name, rows, clock, paired=sides.paired)) if is_of_trials else (Reading(clock),),
+        has_probe=all(probes),
+        readings=tuple(read(name, rows, clock, paired=sides.paired, in_turns=sides.in_turns))
+        if is_of_trials
+        else (Reading(clock),),
         levels={},
         jitter=METRICS[name].assumed_jitter,
     )
     table = replace(table, levels=medians(table.part[~table.is_new], clock[~table.is_new]))
+    table = _levelled(table.only(np.isin(table.part, list(table.levels))), "part")
+    if not table.is_new.any():
+        return None
     if sides.in_turns and is_of_trials:
-        table = _turn_by_turn(_levelled(table))
-    else:
-        table = _levelled(_with_probe(_levelled(table), cpu_share(sides.old.processes)))
-    return table if table.is_new.any() else None
+        table = _turn_by_turn(table)
+        return table if table.is_new.any() else None
+    return _with_probe(_levelled(table, "quarter"), cpu_share(sides.old.processes))
 
 
 def medians(keys: Integers, values: Floats) -> dict[int, float]:
@@ -102,7 +108,7 @@ def by_worker(workers: Integers, values: Floats) -> dict[int, list[float]]:
     return {int(workers[start]): listed[start:stop] for start, stop in pairwise(ends)}
 
 
-def _rows(name: str, sides: Sides, *, is_new: bool) -> Iterator[tuple[int, bool, float, Process, Trial]]:
+def _rows(name: str, sides: Sides, *, is_new: bool) -> Iterator[tuple[int, int, float, Process, Trial]]:
     side = sides.new if is_new else sides.old
     formula = _at_longest_gap(side.processes) if name == "token_gap_s" else METRICS[name].of_trial
     depths = sides.depths if side.is_sweep else None
@@ -113,7 +119,7 @@ def _rows(name: str, sides: Sides, *, is_new: bool) -> Iterator[tuple[int, bool,
         for place, trial in enumerate(process.trials if formula else process.trials[:1]):
             value = formula(process, trial) if formula else METRICS[name].value([process])
             if value is not None and (depths is None or trial.depth in depths):
-                yield worker, is_long and place >= count - count // 4, value, process, trial
+                yield worker, is_long * (4 * place // count), value, process, trial
 
 
 def _at_longest_gap(side: Sequence[Process]) -> Formula:
@@ -122,17 +128,18 @@ def _at_longest_gap(side: Sequence[Process]) -> Formula:
     return lambda _, trial: trial.waits_us[int(position) - 1] / 1e6 if len(trial.waits_us) >= position else None
 
 
-def _levelled(table: Costs) -> Costs:
-    """So that the mix of cheap and expensive parts is no noise. A part that the old side lacks is left out."""
-    if len(table.levels) == 1 and (table.part == table.part[0]).all():
+def _levelled(table: Costs, column: str) -> Costs:
+    """Over the old side's median for each value of the column, so that neither a mix of parts nor ageing is noise."""
+    keys, old = getattr(table, column), ~table.is_new
+    if (keys == keys[0]).all():
         return table
-    table = table.only(np.isin(table.part, list(table.levels)))
-    place, old = np.searchsorted(list(table.levels), table.part), ~table.is_new
+    place = np.searchsorted(np.unique(keys[old]), keys, side="right") - 1
 
     def levelled(costs: Floats) -> Floats:
-        return np.asarray(costs - np.array([*medians(table.part[old], costs[old]).values()])[place])
+        return np.asarray(costs - np.array([*medians(keys[old], costs[old]).values()])[place])
 
-    return replace(table, readings=tuple(replace(each, costs=levelled(each.costs)) for each in table.readings))
+    readings = tuple(replace(each, costs=levelled(each.costs)) for each in table.readings)
+    return replace(table, readings=readings, probe=levelled(table.probe))
 
 
 def _turn_by_turn(table: Costs) -> Costs:
@@ -155,7 +162,7 @@ def _with_probe(table: Costs, on_cpu: float) -> Costs:
 
     A cost follows it by no more than its share of time on the CPU, and less if it is steadier than the probe.
     """
-    if not (table.probe.any() and table.is_new.any()):
+    if not table.probe.any():
         return table
     readings, of_probe = [], table.spread(table.probe)
     for place, each in enumerate(table.readings):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pytest_llmperf.judge import comparability, counts, lost, prompts
-from pytest_llmperf.judge.estimate import Estimate, Timing, timings
+from pytest_llmperf.judge.estimate import FULL_RUN, LEAST_GATE, Estimate, Timing, timings
 from pytest_llmperf.judge.figures import deciding, figures
 from pytest_llmperf.judge.gate import share
 from pytest_llmperf.judge.machine_state import describe_machine
@@ -21,15 +21,11 @@ from pytest_llmperf.records.measurement import Machine, Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerdict, SlowerPrompts, Verdict
 
-# From this many workers on, one that is slow by chance shows in their spread.
-FULL_RUN = 3
-# With fewer, one of them may be this much slower than any that the other side drew.
-_ODD_WORKER = 0.12
-# A part that took this long has met many moments of the machine, as several workers would have.
-_OUTLASTS_SLOW_PERIODS_US = 300e6
-# The confidence that a change is real. It is strict, since each test has several metrics and many interim checks.
-_SURE = 0.998
-# The confidence that a real change is also beyond the gate. At `_SURE`, a 10% slowdown would seldom fail a 5% gate.
+# The confidence that a change is real. It is strict, since each test has several metrics and interim checks.
+_SURE = 0.997
+# With hardly any degrees of freedom, Student's quantile would let even a gross slowdown go. This many errors always do.
+_MOST_ERRORS = 7
+# The confidence that a real change is also beyond the gate. With much more, a 10% slowdown would seldom fail a 5% gate.
 _LIKELY = 0.8
 # The slack of a pass where code and packages are known to be unchanged, and no more workers are to be had.
 _SLACK_IF_UNCHANGED = 0.16
@@ -115,7 +111,8 @@ def looks_worse(metrics: Mapping[str, MetricVerdict]) -> list[str]:
 def threshold(estimate: Estimate, gate: float, *, of_a_gain: bool = False) -> float:
     """The size from which a change is surely real and likely beyond the gate, whatever the machine did."""
     machine = estimate.may_hide if of_a_gain else estimate.may_add
-    return max(estimate.margin(_SURE), gate + estimate.margin(_LIKELY)) + machine
+    sure = min(estimate.margin(_SURE), _MOST_ERRORS * estimate.error)
+    return max(sure, gate + estimate.margin(_LIKELY)) + machine
 
 
 def _rulings(sides: Sides, judged: Mapping[str, _Judged], tolerances: Tolerances) -> Iterator[_Ruling]:
@@ -191,29 +188,30 @@ def _rule(timing: Timing, sides: Sides) -> _Ruling:
     best, clock, gate = timing.best, timing.clock, timing.gate
     if sides.paired and best.workers < 2:
         return _Ruling("inconclusive", "one_pair", may_settle=True)
-    is_full = best.workers >= FULL_RUN or _is_long(timing.part, sides)
-    odd = 0.0 if is_full else _ODD_WORKER / best.workers + best.margin()
-    if best.size > threshold(best, gate.worse) and clock.size > gate.worse:
-        if best.size > gate.worse + odd + best.may_add:
-            return _Ruling("regressed", "slower")
-        return _Ruling("inconclusive", "unconfirmed", may_settle=True)
-    gain = max(threshold(best, gate.better, of_a_gain=True), gate.better + odd + best.may_hide)
-    if sides.unchanged and is_full and not sides.paired:
-        gate = replace_field(gate, slack=max(gate.slack, _SLACK_IF_UNCHANGED))
-    if -best.size > gain and -clock.size > gate.better and timing.mean.is_within(gate):
+    if best.size > threshold(best, gate.worse + best.luck) and clock.size > gate.worse:
+        return _Ruling("regressed", "slower")
+    is_fine = _is_fine(timing, sides)
+    if is_fine and -best.size > threshold(best, gate.better + best.luck, of_a_gain=True) and -clock.size > gate.better:
         return _Ruling("improved", "faster")
-    if (
-        best.is_within(gate)
-        and timing.mean.is_within(gate)
-        and clock.size - clock.margin(_LIKELY) <= max(gate.worse, 0.025)
-    ):
+    if is_fine:
         return _Ruling("pass", "within_tolerance")
     return _doubt(timing)
+
+
+def _is_fine(timing: Timing, sides: Sides) -> bool:
+    best, clock, gate = timing.best, timing.clock, timing.gate
+    if clock.size - clock.margin(_LIKELY) > max(gate.worse, LEAST_GATE):
+        return False
+    if sides.unchanged and not sides.paired and best.workers >= FULL_RUN:
+        return best.is_within(replace_field(gate, slack=max(gate.slack, _SLACK_IF_UNCHANGED)), paired=False)
+    return all(each.is_within(gate, paired=sides.paired) for each in (best, timing.mean))
 
 
 def _doubt(timing: Timing) -> _Ruling:
     """Named after the largest allowance that stands in the way, or else after the noise."""
     best, gate = timing.best, timing.gate
+    if best.luck and best.size > threshold(best, gate.worse):
+        return _Ruling("inconclusive", "unconfirmed", may_settle=True)
     looks_slower = max(best.size, timing.clock.size) > gate.worse
     in_the_way = [
         (max(each.adds * looks_slower, each.hides * each.holds_up_a_pass), -place, each)
@@ -229,11 +227,6 @@ def _doubt(timing: Timing) -> _Ruling:
     return _Ruling(
         "inconclusive", "near_tolerance" if timing.mean.margin() <= gate.slack else "too_noisy", may_settle=True
     )
-
-
-def _is_long(part: Part | None, sides: Sides) -> bool:
-    depths = (frozenset(part.members) if part else sides.depths) if sides.new.is_sweep else ()
-    return sum(trial.whole_us for trial in sides.new.trials if trial.depth in depths) >= _OUTLASTS_SLOW_PERIODS_US
 
 
 def _of_prompts(name: str, part: Part, sides: Sides) -> SlowerPrompts:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import mul
-from statistics import median
+from statistics import fmean
 from typing import NamedTuple
 
 from pytest_llmperf.judge import allowances, counts, parts, student
@@ -21,12 +21,20 @@ from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 
-# Of each end of the confidence interval, which so has 95%.
-CONFIDENCE = 0.975
+# From this many workers on, one that is slow by chance shows in their spread.
+FULL_RUN = 3
+# A lone worker can have drawn a mode that is this much slower or faster than any of the other side's.
+_ODD_WORKER = 0.12
+# Depths that took this long have met many moments of the machine, as several workers would have.
+_OUTLASTS_SLOW_PERIODS_US = 300e6
+# The one-sided confidence of each end of the interval on show.
+_SHOWN = 0.975
+# A pass clears its limit by this many standard errors: more in pairs, whose many interim checks can each err.
+_CLEAR_ERRORS, _CLEAR_ERRORS_IN_PAIRS = 1.9, 2.3
 # Two fresh processes differ by about this much for good, however long they are timed.
 _PROCESS_NOISE = 0.015
 # Knowing that is worth this many degrees of freedom, beside those of the workers' own spread.
-_PRIOR_FREEDOM = 4
+_PRIOR_FREEDOM = 2
 # The share of a worker's trials that is left out at each end. Beside a neighbour, half of all turns can be disturbed.
 _TRIMMED = 0.3
 # Without turns, this share of the jitter comes from slow periods that outlast a worker.
@@ -34,7 +42,7 @@ _LASTING_JITTER = 0.4
 # The workers of a baseline or of a check met about the same moment, so they share this part of their variance.
 _SHARED, _SHARED_WITHOUT_PROBE = 0.15, 0.7
 # A change under this size that is within the noise passes any gate. Else unchanged code would seldom pass 0%.
-_LEAST_GATE = 0.025
+LEAST_GATE = 0.025
 
 
 @dataclass(frozen=True)
@@ -44,14 +52,16 @@ class Estimate:
     size: float
     error: float
     """The standard error."""
-    freedom: int
+    freedom: float
     workers: int
     """On the new side."""
     wants_turns: bool
     """Jitter is still a notable part of the last worker's variance."""
     allowances: tuple[Allowance, ...] = ()
+    luck: float = 0.0
+    """What an odd one among few workers, or picking the worst of many parts, may have added."""
 
-    def margin(self, confidence: float = CONFIDENCE) -> float:
+    def margin(self, confidence: float = _SHOWN) -> float:
         return student.quantile(confidence, self.freedom) * self.error
 
     @property
@@ -64,13 +74,17 @@ class Estimate:
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.size - self.margin() - self.may_add, self.size + self.margin() + self.may_hide
+        margin = max(self.margin(), self.luck)
+        return self.size - margin - self.may_add, self.size + margin + self.may_hide
 
-    def is_within(self, gate: Gate) -> bool:
+    def is_within(self, gate: Gate, *, paired: bool) -> bool:
         """Whether it lies within the gate, and rules out a change of more than the slack beyond it."""
+        noise = self.error * (_CLEAR_ERRORS_IN_PAIRS if paired else _CLEAR_ERRORS)
         hidden = max((each.hides for each in self.allowances if each.holds_up_a_pass), default=0.0)
-        is_small = self.size <= max(gate.worse, min(self.margin(), _LEAST_GATE))
-        return is_small and self.size + self.margin() + hidden <= gate.worse + gate.slack
+        return (
+            self.size <= max(gate.worse, min(noise, LEAST_GATE))
+            and self.size + noise + hidden <= gate.worse + gate.slack
+        )
 
 
 @dataclass(frozen=True)
@@ -101,8 +115,7 @@ def timings(name: str, sides: Sides, tolerance: float) -> Iterator[Timing]:
         common = (*allowances.of_the_host(sides), *allowances.of_drift(table, sides))
         yield _timing(name, table, sides, tolerance, common)
         for part in parts.suspicious(name, table, sides, tolerance):
-            picked = Allowance("unconfirmed", adds=part.luck + max((each.adds for each in common), default=0.0))
-            yield replace(_timing(name, part.costs, sides, tolerance, (*common, picked)), part=part)
+            yield _timing(name, part.costs, sides, tolerance, common, part)
 
 
 def wants_more_turns(old: Measurement, new: Measurement, tolerances: Tolerances) -> bool:
@@ -117,12 +130,17 @@ def wants_more_turns(old: Measurement, new: Measurement, tolerances: Tolerances)
                 return True
         elif new.kind not in METRICS[name].ungated_in and (METRICS[name].of_trial or name == "token_gap_s"):
             for timing in timings(name, sides, tolerance):
-                if any(each.wants_turns and not each.is_within(timing.gate) for each in (timing.best, timing.mean)):
+                if any(
+                    each.wants_turns and not each.is_within(timing.gate, paired=True)
+                    for each in (timing.best, timing.mean)
+                ):
                     return True
     return False
 
 
-def _timing(name: str, table: Costs, sides: Sides, tolerance: float, common: Sequence[Allowance]) -> Timing:
+def _timing(
+    name: str, table: Costs, sides: Sides, tolerance: float, common: Sequence[Allowance], part: parts.Part | None = None
+) -> Timing:
     """A reading counts if it lies within the confidence interval of each more complete one."""
     hindered = ((), ()) if sides.paired else delays(sides.old.processes, sides.new.processes)
     upheld: list[tuple[float, Reading, Estimate]] = []
@@ -132,12 +150,13 @@ def _timing(name: str, table: Costs, sides: Sides, tolerance: float, common: Seq
             upheld.append((2 * own.margin() + own.may_add + own.may_hide, reading, own))
 
     def final(own: Estimate) -> Estimate:
-        return replace(own, size=own.size + math.log(sides.carried(name)), allowances=(*own.allowances, *common))
+        size, luck = own.size + math.log(sides.carried(name)), own.luck + (part.luck if part else 0.0)
+        return replace(own, size=size, luck=luck, allowances=(*own.allowances, *common))
 
     steadiest = sorted(upheld, key=lambda each: each[0])
     mean = next(own for _, reading, own in steadiest if reading.is_mean)
     gate = Gate.around(name, math.exp(table.level), tolerance)
-    return Timing(final(steadiest[0][2]), final(mean), final(upheld[0][2]), gate)
+    return Timing(final(steadiest[0][2]), final(mean), final(upheld[0][2]), gate, part)
 
 
 def _estimate(table: Costs, reading: Reading, sides: Sides, hindered: Sequence[Sequence[float]]) -> Estimate:
@@ -145,7 +164,7 @@ def _estimate(table: Costs, reading: Reading, sides: Sides, hindered: Sequence[S
     groups = [_samples(table, reading, rows, its) for rows, its in zip(table.sides(), hindered, strict=False)]
     if sides.paired and not table.in_turns and (pairs := groups[0].keys() & groups[1].keys()):
         groups = [{each: _difference(groups[0][each], groups[1][each]) for each in sorted(pairs)}]
-    shared = 0.0 if sides.paired else _SHARED if table.probe.any() else _SHARED_WITHOUT_PROBE
+    shared = 0.0 if sides.paired else _SHARED if table.has_probe else _SHARED_WITHOUT_PROBE
     means, variance, squares = [], 0.0, 0.0
     for group in groups:
         weights = [1 / each.variance for each in group.values()]
@@ -158,11 +177,14 @@ def _estimate(table: Costs, reading: Reading, sides: Sides, hindered: Sequence[S
         squares += math.fsum((each.cost - cost) ** 2 / each.variance for each in group.values())
     (old, old_delay), (new, new_delay) = [(0.0, 0.0), *means][-2:]
     freedom, last = sum(len(group) - 1 for group in groups), [*groups[-1].values()][-1]
+    excess, workers = max(1.0, squares / max(1, freedom)), len(groups[-1])
+    is_long = sides.new.is_sweep and _seconds_us(sides, table) >= _OUTLASTS_SLOW_PERIODS_US
     return Estimate(
         size=new - old,
-        error=math.sqrt(variance * max(1.0, squares / max(1, freedom))),
-        freedom=freedom + _PRIOR_FREEDOM,
-        workers=len(groups[-1]),
+        error=math.sqrt(variance * excess),
+        freedom=freedom + round(_PRIOR_FREEDOM / excess, 1) + FULL_RUN * is_long,
+        workers=workers,
+        luck=0.0 if is_long or workers >= FULL_RUN else _ODD_WORKER / workers,
         wants_turns=5 * last.of_jitter > last.variance,
         allowances=(Allowance(None, reading.host[1], -reading.host[0]), *_of_counters(sides, old_delay, new_delay)),
     )
@@ -172,10 +194,12 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
     """By worker. Few trials can look calm by chance, so none is taken to be calmer than is usual on its side."""
     workers = by_worker(table.worker[rows], reading.costs[rows])
     found = {worker: _trimmed(costs, is_quick=reading.is_quick) for worker, costs in workers.items()}
-    usual = median(jitter for _, jitter in found.values())
+    usual = fmean(jitter for _, jitter in found.values())
     if sum(len(costs) - 1 for costs in workers.values()) < 2:
-        usual = max(usual, table.jitter)
-    own, lasting = (2 * _PROCESS_NOISE**2, 0.0) if table.in_turns else (_PROCESS_NOISE**2, _LASTING_JITTER**2)
+        usual = max(usual, table.jitter / math.sqrt(len(workers)))
+    own, lasting = (
+        (2 * _PROCESS_NOISE**2, 0.0) if table.in_turns else (_PROCESS_NOISE**2, _LASTING_JITTER**2 / len(workers))
+    )
     samples, least_delay = {}, min(delays, default=0.0)
     for worker, (cost, jitter) in found.items():
         square, delay = max(jitter, usual) ** 2, delays[worker] if delays else 0.0
@@ -188,13 +212,17 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
 
 def _trimmed(costs: Sequence[float], *, is_quick: bool) -> tuple[float, float]:
     """A trimmed mean, and Yuen's standard error of it times the root of the count: the jitter."""
-    ordered, count, cut = sorted(costs), len(costs), int(_TRIMMED * len(costs))
+    ordered, count, cut = sorted(costs), len(costs), int(_TRIMMED * (len(costs) - 1))
     low, high = (0, 2 * cut) if is_quick else (cut, cut)
     kept = ordered[low : count - high]
     clipped = [kept[0]] * low + kept + [kept[-1]] * high
     centre = sum(clipped) / count
     squares = sum((each - centre) ** 2 for each in clipped)
     return sum(kept) / len(kept), math.sqrt(squares * count / (len(kept) * max(1, len(kept) - 1)))
+
+
+def _seconds_us(sides: Sides, table: Costs) -> int:
+    return sum(trial.whole_us for trial in sides.new.trials if trial.depth in table.levels)
 
 
 def _difference(old: _Sample, new: _Sample) -> _Sample:

@@ -22,6 +22,7 @@ Kind = Literal["prompts", "depths", "late"]
 _LEVELS = (0.0, 0.1, 0.4)
 # A set that stands out by this share of what luck could give is worth judging.
 _WORTH_JUDGING = 0.75
+_LAST_QUARTER = 3
 # The median distance between two normal draws, in standard deviations; and a median's standard error over a mean's.
 _MEDIAN_STEP, _OF_A_MEDIAN = 0.954, 1.25
 
@@ -39,19 +40,17 @@ class Part:
 
 
 def suspicious(name: str, table: Costs, sides: Sides, tolerance: float) -> Iterator[Part]:
-    """The largest first."""
+    """The plainest first."""
     if len(table.levels) > 1:
         yield from _among("depths" if sides.new.is_sweep else "prompts", name, table, sides, tolerance)
-    if table.is_late[table.is_new].any():
+    if (is_late := table.quarter == _LAST_QUARTER)[table.is_new].any():
+        halves = replace(table, part=is_late.astype(np.int64), levels=dict.fromkeys((0, 1), table.level))
         # An old side with few trials has no late ones, and all of its own stand in.
-        old = ~table.is_new
-        late = table.is_late | (old & (not table.is_late[old].any()))
-        twice = replace(table, part=table.is_late.astype(np.int64), levels=dict.fromkeys((0, 1), table.level))
-        for part in _among("late", name, twice, sides, tolerance):
-            yield replace(part, costs=table.only(late))
+        rows = is_late | (~table.is_new & (not is_late[~table.is_new].any()))
+        yield from (replace(part, costs=table.only(rows)) for part in _among("late", name, halves, sides, tolerance))
 
 
-def _among(kind: Kind, name: str, table: Costs, sides: Sides, tolerance: float) -> Iterator[Part]:
+def _among(kind: Kind, name: str, table: Costs, sides: Sides, tolerance: float) -> list[Part]:
     means = [each.costs for each in table.readings if each.is_mean]
     jitter, steadiest = min((_jitter(table, each), place) for place, each in enumerate(means))
     costs = means[steadiest]
@@ -62,20 +61,19 @@ def _among(kind: Kind, name: str, table: Costs, sides: Sides, tolerance: float) 
     changes += math.log(sides.carried(name))
     levels = np.array([table.levels[part] for part in by_part])
     gates = np.array([Gate.around(name, math.exp(level), tolerance).worse for level in levels])
-    found: dict[tuple[int, ...], Part] = {}
+    found = []
     for chosen, choices in _candidates(kind, changes - gates, levels):
-        rest = np.delete(changes, chosen)
-        rows = np.isin(table.part, members[chosen])
+        rest, rows = np.delete(changes, chosen), np.isin(table.part, members[chosen])
         error = _OF_A_MEDIAN * jitter * math.sqrt(sum(1 / max(1, (rows & side).sum()) for side in table.sides()))
         luck = error * math.sqrt(2 * choices)
         excess = changes[chosen].mean() - max(gates[chosen].mean(), rest.mean()) if rest.size else 0.0
-        key = tuple(sorted(members[chosen].tolist()))
-        if excess > _WORTH_JUDGING * luck and (key not in found or luck < found[key].luck):
-            its_levels = {part: table.levels[part] for part in key}
-            found[key] = Part(
-                kind, key, replace(table.only(rows), levels=its_levels, jitter=jitter), luck, excess > luck
-            )
-    yield from sorted(found.values(), key=lambda part: -len(part.members))
+        if excess > _WORTH_JUDGING * luck:
+            its_levels = {part: table.levels[part] for part in sorted(members[chosen].tolist())}
+            its_costs = replace(table.only(rows), levels=its_levels, jitter=jitter)
+            # The widest depth range says where a slowdown starts.
+            plainness = chosen.size if kind == "depths" else excess * math.sqrt(chosen.size)
+            found.append((plainness, Part(kind, tuple(its_levels), its_costs, luck, excess > luck)))
+    return [part for _, part in sorted(found, key=lambda each: (-each[0], each[1].luck))]
 
 
 def _candidates(kind: Kind, excess: Floats, levels: Floats) -> Iterator[tuple[Integers, float]]:

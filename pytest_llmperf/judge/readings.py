@@ -33,7 +33,9 @@ class Reading:
     """The least and the most that a change of the host's speed may still add to the change in this reading."""
 
 
-def read(name: str, rows: Sequence[tuple[Process, Trial]], clock: Floats, *, paired: bool) -> Iterator[Reading]:
+def read(
+    name: str, rows: Sequence[tuple[Process, Trial]], clock: Floats, *, paired: bool, in_turns: bool
+) -> Iterator[Reading]:
     """The most complete first."""
     yield Reading(clock)
     trials = [trial for _, trial in rows]
@@ -45,8 +47,11 @@ def read(name: str, rows: Sequence[tuple[Process, Trial]], clock: Floats, *, pai
         yield Reading(clock + _running(trials, counted))
         if any(trial.inferred_us for trial in trials):  # That part may be sleep.
             yield Reading(clock + _running(trials, [trial.queued_us or 0 for trial in trials]), is_mean=False)
-    quick = np.log([_quick_share(trial) for trial in trials]) if name == "tokens_per_second" else np.zeros(len(rows))
-    yield Reading(clock + quick * (np.median(quick) > np.log(_BUNCHED)), is_mean=False, is_quick=True)
+    quick = np.log([_quick_share(trial) for trial in trials]) if name == "tokens_per_second" else None
+    if quick is not None and np.median(quick) > np.log(_BUNCHED):
+        yield Reading(clock + quick, is_mean=False, is_quick=True)
+    elif not in_turns:
+        yield Reading(clock, is_quick=True)
 
 
 def _running(trials: Sequence[Trial], queued_us: Sequence[int]) -> Floats:

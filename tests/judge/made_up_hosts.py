@@ -1,19 +1,16 @@
 """Processes from a host whose noise is known, and slowdowns made by arithmetic."""
 
-import math
 from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_llmperf.judge.rule import judge
-from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
+from pytest_llmperf.records.measurement import Machine
+from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process, Trial
-from pytest_llmperf.records.verdicts import Judgement
-from pytest_llmperf.runner import pacing
 
-DEFAULTS = resolve_tolerances()
+NO_GPU = Machine(cpu="Xeon", cores=2)
 OF_A_STREAM = [name for name, metric in METRICS.items() if "stream" in metric.kinds]
 
 
@@ -84,40 +81,28 @@ def slowed(process: Process, *, first: float = 1.0, decode: float = 1.0, stall: 
     return replace(process, trials=tuple(map(busier, process.trials, rewritten(process, change).trials)))
 
 
-def paced(process: Process, is_clear=None) -> Process:
-    """The trials that a run would have kept. Time is up when the process has no more."""
-    taken = []
+def made_up(seed=0, *, between=0.013, jitter=0.02, turns=9, in_turns=True, first=1.0, decode=1.0, tails=None, **fields):
+    """Pairs without end. Each process has its own level for the first token, and for the two of 20 ms that follow.
 
-    def clock():
-        return 0 if len(taken) < len(process.trials) else math.inf
+    `between` and `jitter` are standard deviations of logarithms, for a process and for a trial. The new side is slowed
+    by `first` and `decode`. Sides `in_turns` share a host whose speed varies by 30% from turn to turn.
+    With `tails`, the jitter is Student's of so many degrees of freedom.
+    """
+    rng = np.random.default_rng(seed)
+    normal = rng.normal
 
-    wishes = pacing.alone(count=None, budget_s=1e6, is_clear=is_clear, clock=clock)
-    try:
-        next(wishes)
-        while True:
-            taken.append(process.trials[len(taken)])
-            wishes.send(taken[-1])
-    except StopIteration as end:
-        return replace(process, trials=tuple(trial for place, trial in enumerate(taken) if place not in end.value))
+    def process(host, factors):
+        noise = jitter * rng.standard_t(tails, (turns, 2)) if tails else normal(0, jitter, (turns, 2))
+        waits = 20_000 * np.exp(host + normal(0, between, 2) + noise) * factors
+        trials = (
+            Trial(turn=turn if in_turns else None, waits_us=(5 * round(one), round(two), round(two)))
+            for turn, (one, two) in enumerate(waits.tolist())
+        )
+        return Process(trials=tuple(trials), **fields)
 
-
-def in_rounds(baseline: list[Process], run: list[Process], tolerances=DEFAULTS, **keywords) -> tuple[Judgement, int]:
-    """As a check does it: trials until a look is clear, and one more process for a suspect. Also gives how many."""
-    taken, looks = [], {}
-
-    def judged(process: Process, trials) -> Judgement:
-        key = (len(taken), *map(id, trials))
-        if key not in looks:
-            looks[key] = judge(baseline, [*taken, replace(process, trials=tuple(trials))], tolerances, **keywords)
-        return looks[key]
-
-    for process in run:
-        kept = paced(process, lambda trials, process=process: not judged(process, trials).suspect)
-        judgement = judged(process, kept.trials)
-        taken.append(kept)
-        if not judgement.suspect:
-            break
-    return judgement, len(taken)
+    while True:
+        host = normal(0, 0.3 * in_turns, (turns, 1))
+        yield process(host, (1, 1)), process(host, (first, decode))
 
 
 def of_a_callable(process: Process, kept_bytes: int) -> Process:

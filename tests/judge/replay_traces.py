@@ -1,4 +1,4 @@
-"""Replays recordings of unchanged code through the stored rule. Run it to print the table in docs/figures.md."""
+"""Replays recordings of unchanged code as checks against a baseline. Run it to print the table in docs/figures.md."""
 
 import json
 import random
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from made_up_hosts import in_rounds, slowed
+from made_up_hosts import NO_GPU, slowed
+from schedule import check
 
 from pytest_llmperf.records.samples import Process, Trial, to_waits_us
 
@@ -66,7 +67,7 @@ def replay(old: str, new: str, slowdown: str | None = None, cases: int | None = 
             start, pause = order[0], rng.randrange(len(order) - 7)
             order = [(start + step + (pause if step >= 5 else 0)) % len(order) for step in range(8)]
         baseline, run = [baselines[i] for i in order[:5]], [runs[i] for i in order[5:8]]
-        judgement, processes = in_rounds(baseline, run, **keywords)
+        judgement, processes = check(baseline, run, **keywords)
         verdicts[judgement.verdict] += 1
         used += processes
     return Rates.of(verdicts, used)
@@ -85,7 +86,7 @@ if __name__ == "__main__":
         (trace, each) for trace in (DRIFTING, SERVED) for each in (False, True)
     ]
     for trace, unchanged in rows:
-        keywords = {"drifts": trace not in TRACES, "unchanged": unchanged}
+        keywords = {"machine": None if trace in TRACES else NO_GPU, "unchanged": unchanged}
         same = replay(trace, trace, cases=500, **keywords)
         slow = [replay(trace, trace, slowdown, cases=100, **keywords) for slowdown in SLOWDOWNS]
         print(table_row(f"`{trace}`{', same code' * unchanged}", same, slow), flush=True)

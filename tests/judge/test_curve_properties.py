@@ -4,11 +4,11 @@ import random
 from dataclasses import dataclass, replace
 
 import pytest
+import schedule
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_up_hosts import DEFAULTS
 
-from pytest_llmperf.judge import curve, curve_rule
+from pytest_llmperf.judge import curve
 from pytest_llmperf.records.samples import Process, Trial
 
 quick = settings(max_examples=25)
@@ -42,7 +42,7 @@ slowdowns = st.floats(0.7, 2)
 
 
 def judge(baseline, run):
-    judgement = curve_rule.judge(baseline, run, DEFAULTS, {})
+    judgement = schedule.judge(baseline, run, kind="sweep")
     worse = judgement.worse
     return judgement.verdict, worse
 

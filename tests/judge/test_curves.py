@@ -6,10 +6,11 @@ import random
 from pathlib import Path
 
 import pytest
+import schedule
 from msgspec.structs import replace
 
 from pytest_llmperf.cli import main
-from pytest_llmperf.judge import curve, curve_rule, outcomes
+from pytest_llmperf.judge import curve, outcomes
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from support.records import measurement
@@ -39,14 +40,14 @@ def short_sweep(factor=lambda depth: 1, seed=0, met=(), **fields):
 
 
 def judge(old, new):
-    judgement = curve_rule.judge(old, new, resolve_tolerances(), {})
+    judgement = schedule.judge(old, new, kind="sweep")
     return judgement.verdict, judgement.worse
 
 
 def check(baseline, **changes):
-    """As a check runs: another process for a suspect, three at most."""
+    """As a check runs: two more workers for a suspect."""
     seed = changes.pop("seed")
-    for count in (1, 2, 3):
+    for count in (1, 3):
         verdict, worse = judge(baseline, [short_sweep(seed=f"{seed}-{each}", **changes) for each in range(count)])
         if verdict != "inconclusive":
             break
@@ -74,7 +75,7 @@ def test_copies_with_noise_pass(seed):
     assert curve.describe(noisy).cliff is None
 
 
-def test_whole_curve_and_a_short_steep_stretch():
+def test_whole_curve_and_a_short_steep_range():
     assert judge(copy(), copy(lambda depth: 1.15)) == ("regressed", (1, 98_176))
     assert judge(copy(), copy(lambda depth: 0.7))[0] == "improved"
     assert judge(copy(), copy(lambda depth: 3 if depth > 97_000 else 0.7)) == ("regressed", (97_024, 98_176))

@@ -1,11 +1,11 @@
 """What the machine can explain, what it cannot, and how that is told."""
 
 import pytest
-from made_up_hosts import DEFAULTS, Host, in_rounds
+from made_up_hosts import Host
 from msgspec.structs import replace
+from schedule import DEFAULTS, check, judge
 
 from pytest_llmperf.judge.machine_state import describe_machine
-from pytest_llmperf.judge.rule import judge
 from pytest_llmperf.records.samples import Health
 
 HEALTHY = Health(cores=2, threads=2, other_cores=0.0, gpu_users=0, gpu_throttle=(), power_limit_w=700)
@@ -54,14 +54,14 @@ def test_the_probe_has_no_say_on_a_callable_that_waits(slowness, factor, verdict
     host = Host(share=0, wander=0.1)
     idle = {"cpu": 0.01, "queued": 0, "inferred": 0, "health": HEALTHY}
     baseline, run = host.processes(5, **idle), host.processes(3, **idle, slowness=slowness)
-    assert in_rounds(baseline, times(factor, run))[0].verdict == verdict
+    assert check(baseline, times(factor, run))[0].verdict == verdict
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.15, "regressed")])
 def test_a_restless_probe_has_little_say_on_work_that_spins_on_the_gpu(factor, verdict):
     host = Host(share=0, wander=0.2, between=0.003, token_jitter=0.005)
     baseline, run = host.processes(5, cpu=1), host.processes(3, cpu=1, slowness=1.15)
-    assert in_rounds(baseline, times(factor, run))[0].verdict == verdict
+    assert check(baseline, times(factor, run))[0].verdict == verdict
 
 
 def test_gpu_bound_work_may_turn_host_bound_on_a_far_slower_host():

@@ -62,8 +62,8 @@ def test_noise_picks_no_prompt_and_hides_none():
     assert "pass" not in {outcome_of(seed, slow=LONGEST, jitter=0.15, kind="call").verdict for seed in range(20)}
 
 
-def in_spells(measurement, draw):
-    """The host takes twice as long for stretches of ten trials."""
+def in_slow_periods(measurement, draw):
+    """The host takes twice as long for ten trials."""
 
     def spoiled(process):
         factors = [factor for _ in range(6) for factor in [draw.choice([1, 2])] * 10]
@@ -77,9 +77,9 @@ def in_spells(measurement, draw):
 
 
 @pytest.mark.parametrize("slow", [(), LONGEST])
-def test_slow_spells_blame_no_prompt_and_hide_none(slow):
+def test_slow_periods_blame_no_prompt_and_hide_none(slow):
     for seed in range(4):
         draw = random.Random(seed)
-        old, new = (in_spells(side(draw, count, its, kind="call"), draw) for count, its in ((5, ()), (1, slow)))
+        old, new = (in_slow_periods(side(draw, count, its, kind="call"), draw) for count, its in ((5, ()), (1, slow)))
         found = judge(new, old, resolve_tolerances(), unchanged=True).slower_prompts
         assert [part.places for part in found.values()] == ([slow] if slow else [])

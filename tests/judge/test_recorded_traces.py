@@ -3,11 +3,13 @@
 import random
 
 import pytest
-from made_up_hosts import DEFAULTS, in_rounds, rewritten, slowed
+from made_up_hosts import rewritten, slowed
 from msgspec.structs import replace
 from replay_traces import SLOWDOWNS, TRACES, read, replay
+from schedule import DEFAULTS, check, judge
 
-from pytest_llmperf.judge.rule import detectable_slowdown, judge
+from pytest_llmperf.judge.renewal import smallest_shown
+from support.records import measurement
 
 LEAST_PASSED = {"h100": 0.95, "h200": 0.60, "cpu-idle": 0.65}
 PLAIN = dict.fromkeys(["decode +50%", "first token +100%", "stall"], 0.95)
@@ -48,7 +50,7 @@ def test_a_pass_at_five_trials_hides_no_slowdown_that_the_whole_check_shows(trac
         baseline, run = processes[:5], [slowed(each, **SLOWDOWNS[slowdown]) for each in processes[5:]]
         early = at_five_trials(baseline, run[0])
         unslowed_passes += at_five_trials(baseline, processes[5]).verdict == "pass"
-        assert early.verdict != "pass" or in_rounds(baseline, run, unchanged=True)[0].verdict != "regressed"
+        assert early.verdict != "pass" or check(baseline, run, unchanged=True)[0].verdict != "regressed"
     assert unslowed_passes >= (36 if trace == "h100-quiet" else 5)
 
 
@@ -81,13 +83,13 @@ def test_a_long_first_token_that_outruns_a_slower_hosts_probe_is_doubt():
     assert judge(read("traces/h200-bursts")[:5], slower, DEFAULTS).reason == "machine_slower"
 
 
-def test_slow_spells_raise_few_alarms_without_a_probe():
+def test_slow_periods_raise_few_alarms_without_a_probe():
     processes = [
         replace(each, trials=tuple(replace(trial, probe_us=None) for trial in each.trials))
         for each in read("traces/h200-bursts")
     ]
     rings = [(processes * 2)[start : start + 12] for start in range(len(processes))]
-    verdicts = [in_rounds(ring[:5], ring[later : later + 3])[0].verdict for ring in rings for later in range(5, 10)]
+    verdicts = [check(ring[:5], ring[later : later + 3])[0].verdict for ring in rings for later in range(5, 10)]
     assert verdicts.count("regressed") <= 1
     assert verdicts.count("pass") >= len(verdicts) / 2
 
@@ -99,7 +101,7 @@ def test_a_cost_at_every_tenth_token_is_caught(trace, moves):
         return [wait * (5 if index and (index + trial * moves) % 10 == 0 else 1) for index, wait in enumerate(waits)]
 
     processes = read(f"traces/{trace}")
-    judgement, _ = in_rounds(processes[-5:], [rewritten(process, change) for process in processes[-8:-5]])
+    judgement, _ = check(processes[-5:], [rewritten(process, change) for process in processes[-8:-5]])
     # A cost that moves looks just like a noisy host's own jitter.
     assert judgement.verdict == "regressed" or (moves and "quiet" not in trace and judgement.verdict == "inconclusive")
 
@@ -120,7 +122,10 @@ def test_real_releases(old, new, test, verdict, regressed):
 
 
 def test_a_noisy_baseline_admits_that_it_shows_less():
-    quiet, busy = (detectable_slowdown(read(f"traces/{name}")[2:7], DEFAULTS) for name in ("h100-quiet", "cpu-busy"))
+    quiet, busy = (
+        smallest_shown(measurement(processes=tuple(read(f"traces/{name}")[2:7])), DEFAULTS)
+        for name in ("h100-quiet", "cpu-busy")
+    )
     assert 0.05 < quiet["tokens_per_second"] < 0.10
     assert busy["tokens_per_second"] > 0.25
     assert set(quiet) == {"ttft_s", "tokens_per_second", "token_gap_s"}

@@ -3,9 +3,10 @@
 import random
 
 import pytest
-from made_up_hosts import DEFAULTS, Host, slowed
+from made_up_hosts import Host, slowed
 from msgspec.structs import replace
 from replay_traces import read
+from schedule import DEFAULTS
 
 from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.judge.renewal import is_steadier, loss_to_carry

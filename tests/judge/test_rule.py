@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from made_up_hosts import DEFAULTS, OF_A_STREAM, Host, in_rounds, of_a_callable, rewritten, slowed
+from made_up_hosts import OF_A_STREAM, Host, of_a_callable, rewritten, slowed
 from msgspec.structs import replace
+from schedule import DEFAULTS, check, judge
 
-from pytest_llmperf.judge.rule import judge
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from pytest_llmperf.records.units import relative
@@ -81,7 +81,7 @@ def test_one_hiccup_is_no_regression():
 )
 def test_a_slowdown_that_spares_the_quickest_tokens_is_red(change):
     host = Host()
-    judgement, _ = in_rounds(host.processes(5), [rewritten(each, change) for each in host.processes(3)])
+    judgement, _ = check(host.processes(5), [rewritten(each, change) for each in host.processes(3)])
     assert judgement.verdict == "regressed"
 
 
@@ -98,7 +98,7 @@ def test_irregular_output(shape, decode, verdict):
         return waits
 
     processes = [rewritten(each, change) for each in host.processes(8)]
-    assert in_rounds(processes[:5], [slowed(each, decode=decode) for each in processes[5:]])[0].verdict == verdict
+    assert check(processes[:5], [slowed(each, decode=decode) for each in processes[5:]])[0].verdict == verdict
 
 
 def test_tokens_that_come_in_a_bunch_set_no_pace_that_hides_a_slowdown():
@@ -128,7 +128,7 @@ def test_a_change_under_the_floor_passes():
 def test_tolerances(tolerance, decode, verdict):
     host = Host(between=0.005)
     baseline, run = host.processes(5), [slowed(each, decode=decode) for each in host.processes(3)]
-    assert in_rounds(baseline, run, resolve_tolerances(tolerance))[0].verdict == verdict
+    assert check(baseline, run, resolve_tolerances(tolerance))[0].verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -212,6 +212,6 @@ def test_noise_is_admitted_with_what_could_have_been_shown():
 )
 def test_few_false_alarms_on_hosts_unlike_the_recorded_ones(noise):
     host = Host(**noise)
-    verdicts = [in_rounds(host.processes(5), host.processes(3))[0].verdict for _ in range(100)]
+    verdicts = [check(host.processes(5), host.processes(3))[0].verdict for _ in range(100)]
     assert verdicts.count("regressed") + verdicts.count("improved") <= 3
     assert verdicts.count("pass") >= 50

@@ -5,13 +5,15 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_up_hosts import DEFAULTS, Host, rewritten, slowed
+from made_up_hosts import Host, rewritten, slowed
 from msgspec.structs import replace
+from schedule import DEFAULTS, judge
 
-from pytest_llmperf.judge.rule import detectable_slowdown, judge
+from pytest_llmperf.judge.renewal import smallest_shown
 from pytest_llmperf.records.limits import MAX_WAIT_US
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Health, Memory, Process, Trial
+from support.records import measurement
 
 quick = settings(max_examples=40)
 GREEN_TO_RED = ["improved", "pass", "inconclusive", "regressed"]
@@ -33,6 +35,7 @@ trials = st.builds(
     waits_us=(st.lists(microseconds, min_size=1, max_size=4) | st.lists(microseconds, min_size=13, max_size=13)).map(
         tuple
     ),
+    turn=st.none() | st.integers(0, 3),
     probe_us=st.none() | microseconds,
     cpu_us=counts,
     queued_us=counts,
@@ -99,20 +102,22 @@ def test_more_memory_is_never_judged_better(before, peaks):
 
 
 @quick
-@given(sides, sides, st.floats(0, 10))
-def test_any_valid_input_gets_a_verdict_with_finite_figures(baseline, run, tolerance):
+@given(sides, sides, st.floats(0, 10), st.booleans())
+def test_any_valid_input_gets_a_verdict_with_finite_figures(baseline, run, tolerance, paired):
     tolerances = dict.fromkeys(METRICS, tolerance)
-    for metric in judge(baseline, run, tolerances).metrics.values():
+    for metric in judge(baseline, run, tolerances, paired=paired).metrics.values():
         if metric.interval:
             assert -1 <= metric.interval[0] <= metric.change <= metric.interval[1] < math.inf
             assert metric.verdict != "regressed" or metric.change > tolerance
-    assert all(0 <= size < math.inf for size in detectable_slowdown(baseline, tolerances).values())
+    assert all(
+        0 <= size < math.inf for size in smallest_shown(measurement(processes=tuple(baseline)), tolerances).values()
+    )
 
 
 @quick
-@given(sides)
-def test_timings_never_differ_from_themselves(side):
-    assert judge(side, side, dict.fromkeys(METRICS, 0.0)).verdict in ("pass", "inconclusive")
+@given(sides, st.booleans())
+def test_timings_never_differ_from_themselves(side, paired):
+    assert judge(side, side, dict.fromkeys(METRICS, 0.0), paired=paired).verdict in ("pass", "inconclusive")
 
 
 @quick

@@ -5,11 +5,9 @@ import random
 from pathlib import Path
 
 import pytest
-from made_up_hosts import DEFAULTS, Host, slowed
+from made_up_hosts import NO_GPU, Host, slowed
+from schedule import DEFAULTS, judge
 
-from pytest_llmperf.judge import paired
-from pytest_llmperf.judge.rule import judge
-from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.samples import Health, Process, Trial
 
 # Unchanged work in a child process, beside busy loops. Each trial: its time, CPU time, wait for a core, and probe.
@@ -57,7 +55,7 @@ def test_unseen_work_may_follow_the_host(counters, slowness, factor, reason):
 def test_a_sleeping_mock_on_a_busy_machine(counters, factor, verdict):
     host = Host(share=0)
     run = stretched(factor, host.processes(1, slowness=4, health=BUSY, **counters))
-    assert judge(host.processes(5, health=CALM, **counters), run, DEFAULTS, drifts=True).verdict == verdict
+    assert judge(host.processes(5, health=CALM, **counters), run, DEFAULTS, machine=NO_GPU).verdict == verdict
 
 
 def test_a_machine_that_is_as_busy_as_it_was_excuses_no_sleep():
@@ -90,13 +88,15 @@ def in_turns(cpu_us, sleep_us, rng):
         cpu, rest = round(cpu_us * rng.uniform(0.99, 1.01)), sleep_us + round(cpu_us * rng.uniform(0, 2))
         return Trial(turn=turn, waits_us=(cpu + rest,), cpu_us=cpu, queued_us=rest, inferred_us=rest)
 
-    processes = tuple(Process(trials=tuple(map(trial, range(10)))) for _ in range(3))
-    return Measurement(id="a", kind="call", processes=processes)
+    return [Process(trials=tuple(map(trial, range(10)))) for _ in range(3)]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_in_pairs_an_inferred_wait_shows_more_work_and_hides_no_sleep(seed):
     rng = random.Random(seed)
     old = in_turns(100_000, 0, rng)
-    assert paired.judge(old, in_turns(125_000, 0, rng), OF_A_CALL).verdict == "regressed"
-    assert paired.judge(old, in_turns(100_000, 40_000, rng), OF_A_CALL).verdict in ("inconclusive", "regressed")
+    assert judge(old, in_turns(125_000, 0, rng), OF_A_CALL, kind="call", paired=True).verdict == "regressed"
+    assert judge(old, in_turns(100_000, 40_000, rng), OF_A_CALL, kind="call", paired=True).verdict in (
+        "inconclusive",
+        "regressed",
+    )

@@ -1,31 +1,36 @@
-"""The paired rule, on pairs whose noise is known."""
+"""An old side that runs too, in pairs whose noise is known."""
 
-import math
 from collections import Counter
 from itertools import islice
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from made_up_hosts import DEFAULTS, OF_A_STREAM, Host, of_a_callable, rewritten, slowed
-from made_up_pairs import in_pairs, made_up, sides
+from made_up_hosts import OF_A_STREAM, Host, made_up, of_a_callable, rewritten, slowed
 from msgspec.structs import replace
+from schedule import DEFAULTS, in_turns, judge, measured, one_by_one
 from scipy import stats
-from test_rule_properties import sides as any_processes
 
-from pytest_llmperf.judge import paired, race
-from pytest_llmperf.judge.change import student_quantile
-from pytest_llmperf.judge.pairs import Pair, PairedChange
-from pytest_llmperf.records.measurement import Entrant, Measurement
-from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
+from pytest_llmperf.judge import race, student
+from pytest_llmperf.judge.estimate import wants_more_turns
+from pytest_llmperf.records.measurement import Entrant
+from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Health, Memory, Process, Trial
 
 SPEED = "tokens_per_second"
 DEPTHS = (0, 1000, 2000, 4000, 8000, 16000)
 
 
-def judged(pairs, count, tolerances=DEFAULTS):
-    return paired.judge(*sides(islice(pairs, count)), tolerances)
+def sides(pairs, **fields):
+    return measured(*zip(*pairs, strict=True), **fields)
+
+
+def judged(pairs, count, tolerances=DEFAULTS, **fields):
+    return judge(*zip(*islice(pairs, count), strict=True), tolerances, paired=True, **fields)
+
+
+def in_pairs(pairs, tolerances=DEFAULTS, **keywords):
+    """As on a small host, where cheap trials take six turns or more."""
+    return in_turns(pairs, tolerances, fewest_turns=6, **keywords)[:2]
 
 
 def with_new(pairs, change):
@@ -33,14 +38,14 @@ def with_new(pairs, change):
 
 
 def test_unchanged_code_passes_at_two_pairs():
-    judgement, pairs = in_pairs(made_up())
+    judgement, pairs = in_pairs(made_up(), rounds=(2, 2))
     assert (judgement.verdict, pairs) == ("pass", 2)
     assert judgement.message.endswith("in 2 pairs.")
 
 
 @pytest.mark.parametrize(("decode", "verdict"), [(1.25, "regressed"), (0.75, "improved")])
 def test_a_plain_change_is_settled_at_two_pairs(decode, verdict):
-    judgement, pairs = in_pairs(made_up(decode=decode))
+    judgement, pairs = in_pairs(made_up(decode=decode), rounds=(2, 2))
     assert (judgement.verdict, pairs, judgement.metrics["ttft_s"].verdict) == (verdict, 2, "pass")
     assert judgement.metrics[SPEED].interval[0] < decode - 1 < judgement.metrics[SPEED].interval[1]
     assert judgement.message.endswith("beyond the tolerance of 5%, in 2 pairs.")
@@ -48,19 +53,17 @@ def test_a_plain_change_is_settled_at_two_pairs(decode, verdict):
 
 @pytest.mark.parametrize("decode", [0.1, 1, 10])
 def test_one_pair_gives_no_sure_verdict_but_an_estimate(decode):
-    old, new = sides(islice(made_up(decode=decode), 1))
-    judgement = paired.judge(old, new, DEFAULTS)
+    judgement = judged(made_up(decode=decode), 1)
     assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "one_pair", True)
-    change = paired.estimate(SPEED, old, new)
-    low, high = change.interval
-    assert math.log(0.8 * decode) < low < math.log(decode) < high < math.log(1.25 * decode)
+    low, high = judgement.metrics[SPEED].interval
+    assert 0.8 * decode < 1 + low < decode < 1 + high < 1.25 * decode
 
 
 @pytest.mark.parametrize(
     ("keywords", "count", "reason"),
     [
-        ({"decode": 1.15, "between": 0}, 2, "unconfirmed"),
-        ({"decode": 1.06, "between": 0, "jitter": 0}, 8, "near_tolerance"),
+        ({"decode": 1.12, "between": 0}, 2, "unconfirmed"),
+        ({"decode": 1.053, "between": 0, "jitter": 0}, 8, "near_tolerance"),
         ({"jitter": 0.5}, 2, "too_noisy"),
     ],
 )
@@ -70,18 +73,16 @@ def test_doubt_is_named(keywords, count, reason):
     assert f"{count} pairs" in judgement.message
 
 
-@pytest.mark.parametrize("count", [3, 4, 8])
-@pytest.mark.parametrize("between", [0.013, 0.03, 0.05])
+@pytest.mark.parametrize(("between", "count"), [(0.015, 1), (0.015, 3), (0.03, 3), (0.05, 4), (0.05, 8)])
 def test_the_interval_covers_the_truth(between, count):
-    rng = np.random.default_rng(count)
-    cases = rng.normal(0, between * math.sqrt(2), (1500, count, 1)) + 0.02 * rng.standard_t(3, (1500, count, 6))
-    changes = [PairedChange.of([Pair.of(each, in_turns=True) for each in case]) for case in cases.tolist()]
-    # 1.1 points are two standard errors of this simulation.
-    assert np.mean([abs(change.size) <= change.margin for change in changes]) >= 0.95 - 0.011
+    pairs = made_up(count, between=between, turns=4, tails=3)
+    intervals = [judged(pairs, count, {SPEED: 0.05}).metrics[SPEED].interval for _ in range(300)]
+    # 2.5 points are two standard errors of this simulation.
+    assert np.mean([low <= 0 <= high for low, high in intervals]) >= 0.95 - 0.025
 
 
 @pytest.mark.parametrize(("between", "most"), [(0.013, 0), (0.03, 0.01), (0.05, 0.03)])
-def test_eight_looks_at_several_metrics_raise_few_alarms(between, most):
+def test_many_looks_at_several_metrics_raise_few_alarms(between, most):
     verdicts = Counter(in_pairs(made_up(seed, between=between))[0].verdict for seed in range(300))
     assert verdicts["regressed"] + verdicts["improved"] <= most * 300
     assert verdicts["pass"] >= 0.9 * 300
@@ -93,21 +94,20 @@ def test_a_small_slowdown_is_caught_although_processes_differ():
     assert verdicts["pass"] <= 8
 
 
-@pytest.mark.parametrize("confidence", [0.75, 0.95, 0.975, 0.995])
+@pytest.mark.parametrize("confidence", [0.75, 0.95, 0.975, 0.998])
 def test_students_t_matches_scipy(confidence):
     for freedom in (*(1 + step / 50 for step in range(150)), 4.5, 7, 30.3, 100, 1e4, 1e6):
-        assert student_quantile(confidence, freedom) == pytest.approx(stats.t.ppf(confidence, freedom), rel=1e-6)
+        assert student.quantile(confidence, freedom) == pytest.approx(stats.t.ppf(confidence, freedom), rel=1e-6)
 
 
 def test_turns_are_matched_by_number():
     pairs = with_new(made_up(turns=9), lambda new: replace(new, trials=new.trials[:2:-1]))
-    judgement, count = in_pairs(pairs)
-    assert (judgement.verdict, count) == ("pass", 2)
+    assert judged(pairs, 2).verdict == "pass"
 
 
 def test_a_hiccup_on_one_side_is_no_change():
     pairs = with_new(
-        made_up(), lambda new: rewritten(new, lambda waits, turn: [w * (1 + 9 * (turn == 2)) for w in waits])
+        made_up(turns=6), lambda new: rewritten(new, lambda waits, turn: [w * (1 + 9 * (turn == 2)) for w in waits])
     )
     metrics = judged(pairs, 2).metrics
     assert {name for name, each in metrics.items() if each.verdict not in (None, "pass")} == {"slow_calls_s"}
@@ -115,13 +115,42 @@ def test_a_hiccup_on_one_side_is_no_change():
 
 
 def test_whole_processes_that_alternate_say_less():
-    def margin(**keywords):
-        return paired.estimate(SPEED, *sides(islice(made_up(between=0, turns=20, **keywords), 4))).margin
+    def reach(**keywords):
+        return judged(made_up(between=0, turns=20, jitter=0.2, **keywords), 4).metrics[SPEED].detectable
 
-    assert margin(jitter=0, in_turns=False) > 1.5 * margin(jitter=0)
-    assert margin(jitter=0.2, in_turns=False) > 1.5 * margin(jitter=0.2)
-    assert in_pairs(made_up(in_turns=False))[0].verdict == "pass"
-    assert in_pairs(made_up(in_turns=False, decode=1.15))[0].verdict == "regressed"
+    assert reach(in_turns=False) > 1.5 * reach()
+    assert one_by_one(made_up(in_turns=False))[0].verdict == "pass"
+    assert one_by_one(made_up(in_turns=False, decode=1.15))[0].verdict == "regressed"
+
+
+@pytest.mark.parametrize(("decode", "verdict"), [(1, "pass"), (1.15, "regressed")])
+def test_sides_of_unequal_numbers_or_with_some_turns_are_not_in_turns(decode, verdict):
+    old, new = map(list, zip(*islice(made_up(in_turns=False, decode=decode), 5), strict=True))
+    assert judge(old[:4], new, paired=True).verdict == verdict
+    old[0] = replace(old[0], trials=tuple(replace(each, turn=0) for each in old[0].trials))
+    assert judge(old, new, paired=True).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("keywords", "wanted"),
+    [
+        ({"jitter": 0.2}, True),
+        ({"jitter": 0.005, "between": 0, "decode": 1.055}, False),
+        ({"jitter": 0.005, "between": 0.1}, False),
+    ],
+    ids=["jitter", "near the tolerance", "workers differ"],
+)
+def test_more_turns_are_wanted_only_where_they_help(keywords, wanted):
+    old, new = sides(islice(made_up(turns=4, **keywords), 3))
+    assert judge(old.processes, new.processes, paired=True).suspect
+    assert wants_more_turns(old, new, DEFAULTS) is wanted
+
+
+def test_slow_calls_are_pooled_over_workers_of_two_turns():
+    def second_is_slow(new):
+        return rewritten(new, lambda waits, turn: [wait * (1 + 9 * turn) for wait in waits])
+
+    assert judged(with_new(made_up(turns=2), second_is_slow), 6).metrics["slow_calls_s"].verdict == "regressed"
 
 
 def queued(process, shares):
@@ -136,14 +165,17 @@ def queued(process, shares):
 @pytest.mark.parametrize(("own", "decode", "verdict"), [(0, 1, "pass"), (0, 1.15, "regressed"), (3, 1, "regressed")])
 def test_the_wait_for_a_core_is_left_out_unless_the_new_code_causes_it(own, decode, verdict):
     shares = np.random.default_rng(0).uniform
-    pairs = ((queued(old, shares(0, 2, 6)), queued(new, own + shares(0, 2, 6))) for old, new in made_up(decode=decode))
+    pairs = (
+        (queued(old, shares(0, 2, 6)), queued(new, own + shares(0, 2, 6)))
+        for old, new in made_up(decode=decode, turns=6)
+    )
     assert judged(pairs, 4).verdict == verdict
 
 
 def test_a_stall_is_told_as_a_gap_with_its_position():
     host = Host()
     pairs = ((old, slowed(new, stall=5)) for old, new in (host.processes(2, tokens=256) for _ in range(8)))
-    judgement, count = in_pairs(pairs)
+    judgement, count = one_by_one(pairs)
     assert [name for name, each in judgement.metrics.items() if each.verdict == "regressed"] == ["token_gap_s"]
     assert (count, "token 2" in judgement.message) == (2, True)
 
@@ -164,7 +196,6 @@ def test_every_metric_can_be_gated(metric, cost, verdict):
     pairs = [(costing(old, 1), costing(new, cost)) for old, new in islice(made_up(prompt_tokens=512), 8)]
     judgement, _ = in_pairs(pairs, {metric: 0.1})
     assert (judgement.verdict, judgement.metrics[metric].change) == (verdict, pytest.approx(cost - 1, abs=0.1))
-    assert paired.estimate(metric, *sides(pairs)).size == pytest.approx(math.log(cost), abs=0.05)
 
 
 @pytest.mark.parametrize(("new_us", "known_us"), [(20_000, 5_000), (60_000, 60_000), (25_000, 20_000 * 0.85)])
@@ -177,10 +208,10 @@ def test_new_lengths_are_not_red_for_faster_known_ones_or_a_slow_moment(new_us, 
 
 def test_memory_needs_one_pair_and_like_sources():
     old, new = next(made_up(memory=Memory(2**30, "cuda")))
-    more, unlike = (sides([(old, replace(new, memory=Memory(2**31, source)))]) for source in ("cuda", "nvml"))
-    assert paired.judge(*more, DEFAULTS).reason == "more_memory"
-    assert paired.judge(*unlike, DEFAULTS).metrics["peak_memory_bytes"].reason == "unlike_sources"
-    assert paired.estimate("peak_memory_bytes", *unlike) is None
+    more, unlike = ([(old, replace(new, memory=Memory(2**31, source)))] for source in ("cuda", "nvml"))
+    assert judged(more, 1).reason == "more_memory"
+    assert judged(unlike, 1).metrics["peak_memory_bytes"].reason == "unlike_sources"
+    assert race.ratio("peak_memory_bytes", *sides(unlike)) is None
 
 
 def test_no_common_metric_is_no_pass():
@@ -200,6 +231,11 @@ def test_a_carried_loss_is_added():
     judgement, _ = in_pairs(made_up(decode=1.04, between=0), carried={SPEED: 1.04})
     assert judgement.verdict == "regressed"
     assert "4% of it in earlier updates" in judgement.message
+
+
+def of_sweeps(pairs):
+    """Every worker walks all depths."""
+    return in_turns(pairs, fewest_turns=1000, most_turns=1000, kind="sweep")[:2]
 
 
 def sweeps(seed=0, factor=lambda depth: 1, jitter=0.02, depths=DEPTHS):
@@ -231,8 +267,8 @@ def sweeps(seed=0, factor=lambda depth: 1, jitter=0.02, depths=DEPTHS):
         ),
     ],
 )
-def test_a_sweep_names_the_stretch_that_regressed(depths, factor, worse, words):
-    judgement, count = in_pairs(sweeps(factor=factor, depths=depths))
+def test_a_sweep_names_the_depth_range_that_regressed(depths, factor, worse, words):
+    judgement, count = of_sweeps(sweeps(factor=factor, depths=depths))
     assert (judgement.verdict, judgement.worse) == ("regressed", worse)
     assert judgement.message.startswith(words)
     assert count <= 3
@@ -240,7 +276,7 @@ def test_a_sweep_names_the_stretch_that_regressed(depths, factor, worse, words):
 
 @pytest.mark.parametrize(("jitter", "passed"), [(0.02, 100), (0.1, 85)])
 def test_unchanged_sweeps_pass(jitter, passed):
-    verdicts = Counter(in_pairs(sweeps(seed, jitter=jitter))[0].verdict for seed in range(100))
+    verdicts = Counter(of_sweeps(sweeps(seed, jitter=jitter))[0].verdict for seed in range(100))
     assert verdicts["regressed"] + verdicts["improved"] <= 1
     assert verdicts["pass"] >= passed
 
@@ -250,12 +286,12 @@ def test_a_sweep_that_runs_out_of_memory_sooner(users, reason):
     def cut_short(new):
         return replace(new, trials=new.trials[:4], out_of_memory_at=8000, health=Health(gpu_users=users))
 
-    assert judged(with_new(sweeps(), cut_short), 2).reason == reason
+    assert judged(with_new(sweeps(), cut_short), 2, kind="sweep", declared={"model": "m"}).reason == reason
 
 
 def test_sweeps_with_no_depth_in_common():
     pairs = with_new(sweeps(), lambda new: replace(new, trials=(replace(new.trials[0], depth=7),)))
-    assert judged(pairs, 2).reason == "nothing_to_compare"
+    assert judged(pairs, 2, kind="sweep").reason == "nothing_to_compare"
 
 
 @pytest.mark.parametrize(
@@ -283,14 +319,3 @@ def test_a_race_without_turn_numbers_goes_by_its_entrant():
     in_turns, apart = (race.ratio(SPEED, *sides(bare, entrant=Entrant("a", in_turns=each))) for each in (True, False))
     assert in_turns == race.ratio(SPEED, *sides(pairs))
     assert apart.interval[0] < in_turns.interval[0]
-
-
-@settings(max_examples=40)
-@given(any_processes, any_processes)
-def test_any_valid_input_gets_a_verdict_with_finite_figures(old, new):
-    tolerances = dict.fromkeys(METRICS, 0.05)
-    both = [Measurement(id="test", processes=tuple(each)) for each in (old, new)]
-    for metric in paired.judge(*both, tolerances).metrics.values():
-        if metric.interval:
-            assert -1 <= metric.interval[0] <= metric.change <= metric.interval[1] < math.inf
-    assert paired.judge(both[0], both[0], tolerances).verdict in ("pass", "inconclusive")
