@@ -10,6 +10,7 @@ import numpy as np
 from pytest_llmperf.judge.costs import Costs
 from pytest_llmperf.judge.interference import cpu_share, crowding, work_share
 from pytest_llmperf.judge.machine_state import NOTABLE_HOST
+from pytest_llmperf.judge.readings import Reading
 from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.samples import Process, probe_ms
@@ -27,6 +28,8 @@ _MOST_DRIFT = 0.13
 _DRIFT_PER_SPREAD = 5
 # No host is blamed for more in time that no counter explains, so that a tenfold slowdown stays red on any.
 MOST_UNEXPLAINED = math.log(6)
+# How far a cost follows the probe is known only to within this share.
+_PROBE_DOUBT = 0.5
 # The probe's own noise hides a part of the host's change.
 _PROBE_POWER = 1.5
 
@@ -59,6 +62,11 @@ def of_the_host(sides: Sides) -> Iterator[Allowance]:
         # That time may as well be sleep, so it holds up no pass.
         yield Allowance("machine_slower", adds=unexplained_delay(new, old, new_is_first=True))
         yield Allowance("machine_faster", hides=unexplained_delay(old, new, new_is_first=False), holds_up_a_pass=False)
+
+
+def of_the_probe(reading: Reading) -> Allowance:
+    left, doubt = 0.0 if reading.less_host else reading.host, _PROBE_DOUBT * abs(reading.host)
+    return Allowance(None, adds=max(0.0, doubt + left), hides=max(0.0, doubt - left))
 
 
 def of_drift(table: Costs, sides: Sides) -> Iterator[Allowance]:

@@ -20,8 +20,6 @@ Integers = NDArray[np.int64]
 Rows = NDArray[np.bool_]
 
 _TRIALS_FOR_AGEING = 30
-# How far the cost follows the host probe is known only to within this share.
-_PROBE_DOUBT = 0.5
 
 
 @dataclass(frozen=True)
@@ -169,11 +167,10 @@ def _with_probe(table: Costs, on_cpu: float) -> Costs:
         follows = min(on_cpu, table.spread(each.costs) / of_probe) if of_probe else on_cpu
         probe = _quickest(table) if each.is_quick else table.probe
         host = follows * (_median(probe[table.is_new]) - _median(probe[~table.is_new]))
-        doubt = _PROBE_DOUBT * abs(host)
         if not each.is_quick:
-            readings.append(replace(each, host=(min(0.0, host - doubt), max(0.0, host + doubt))))
+            readings.append(replace(each, host=host))
         if each.is_quick or not place:
-            readings.append(replace(each, costs=each.costs - follows * probe, host=(-doubt, doubt)))
+            readings.append(replace(each, costs=each.costs - follows * probe, host=host, less_host=True))
     return replace(table, readings=tuple(readings))
 
 

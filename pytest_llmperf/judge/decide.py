@@ -22,7 +22,7 @@ from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerdict, SlowerPrompts, Verdict
 
 # The confidence that a change is real. It is strict, since each test has several metrics and interim checks.
-_SURE = 0.997
+_SURE, _SURE_IN_PAIRS = 0.995, 0.998
 # With hardly any degrees of freedom, Student's quantile would let even a gross slowdown go. This many errors always do.
 _MOST_ERRORS = 7
 # The confidence that a real change is also beyond the gate. With much more, a 10% slowdown would seldom fail a 5% gate.
@@ -111,7 +111,7 @@ def looks_worse(metrics: Mapping[str, MetricVerdict]) -> list[str]:
 def threshold(estimate: Estimate, gate: float, *, of_a_gain: bool = False) -> float:
     """The size from which a change is surely real and likely beyond the gate, whatever the machine did."""
     machine = estimate.may_hide if of_a_gain else estimate.may_add
-    sure = min(estimate.margin(_SURE), _MOST_ERRORS * estimate.error)
+    sure = min(estimate.margin(_SURE_IN_PAIRS if estimate.paired else _SURE), _MOST_ERRORS * estimate.error)
     return max(sure, gate + estimate.margin(_LIKELY)) + machine
 
 
@@ -203,8 +203,8 @@ def _is_fine(timing: Timing, sides: Sides) -> bool:
     if clock.size - clock.margin(_LIKELY) > max(gate.worse, LEAST_GATE):
         return False
     if sides.unchanged and not sides.paired and best.workers >= FULL_RUN:
-        return best.is_within(replace_field(gate, slack=max(gate.slack, _SLACK_IF_UNCHANGED)), paired=False)
-    return all(each.is_within(gate, paired=sides.paired) for each in (best, timing.mean))
+        return best.is_within(replace_field(gate, slack=max(gate.slack, _SLACK_IF_UNCHANGED)))
+    return best.is_within(gate) and timing.mean.is_within(gate)
 
 
 def _doubt(timing: Timing) -> _Ruling:

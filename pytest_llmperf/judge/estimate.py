@@ -37,6 +37,8 @@ _PROCESS_NOISE = 0.015
 _PRIOR_FREEDOM = 2
 # The share of a worker's trials that is left out at each end. Beside a neighbour, half of all turns can be disturbed.
 _TRIMMED = 0.3
+# A jitter that rests on this many degrees of freedom counts double in the variance, since few trials miss its tail.
+_FEW_TRIALS = 4
 # Without turns, this share of the jitter comes from slow periods that outlast a worker.
 _LASTING_JITTER = 0.4
 # The workers of a baseline or of a check met about the same moment, so they share this part of their variance.
@@ -50,11 +52,14 @@ class Estimate:
     """The change in one reading."""
 
     size: float
+    taken_out: float
+    """Of the size, for the host's speed."""
     error: float
     """The standard error."""
     freedom: float
     workers: int
     """On the new side."""
+    paired: bool
     wants_turns: bool
     """Jitter is still a notable part of the last worker's variance."""
     allowances: tuple[Allowance, ...] = ()
@@ -77,14 +82,12 @@ class Estimate:
         margin = max(self.margin(), self.luck)
         return self.size - margin - self.may_add, self.size + margin + self.may_hide
 
-    def is_within(self, gate: Gate, *, paired: bool) -> bool:
+    def is_within(self, gate: Gate) -> bool:
         """Whether it lies within the gate, and rules out a change of more than the slack beyond it."""
-        noise = self.error * (_CLEAR_ERRORS_IN_PAIRS if paired else _CLEAR_ERRORS)
+        noise = self.error * (_CLEAR_ERRORS_IN_PAIRS if self.paired else _CLEAR_ERRORS)
         hidden = max((each.hides for each in self.allowances if each.holds_up_a_pass), default=0.0)
-        return (
-            self.size <= max(gate.worse, min(noise, LEAST_GATE))
-            and self.size + noise + hidden <= gate.worse + gate.slack
-        )
+        is_small = min(self.size, self.size + self.taken_out) <= max(gate.worse, min(noise, LEAST_GATE))
+        return is_small and self.size + noise + max(0.0, hidden - LEAST_GATE) <= gate.worse + gate.slack
 
 
 @dataclass(frozen=True)
@@ -130,10 +133,7 @@ def wants_more_turns(old: Measurement, new: Measurement, tolerances: Tolerances)
                 return True
         elif new.kind not in METRICS[name].ungated_in and (METRICS[name].of_trial or name == "token_gap_s"):
             for timing in timings(name, sides, tolerance):
-                if any(
-                    each.wants_turns and not each.is_within(timing.gate, paired=True)
-                    for each in (timing.best, timing.mean)
-                ):
+                if any(each.wants_turns and not each.is_within(timing.gate) for each in (timing.best, timing.mean)):
                     return True
     return False
 
@@ -181,12 +181,14 @@ def _estimate(table: Costs, reading: Reading, sides: Sides, hindered: Sequence[S
     is_long = sides.new.is_sweep and _seconds_us(sides, table) >= _OUTLASTS_SLOW_PERIODS_US
     return Estimate(
         size=new - old,
+        taken_out=reading.host * reading.less_host,
         error=math.sqrt(variance * excess),
         freedom=freedom + round(_PRIOR_FREEDOM / excess, 1) + FULL_RUN * is_long,
         workers=workers,
+        paired=sides.paired,
         luck=0.0 if is_long or workers >= FULL_RUN else _ODD_WORKER / workers,
         wants_turns=5 * last.of_jitter > last.variance,
-        allowances=(Allowance(None, reading.host[1], -reading.host[0]), *_of_counters(sides, old_delay, new_delay)),
+        allowances=(allowances.of_the_probe(reading), *_of_counters(sides, old_delay, new_delay)),
     )
 
 
@@ -195,14 +197,17 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
     workers = by_worker(table.worker[rows], reading.costs[rows])
     found = {worker: _trimmed(costs, is_quick=reading.is_quick) for worker, costs in workers.items()}
     usual = fmean(jitter for _, jitter in found.values())
-    if sum(len(costs) - 1 for costs in workers.values()) < 2:
+    if (freedom := sum(len(costs) - 1 for costs in workers.values())) < 2:
         usual = max(usual, table.jitter / math.sqrt(len(workers)))
     own, lasting = (
         (2 * _PROCESS_NOISE**2, 0.0) if table.in_turns else (_PROCESS_NOISE**2, _LASTING_JITTER**2 / len(workers))
     )
     samples, least_delay = {}, min(delays, default=0.0)
     for worker, (cost, jitter) in found.items():
-        square, delay = max(jitter, usual) ** 2, delays[worker] if delays else 0.0
+        square, delay = (
+            max(jitter, usual) ** 2 * (1 + _FEW_TRIALS / freedom if freedom > 1 else 1),
+            delays[worker] if delays else 0.0,
+        )
         of_jitter = square / len(workers[worker])
         samples[worker] = _Sample(
             cost, own + lasting * square + of_jitter + (delay - least_delay) ** 2, of_jitter, delay

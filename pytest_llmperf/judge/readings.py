@@ -29,8 +29,10 @@ class Reading:
     """It covers all of the code's time, so a pass can rest on it."""
     is_quick: bool = False
     """Noise only adds time, so a worker that took no turns is read by its quickest trials."""
-    host: tuple[float, float] = (0.0, 0.0)
-    """The least and the most that a change of the host's speed may still add to the change in this reading."""
+    host: float = 0.0
+    """What the change of the host's speed is expected to add to the change in this reading."""
+    less_host: bool = False
+    """That has been taken out."""
 
 
 def read(

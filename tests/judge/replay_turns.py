@@ -34,7 +34,7 @@ SLOWDOWNS = {
 
 
 def replay(name: str, slowdown: str | dict | None = None, *, cases: int, tolerances=DEFAULTS, seed=1, **how) -> Rates:
-    """Processes that took turns are paired at random, and a round that needs more draws them again at other turns.
+    """Processes that took turns are paired at random, and drawn again only once all have been.
 
     Others are paired as they ran, from a random start.
     """
@@ -44,11 +44,12 @@ def replay(name: str, slowdown: str | dict | None = None, *, cases: int, toleran
     how = {"rounds": IN_TURNS.get(name)} | how
 
     def crews():
+        order, length = [], len(olds[0].trials)
         for size in how["rounds"]:
-            order, length = rng.sample(range(len(olds)), 2 * size), len(olds[0].trials)
             start = rng.randrange(max(length - how.get("most_turns", TURNS[-1]), 0) + 1)
-            for old, new in zip(order[::2], order[1::2], strict=True):
-                yield [replace(each, trials=each.trials[start:]) for each in (olds[old], news[new])]
+            for _ in range(size):
+                order = order or rng.sample(range(len(olds)), len(olds))
+                yield [replace(each, trials=each.trials[start:]) for each in (olds[order.pop()], news[order.pop()])]
 
     def as_they_ran():
         start = rng.randrange(len(olds))
