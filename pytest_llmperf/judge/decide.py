@@ -24,7 +24,7 @@ from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerd
 # The confidence that a change is real. It is strict, since each test has several metrics and interim checks.
 _SURE, _SURE_IN_PAIRS = 0.995, 0.998
 # With hardly any degrees of freedom, Student's quantile would let even a gross slowdown go. This many errors always do.
-_MOST_ERRORS = 7
+_MOST_ERRORS = 5
 # The confidence that a real change is also beyond the gate. With much more, a 10% slowdown would seldom fail a 5% gate.
 _LIKELY = 0.8
 # The slack of a pass where code and packages are known to be unchanged, and no more workers are to be had.

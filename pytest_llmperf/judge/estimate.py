@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import mul
-from statistics import fmean
+from statistics import median
 from typing import NamedTuple
 
 from pytest_llmperf.judge import allowances, counts, parts, student
@@ -29,8 +29,8 @@ _ODD_WORKER = 0.12
 _OUTLASTS_SLOW_PERIODS_US = 300e6
 # The one-sided confidence of each end of the interval on show.
 _SHOWN = 0.975
-# A pass clears its limit by this many standard errors: more in pairs, whose many interim checks can each err.
-_CLEAR_ERRORS, _CLEAR_ERRORS_IN_PAIRS = 1.9, 2.3
+# The confidence of the bound that a pass rests on. It is higher in pairs, whose many interim checks can each err.
+_CLEAR, _CLEAR_IN_PAIRS = 0.95, 0.975
 # Two fresh processes differ by about this much for good, however long they are timed.
 _PROCESS_NOISE = 0.015
 # Knowing that is worth this many degrees of freedom, beside those of the workers' own spread.
@@ -38,7 +38,7 @@ _PRIOR_FREEDOM = 2
 # The share of a worker's trials that is left out at each end. Beside a neighbour, half of all turns can be disturbed.
 _TRIMMED = 0.3
 # A jitter that rests on this many degrees of freedom counts double in the variance, since few trials miss its tail.
-_FEW_TRIALS = 4
+_FEW_TRIALS = 6
 # Without turns, this share of the jitter comes from slow periods that outlast a worker.
 _LASTING_JITTER = 0.4
 # The workers of a baseline or of a check met about the same moment, so they share this part of their variance.
@@ -59,6 +59,7 @@ class Estimate:
     freedom: float
     workers: int
     """On the new side."""
+    trials: int
     paired: bool
     wants_turns: bool
     """Jitter is still a notable part of the last worker's variance."""
@@ -84,7 +85,9 @@ class Estimate:
 
     def is_within(self, gate: Gate) -> bool:
         """Whether it lies within the gate, and rules out a change of more than the slack beyond it."""
-        noise = self.error * (_CLEAR_ERRORS_IN_PAIRS if self.paired else _CLEAR_ERRORS)
+        # Only jitter makes an error large enough to matter here, and the trials show that too.
+        freedom = round(self.freedom + self.trials / _FEW_TRIALS)
+        noise = self.error * student.quantile(_CLEAR_IN_PAIRS if self.paired else _CLEAR, freedom)
         hidden = max((each.hides for each in self.allowances if each.holds_up_a_pass), default=0.0)
         is_small = min(self.size, self.size + self.taken_out) <= max(gate.worse, min(noise, LEAST_GATE))
         return is_small and self.size + noise + max(0.0, hidden - LEAST_GATE) <= gate.worse + gate.slack
@@ -185,6 +188,7 @@ def _estimate(table: Costs, reading: Reading, sides: Sides, hindered: Sequence[S
         error=math.sqrt(variance * excess),
         freedom=freedom + round(_PRIOR_FREEDOM / excess, 1) + FULL_RUN * is_long,
         workers=workers,
+        trials=len(table.worker),
         paired=sides.paired,
         luck=0.0 if is_long or workers >= FULL_RUN else _ODD_WORKER / workers,
         wants_turns=5 * last.of_jitter > last.variance,
@@ -196,7 +200,7 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
     """By worker. Few trials can look calm by chance, so none is taken to be calmer than is usual on its side."""
     workers = by_worker(table.worker[rows], reading.costs[rows])
     found = {worker: _trimmed(costs, is_quick=reading.is_quick) for worker, costs in workers.items()}
-    usual = fmean(jitter for _, jitter in found.values())
+    usual = median(jitter for _, jitter in found.values())
     if (freedom := sum(len(costs) - 1 for costs in workers.values())) < 2:
         usual = max(usual, table.jitter / math.sqrt(len(workers)))
     own, lasting = (

@@ -50,12 +50,23 @@ def test_what_has_no_partner_is_left_out_and_counted(compare, capsys):
 
 @pytest.mark.parametrize(
     "new",
-    [lines(processes="xyz"), lines(turns=range(6, 12)), [row | {"turn": None} for row in lines()]],
-    ids=["other processes", "other turns", "no turns"],
+    [lines(turns=range(6, 12)), [row | {"turn": None} for row in lines()]],
+    ids=["other turns", "no turns"],
 )
 def test_sides_with_nothing_in_common_are_not_pairs(compare, capsys, new):
     assert "paired" not in compare(lines(), new)[1]
     assert "not judged as pairs" in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(("cost", "verdict"), [(1, "pass"), (1.15, "regressed")])
+@pytest.mark.parametrize(("old", "new"), [("abc", "xyz"), ("abc", "abcde"), ("uvwxyz", "abcd")])
+def test_any_workers_of_a_crew_are_judged_turn_by_turn(compare, tmp_path, old, new, cost, verdict):
+    def crew(names, cost):
+        return [row | {"process": name} for name in names for row in lines(cost, "a", range(2))]
+
+    _, entry = compare(crew(old, 1), crew(new, cost))
+    assert (entry["verdict"], entry["notes"], entry["paired"]["pairs"]) == (verdict, [], min(len(old), len(new)))
+    assert len(run_file.read(tmp_path / "out.json").tests[0].measurement.processes) == len(new)
 
 
 def test_the_turns_of_run_files_pair_with_nothing(compare, tmp_path):

@@ -8,7 +8,6 @@ from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import VARIED_OUTPUT, Health, Memory, Process, Trial
 from pytest_llmperf.records.work import UNLISTED, Totals, Work
-from pytest_llmperf.report.explanation import explain
 from support.records import baseline, measurement, process
 
 FUNCTIONS = {
@@ -100,33 +99,11 @@ def test_more_memory_is_traced_to_its_allocation():
     )
 
 
-def test_on_a_busy_machine_more_work_confirms_and_the_same_work_names_no_cause():
-    busy = timed(60_000, 200_000, queued=0.6)
-    noisy = outcome(busy, work({"model.mlp": (600, 90_000, 600, 30_000)}))
-    assert (noisy.verdict, noisy.causes) == ("inconclusive", ())
-    confirmed = outcome(busy, work({"masks.build": (40_000, 9_000, 40_000, 9_000)}))
-    assert (confirmed.verdict, confirmed.reason) == ("regressed", "more_work")
-    assert "  sure      The added work costs at least" in explain(confirmed, verbose=True)
-
-
-@pytest.mark.parametrize(("varies", "reason"), [(False, "more_work"), (True, "cpu_contended")])
-def test_a_lost_cache_is_more_work_in_fewer_calls_if_the_count_repeats(varies, reason):
-    prefill = Totals(python_calls=1500, flops=128 * 10**9)
-    cached = work(prefill=prefill, decode=Totals(python_calls=1500, flops=10**9))
-    lost = work(prefill=prefill, decode=Totals(python_calls=1400, flops=130 * 10**9), varies=varies)
-    assert outcome(timed(60_000, 200_000, queued=0.6), lost, cached).reason == reason
-
-
-def test_a_little_more_work_does_not_confirm():
-    assert (
-        outcome(timed(60_000, 200_000, queued=0.6), work({"log.write": (500, 300, 500, 300)})).verdict == "inconclusive"
-    )
-
-
-@pytest.mark.parametrize(("added_us", "reason"), [(6_000, "more_work"), (600, "unconfirmed")])
-def test_unchanged_functions_are_a_yardstick_for_the_added_ones(added_us, reason):
-    run = measurement(processes=(timed(22_400),), work=work({"hooks.check": (0, 0, 200, added_us)}))
-    assert judge(run, baseline(processes=(timed(),) * 5, work=work()), resolve_tolerances()).reason == reason
+@pytest.mark.parametrize("changed", [{"model.mlp": (600, 90_000, 600, 30_000)}, {"masks.build": (40_000, 9_000) * 2}])
+def test_on_a_busy_machine_work_settles_nothing_and_only_more_of_it_is_a_cause(changed):
+    result = outcome(timed(60_000, 200_000, queued=0.6), work(changed))
+    assert (result.verdict, result.reason) == ("inconclusive", "cpu_contended")
+    assert bool(result.causes) == ("masks.build" in changed)
 
 
 def test_more_work_alone_fails_nothing():
@@ -137,7 +114,7 @@ def test_the_same_work_on_a_slower_host_is_the_machines_doing():
     doubled = work({name: (a, 2 * b, c, 2 * d) for name, (a, b, c, d) in FUNCTIONS.items()})
     result = outcome(timed(40_000, 200_000, probe_us=9000), doubled)
     assert (result.verdict, result.reason, result.causes) == ("inconclusive", "machine_slower", ())
-    assert "the work is the same" in result.message
+    assert "the machine itself is slower" in result.message
     assert outcome(timed(40_000, 200_000), doubled).verdict == "regressed"
 
 
@@ -168,7 +145,7 @@ def with_penalty(*ratios):
         (3.5, [(1, 1)], "improved"),
     ],
 )
-def test_the_cost_of_unseen_lengths_is_gated(old, run, verdict):
+def test_the_cost_of_new_lengths_is_gated(old, run, verdict):
     before = baseline(processes=(with_penalty(old, old),) * 5)
     result = judge(measurement(processes=tuple(with_penalty(*each) for each in run)), before, resolve_tolerances())
     assert (result.verdict, result.metrics["tokens_per_second"].verdict) == (verdict, "pass")

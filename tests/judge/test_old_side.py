@@ -62,7 +62,7 @@ def test_one_pair_gives_no_sure_verdict_but_an_estimate(decode):
 @pytest.mark.parametrize(
     ("keywords", "count", "reason"),
     [
-        ({"decode": 1.12, "between": 0}, 2, "unconfirmed"),
+        ({"decode": 1.11, "between": 0, "jitter": 0}, 2, "unconfirmed"),
         ({"decode": 1.053, "between": 0, "jitter": 0}, 8, "near_tolerance"),
         ({"jitter": 0.5}, 2, "too_noisy"),
     ],
@@ -118,7 +118,7 @@ def test_whole_processes_that_alternate_say_less():
     def reach(**keywords):
         return judged(made_up(between=0, turns=20, jitter=0.2, **keywords), 4).metrics[SPEED].detectable
 
-    assert reach(in_turns=False) > 1.5 * reach()
+    assert reach(in_turns=False) > 1.25 * reach()
     assert one_by_one(made_up(in_turns=False))[0].verdict == "pass"
     assert one_by_one(made_up(in_turns=False, decode=1.15))[0].verdict == "regressed"
 

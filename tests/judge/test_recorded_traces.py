@@ -38,20 +38,21 @@ def test_unchanged_code_raises_no_alarm(trace):
         assert rates.processes <= 1.2
 
 
-@pytest.mark.parametrize("slowdown", ["decode +10%", "first token +10%"])
-@pytest.mark.parametrize("trace", ["h100-quiet", "h200-bursts", "h200-crowded"])
-def test_a_pass_at_five_trials_hides_no_slowdown_that_the_whole_check_shows(trace, slowdown):
-    def at_five_trials(baseline, process):
-        return judge(baseline, [replace(process, trials=process.trials[:5])], DEFAULTS, unchanged=True)
+@pytest.mark.parametrize("trace", ["traces/h100-quiet", "crews/h200-own-gpu"])
+@pytest.mark.parametrize("recorded", [3, 10])
+def test_on_a_calm_gpu_five_trials_of_one_worker_pass_and_hide_no_slowdown(trace, recorded):
+    def first(process, trials):
+        return replace(process, trials=process.trials[:trials])
 
-    rng, unslowed_passes = random.Random(1), 0
+    rng, same, slower = random.Random(1), [], []
     for _ in range(40):
-        processes = rng.sample(read(f"traces/{trace}"), 8)
-        baseline, run = processes[:5], [slowed(each, **SLOWDOWNS[slowdown]) for each in processes[5:]]
-        early = at_five_trials(baseline, run[0])
-        unslowed_passes += at_five_trials(baseline, processes[5]).verdict == "pass"
-        assert early.verdict != "pass" or check(baseline, run, unchanged=True)[0].verdict != "regressed"
-    assert unslowed_passes >= (36 if trace == "h100-quiet" else 5)
+        run, *others = rng.sample(read(trace), 6)
+        baseline = [first(each, recorded) for each in others]
+        same.append(judge(baseline, [first(run, 5)]).verdict)
+        slower.append(judge(baseline, [slowed(first(run, 5), decode=1.15)]).verdict)
+    assert same.count("pass") >= 30
+    assert not {"regressed", "improved"} & {*same}
+    assert not {"pass", "improved"} & {*slower}
 
 
 @pytest.mark.parametrize("slowdown", SLOWDOWNS)

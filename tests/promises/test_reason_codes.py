@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from pytest_llmperf.cli import main
+from pytest_llmperf.report.explanation import explain
+from pytest_llmperf.store import run_file
 from support import paced_backend
 from support.servers import CUT, DONE, chunk, refusing, scripted, usage
 
@@ -23,7 +25,7 @@ def process(slower=1.0, *, probe=1.0, queued=0.0, depths=(None,) * 10, **fields)
 
 def side(*slower, **fields):
     """A process for each factor. Keywords that a measurement has go to it, and the rest to each process."""
-    own = {name: fields.pop(name) for name in ("work", "declared") if name in fields}
+    own = {name: fields.pop(name) for name in ("declared",) if name in fields}
     return {"processes": [process(each, **fields) for each in slower or [1] * 5], **own}
 
 
@@ -44,10 +46,6 @@ def drifting(*numbers):
     return {"processes": processes, "machine": {"cpu": "Xeon", "cores": 2}}
 
 
-def calls(count):
-    return {"decode": {"python_calls": count}}
-
-
 def under_load(failed):
     summary = {"requests": 100, "seconds": 10, "failed": {"HTTP 500": failed}, "latency_s": 0.1}
     run = {"under_load": summary, "trials": [{"waits_us": [100_000], "under_load": summary}]}
@@ -59,7 +57,6 @@ BY_REASON = {
     "within_tolerance": ("pass", side(), side()),
     "slower": ("regressed", side(), side(*SLOW)),
     "more_memory": ("regressed", memory(1), memory(2)),
-    "more_work": ("regressed", side(work=calls(10)), side(*SLOW, work=calls(10**6), health={"swapping": True})),
     "more_errors": ("regressed", under_load(0), under_load(10)),
     "out_of_memory": ("regressed", side(depths=(0, 1000, 2000)), side(depths=(0, 1000), out_of_memory_at=2000)),
     "faster": ("improved", side(), side(0.5, 0.5, 0.5)),
@@ -113,6 +110,15 @@ def test_of_a_comparison(reason, tmp_path):
     verdict, old, new = BY_REASON[reason]
     entry = compared(tmp_path, old, new)
     assert (entry["verdict"], entry["reason"]) == (verdict, reason)
+
+
+def test_a_run_file_with_a_reason_that_is_no_longer_given_still_opens(tmp_path):
+    compared(tmp_path, side(), side(*SLOW))
+    path = tmp_path / "verdicts.json"
+    path.write_text(path.read_text().replace('"slower"', '"more_work"'))
+    (outcome,) = run_file.read(path).tests
+    assert (outcome.reason, outcome.metrics["ttft_s"].reason) == ("more_work", "more_work")
+    assert explain(outcome, verbose=True).startswith("regressed")
 
 
 def test_of_a_single_pair(tmp_path):
