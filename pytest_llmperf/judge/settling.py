@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 from msgspec.structs import asdict, replace
 
 from pytest_llmperf.judge import comparability, renewal
+from pytest_llmperf.judge.decide import looks_worse
 from pytest_llmperf.judge.machine_state import is_as_it_was
 from pytest_llmperf.judge.outcomes import judge
-from pytest_llmperf.judge.work_rule import looks_worse
 from pytest_llmperf.machine.source import changed_variables
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_llmperf.judge.decide import looks_worse
 from pytest_llmperf.judge.estimate import wants_more_turns
 from pytest_llmperf.judge.outcomes import differences, judge
 from pytest_llmperf.judge.settling import Decided, Evidence, OldCode, OldSide, Table, both_sides, decide
-from pytest_llmperf.judge.work_rule import looks_worse
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Problem, label
 from pytest_llmperf.records.metrics import value

@@ -1,19 +1,29 @@
-"""Replays recordings of identical processes through the paired rule. Run it to print the table in docs/figures.md."""
+"""Replays recordings of identical processes as an old and a new side. Run it to print the table in docs/figures.md."""
 
 import random
 from collections import Counter
+from functools import cache
 from itertools import count
 
-from made_up_hosts import DEFAULTS, slowed
-from made_up_pairs import in_pairs
+from made_up_hosts import slowed
 from msgspec.structs import replace
 from replay_traces import Rates, read, table_row
+from schedule import DEFAULTS, TURNS, in_turns, one_by_one
 
-from pytest_llmperf.judge.paired import MOST_TURNS, wants_more_turns
 from pytest_llmperf.records.metrics import resolve_tolerances
 
-IN_TURNS = ("h100-quiet", "h100-cpu-bursts", "h100-gpu-shared", "cpu-idle", "cpu-crowded")
-APART = ("h100-quiet", "h200-bursts", "cpu-drift")
+CALM_GPU = "crews/h200-own-gpu"
+# With the pairs of each round: 6 and 6 on a host of 16 cores, and 3 and 5 on one of two.
+IN_TURNS = {
+    CALM_GPU: (6, 6),
+    "crews/h100-shared-gpu": (6, 6),
+    "turns/h100-quiet": (3,),
+    "turns/h100-cpu-bursts": (3,),
+    "turns/h100-gpu-shared": (3,),
+    "turns/cpu-idle": (3, 5),
+    "turns/cpu-crowded": (3, 5),
+}
+APART = ("traces/h100-quiet", "traces/h200-bursts", "traces/cpu-drift")
 SLOWDOWNS = {
     "decode +10%": {"decode": 1.1},
     "decode +15%": {"decode": 1.15},
@@ -23,51 +33,60 @@ SLOWDOWNS = {
 }
 
 
-def take_turns(old, new, start=0):
-    """As many turns as the rule wants, and the recording has."""
-    for stop in range(start + 1, len(old.trials) + 1):
-        pair = [replace(side, trials=side.trials[start:stop]) for side in (old, new)]
-        if not wants_more_turns(*pair, DEFAULTS):
-            break
-    return pair
+def replay(name: str, slowdown: str | dict | None = None, *, cases: int, tolerances=DEFAULTS, seed=1, **how) -> Rates:
+    """Processes that took turns are paired at random, and drawn again only once all have been.
 
-
-def replay(name: str, slowdown: str | dict | None = None, *, cases: int, in_turns: bool = True, **keywords) -> Rates:
-    """Processes `in_turns` are paired at random. Others are paired as they ran, from a random start."""
-    olds = read(f"turns/{name}" if in_turns else f"traces/{name}")
+    Others are paired as they ran, from a random start.
+    """
     factors = slowdown if isinstance(slowdown, dict) else SLOWDOWNS.get(slowdown, {})
-    news = [slowed(process, **factors) for process in olds]
-    rng, verdicts, used = random.Random(1), Counter(), 0
+    olds, news = read(name), _slowed(name, **factors)
+    rng, verdicts, used = random.Random(seed), Counter(), 0
+    how = {"rounds": IN_TURNS.get(name)} | how
 
-    def pairs():
-        order = rng.sample(range(len(olds)), len(olds))
-        if not in_turns:
-            order = [(order[0] + step) % len(olds) for step in range(len(olds))]
-        for both in zip(order[::2], order[1::2], strict=False):
-            old, new = rng.sample(both, 2)
-            start = rng.randrange(max(len(olds[old].trials) - MOST_TURNS, 0) + 1)
-            yield take_turns(olds[old], news[new], start) if in_turns else (olds[old], news[new])
+    def crews():
+        order, length = [], len(olds[0].trials)
+        for size in how["rounds"]:
+            start = rng.randrange(max(length - how.get("most_turns", TURNS[-1]), 0) + 1)
+            for _ in range(size):
+                order = order or rng.sample(range(len(olds)), len(olds))
+                yield [replace(each, trials=each.trials[start:]) for each in (olds[order.pop()], news[order.pop()])]
+
+    def as_they_ran():
+        start = rng.randrange(len(olds))
+        for pair in range(len(olds) // 2):
+            new, old = [(start + 2 * pair + step) % len(olds) for step in (0, 1)][:: -1 if pair % 2 else 1]
+            yield olds[old], news[new]
 
     for _ in range(cases):
-        judgement, taken = in_pairs(pairs(), **keywords)
+        judgement, pairs, *_ = (
+            in_turns(crews(), tolerances, **how) if how["rounds"] else one_by_one(as_they_ran(), tolerances)
+        )
         verdicts[judgement.verdict] += 1
-        used += taken
+        used += pairs
     return Rates.of(verdicts, used)
+
+
+def take_turns(old, new, start=0):
+    """Of one pair, as many turns as the rule wants and the recording has."""
+    turns = in_turns([[replace(each, trials=each.trials[start:]) for each in (old, new)]], rounds=(1,))[2]
+    return [replace(each, trials=each.trials[start : start + turns]) for each in (old, new)]
 
 
 def least_shown(name: str) -> int:
     """The slowdown of decoding, in percent, that is red 9 times in 10 at a tolerance of 1%."""
-    rates = (
-        replay(name, {"decode": 1 + each / 100}, cases=100, tolerances=resolve_tolerances("1%")) for each in count()
-    )
-    return next(percent for percent, found in enumerate(rates) if found.regressed >= 0.9)
+    how = {"cases": 100, "tolerances": resolve_tolerances("1%"), "most_turns": 4}
+    return next(percent for percent in count() if replay(name, {"decode": 1 + percent / 100}, **how).regressed >= 0.9)
+
+
+@cache
+def _slowed(name, **factors):
+    return [slowed(process, **factors) for process in read(name)]
 
 
 if __name__ == "__main__":
     print("| Recording | Unchanged: red | inconclusive | pairs |", " | ".join(SLOWDOWNS), "|")
     print("|---" * (4 + len(SLOWDOWNS)) + "|")
-    for name, in_turns in (*((name, True) for name in IN_TURNS), *((name, False) for name in APART)):
-        same = replay(name, cases=500, in_turns=in_turns)
-        slow = [replay(name, slowdown, cases=100, in_turns=in_turns) for slowdown in SLOWDOWNS]
-        print(table_row(f"`turns/{name}`" if in_turns else f"`traces/{name}`, whole processes", same, slow), flush=True)
-    print(f"At a tolerance of 1%, h100-quiet shows {least_shown('h100-quiet')}% nine times in ten.")
+    for name in (*IN_TURNS, *APART):
+        same, slow = replay(name, cases=500), [replay(name, slowdown, cases=100) for slowdown in SLOWDOWNS]
+        print(table_row(f"`{name}`{', whole processes' * (name in APART)}", same, slow), flush=True)
+    print(f"At a tolerance of 1%, {CALM_GPU} shows {least_shown(CALM_GPU)}% nine times in ten.")
