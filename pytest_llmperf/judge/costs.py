@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +50,9 @@ class Costs:
         return math.fsum(self.levels.values()) / len(self.levels)
 
     def only(self, rows: Rows) -> "Costs":
-        columns = {name: column[rows] for name, column in vars(self).items() if isinstance(column, np.ndarray)}
+        columns: dict[str, Any] = {
+            name: column[rows] for name, column in vars(self).items() if isinstance(column, np.ndarray)
+        }
         return replace(self, readings=tuple(replace(each, costs=each.costs[rows]) for each in self.readings), **columns)
 
     def sides(self) -> list[Rows]:
@@ -152,7 +155,7 @@ def _turn_by_turn(table: Costs) -> Costs:
     )
     rows = np.zeros(len(turn), dtype=bool)
     rows[np.flatnonzero(table.is_new)[np.unique(turn[table.is_new], return_index=True)[1]]] = True
-    return replace(table, readings=readings, in_turns=True).only(rows & counts.all(axis=0)[turn])
+    return replace(table, readings=readings, in_turns=True).only(rows & (counts.min(axis=0) > 0)[turn])
 
 
 def _with_probe(table: Costs, on_cpu: float) -> Costs:

@@ -29,7 +29,7 @@ _SURELY_RARE = 0.95
 _FEWEST_STREAKS, _QUARTER = 3, 0.25
 # Beyond so many calls, their share is as good as their chance.
 _MANY = 500
-# A slow period that ends between a new length and its repeat has given a ratio of 2. One worker counts only beyond that.
+# A slow period that ends between a new length and its repeat has given a ratio of 2. One worker must pass that.
 _BEYOND_A_SLOW_PERIOD = 2.5
 
 

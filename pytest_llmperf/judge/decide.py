@@ -21,9 +21,9 @@ from pytest_llmperf.records.measurement import Machine, Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerdict, SlowerPrompts, Verdict
 
-# The confidence that a change is real. It is strict, since each test has several metrics and interim checks.
+# The confidence that a change is real. It is strict, since a test has several metrics, and pairs have many checks.
 _SURE, _SURE_IN_PAIRS = 0.995, 0.998
-# With hardly any degrees of freedom, Student's quantile would let even a gross slowdown go. This many errors always do.
+# With few degrees of freedom, Student's quantile would let even a gross slowdown go. So many errors are always enough.
 _MOST_ERRORS = 5
 # The confidence that a real change is also beyond the gate. With much more, a 10% slowdown would seldom fail a 5% gate.
 _LIKELY = 0.8

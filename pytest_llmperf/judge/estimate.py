@@ -6,11 +6,10 @@ A worker is one sample, since its trials share its noise. Where the old side ran
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import mul
 from statistics import median
 from typing import NamedTuple
 
-from pytest_llmperf.judge import allowances, counts, parts, student
+from pytest_llmperf.judge import allowances, comparability, counts, parts, student
 from pytest_llmperf.judge.allowances import Allowance
 from pytest_llmperf.judge.costs import Costs, Rows, by_worker, costs_of
 from pytest_llmperf.judge.gate import Gate
@@ -43,7 +42,9 @@ _FEW_TRIALS = 6
 _LASTING_JITTER = 0.4
 # The workers of a baseline or of a check met about the same moment, so they share this part of their variance.
 _SHARED, _SHARED_WITHOUT_PROBE = 0.15, 0.7
-# A change under this size that is within the noise passes any gate. Else unchanged code would seldom pass 0%.
+# The share of a worker's variance from which its jitter is worth more turns.
+_WORTH_MORE_TURNS = 0.2
+# A change this small passes any gate if it is within the noise, and so does an allowance. Else little would pass 0%.
 LEAST_GATE = 0.025
 
 
@@ -83,6 +84,9 @@ class Estimate:
         margin = max(self.margin(), self.luck)
         return self.size - margin - self.may_add, self.size + margin + self.may_hide
 
+    def allows(self, size: float) -> bool:
+        return -self.margin() - self.may_add <= size - self.size <= self.margin() + self.may_hide
+
     def is_within(self, gate: Gate) -> bool:
         """Whether it lies within the gate, and rules out a change of more than the slack beyond it."""
         # Only jitter makes an error large enough to matter here, and the trials show that too.
@@ -90,7 +94,9 @@ class Estimate:
         noise = self.error * student.quantile(_CLEAR_IN_PAIRS if self.paired else _CLEAR, freedom)
         hidden = max((each.hides for each in self.allowances if each.holds_up_a_pass), default=0.0)
         is_small = min(self.size, self.size + self.taken_out) <= max(gate.worse, min(noise, LEAST_GATE))
-        return is_small and self.size + noise + max(0.0, hidden - LEAST_GATE) <= gate.worse + gate.slack
+        # A run that looks faster may only have met a slow moment of the old side, so the credit for that is limited.
+        most = max(self.size, min(-gate.slack, self.size / 2)) + noise + max(0.0, hidden - LEAST_GATE)
+        return is_small and most <= gate.worse + gate.slack
 
 
 @dataclass(frozen=True)
@@ -130,7 +136,7 @@ def wants_more_turns(old: Measurement, new: Measurement, tolerances: Tolerances)
     Only more workers lessen the noise between processes.
     """
     sides = Sides(old, new, paired=True)
-    for name, tolerance in gates(new, tolerances).items():
+    for name, tolerance in comparability.for_these_items(old, new, gates(new, tolerances)).items():
         if name == counts.SLOW_CALLS:
             if (found := counts.count(name, sides, tolerance)) and found.is_worse and found.doubt:
                 return True
@@ -144,12 +150,12 @@ def wants_more_turns(old: Measurement, new: Measurement, tolerances: Tolerances)
 def _timing(
     name: str, table: Costs, sides: Sides, tolerance: float, common: Sequence[Allowance], part: parts.Part | None = None
 ) -> Timing:
-    """A reading counts if it lies within the confidence interval of each more complete one."""
+    """A reading counts if it lies within the confidence interval of those before it that leave no time out."""
     hindered = ((), ()) if sides.paired else delays(sides.old.processes, sides.new.processes)
     upheld: list[tuple[float, Reading, Estimate]] = []
     for reading in table.readings:
         own = _estimate(table, reading, sides, hindered)
-        if all(abs(own.size - other.size) <= other.margin() for _, its, other in upheld if its.is_mean):
+        if all(other.allows(own.size) for _, its, other in upheld if its.is_mean and not its.is_quick):
             upheld.append((2 * own.margin() + own.may_add + own.may_hide, reading, own))
 
     def final(own: Estimate) -> Estimate:
@@ -172,16 +178,15 @@ def _estimate(table: Costs, reading: Reading, sides: Sides, hindered: Sequence[S
     for group in groups:
         weights = [1 / each.variance for each in group.values()]
         total = math.fsum(weights)
-        cost, _, _, delay = (
-            math.fsum(map(mul, weights, column)) / total for column in zip(*group.values(), strict=True)
-        )
-        means.append((cost, delay))
+        cost = _mean([each.cost for each in group.values()], weights)
+        means.append((cost, _mean([each.delay for each in group.values()], weights)))
         variance += (1 - shared) / total + shared * total / math.fsum(weight**2 for weight in weights)
         squares += math.fsum((each.cost - cost) ** 2 / each.variance for each in group.values())
+    # Pairs are differences already.
     (old, old_delay), (new, new_delay) = [(0.0, 0.0), *means][-2:]
     freedom, last = sum(len(group) - 1 for group in groups), [*groups[-1].values()][-1]
     excess, workers = max(1.0, squares / max(1, freedom)), len(groups[-1])
-    is_long = sides.new.is_sweep and _seconds_us(sides, table) >= _OUTLASTS_SLOW_PERIODS_US
+    is_long = sides.new.is_sweep and _duration_us(sides, table) >= _OUTLASTS_SLOW_PERIODS_US
     return Estimate(
         size=new - old,
         taken_out=reading.host * reading.less_host,
@@ -190,8 +195,8 @@ def _estimate(table: Costs, reading: Reading, sides: Sides, hindered: Sequence[S
         workers=workers,
         trials=len(table.worker),
         paired=sides.paired,
-        luck=0.0 if is_long or workers >= FULL_RUN else _ODD_WORKER / workers,
-        wants_turns=5 * last.of_jitter > last.variance,
+        luck=0.0 if is_long else _ODD_WORKER / (workers if workers < FULL_RUN else (1 + freedom) ** 2),
+        wants_turns=last.of_jitter > _WORTH_MORE_TURNS * last.variance,
         allowances=(allowances.of_the_probe(reading), *_of_counters(sides, old_delay, new_delay)),
     )
 
@@ -201,28 +206,26 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
     workers = by_worker(table.worker[rows], reading.costs[rows])
     found = {worker: _trimmed(costs, is_quick=reading.is_quick) for worker, costs in workers.items()}
     usual = median(jitter for _, jitter in found.values())
-    if (freedom := sum(len(costs) - 1 for costs in workers.values())) < 2:
-        usual = max(usual, table.jitter / math.sqrt(len(workers)))
-    own, lasting = (
-        (2 * _PROCESS_NOISE**2, 0.0) if table.in_turns else (_PROCESS_NOISE**2, _LASTING_JITTER**2 / len(workers))
-    )
+    freedom = sum(len(costs) - 1 for costs in workers.values())
+    if freedom > 1:
+        doubt = 1 + _FEW_TRIALS / freedom
+    else:  # The jitter is then assumed, and less of it the more workers can show their spread.
+        doubt, usual = 1.0, max(usual, table.jitter / math.sqrt(len(workers)))
+    of_processes = _PROCESS_NOISE**2 * (2 if table.in_turns else 1)
+    lasting = 0.0 if table.in_turns else _LASTING_JITTER**2 / (len(workers) if table.has_probe else 1)
     samples, least_delay = {}, min(delays, default=0.0)
     for worker, (cost, jitter) in found.items():
-        square, delay = (
-            max(jitter, usual) ** 2 * (1 + _FEW_TRIALS / freedom if freedom > 1 else 1),
-            delays[worker] if delays else 0.0,
-        )
-        of_jitter = square / len(workers[worker])
-        samples[worker] = _Sample(
-            cost, own + lasting * square + of_jitter + (delay - least_delay) ** 2, of_jitter, delay
-        )
+        of_a_trial, delay = doubt * max(jitter, usual) ** 2, delays[worker] if delays else 0.0
+        of_jitter = of_a_trial / len(workers[worker])
+        variance = of_processes + of_jitter + lasting * of_a_trial + (delay - least_delay) ** 2
+        samples[worker] = _Sample(cost, variance, of_jitter, delay)
     return samples
 
 
 def _trimmed(costs: Sequence[float], *, is_quick: bool) -> tuple[float, float]:
     """A trimmed mean, and Yuen's standard error of it times the root of the count: the jitter."""
-    ordered, count, cut = sorted(costs), len(costs), int(_TRIMMED * (len(costs) - 1))
-    low, high = (0, 2 * cut) if is_quick else (cut, cut)
+    ordered, count, cut = sorted(costs), len(costs), _TRIMMED * (len(costs) - 1)
+    low, high = (0, int(2 * cut)) if is_quick else (int(cut), int(cut))
     kept = ordered[low : count - high]
     clipped = [kept[0]] * low + kept + [kept[-1]] * high
     centre = sum(clipped) / count
@@ -230,7 +233,11 @@ def _trimmed(costs: Sequence[float], *, is_quick: bool) -> tuple[float, float]:
     return sum(kept) / len(kept), math.sqrt(squares * count / (len(kept) * max(1, len(kept) - 1)))
 
 
-def _seconds_us(sides: Sides, table: Costs) -> int:
+def _mean(values: Sequence[float], weights: Sequence[float]) -> float:
+    return math.fsum(value * weight for value, weight in zip(values, weights, strict=True)) / math.fsum(weights)
+
+
+def _duration_us(sides: Sides, table: Costs) -> int:
     return sum(trial.whole_us for trial in sides.new.trials if trial.depth in table.levels)
 
 

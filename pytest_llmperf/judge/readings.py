@@ -49,11 +49,11 @@ def read(
         yield Reading(clock + _running(trials, counted))
         if any(trial.inferred_us for trial in trials):  # That part may be sleep.
             yield Reading(clock + _running(trials, [trial.queued_us or 0 for trial in trials]), is_mean=False)
+    if not in_turns:
+        yield Reading(clock, is_quick=True)
     quick = np.log([_quick_share(trial) for trial in trials]) if name == "tokens_per_second" else None
     if quick is not None and np.median(quick) > np.log(_BUNCHED):
         yield Reading(clock + quick, is_mean=False, is_quick=True)
-    elif not in_turns:
-        yield Reading(clock, is_quick=True)
 
 
 def _running(trials: Sequence[Trial], queued_us: Sequence[int]) -> Floats:

@@ -105,8 +105,6 @@ def _detail(outcome: Outcome) -> Rows:
         if metric.interval and metric.interval[0] != metric.interval[1]:
             parts.append("between " + " and ".join(relative(1 + end, name) for end in metric.interval))
         yield "judged", f"{name}: {', '.join([*parts, f'tolerance {percent(metric.tolerance or 0)}'])}"
-    if outcome.reason == "more_work":
-        yield "sure", outcome.message
     if processes := outcome.measurement.processes:
         requests, dropped = requests_and_failures(processes)[0], sum(each.dropped for each in processes)
         taken = counted(requests, "request") if requests else counted(len(outcome.measurement.trials), "trial")

@@ -205,7 +205,8 @@ class Steering:
             or (
                 len(so_far[None, place].trials) < 40
                 and estimate.wants_more_turns(
-                    *(replace(blank, processes=(so_far[side, place],)) for side in (partner, None)),
+                    replace(blank, processes=(so_far[partner, place],)),
+                    replace(blank, processes=(so_far[None, place],)),
                     gates(blank, ready.tolerances),
                 )
             )

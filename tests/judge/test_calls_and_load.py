@@ -1,4 +1,4 @@
-"""Both rules on the metrics that no stream has."""
+"""The metrics that no stream has."""
 
 import pytest
 from made_up_hosts import OF_A_STREAM
