@@ -57,7 +57,9 @@ def of_the_host(sides: Sides) -> Iterator[Allowance]:
         is_other = beyond > NOTABLE_HOST or abs(host) > _OTHER_HOST
         if is_other or (abs(host) > NOTABLE_HOST and _can_drift(sides)):
             reason, most = "machine_slower" if host > 0 else "machine_faster", _STEEPEST * abs(host)
-            yield Allowance(reason, most, most, is_other and host < 0, lasting=abs(host) >= _OTHER_HOST)
+            # A host of the same class that got faster slows nothing, so only the probe's correction is in doubt.
+            adds = -host if -_OTHER_HOST < host < 0 else most
+            yield Allowance(reason, adds, most, is_other and host < 0, lasting=abs(host) >= _OTHER_HOST)
     if not sides.paired:
         # That time may as well be sleep, so it holds up no pass.
         yield Allowance("machine_slower", adds=unexplained_delay(new, old, new_is_first=True))

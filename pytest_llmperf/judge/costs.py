@@ -42,6 +42,8 @@ class Costs:
     """For each part, the logarithm of its usual cost on the old side."""
     jitter: float
     """The standard deviation from trial to trial, for where too few trials show it."""
+    is_part: bool = False
+    """Of a larger table, whose trials have shown that jitter."""
     in_turns: bool = False
     """A row is then a turn of a pair of workers, and holds the new cost less the old."""
 

@@ -207,9 +207,9 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
     found = {worker: _trimmed(costs, is_quick=reading.is_quick) for worker, costs in workers.items()}
     usual = median(jitter for _, jitter in found.values())
     freedom = sum(len(costs) - 1 for costs in workers.values())
-    if freedom > 1:
+    if freedom > 1 and not table.is_part:
         doubt = 1 + _FEW_TRIALS / freedom
-    else:  # The jitter is then assumed, and less of it the more workers can show their spread.
+    else:  # The table's own jitter counts for less, the more workers can show their spread.
         doubt, usual = 1.0, max(usual, table.jitter / math.sqrt(len(workers)))
     of_processes = _PROCESS_NOISE**2 * (2 if table.in_turns else 1)
     lasting = 0.0 if table.in_turns else _LASTING_JITTER**2 / (len(workers) if table.has_probe else 1)

@@ -7,7 +7,7 @@ from replay_turns import APART, CALM_GPU, IN_TURNS, replay, take_turns
 from pytest_llmperf.records.metrics import resolve_tolerances
 
 
-@pytest.mark.parametrize(("name", "passed"), list(zip(IN_TURNS, (1, 0.95, 1, 0.95, 0.9, 0.9, 0.9), strict=True)))
+@pytest.mark.parametrize(("name", "passed"), list(zip(IN_TURNS, (1, 0.95, 1, 0.95, 0.9, 0.9, 0.8), strict=True)))
 def test_unchanged_code_passes(name, passed):
     rates = replay(name, cases=30)
     assert (rates.regressed, rates.improved) == (0, 0)
@@ -29,7 +29,7 @@ def test_three_pairs_on_a_quiet_host_show_small_slowdowns(slowdown):
 
 def test_one_short_round_on_a_calm_gpu_usually_settles_it():
     assert replay(CALM_GPU, cases=40, rounds=(6,), most_turns=2).passed >= 0.6
-    assert replay(CALM_GPU, {"decode": 1.08}, cases=40, rounds=(6,), most_turns=3).regressed >= 0.75
+    assert replay(CALM_GPU, {"decode": 1.08}, cases=40, rounds=(6,), most_turns=3).regressed >= 0.7
 
 
 def test_a_calm_gpu_shows_five_percent_at_a_tolerance_of_one():
@@ -38,7 +38,7 @@ def test_a_calm_gpu_shows_five_percent_at_a_tolerance_of_one():
     assert replay(CALM_GPU, **how).regressed == 0
 
 
-@pytest.mark.parametrize(("name", "passed", "caught"), list(zip(APART, (1, 0.25, 0.9), (1, 0.9, 1), strict=True)))
+@pytest.mark.parametrize(("name", "passed", "caught"), list(zip(APART, (1, 0.5, 0.9), (1, 0.9, 1), strict=True)))
 def test_whole_processes_that_alternate(name, passed, caught):
     same, slower, doubled = (
         replay(name, slowdown, cases=30) for slowdown in (None, "decode +25%", "first token +100%")

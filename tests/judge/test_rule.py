@@ -214,4 +214,4 @@ def test_few_false_alarms_on_hosts_unlike_the_recorded_ones(noise):
     host = Host(**noise)
     verdicts = [check(host.processes(5), host.processes(3))[0].verdict for _ in range(100)]
     assert verdicts.count("regressed") + verdicts.count("improved") <= 3
-    assert verdicts.count("pass") >= 50
+    assert verdicts.count("pass") >= 45

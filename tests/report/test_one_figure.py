@@ -25,9 +25,9 @@ def after_earlier_updates():
 
 CASES = {
     "a time": (lambda: outcome(first_us=184_000), "ttft_s", "84% slower", ""),
-    "a rate": (lambda: outcome(gap_us=30_000), "tokens_per_second", "50% slower", ""),
+    "a rate": (lambda: outcome(gap_us=30_000), "tokens_per_second", "51% slower", ""),
     "a gain": (lambda: outcome(gap_us=15_000), "tokens_per_second", "33% faster", ""),
-    "doubt": (lambda: outcome(count=1, first_us=112_000), "ttft_s", "12% slower", ""),
+    "doubt": (lambda: outcome(count=1, first_us=112_000), "ttft_s", "11% slower", ""),
     "pairs": (paired, "ttft_s", "23% slower", ""),
     "prompts": (on_prompts, "ttft_s", "30% slower", "on 5 of 20 prompts"),
     "load": (lambda: under_load(8), "ttft_s", "601% slower", ""),

@@ -30,7 +30,7 @@ class Strip:
 
 def strips(outcome: Outcome) -> Iterator[Strip]:
     for metric, figures in outcome.metrics.items():
-        # A process's figure is that of its whole curve, and says nothing about a stretch.
+        # A process's figure is that of its whole curve, and says nothing about a depth range.
         whole = changes.on_show(outcome, metric) == figures
         if (
             whole
