@@ -51,7 +51,7 @@ def of_the_host(sides: Sides) -> Iterator[Allowance]:
     if sides.in_turns:
         return
     if (was := probe_ms(old)) and (now := probe_ms(new)):
-        met, on_cpu = [math.log(each) for process in old if (each := probe_ms([process]))], cpu_share(old)
+        met, on_cpu = [math.log(each) for process in old if (each := probe_ms([process]))], sides.on_cpu
         host = on_cpu * math.log(now / was)
         beyond = abs(host) - on_cpu * _PROBE_REACH * float(np.std(met))
         is_other = beyond > NOTABLE_HOST or abs(host) > _OTHER_HOST

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_llmperf.judge.gate import cost_of
-from pytest_llmperf.judge.interference import cpu_share
+from pytest_llmperf.judge.gate import ONE_MICROSECOND
 from pytest_llmperf.judge.readings import Floats, Reading, read
 from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.formulas import Formula, longest_gap
@@ -42,8 +41,8 @@ class Costs:
     """For each part, the logarithm of its usual cost on the old side."""
     jitter: float
     """The standard deviation from trial to trial, for where too few trials show it."""
-    is_part: bool = False
-    """Of a larger table, whose trials have shown that jitter."""
+    knows_jitter: bool = False
+    """That figure was measured on more than these rows show."""
     in_turns: bool = False
     """A row is then a turn of a pair of workers, and holds the new cost less the old."""
 
@@ -70,24 +69,27 @@ def costs_of(name: str, sides: Sides) -> Costs | None:
     found = [(is_new, *row) for is_new in (False, True) for row in _rows(name, sides, is_new=is_new)]
     if len({row[0] for row in found}) < 2:
         return None
-    is_new, worker, quarter, values, processes, trials = zip(*found, strict=True)
-    clock, probes = np.log([cost_of(name, value) for value in values]), [trial.probe_us for trial in trials]
+    is_new, worker, quarter, values, trials = zip(*found, strict=True)
+    # The cost of a rate is the time per token.
+    clock = np.log(np.maximum(values, ONE_MICROSECOND)) * (-1 if METRICS[name].unit == "rate" else 1)
+    probes = [trial.probe_us for trial in trials]
     is_of_trials = METRICS[name].of_trial is not None or name == "token_gap_s"
-    rows = list(zip(processes, trials, strict=True))
     table = Costs(
         is_new=np.array(is_new),
         worker=np.array(worker),
         turn=np.array([(trial.turn or 0) if trial.depth is None else trial.depth for trial in trials]),
         part=np.array([(trial.depth or trial.prompt or 0) * is_of_trials for trial in trials]),
         quarter=np.array(quarter),
-        probe=np.log(probes) if all(probes) and is_of_trials else np.zeros(len(rows)),
+        probe=np.log(probes) if all(probes) and is_of_trials else np.zeros(len(trials)),
         has_probe=all(probes),
-        readings=tuple(read(name, rows, clock, paired=sides.paired, in_turns=sides.in_turns))
+        readings=tuple(read(name, trials, clock, paired=sides.paired, in_turns=sides.in_turns))
         if is_of_trials
         else (Reading(clock),),
         levels={},
         jitter=METRICS[name].assumed_jitter,
     )
+    if sides.new.kind == "load" and is_of_trials:
+        table = _of_whole_runs(table)
     table = replace(table, levels=medians(table.part[~table.is_new], clock[~table.is_new]))
     table = _levelled(table.only(np.isin(table.part, list(table.levels))), "part")
     if not table.is_new.any():
@@ -95,7 +97,7 @@ def costs_of(name: str, sides: Sides) -> Costs | None:
     if sides.in_turns and is_of_trials:
         table = _turn_by_turn(table)
         return table if table.is_new.any() else None
-    return _with_probe(_levelled(table, "quarter"), cpu_share(sides.old.processes))
+    return _with_probe(_levelled(table, "quarter"), sides.on_cpu)
 
 
 def medians(keys: Integers, values: Floats) -> dict[int, float]:
@@ -111,7 +113,7 @@ def by_worker(workers: Integers, values: Floats) -> dict[int, list[float]]:
     return {int(workers[start]): listed[start:stop] for start, stop in pairwise(ends)}
 
 
-def _rows(name: str, sides: Sides, *, is_new: bool) -> Iterator[tuple[int, int, float, Process, Trial]]:
+def _rows(name: str, sides: Sides, *, is_new: bool) -> Iterator[tuple[int, int, float, Trial]]:
     side = sides.new if is_new else sides.old
     formula = _at_longest_gap(side.processes) if name == "token_gap_s" else METRICS[name].of_trial
     depths = sides.depths if side.is_sweep else None
@@ -122,7 +124,7 @@ def _rows(name: str, sides: Sides, *, is_new: bool) -> Iterator[tuple[int, int, 
         for place, trial in enumerate(process.trials if formula else process.trials[:1]):
             value = formula(process, trial) if formula else METRICS[name].value([process])
             if value is not None and (depths is None or trial.depth in depths):
-                yield worker, is_long * (4 * place // count), value, process, trial
+                yield worker, is_long * (4 * place // count), value, trial
 
 
 def _at_longest_gap(side: Sequence[Process]) -> Formula:
@@ -143,6 +145,19 @@ def _levelled(table: Costs, column: str) -> Costs:
 
     readings = tuple(replace(each, costs=levelled(each.costs)) for each in table.readings)
     return replace(table, readings=readings, probe=levelled(table.probe))
+
+
+def _of_whole_runs(table: Costs) -> Costs:
+    """A run under load is one figure, the median of its slices, and a stall counts in full.
+
+    The old side's slices tell the machine's noise. The new side's may be uneven by its own fault.
+    """
+    clock, run = table.readings[0].costs, 2 * table.worker + table.is_new
+    of_runs = medians(run, clock)
+    whole = np.array([of_runs[each] for each in run.tolist()])
+    steps = (clock - whole)[~table.is_new]
+    jitter = float(np.std(steps)) if steps.any() else table.jitter
+    return replace(table, readings=(Reading(whole),), jitter=jitter, knows_jitter=True)
 
 
 def _turn_by_turn(table: Costs) -> Costs:

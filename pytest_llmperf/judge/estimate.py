@@ -13,7 +13,6 @@ from pytest_llmperf.judge import allowances, comparability, counts, parts, stude
 from pytest_llmperf.judge.allowances import Allowance
 from pytest_llmperf.judge.costs import Costs, Rows, by_worker, costs_of
 from pytest_llmperf.judge.gate import Gate
-from pytest_llmperf.judge.interference import delays
 from pytest_llmperf.judge.machine_state import worst_interference
 from pytest_llmperf.judge.readings import Reading
 from pytest_llmperf.judge.sides import Sides
@@ -151,10 +150,9 @@ def _timing(
     name: str, table: Costs, sides: Sides, tolerance: float, common: Sequence[Allowance], part: parts.Part | None = None
 ) -> Timing:
     """A reading counts if it lies within the confidence interval of those before it that leave no time out."""
-    hindered = ((), ()) if sides.paired else delays(sides.old.processes, sides.new.processes)
     upheld: list[tuple[float, Reading, Estimate]] = []
     for reading in table.readings:
-        own = _estimate(table, reading, sides, hindered)
+        own = _estimate(table, reading, sides)
         if all(other.allows(own.size) for _, its, other in upheld if its.is_mean and not its.is_quick):
             upheld.append((2 * own.margin() + own.may_add + own.may_hide, reading, own))
 
@@ -168,9 +166,9 @@ def _timing(
     return Timing(final(steadiest[0][2]), final(mean), final(upheld[0][2]), gate, part)
 
 
-def _estimate(table: Costs, reading: Reading, sides: Sides, hindered: Sequence[Sequence[float]]) -> Estimate:
+def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
     """A weighted mean. Its error is the larger of what the samples' variances predict and what their spread shows."""
-    groups = [_samples(table, reading, rows, its) for rows, its in zip(table.sides(), hindered, strict=False)]
+    groups = [_samples(table, reading, rows, its) for rows, its in zip(table.sides(), sides.delays, strict=False)]
     if sides.paired and not table.in_turns and (pairs := groups[0].keys() & groups[1].keys()):
         groups = [{each: _difference(groups[0][each], groups[1][each]) for each in sorted(pairs)}]
     shared = 0.0 if sides.paired else _SHARED if table.has_probe else _SHARED_WITHOUT_PROBE
@@ -207,7 +205,7 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
     found = {worker: _trimmed(costs, is_quick=reading.is_quick) for worker, costs in workers.items()}
     usual = median(jitter for _, jitter in found.values())
     freedom = sum(len(costs) - 1 for costs in workers.values())
-    if freedom > 1 and not table.is_part:
+    if freedom > 1 and not table.knows_jitter:
         doubt = 1 + _FEW_TRIALS / freedom
     else:  # The table's own jitter counts for less, the more workers can show their spread.
         doubt, usual = 1.0, max(usual, table.jitter / math.sqrt(len(workers)))

@@ -29,12 +29,6 @@ class Gate:
         )
 
 
-def cost_of(name: str, value: float) -> float:
-    """For a rate, the time per token. Never zero."""
-    value = max(value, ONE_MICROSECOND)
-    return 1 / value if METRICS[name].unit == "rate" else value
-
-
 def share(change: float) -> float:
     """As people read it: +0.1 is 10% more."""
     return math.expm1(min(change, 200.0))  # More would not fit in a file.

@@ -69,7 +69,7 @@ def _among(kind: Kind, name: str, table: Costs, sides: Sides, tolerance: float) 
         excess = changes[chosen].mean() - max(gates[chosen].mean(), rest.mean()) if rest.size else 0.0
         if excess > _WORTH_JUDGING * luck:
             its_levels = {part: table.levels[part] for part in sorted(members[chosen].tolist())}
-            its_costs = replace(table.only(rows), levels=its_levels, jitter=jitter, is_part=True)
+            its_costs = replace(table.only(rows), levels=its_levels, jitter=jitter, knows_jitter=True)
             # The widest depth range says where a slowdown starts.
             plainness = chosen.size if kind == "depths" else excess * math.sqrt(chosen.size)
             found.append((plainness, Part(kind, tuple(its_levels), its_costs, luck, excess > luck)))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_llmperf.records.formulas import decode_waits_us
-from pytest_llmperf.records.samples import Process, Trial
+from pytest_llmperf.records.samples import Trial
 
 Floats = NDArray[np.float64]
 
@@ -35,14 +35,9 @@ class Reading:
     """That has been taken out."""
 
 
-def read(
-    name: str, rows: Sequence[tuple[Process, Trial]], clock: Floats, *, paired: bool, in_turns: bool
-) -> Iterator[Reading]:
+def read(name: str, trials: Sequence[Trial], clock: Floats, *, paired: bool, in_turns: bool) -> Iterator[Reading]:
     """The most complete first."""
     yield Reading(clock)
-    trials = [trial for _, trial in rows]
-    if rows[0][0].under_load:
-        return
     # A neighbour makes both sides of a pair wait for a core. Against a baseline, that wait is a reason for doubt.
     if paired and any(trial.queued_us for trial in trials):
         counted = [max(0, (trial.queued_us or 0) - (trial.inferred_us or 0)) for trial in trials]
@@ -51,7 +46,11 @@ def read(
             yield Reading(clock + _running(trials, [trial.queued_us or 0 for trial in trials]), is_mean=False)
     if not in_turns:
         yield Reading(clock, is_quick=True)
-    quick = np.log([_quick_share(trial) for trial in trials]) if name == "tokens_per_second" else None
+    quick = (
+        np.log([_quick_share(trial) for trial in trials])
+        if name == "tokens_per_second" and not trials[0].under_load
+        else None
+    )
     if quick is not None and np.median(quick) > np.log(_BUNCHED):
         yield Reading(clock + quick, is_mean=False, is_quick=True)
 

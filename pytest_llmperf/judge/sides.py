@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+from pytest_llmperf.judge.interference import cpu_share, delays
 from pytest_llmperf.records.formulas import speeds_by_depth, unseen_penalties
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.store.baseline_file import Baseline
@@ -40,6 +41,16 @@ class Sides:
             for side in (self.old, self.new)
         )
         return frozenset(depth for depth in depths if abs(new[depth] - old[depth]) <= _SAME_SHARE_MET)
+
+    @cached_property
+    def on_cpu(self) -> float:
+        """The share of the old side's time."""
+        return cpu_share(self.old.processes)
+
+    @cached_property
+    def delays(self) -> tuple[list[float], list[float]]:
+        """What the counters say that each worker lost. None in pairs, which meet the same hindrances."""
+        return ([], []) if self.paired else delays(self.old.processes, self.new.processes)
 
     def carried(self, name: str) -> float:
         """The factor by which earlier updates have already raised the old side's cost."""

@@ -37,7 +37,7 @@ def test_unchanged_code_raises_no_alarm(trace):
 
 
 @pytest.mark.parametrize("trace", ["traces/h100-quiet", "crews/h200-own-gpu"])
-@pytest.mark.parametrize(("recorded", "passed"), [(3, 22), (10, 34)])
+@pytest.mark.parametrize(("recorded", "passed"), [(3, 22), (10, 28)])
 def test_on_a_calm_gpu_five_trials_of_one_worker_pass_and_hide_no_slowdown(trace, recorded, passed):
     def first(process, trials):
         return replace(process, trials=process.trials[:trials])

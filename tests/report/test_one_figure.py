@@ -30,7 +30,7 @@ CASES = {
     "doubt": (lambda: outcome(count=1, first_us=112_000), "ttft_s", "11% slower", ""),
     "pairs": (paired, "ttft_s", "23% slower", ""),
     "prompts": (on_prompts, "ttft_s", "30% slower", "on 5 of 20 prompts"),
-    "load": (lambda: under_load(8), "ttft_s", "601% slower", ""),
+    "load": (lambda: under_load(8), "ttft_s", "600% slower", ""),
     "a slower machine": (
         lambda: outcome(first_us=216_000, gap_us=21_600, probe_us=5400),
         "ttft_s",

@@ -53,7 +53,7 @@ def commit(day):
 def test_a_real_bump():
     old, new = (str(RELEASES / f"transformers-{version}.jsonl") for version in ("4.53.3", "4.54.1"))
     main(["compare", old, new, "--json=run.json"])
-    assert "regressed long_fp32 First token 87% slower baseline 229 ms now 427 ms" in page("run.json")
+    assert "regressed long_fp32 First token 86% slower baseline 229 ms now 427 ms" in page("run.json")
 
 
 def test_a_curve_that_is_slower_only_at_depth_is_shown_by_that_stretch(capsys):
