@@ -1,7 +1,7 @@
 """The parts of a measurement that look slower than the rest: some prompts, a depth range, or the late calls.
 
-Parts are never judged one by one, since each would be a chance of a false alarm. The few sets of them that stand out are
-judged beside the whole, with an allowance for what picking the worst of so many adds by luck.
+Parts are never judged one by one, since each would be a chance of a false alarm. The few sets of them that stand out
+are judged beside the whole, with an allowance for what picking the worst of so many adds by luck.
 """
 
 import math
@@ -69,7 +69,7 @@ def _among(kind: Kind, name: str, table: Costs, sides: Sides, tolerance: float) 
         excess = changes[chosen].mean() - max(gates[chosen].mean(), rest.mean()) if rest.size else 0.0
         if excess > _WORTH_JUDGING * luck:
             its_levels = {part: table.levels[part] for part in sorted(members[chosen].tolist())}
-            its_costs = replace(table.only(rows), levels=its_levels, jitter=jitter)
+            its_costs = replace(table.only(rows), levels=its_levels, jitter=jitter, knows_jitter=True)
             # The widest depth range says where a slowdown starts.
             plainness = chosen.size if kind == "depths" else excess * math.sqrt(chosen.size)
             found.append((plainness, Part(kind, tuple(its_levels), its_costs, luck, excess > luck)))

@@ -12,10 +12,13 @@ from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine.source import changed_variables
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
-from pytest_llmperf.records.samples import Record
+from pytest_llmperf.records.samples import Record, Trial
 from pytest_llmperf.records.units import some
 from pytest_llmperf.records.verdicts import Outcome, Paired
 from pytest_llmperf.store.baseline_file import Baseline
+
+# After another worker's turn the caches are cold. On an H100 the first token came up to 2 ms later.
+_TURN_US = 3_000
 
 OldCode = Literal["never", "if needed", "always"]
 Wish = Literal["old code", "workers"]
@@ -98,6 +101,18 @@ def both_sides(table: Table, tolerances: Tolerances, against: str, baseline: Bas
     return replace(outcome, paired=Paired(len(old.processes), against)) if outcome.reference else outcome
 
 
+def against_its_baseline(table: Table, baseline: Baseline, tolerances: Tolerances) -> Outcome:
+    """The old side's times. Where no lone worker can tell what a turn costs a first token, that is left out."""
+    assert table.old is not None
+
+    def sooner(trial: Trial) -> Trial:
+        first, *rest = trial.waits_us
+        return trial if trial.turn is None else replace(trial, waits_us=(max(first - _TURN_US, first // 2), *rest))
+
+    processes = tuple(replace(each, trials=tuple(map(sooner, each.trials))) for each in table.old.processes)
+    return judge(table.old if table.alone else replace(table.old, processes=processes), baseline, tolerances)
+
+
 def _needs_old_code(stored: Outcome, baseline: Baseline | None, records: bool, *, is_asked: bool) -> bool:
     """Memory, errors and lost output repeat, and need no second round. A time does, however sure it looks."""
     if baseline is None:
@@ -139,7 +154,7 @@ def _shared_slowdown(table: Table, stored: Outcome, baseline: Baseline) -> Outco
         baseline, new
     ):
         return None
-    then = judge(old, baseline, stored.tolerances)
+    then = against_its_baseline(table, baseline, stored.tolerances)
     if not (looks_worse(then.metrics) and (then.reason in ("slower", "unconfirmed") or stored.verdict == "regressed")):
         return None
     now = stored if stored.verdict == "regressed" else judge(new, baseline, stored.tolerances)

@@ -19,7 +19,7 @@ from pytest_llmperf.runner.messages import BodyEnded, Decision, Finished, FirstC
 from pytest_llmperf.runner.policies import Seat
 from pytest_llmperf.runner.pooling import Pooling
 from pytest_llmperf.runner.sides import Side
-from pytest_llmperf.runner.workers import Member, Steps
+from pytest_llmperf.runner.workers import Member, Steps, answer_all
 
 Word = Callable[[Sequence[Outcome], Sequence[Outcome]], Decision]
 """From a test's outcomes, and those of them that fail it, to the text of its reports."""
@@ -71,8 +71,9 @@ class Attempt:
         place = [each for each in self._crew.present if each.side is member.side].index(member)
         place_in_all = place + self._done_before[old, self._seat(member)]
         names = plan.only or METRICS
+        has_memory = place_in_all or (member.side is self._judging.new and self._done_before[None, "new"])
         return FirstCall(
-            count_memory=place_in_all == 0 and any(METRICS[name].unit == "bytes" for name in names),
+            count_memory=not has_memory and any(METRICS[name].unit == "bytes" for name in names),
             at_new_lengths=(place_in_all < 2 if plan.records and not old else place == 0)
             and "unseen_tokens_per_second" in names,
         )
@@ -82,11 +83,10 @@ class Attempt:
         crew, case, leader = self._crew, self._case, self._crew.leader(self._judging.new)
         if case.old and crew.leader(case.old) and not any(key[0] == case.id for key in case.old.log.measured):
             case.barren.add(case.old)
-        for member in crew.present:
-            if isinstance(body := member.question, BodyEnded):
-                member.answer(self._conclude(body) if member is leader else Decision(again=True))
-        while not all(each.question for each in crew.present):
-            yield
+        yield from answer_all(
+            [each for each in crew.present if each.is_at(BodyEnded)],
+            lambda each: self._conclude(cast(BodyEnded, each.question)) if each is leader else Decision(again=True),
+        )
         # A verdict may fail the leader. Nothing else may fail a worker beside a sibling.
         others = [each for each in crew.present if not (each is leader and self._ended and self._ended.fails)]
         if crew.is_crowded and not all(_is_sound(each, leader) for each in others):

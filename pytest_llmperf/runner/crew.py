@@ -21,7 +21,7 @@ from pytest_llmperf.runner.messages import (
     Started,
 )
 from pytest_llmperf.runner.sides import Side
-from pytest_llmperf.runner.workers import Member, Steps
+from pytest_llmperf.runner.workers import Member, Steps, answer_all
 
 _STOPS = Ready, Measured, BodyEnded, Finished
 # Their figures are only right in a worker that starts alone.
@@ -98,15 +98,15 @@ class Crew:
             return behind[:1]
         if behind[0] >= self._leaders or (is_first and self._case.need):
             return behind
-        return behind[: self._leaders if is_first and self._leaders_fit() else 1]
+        foretold = self._room_by_baseline() if is_first else 1
+        return behind if foretold == self._room else behind[: self._leaders if foretold >= self._leaders else 1]
 
-    def _leaders_fit(self) -> bool:
-        """Going by the baseline, which does not say where its memory lay."""
-        if self._case.recorded_bytes is None or self._case.was_exclusive:
-            return False
-        free = self.bench.host.free_memory()
-        need = dict.fromkeys(free, self._case.recorded_bytes + policies.WORKER_BYTES)
-        return policies.room(free, need, [{}] * self._leaders) == self._leaders
+    def _room_by_baseline(self) -> int:
+        """It does not say where its memory lay. The host must have twice as much, since today's code may take more."""
+        if self._case.recorded_bytes is None or self._case.was_exclusive or self._leaders == 1:
+            return 1
+        free, size = self.bench.host.free_memory(), self._case.recorded_bytes + policies.WORKER_BYTES
+        return policies.room(free, dict.fromkeys(free, size) | {HOST: 2 * size}, [{}] * self._room)
 
     def _hire(self, seat: int, beside: int) -> None:
         job, side, leads = self._job, self._seats[seat], seat < self._leaders
@@ -144,9 +144,7 @@ class Crew:
         for group in self.side_by_side(members):
             for member in group:
                 member.called_alone = len(group) == 1
-                member.answer(self._first_call(member))
-            while not all(each.question for each in group):
-                yield
+            yield from answer_all(group, self._first_call)
 
     def _note_marker(self, started: Started) -> None:
         case = self._case

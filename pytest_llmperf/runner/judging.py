@@ -8,7 +8,16 @@ from msgspec.structs import replace
 from pytest_llmperf.judge.decide import looks_worse
 from pytest_llmperf.judge.estimate import wants_more_turns
 from pytest_llmperf.judge.outcomes import differences, judge
-from pytest_llmperf.judge.settling import Decided, Evidence, OldCode, OldSide, Table, both_sides, decide
+from pytest_llmperf.judge.settling import (
+    Decided,
+    Evidence,
+    OldCode,
+    OldSide,
+    Table,
+    against_its_baseline,
+    both_sides,
+    decide,
+)
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Problem, label
 from pytest_llmperf.records.metrics import value
@@ -105,14 +114,19 @@ class Judging:
         return may_yet_pass or not ("old code" in wants and self._baselines.has_changed(run))
 
     def wants_count(self, side: Side, table: Table, decided: Decided | None, *, is_whole: bool) -> bool:
-        """Work names the causes of a verdict, and shows whether an old side is what was recorded."""
+        """Work names the causes of a verdict. It also shows whether an old side is really old, where times cannot."""
         run, plan = table.latest if side is self.new else table.old, self.plan
         if not (run and run.is_countable) or run.key in side.work or (plan.only and not plan.trials):
             return False
         verdict = decided.outcome.verdict if decided else None
         if side is not self.new:
             baseline = None if self.named else self._reference(run)
-            return verdict != "pass" or bool(baseline and baseline.work and baseline.machine == run.machine)
+            if verdict != "pass" or not (baseline and baseline.work and baseline.machine == run.machine):
+                return verdict != "pass"
+            return against_its_baseline(table, baseline, plan.gates(table.tolerances)).verdict not in (
+                "pass",
+                "improved",
+            )
         if plan.records:
             return is_whole and not (verdict == "pass" and plan.settings.update)
         is_left_to_old_code = decided and decided.wants[:1] == ("old code",) and table.new is None

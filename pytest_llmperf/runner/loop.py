@@ -122,8 +122,6 @@ class Loop:
             to_count += [(member, case) for member in attempt.counting_later]
             if ended or not any(member.side is self.side for member in attempt.counting_later):
                 yield case, ended
-        while not all(each.is_over or each.question for each in crew.present):
-            yield None
         # Tracing GPU kernels leaves every later launch slower, so work on a GPU is counted after all timing.
         for member, case in sorted(to_count, key=lambda each: each[0].side is self.side):
             attempt = Attempt(Crew.of(member, bench), case, judging, self.word, to_count=True)

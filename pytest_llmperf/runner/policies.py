@@ -17,7 +17,7 @@ Memory = Mapping[str, int]
 _PAIR: tuple[Seat, ...] = "new", "old"
 _RECORDING_WORKERS, _CHECK_WORKERS = 5, 3
 # Of each side in the first round, and in all. Workers start in the time of one only where each has a core.
-_SMALL_CREW, _LARGE_CREW, _MANY_CORES = (3, 8), (6, 12), 8
+_SMALL_CREW, _LARGE_CREW, _MANY_CORES = (3, 8), (4, 10), 8
 LONG_RUNS_AT_ONCE = 2 * _SMALL_CREW[0]
 # Of the free memory. The rest is for what a first call did not show, and for everyone else.
 _USABLE = 0.8

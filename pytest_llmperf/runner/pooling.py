@@ -61,7 +61,8 @@ class Pooling:
         elif now.problem:
             table = Table(said.tolerances, alone=now)
         elif has_times and is_taken:
-            table = replace(table, tolerances=said.tolerances, new=joined(table.new, now))
+            new = joined(table.new, now) if table.new else _with_memory_of(table.alone, now)
+            table = replace(table, tolerances=said.tolerances, new=new)
         elif has_times and not (case.old and table.alone):
             table = replace(table, tolerances=said.tolerances, alone=joined(table.alone, now))
         case.tables[key] = table
@@ -97,3 +98,12 @@ class Pooling:
         )
         source = measurement.source and member.side.with_history(measurement.source)
         return replace(measurement, processes=tuple(processes), source=source, exclusive=self._case.is_exclusive)
+
+
+def _with_memory_of(alone: Measurement | None, now: Measurement) -> Measurement:
+    """Memory repeats, so it is not counted again in a later crew."""
+    if not (alone and alone.processes):
+        return now
+    first = alone.processes[0]
+    process = replace(now.processes[0], memory=first.memory, kept_bytes=first.kept_bytes, kept_calls=first.kept_calls)
+    return replace(now, processes=(process,))

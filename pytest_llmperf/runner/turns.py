@@ -18,7 +18,7 @@ from pytest_llmperf.runner.judging import Judging
 from pytest_llmperf.runner.messages import Go, Ready, Stop, Timed, Warm, WarmUp
 from pytest_llmperf.runner.policies import Pace
 from pytest_llmperf.runner.sides import Side
-from pytest_llmperf.runner.workers import Member, Steps
+from pytest_llmperf.runner.workers import Member, Steps, answer_all
 
 
 def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
@@ -34,19 +34,17 @@ def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
     for pairs in [list(zip(new, old, strict=True))] if in_turns else [[(each,)] for each in alike]:
         members = [each for pair in pairs for each in pair]
         turns = _Turns(pairs, case, judging)
+        for member in members:
+            member.took_turns = in_turns
         for group in crew.side_by_side(members):
-            for member in group:
-                member.took_turns = in_turns
-                member.answer(WarmUp(judging.plan.trials is None, steady_s.get(member.side)))
-            while not all(each.question for each in group):
-                yield
-            steady_s |= {each.side: each.question.steady_s for each in group if isinstance(each.question, Warm)}
+            yield from answer_all(group, lambda each: WarmUp(judging.plan.trials is None, steady_s.get(each.side)))
+            steady_s.update((each.side, each.question.steady_s) for each in group if isinstance(each.question, Warm))
         workers = len(pairs) if in_turns else case.size(judging.plan, crew.bench.cores, case.old)[0]
         if not (yield from turns.take(workers)) and crew.is_crowded:
             raise ClashError
-        for member in members:  # What follows the trials is timed too.
-            if member.is_at(Timed):
-                yield from member.ask(Stop())
+        # What the first of each side does after its trials is timed too.
+        for group in [members[2:], *([each] for each in members[:2])]:
+            yield from answer_all([each for each in group if each.is_at(Timed)], lambda _: Stop())
 
 
 class _Turns:

@@ -4,7 +4,7 @@ import queue
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -93,6 +93,14 @@ class Member:
 
     def begin(self, test_id: str) -> None:
         """The test that its questions are about from now on."""
+
+
+def answer_all(members: Sequence[Member], order_for: Callable[[Member], Order]) -> Steps[None]:
+    """They then work side by side, until each has its next question."""
+    for member in members:
+        member.answer(order_for(member))
+    while not all(each.question for each in members):
+        yield
 
 
 class Workers:

@@ -256,3 +256,17 @@ def test_an_expensive_call_that_starts_warm_is_warmed_up_only_in_the_first_worke
     """)
     project.update(processes=3)
     assert [each.get("warmups", 0) for each in baseline(project)["processes"]] == warmups
+
+
+@pytest.mark.parametrize(("later_s", "new_workers"), [(0.002, 2), (0.02, 3)])
+def test_a_first_token_that_is_late_after_a_turn_is_no_shared_slowdown(project, later_s, new_workers):
+    """Both sides start at once. Only if they look much slower than the baseline must a lone worker tell."""
+    project.write(f"""
+        def test_chat(llmperf, request):
+            in_turns = request.config.pluginmanager.get_plugin("llmperf-worker").job.is_paired
+            llmperf.measure(lambda: stream(first_s=0.018 + {later_s} * in_turns, gap_s=0.001))
+    """)
+    project.update(processes=5)
+    project.commit()
+    project.check("--llmperf-against=baseline", "--llmperf-processes=2")
+    assert (project.verdicts, project.workers) == (["pass"], new_workers)

@@ -42,7 +42,7 @@ def test_crews(size, room, old, expected):
 
 @pytest.mark.parametrize(
     ("cores", "is_long", "processes", "size"),
-    [(2, False, None, (3, 8)), (16, False, None, (6, 12)), (16, True, None, (3, 8)), (16, False, 1, (2, 2))],
+    [(2, False, None, (3, 8)), (16, False, None, (4, 10)), (16, True, None, (3, 8)), (16, False, 1, (2, 2))],
 )
 def test_crew_size(cores, is_long, processes, size):
     assert policies.crew_size(plan(processes=processes), cores, in_turns=True, is_long=is_long) == size
@@ -86,7 +86,7 @@ def test_only_expensive_trials_end_early(each_s, expected):
 
 @pytest.mark.parametrize(
     ("each_s", "workers", "is_settled", "expected"),
-    [(1.2, 6, True, 2), (1.2, 6, False, 4), (2, 3, True, 3), (0.02, 3, True, 6), (0.02, 3, False, 40)],
+    [(1.2, 4, True, 2), (1.2, 4, False, 5), (2, 3, True, 3), (0.02, 3, True, 6), (0.02, 3, False, 40)],
 )
 def test_turns_end_when_the_verdict_is_settled_or_the_time_is_up(each_s, workers, is_settled, expected):
     assert turns(each_s, plan(), lambda _: is_settled, workers=workers, in_turns=True) == expected
