@@ -172,12 +172,13 @@ def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
     if sides.paired and not table.in_turns and (pairs := groups[0].keys() & groups[1].keys()):
         groups = [{each: _difference(groups[0][each], groups[1][each]) for each in sorted(pairs)}]
     shared = 0.0 if sides.paired else _SHARED if table.has_probe else _SHARED_WITHOUT_PROBE
-    means, variance, squares = [], 0.0, 0.0
+    means, variance, squares, by_weight = [], 0.0, 0.0, 0.0
     for group in groups:
         weights = [1 / each.variance for each in group.values()]
         total = math.fsum(weights)
         cost = _mean([each.cost for each in group.values()], weights)
         means.append((cost, _mean([each.delay for each in group.values()], weights)))
+        by_weight += total**2 / math.fsum(weight**2 for weight in weights) - 1
         variance += (1 - shared) / total + shared * total / math.fsum(weight**2 for weight in weights)
         squares += math.fsum((each.cost - cost) ** 2 / each.variance for each in group.values())
     # Pairs are differences already.
@@ -189,7 +190,8 @@ def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
         size=new - old,
         taken_out=reading.host * reading.less_host,
         error=math.sqrt(variance * excess),
-        freedom=freedom + round(_PRIOR_FREEDOM / excess, 1) + FULL_RUN * is_long,
+        # A pair of few turns beside pairs of many has little weight, and adds as little freedom.
+        freedom=round((by_weight if table.in_turns else freedom) + _PRIOR_FREEDOM / excess, 1) + FULL_RUN * is_long,
         workers=workers,
         trials=len(table.worker),
         paired=sides.paired,
