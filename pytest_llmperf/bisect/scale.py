@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pytest_llmperf.judge import lost
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.phases import phases_of
@@ -18,7 +19,7 @@ from pytest_llmperf.runner.comparison import Comparison
 _THRESHOLD = 0.4
 # Once no more processes are to be had, an estimate this near the threshold is no answer.
 _TOO_NEAR = 0.1
-_LOST, _NO_GATE = "output_lost", 1e4
+_NO_GATE = 1e4
 # Counts repeat, but harmless changes move them too. Only a large rise is taken for the slowdown's own.
 _TELLING_RISE = 1.25
 _FAST_WORK, _SLOW_WORK = 0.3, 0.6
@@ -62,7 +63,7 @@ class Scale:
     def gate(self) -> dict[str, float]:
         """The one tolerance of a step. Lost output needs none."""
         ends = self.outcome.metrics[self.metric]
-        if self.outcome.reason == _LOST:
+        if self.outcome.reason == lost.REASON:
             return {self.metric: _NO_GATE}
         if METRICS[self.metric].unit == "share":
             return {self.metric: _THRESHOLD * ((ends.value or 0) - (ends.baseline or 0))}
@@ -75,7 +76,7 @@ class Scale:
 
     def is_slow_by_work(self, step: Measurement) -> bool | None:
         """By the count that rose most, if that tells the ends apart and lies near one of them."""
-        if self.outcome.reason == _LOST:
+        if self.outcome.reason == lost.REASON:
             return None
         rises = {
             (phase, name): math.log(new / old)
@@ -95,7 +96,7 @@ class Scale:
         metric = step.metrics[self.metric]
         if step.verdict == "regressed" or (metric.verdict in ("pass", "improved") and not step.suspect):
             return step.verdict == "regressed"
-        if self.outcome.reason == _LOST or metric.interval is None:
+        if self.outcome.reason == lost.REASON or metric.interval is None:
             return None
         if not metric.interval[0] <= self.gate[self.metric] <= metric.interval[1]:
             return metric.interval[0] > self.gate[self.metric]

@@ -1,239 +1,176 @@
-"""The only place that makes a verdict. docs/method.md explains the rule.
+"""A measurement's verdict, from the stored times or from both sides, and what it would take to be surer.
 
-Each metric, each part of it and each loss gets its verdict by itself. The worst one counts, and nothing overrules it.
+`rule.py` judges each of those comparisons.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace as replace_field
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from pytest_llmperf.judge import comparability, counts, lost, prompts
-from pytest_llmperf.judge.estimate import FULL_RUN, LEAST_GATE, Estimate, Timing, timings
-from pytest_llmperf.judge.figures import deciding, figures
-from pytest_llmperf.judge.gate import share
-from pytest_llmperf.judge.machine_state import describe_machine
-from pytest_llmperf.judge.messages import explain, shown_ratio
-from pytest_llmperf.judge.parts import Part
-from pytest_llmperf.judge.sides import Sides
-from pytest_llmperf.records.measurement import Machine, Measurement
+from pytest_llmperf.judge import comparability, renewal
+from pytest_llmperf.judge.machine_state import is_as_it_was
+from pytest_llmperf.judge.outcomes import judge
+from pytest_llmperf.judge.rule import looks_worse
+from pytest_llmperf.machine.source import changed_variables
+from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
-from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerdict, SlowerPrompts, Verdict
+from pytest_llmperf.records.samples import Record, Trial
+from pytest_llmperf.records.units import some
+from pytest_llmperf.records.verdicts import Outcome, Paired
+from pytest_llmperf.store.baseline_file import Baseline
 
-# The confidence that a change is real. It is strict, since a test has several metrics, and pairs have many checks.
-_SURE, _SURE_IN_PAIRS = 0.995, 0.998
-# With few degrees of freedom, Student's quantile would let even a gross slowdown go. So many errors are always enough.
-_MOST_ERRORS = 5
-# The confidence that a real change is also beyond the gate. With much more, a 10% slowdown would seldom fail a 5% gate.
-_LIKELY = 0.8
-# The slack of a pass where code and packages are known to be unchanged, and no more workers are to be had.
-_SLACK_IF_UNCHANGED = 0.16
+# After another worker's turn the caches are cold. On an H100 the first token came up to 2 ms later.
+_TURN_US = 3_000
 
-_SPEED = "tokens_per_second"
-_GREEN_TO_RED = ("improved", "pass", "inconclusive", "regressed")
+OldCode = Literal["never", "if needed", "always"]
+Wish = Literal["old code", "workers"]
+"""Workers of both sides, or of the new side alone."""
 
 
-class _Ruling(NamedTuple):
-    verdict: Verdict
-    reason: str
-    message: str = ""
-    may_settle: bool = False
-    """More workers or trials could."""
+class Table(Record, frozen=True):
+    """One measurement, from all workers so far."""
+
+    tolerances: dict[str, float]
+    alone: Measurement | None = None
+    """Of the workers that had no old side."""
+    new: Measurement | None = None
+    """Of those that had one."""
+    old: Measurement | None = None
+    """The old side's, in the same order."""
+    lost_old: bool = False
+    """A worker of the old side gave no times."""
+
+    @property
+    def latest(self) -> Measurement | None:
+        return self.new or self.alone
 
 
-class _Judged(NamedTuple):
-    shown: MetricVerdict
-    may_settle: bool = True
-    part: Part | None = None
+@dataclass(frozen=True)
+class OldSide:
+    name: str = ""
+    runs: bool = True
+    obstacle: str | None = None
+    """Why it cannot run, or why it can give red and never a pass."""
 
 
-def without_comparing(
-    run: Measurement, baseline: Measurement | None, other_machines: Sequence[Machine]
-) -> Judgement | None:
-    """`None` if there is a baseline to compare the run with."""
-    if run.problem or not run.processes:
-        reason, message = (run.problem.reason, run.problem.message) if run.problem else ("no_output", "No trial ran.")
-        return Judgement(verdict="invalid", reason=reason, message=message, metrics={})
-    if baseline is None or not baseline.processes:
-        if run.machine and other_machines:
-            nearest = min((comparability.hardware_differences(other, run.machine) for other in other_machines), key=len)
-            message = f"There is no baseline for this machine. The nearest differs in {'; '.join(nearest)}."
-            return _uncompared(run, "new", "other_hardware", message)
-        return _uncompared(run, "new", "no_baseline", "There is no baseline yet.")
-    if how_lost := lost.stream(baseline, run):
-        return _uncompared(run, "regressed", lost.REASON, how_lost)
-    stale = comparability.staleness(baseline, run)
-    return _uncompared(run, "stale", stale.reason, stale.message) if stale else None
+@dataclass(frozen=True)
+class Evidence:
+    stored: Outcome | None
+    """What the stored times say. `None` where the user has named an old side."""
+    baseline: Baseline | None = None
+    """The one that an old side stands for. It may be another machine's."""
+    old_side: OldSide | None = None
+    """`None` until one has been sought."""
 
 
-def decide(sides: Sides, tolerances: Tolerances) -> Judgement:
-    old, new = sides.old, sides.new
-    metrics, gates = (
-        figures(new.kind, old.processes, new.processes),
-        comparability.for_these_items(old, new, tolerances),
-    )
-    judged = {
-        name: _of_metric(name, replace(shown, tolerance=gates[name]), sides)
-        for name, shown in metrics.items()
-        if name in gates and new.kind not in METRICS[name].ungated_in and None not in (shown.value, shown.baseline)
-    }
-    metrics |= {name: each.shown for name, each in judged.items()}
-    rulings = list(_rulings(sides, judged, tolerances))
-    worst = max(rulings, key=lambda each: BEST_TO_WORST.index(each.verdict))
-    if worst.verdict == "stale":
-        return _uncompared(new, "stale", worst.reason, worst.message)
-    parts = {name: each.part for name, each in judged.items() if each.part}
-    depths = (parts[_SPEED].members if _SPEED in parts else sorted(sides.depths)) if new.is_sweep else ()
-    return Judgement(
-        verdict=worst.verdict,
-        reason=worst.reason,
-        message=worst.message,
-        metrics=metrics,
-        # Both sides of a pair met one machine, so there is no earlier state to set it against.
-        machine_state=describe_machine(() if sides.paired else old.processes, new.processes),
-        suspect=worst.verdict == "inconclusive" and any(each.may_settle for each in rulings),
-        worse=(depths[0], depths[-1]) if depths and metrics[_SPEED].verdict == "regressed" else None,
-        slower_prompts={name: _of_prompts(name, each, sides) for name, each in parts.items() if each.kind == "prompts"},
-        is_late=any(each.kind == "late" and metrics[name].verdict == worst.verdict for name, each in parts.items()),
-    )
+class Decided(NamedTuple):
+    outcome: Outcome
+    wants: tuple[Wish, ...] = ()
+    """The first of these that can still be had."""
 
 
-def looks_worse(metrics: Mapping[str, MetricVerdict]) -> list[str]:
-    """The metrics that regressed. Failing that, those in doubt whose figure is beyond the tolerance."""
-    return [name for name, metric in metrics.items() if metric.verdict == "regressed"] or [
-        name
-        for name, metric in metrics.items()
-        if metric.verdict == "inconclusive" and shown_ratio(name, metric) > 1 + (metric.tolerance or 0)
-    ]
+def decide(table: Table, evidence: Evidence, tolerances: Tolerances, *, records: bool, old_code: OldCode) -> Decided:
+    stored, baseline, old_side = evidence.stored, evidence.baseline, evidence.old_side
+    more_alone: tuple[Wish, ...] = ("workers",) if stored and stored.suspect and not records else ()
+    if old_side is None:
+        assert stored is not None
+        is_wanted = old_code != "never" and _needs_old_code(stored, baseline, records, is_asked=old_code == "always")
+        return Decided(stored, ("old code", *more_alone) if is_wanted else more_alone)
+    both = both_sides(table, tolerances, old_side.name, baseline) if old_side.runs and not table.lost_old else None
+    is_open = old_side.runs and not table.lost_old and (both is None or both.suspect)
+    more_of_both: tuple[Wish, ...] = ("old code",) if is_open else ()
+    if both and both.verdict == "regressed":
+        return Decided(both)
+    if both is None or old_side.obstacle:
+        lone: tuple[Wish, ...] = ("workers",) if stored and table.alone is None else more_alone
+        assert table.latest is not None
+        outcome = stored or both or judge(table.latest, None, tolerances)
+        return Decided(_uncleared(outcome, old_side, stored, old_code), (*more_of_both, *lone))
+    if stored and baseline and (shared := _shared_slowdown(table, stored, baseline)):
+        lone = ("workers",) if table.alone is None else ()
+        return Decided(shared, lone if shared.verdict == "regressed" else (*lone, *more_of_both))
+    if baseline and (names := changed_variables(baseline.source, both.measurement.source)):
+        both = _noted(both, f"Both sides ran with today's {some(names)}, which the baseline had otherwise.")
+    return Decided(both, more_of_both)
 
 
-def threshold(estimate: Estimate, gate: float, *, of_a_gain: bool = False) -> float:
-    """The size from which a change is surely real and likely beyond the gate, whatever the machine did."""
-    machine = estimate.may_hide if of_a_gain else estimate.may_add
-    sure = min(estimate.margin(_SURE_IN_PAIRS if estimate.paired else _SURE), _MOST_ERRORS * estimate.error)
-    return max(sure, gate + estimate.margin(_LIKELY)) + machine
+def both_sides(table: Table, tolerances: Tolerances, against: str, baseline: Baseline | None) -> Outcome | None:
+    """The loss that the baseline carries counts against the new side."""
+    if not (table.old and table.new):
+        return None
+    old = Baseline(**asdict(table.old), carried=baseline.carried if baseline else {})
+    outcome = judge(table.new, old, tolerances, paired=True)
+    return replace(outcome, paired=Paired(len(old.processes), against)) if outcome.reference else outcome
 
 
-def _rulings(sides: Sides, judged: Mapping[str, _Judged], tolerances: Tolerances) -> Iterator[_Ruling]:
-    """Of equally bad ones, the first is told."""
-    old, new = sides.old, sides.new
-    if new.is_sweep and (loss := lost.of_reach(sides)):
-        yield _of_loss(loss)
-    has_speed = _SPEED in judged and judged[_SPEED].shown.verdict
-    if lacks_speed := new.is_sweep and _SPEED in tolerances and not has_speed:  # Memory can fail it, but not clear it.
-        why = "The speeds of the two curves cannot be compared. Measure the old one again, as the new one was."
-        why = why if sides.depths else "The two curves have no depth in common at which they can be compared."
-        yield _Ruling("inconclusive", "nothing_to_compare", why)
-    if name := deciding({name: each.shown for name, each in judged.items()}):
-        shown, _, part = judged[name]
-        may_settle = any(each.may_settle for each in judged.values() if each.shown.verdict == "inconclusive")
-        yield _Ruling(shown.verdict or "pass", shown.reason or "", explain(name, shown, part, sides), may_settle)
-    if loss := lost.of_output(sides):
-        yield _of_loss(loss)
-    if not name:
-        yield _Ruling("inconclusive", "nothing_to_compare", "No gated metric is known on both sides.")
-    elif not lacks_speed and (stale := comparability.undeclared_staleness(old, new)):
-        yield _Ruling("stale", stale.reason, stale.message)
-    if message := lost.of_peak_memory(sides, tolerances):
-        yield _Ruling("inconclusive", "unknown_metric", message)
-    if not sides.paired and comparability.other_hardware(old, new):
-        message = "It is no slower than the baseline, but that is from other hardware, which could hide a slowdown."
-        yield _Ruling("inconclusive", "other_hardware", message)
+def against_its_baseline(table: Table, baseline: Baseline, tolerances: Tolerances) -> Outcome:
+    """The old side's times. Where no lone worker can tell what a turn costs a first token, that is left out."""
+    assert table.old is not None
+
+    def sooner(trial: Trial) -> Trial:
+        first, *rest = trial.waits_us
+        return trial if trial.turn is None else replace(trial, waits_us=(max(first - _TURN_US, first // 2), *rest))
+
+    processes = tuple(replace(each, trials=tuple(map(sooner, each.trials))) for each in table.old.processes)
+    return judge(table.old if table.alone else replace(table.old, processes=processes), baseline, tolerances)
 
 
-def _of_loss(loss: lost.Loss) -> _Ruling:
-    verdict: Verdict = "inconclusive" if loss.doubt else "regressed"
-    return _Ruling(verdict, loss.doubt or loss.reason, loss.message, may_settle=bool(loss.doubt))
-
-
-def _of_metric(name: str, shown: MetricVerdict, sides: Sides) -> _Judged:
-    if counts.is_counted(name):
-        return _Judged(_of_count(name, shown, counts.count(name, sides, shown.tolerance or 0.0)))
-
-    def badness(each: _Judged) -> tuple[int, int]:
-        """Where they agree, a part that stands out says more than the whole, and one that does not says less."""
-        return _GREEN_TO_RED.index(each.shown.verdict), 0 if each.part is None else 1 if each.part.stands_out else -1
-
-    found = (_of_timing(shown, timing, sides) for timing in timings(name, sides, shown.tolerance or 0.0))
-    return max(found, key=badness, default=_Judged(shown))
-
-
-def _of_count(name: str, shown: MetricVerdict, count: counts.Count | None) -> MetricVerdict:
-    is_memory = METRICS[name].unit == "bytes"
-    if count is None:
-        return replace(shown, reason="unlike_sources" if is_memory else None)
-    ruling = _Ruling("pass", "within_tolerance")
-    if count.is_worse and count.doubt:
-        ruling = _Ruling("inconclusive", count.doubt)
-    elif count.is_worse:
-        ruling = _Ruling(
-            "regressed", "more_memory" if is_memory else "more_errors" if name == counts.ERRORS else "slower"
-        )
-    elif count.is_better:
-        ruling = _Ruling("improved", "less_memory" if is_memory else "faster")
-    shown = replace(shown, change=count.change, interval=count.interval, detectable=count.detectable)
-    return replace(shown, verdict=ruling.verdict, reason=ruling.reason)
-
-
-def _of_timing(shown: MetricVerdict, timing: Timing, sides: Sides) -> _Judged:
-    ruling, (low, high) = _rule(timing, sides), timing.best.interval
-    shown = replace(shown, change=share(timing.best.size), interval=(share(low), share(high)))
-    shown = replace(shown, detectable=share(threshold(timing.best, timing.gate.worse)))
-    return _Judged(replace(shown, verdict=ruling.verdict, reason=ruling.reason), ruling.may_settle, timing.part)
-
-
-def _rule(timing: Timing, sides: Sides) -> _Ruling:
-    """The steadiest reading leads. No verdict is against the clock, and a pass needs the mean too."""
-    best, clock, gate = timing.best, timing.clock, timing.gate
-    if sides.paired and best.workers < 2:
-        return _Ruling("inconclusive", "one_pair", may_settle=True)
-    if best.size > threshold(best, gate.worse + best.luck) and clock.size > gate.worse:
-        return _Ruling("regressed", "slower")
-    is_fine = _is_fine(timing, sides)
-    if is_fine and -best.size > threshold(best, gate.better + best.luck, of_a_gain=True) and -clock.size > gate.better:
-        return _Ruling("improved", "faster")
-    if is_fine:
-        return _Ruling("pass", "within_tolerance")
-    return _doubt(timing)
-
-
-def _is_fine(timing: Timing, sides: Sides) -> bool:
-    best, clock, gate = timing.best, timing.clock, timing.gate
-    if clock.size - clock.margin(_LIKELY) > max(gate.worse, LEAST_GATE):
+def _needs_old_code(stored: Outcome, baseline: Baseline | None, records: bool, *, is_asked: bool) -> bool:
+    """Memory, errors and lost output repeat, and need no second round. A time does, however sure it looks."""
+    if baseline is None:
         return False
-    if sides.unchanged and not sides.paired and best.workers >= FULL_RUN:
-        return best.is_within(replace_field(gate, slack=max(gate.slack, _SLACK_IF_UNCHANGED)))
-    return best.is_within(gate) and timing.mean.is_within(gate)
+    times = [METRICS[name].is_timing for name, each in stored.metrics.items() if each.verdict == stored.verdict]
+    if (stored.reason == "slower" and all(times)) or (stored.verdict == "improved" and any(times)):
+        return True
+    if records:  # It replaces a baseline that was recorded in noise, if that hides no slowdown.
+        return stored.verdict == "inconclusive" and renewal.is_steadier(stored.measurement, baseline, stored.tolerances)
+    if stored.verdict == "regressed":
+        return is_asked or bool(comparability.other_hardware(baseline, stored.measurement))
+    is_compared = is_asked and stored.verdict in ("pass", "improved")
+    return is_compared or stored.verdict == "inconclusive" or stored.reason == comparability.RECOUNTED
 
 
-def _doubt(timing: Timing) -> _Ruling:
-    """Named after the largest allowance that stands in the way, or else after the noise."""
-    best, gate = timing.best, timing.gate
-    if best.luck and best.size > threshold(best, gate.worse):
-        return _Ruling("inconclusive", "unconfirmed", may_settle=True)
-    looks_slower = max(best.size, timing.clock.size) > gate.worse
-    in_the_way = [
-        (max(each.adds * looks_slower, each.hides * each.holds_up_a_pass), -place, each)
-        for place, each in enumerate(best.allowances)
-        if each.reason
-    ]
-    size, _, largest = max(in_the_way, default=(0.0, 0, None))
-    if largest and largest.reason and size > best.error:
-        outlasts_the_run = largest.lasting or (largest.reason == "host_drifts" and not looks_slower)
-        return _Ruling("inconclusive", largest.reason, may_settle=not outlasts_the_run)
-    if best.interval[0] > gate.worse:
-        return _Ruling("inconclusive", "unconfirmed", may_settle=True)
-    return _Ruling(
-        "inconclusive", "near_tolerance" if timing.mean.margin() <= gate.slack else "too_noisy", may_settle=True
+def _uncleared(outcome: Outcome, old_side: OldSide, stored: Outcome | None, old_code: OldCode) -> Outcome:
+    """Where the two sides cannot settle it."""
+    is_green = outcome.verdict in ("pass", "improved")
+    if old_side.obstacle is None or (is_green and stored and old_code != "always"):
+        return outcome
+    if stored is None:
+        message = f"The two sides are alike, but {old_side.obstacle}" if is_green else old_side.obstacle
+        is_unguarded = is_green or outcome.verdict == "new"
+        return (
+            replace(outcome, verdict="inconclusive", reason="no_old_side", message=message) if is_unguarded else outcome
+        )
+    if is_green:
+        outcome = replace(outcome, verdict="inconclusive", reason="no_old_side", message="No pair gave a verdict.")
+    return _noted(outcome, f"Running the baseline's code cannot settle it: {old_side.obstacle}")
+
+
+def _shared_slowdown(table: Table, stored: Outcome, baseline: Baseline) -> Outcome | None:
+    """If on the baseline's own machine its own code is slower than it was, an input that both sides share is.
+
+    Taking turns can cost a little by itself, so the worker that ran alone must look slower too. One must be sure.
+    """
+    old, new = table.old, table.new
+    if not (old and new and stored.reference and looks_worse(stored.metrics)) or comparability.other_hardware(
+        baseline, new
+    ):
+        return None
+    then = against_its_baseline(table, baseline, stored.tolerances)
+    if not (looks_worse(then.metrics) and (then.reason in ("slower", "unconfirmed") or stored.verdict == "regressed")):
+        return None
+    now = stored if stored.verdict == "regressed" else judge(new, baseline, stored.tolerances)
+    could_name_none = baseline.source is None or baseline.source.variables is None
+    has_cause = changed_variables(baseline.source, new.source) or could_name_none
+    if now.verdict == "regressed" and has_cause and is_as_it_was(baseline.processes, new.processes):
+        return _noted(now, "The baseline's own code is as slow now, so the cause is one that both share.")
+    message = (
+        "It is no slower than the baseline's own code, but that is now slower than it was recorded. "
+        "Suspect the machine, a variable or a system library."
     )
+    return replace(now, verdict="inconclusive", reason="both_slower", message=message, suspect=False)
 
 
-def _of_prompts(name: str, part: Part, sides: Sides) -> SlowerPrompts:
-    now, was = (METRICS[name].value(prompts.only(side, part.members).processes) or 0 for side in (sides.new, sides.old))
-    return SlowerPrompts(part.members, now, was)
-
-
-def _uncompared(run: Measurement, verdict: Verdict, reason: str, message: str) -> Judgement:
-    metrics, state = figures(run.kind, (), run.processes), describe_machine((), run.processes)
-    return Judgement(verdict=verdict, reason=reason, message=message, metrics=metrics, machine_state=state)
+def _noted(outcome: Outcome, note: str) -> Outcome:
+    return replace(outcome, notes=(*outcome.notes, note))

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
 from pytest_llmperf.judge import comparability, curve, prompts, race
-from pytest_llmperf.judge.decide import decide, looks_worse, without_comparing
 from pytest_llmperf.judge.figures import leading
+from pytest_llmperf.judge.rule import compare, looks_worse, without_comparing
 from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.machine import packages, source
 from pytest_llmperf.records.formulas import spread_us, waits_by_position
@@ -47,7 +47,7 @@ def judge(
     before, causes = compared.processes if compared else (), tuple[str, ...]()
     if judgement is None:
         assert baseline is not None
-        judgement = decide(Sides(baseline, run, paired, unchanged), tolerances)
+        judgement = compare(Sides(baseline, run, paired, unchanged), tolerances)
         causes = _causes(judgement, baseline, run)
         if judgement.verdict == "regressed" and (names := source.changed_variables(baseline.source, run.source)):
             causes = (*causes, f"{'variables' if names[1:] else 'variable'} changed: {some(names, _NAMED_VARIABLES)}")

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from pytest_llmperf.judge.counts import is_counted
-from pytest_llmperf.judge.decide import threshold
 from pytest_llmperf.judge.estimate import timings
 from pytest_llmperf.judge.gate import share
 from pytest_llmperf.judge.machine_state import worst_interference
+from pytest_llmperf.judge.rule import threshold
 from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances, gates

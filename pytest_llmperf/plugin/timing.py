@@ -148,7 +148,8 @@ class Timing:
 
     def _ready(self, sides: Sequence[tuple[Measurement, Target]], kinds: Sequence[StreamKind]) -> Ready:
         described = tuple(self._described(*side, kind) for side, kind in zip(sides, kinds, strict=True))
-        ready, job = Ready(described, self.tolerances, self.trials), self.state.job
+        is_model = all(target.slot and not kind.server for (_, target), kind in zip(sides, kinds, strict=True))
+        ready, job = Ready(described, self.tolerances, self.trials, is_model), self.state.job
         if not job.has_siblings:
             return ready
         return replace(

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.judge.decide import Table
 from pytest_llmperf.judge.outcomes import judge
-from pytest_llmperf.judge.settling import Table
 from pytest_llmperf.machine import device_lock, source
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.errors import InputError

@@ -7,6 +7,7 @@ from typing import cast
 
 from msgspec import structs
 
+from pytest_llmperf.judge.counts import NEW_LENGTHS
 from pytest_llmperf.judge.outcomes import with_ratios
 from pytest_llmperf.records.measurement import Measurement, Packages
 from pytest_llmperf.records.metrics import METRICS
@@ -74,8 +75,7 @@ class Attempt:
         has_memory = place_in_all or (member.side is self._judging.new and self._done_before[None, "new"])
         return FirstCall(
             count_memory=not has_memory and any(METRICS[name].unit == "bytes" for name in names),
-            at_new_lengths=(place_in_all < 2 if plan.records and not old else place == 0)
-            and "unseen_tokens_per_second" in names,
+            at_new_lengths=(place_in_all < 2 if plan.records and not old else place == 0) and NEW_LENGTHS in names,
         )
 
     def _end_bodies(self) -> Steps[bool]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge.settling import Table
+from pytest_llmperf.judge.decide import Table
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.measurement import Key, Measurement, Problem
 from pytest_llmperf.runner import policies

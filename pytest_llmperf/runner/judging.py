@@ -5,10 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge.decide import looks_worse
-from pytest_llmperf.judge.estimate import wants_more_turns
-from pytest_llmperf.judge.outcomes import differences, judge
-from pytest_llmperf.judge.settling import (
+from pytest_llmperf.judge.counts import SLOW_CALLS
+from pytest_llmperf.judge.decide import (
     Decided,
     Evidence,
     OldCode,
@@ -18,6 +16,9 @@ from pytest_llmperf.judge.settling import (
     both_sides,
     decide,
 )
+from pytest_llmperf.judge.estimate import wants_more_turns
+from pytest_llmperf.judge.outcomes import differences, judge
+from pytest_llmperf.judge.rule import looks_worse
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Problem, label
 from pytest_llmperf.records.metrics import value
@@ -44,6 +45,8 @@ class Judging:
         self._old_sides = OldSides(plan.settings, baselines.store, host, asked=plan.old_code == "always")
         self._sought: dict[Key, Sought] = {}
         self._has_seen_red = False
+        self.with_slow_calls: set[Key] = set()
+        """Those in which a lone worker has met calls that the stored times cannot clear."""
 
     def open_case(self, test_id: str) -> Case:
         """With what its baselines foretell. Where their code is sure to run, it does so from the first crew on."""
@@ -191,6 +194,8 @@ class Judging:
         assert run is not None
         stored, packages = self._baselines.judge(run, gates, self.new, records=records), self.new.log.packages
         baseline = self._reference(run) if old_code != "never" else None
+        if (calls := stored.metrics.get(SLOW_CALLS)) and calls.verdict in ("inconclusive", "regressed"):
+            self.with_slow_calls.add(run.key)
         sought = self._sought.get(run.key)
         old_side = self._old_sides.inspect(sought, table, stored, packages) if sought else None
         outcome, wants = decide(table, Evidence(stored, baseline, old_side), gates, records=records, old_code=old_code)

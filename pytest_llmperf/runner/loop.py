@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge.settling import Table
+from pytest_llmperf.judge.decide import Table
 from pytest_llmperf.records.measurement import Key
 from pytest_llmperf.records.units import counted
 from pytest_llmperf.runner.attempt import Attempt, TestEnded, Word

@@ -132,6 +132,8 @@ class Ready(_Line, frozen=True):
     tolerances: dict[str, float]
     trials: int | None
     """As many as the test asks for."""
+    is_model: bool = False
+    """None of the user's code runs in a trial."""
     host_bytes: int = 0
     """The most that it and its children have held. This and the rest are only told if it has siblings."""
     growth_bytes: int = 0

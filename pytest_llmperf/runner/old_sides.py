@@ -14,9 +14,9 @@ from pytest_llmperf.environments.confinement import Services
 from pytest_llmperf.environments.rebuilding import Built, Wanted
 from pytest_llmperf.environments.recorded_code import commit_of_baseline
 from pytest_llmperf.explain.settings import all_changes
-from pytest_llmperf.judge.decide import looks_worse
+from pytest_llmperf.judge.decide import OldSide, Table
 from pytest_llmperf.judge.outcomes import judge
-from pytest_llmperf.judge.settling import OldSide, Table
+from pytest_llmperf.judge.rule import looks_worse
 from pytest_llmperf.machine import source
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import OF_THE_MACHINE, Machine, Measurement, Packages, Source

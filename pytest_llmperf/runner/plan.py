@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pytest_llmperf.judge.settling import OldCode
+from pytest_llmperf.judge.decide import OldCode
 from pytest_llmperf.records.metrics import Tolerances, override_tolerances
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.settings import Settings, Tolerance

@@ -11,6 +11,7 @@ from pytest_llmperf.runner.settings import Settings
 
 _T = TypeVar("_T")
 Seat = Literal["new", "old"]
+SlowCalls = Literal["unlikely", "possible", "seen"]
 Memory = Mapping[str, int]
 """Bytes, by place."""
 
@@ -31,9 +32,11 @@ _USUAL_TRIALS = 10
 # Where the first five take this long, it is worth asking whether the rest can be spared.
 _EARLY_TRIALS, _EXPENSIVE_S = 5, 2.0
 _CHECKS_ALONE, _CHECKS_IN_TURNS = (_USUAL_TRIALS, 15), (2, 3, 4, 6, 9, 14, 20, 30, 40)
-_FEWEST_OF_A_SIDE, _FEWEST_CHEAP_TURNS = 8, 6
-# For the trials beyond the fewest, of all workers of a side, unless the user gives a budget.
-_RECORDING_S, _CHECK_S = 5.0, 15.0
+_FEWEST_OF_A_SIDE, _FEWEST_CHEAP_TURNS = 8, 9
+# A call that is slow every so many times comes at the same turn in each worker, so more workers do not meet it.
+_TURNS_FOR = {"unlikely": _CHECKS_IN_TURNS[0], "possible": 6, "seen": _USUAL_TRIALS}
+# For the trials beyond the fewest, by default: of all workers of a recording together, and of each one in a check.
+_RECORDING_S, _CHECK_S = 5.0, 10.0
 
 
 def crew_size(plan: Plan, cores: int, *, in_turns: bool, is_long: bool = False) -> tuple[int, int]:
@@ -107,15 +110,25 @@ class Pace:
     """A set of prompts takes whole rounds."""
 
 
-def pace(plan: Plan, *, workers: int, in_turns: bool, asks_judge: bool, trials: int | None, prompts: int) -> Pace:
+def pace(
+    plan: Plan,
+    *,
+    workers: int,
+    in_turns: bool,
+    asks_judge: bool,
+    trials: int | None,
+    prompts: int,
+    slow_calls: SlowCalls,
+) -> Pace:
     """For one of so many `workers` of a side. `trials` is as many as the test asks for."""
     step, budget_s = max(prompts, 1), plan.settings.budget_s
     if count := trials or plan.trials:
         return Pace(count * step, count * step, 0.0, step=step)
     usual = max(_USUAL_TRIALS, _FEWEST_TRIALS * step)
-    seconds = (_RECORDING_S if plan.records and not in_turns else _CHECK_S) / workers if budget_s is None else budget_s
+    usual_s = _RECORDING_S / workers if plan.records and not in_turns else _CHECK_S
+    seconds = usual_s if budget_s is None else budget_s
     if in_turns:
-        fewest = max(_CHECKS_IN_TURNS[0], min(-(-_FEWEST_OF_A_SIDE // workers), _FEWEST_TRIALS + (budget_s is None)))
+        fewest = max(_TURNS_FOR[slow_calls], -(-_FEWEST_OF_A_SIDE // workers)) if budget_s is None else _FEWEST_TRIALS
         most = max(_CHECKS_IN_TURNS[-1], usual)
         return Pace(fewest, most, seconds, _CHECKS_IN_TURNS, max(_FEWEST_CHEAP_TURNS, _FEWEST_TRIALS * step), step=step)
     if plan.records:

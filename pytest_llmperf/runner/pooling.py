@@ -4,7 +4,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge.settling import Decided, Table
+from pytest_llmperf.judge.decide import Decided, Table
 from pytest_llmperf.records.measurement import Key, Measurement
 from pytest_llmperf.runner.case import Case, joined
 from pytest_llmperf.runner.crew import ClashError, Crew

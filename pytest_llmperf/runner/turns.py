@@ -8,7 +8,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge.settling import Table
+from pytest_llmperf.judge.decide import Table
 from pytest_llmperf.records.measurement import Key, Measurement
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.runner import policies
@@ -85,6 +85,7 @@ class _Turns:
 
     def _pace(self, workers: int) -> Pace:
         first, *others = self._ready.measurements
+        has_slow_calls = any(each.key in self._judging.with_slow_calls for each in self._ready.measurements)
         return policies.pace(
             self._judging.plan,
             workers=workers,
@@ -92,6 +93,7 @@ class _Turns:
             asks_judge=not (self._case.old or others),
             trials=self._ready.trials,
             prompts=len(first.prompts),
+            slow_calls="seen" if has_slow_calls else "unlikely" if self._ready.is_model else "possible",
         )
 
     def _is_settled(self, is_early: bool) -> bool:

@@ -1,7 +1,7 @@
 """From a slowdown to its culprits, by the real rule. Each process is one that a real host recorded, made slower."""
 
 import random
-from itertools import count
+from itertools import chain, count
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +9,6 @@ from made_up_hosts import slowed
 from made_up_world import World, each_at, named, numbers
 from msgspec.structs import replace
 from replay_traces import read
-from replay_turns import take_turns
 
 from pytest_llmperf.bisect import tracing
 from pytest_llmperf.bisect.answers import Answer
@@ -21,8 +20,8 @@ from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report import culprits
 from pytest_llmperf.runner.comparison import Comparison
-from pytest_llmperf.runner.series import Series
 from pytest_llmperf.runner.settings import Settings
+from support.replay import Replay
 
 HOSTS = {"h100-quiet": 1.2, "h100-gpu-shared": 1.3, "h100-cpu-bursts": 1.3, "cpu-crowded": 1.5}
 
@@ -48,23 +47,19 @@ class Replayed(Session):
         self.recorded = Measurement(id="chat", kind="stream", processes=tuple(read(f"turns/{host}")))
         self._factor, self._random = factor, random.Random(seed)
 
-    def run(self, goal, side, tests, title):
-        series = Series(resolve_tolerances())
-        for number in count(1):
-            series = series.plus_pair(*self._pair(goal.old, side)[::-1])
-            outcome = goal.judge(series, {})
-            if not goal.wants_more([outcome], number):
-                break
-        return Comparison([outcome], [series.old])
+    def run(self, plan, side, tests, title, *, old=None):
+        order = chain.from_iterable(self._random.sample(self.recorded.processes, 6) for _ in count())
+        start = self._random.randrange(len(self.recorded.processes[0].trials) // 2)
 
-    def _pair(self, *sides):
-        processes = self._random.sample(self.recorded.processes, 2)
-        start = self._random.randrange(len(processes[0].trials) // 2)
-        pair = take_turns(*map(self._slowed, processes, sides), start)
-        return [replace(self.recorded, processes=(process,)) for process in pair]
+        def draw(environment):
+            process = next(order)
+            return self._slowed(replace(process, trials=process.trials[start:]), environment)
 
-    def _slowed(self, process, side):
-        factor = self._factor(**side.environment.variables)
+        ended = Replay(replace(self.recorded, processes=()), resolve_tolerances(), draw).run(plan, side, old)
+        return Comparison(list(ended.outcomes), list(ended.before))
+
+    def _slowed(self, process, environment):
+        factor = self._factor(**environment.variables)
         return slowed(process, first=factor, decode=factor)
 
 

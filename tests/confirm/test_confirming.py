@@ -206,3 +206,18 @@ def test_an_old_side_that_fails_gives_no_pass(app):
     app.commit()
     app.edit(0.02)
     assert app.pytest("--llmperf-against=git:HEAD").parseoutcomes() == {"inconclusive": 1}
+
+
+def test_an_expensive_call_that_is_slow_every_fourth_time_is_not_cleared_by_a_few_turns(app):
+    app.write("""
+        import app, itertools
+        def test_chat(llmperf):
+            calls = itertools.count()
+            llmperf.measure(lambda: stream(gap_s=app.GAP_S if next(calls) % 4 == 1 else 0.1))
+    """)
+    app.edit(0.1)
+    app.record()
+    app.commit()
+    app.edit(0.5)
+    app.check(SAME).assert_outcomes(failed=1)
+    assert (app.entries[0]["metrics"]["slow_calls_s"]["verdict"], "paired" in app.entries[0]) == ("regressed", True)

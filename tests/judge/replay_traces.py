@@ -10,7 +10,9 @@ from pathlib import Path
 from made_up_hosts import NO_GPU, slowed
 from schedule import check
 
+from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.samples import Process, Trial, to_waits_us
+from support.replay import Replay
 
 DATA = Path(__file__).parents[1] / "data"
 TRACES = ("h100-quiet", "h100-quiet-long", "h200-bursts", "h200-crowded", "cpu-idle", "cpu-busy")
@@ -52,8 +54,13 @@ def read(name: str, test: str | None = None) -> list[Process]:
     return [Process(trials=tuple(each)) for each in trials.values()]
 
 
-def replay(old: str, new: str, slowdown: str | None = None, cases: int | None = None, **keywords) -> Rates:
-    """Five processes of one recording as the baseline, and up to three others as the run."""
+def replay(
+    old: str, new: str, slowdown: str | None = None, cases: int | None = None, *, cut=False, **keywords
+) -> Rates:
+    """Five processes of one recording as the baseline, and up to three others as the run.
+
+    A baseline that is `cut` has only the trials that an update takes today. Earlier releases kept all ten.
+    """
     baselines = read(f"traces/{old}")
     runs = [slowed(process, **SLOWDOWNS.get(slowdown, {})) for process in read(f"traces/{new}")]
     cases = cases or (40 if slowdown else 200)
@@ -67,6 +74,8 @@ def replay(old: str, new: str, slowdown: str | None = None, cases: int | None = 
             start, pause = order[0], rng.randrange(len(order) - 7)
             order = [(start + step + (pause if step >= 5 else 0)) % len(order) for step in range(8)]
         baseline, run = [baselines[i] for i in order[:5]], [runs[i] for i in order[5:8]]
+        if cut:
+            baseline = Replay(Measurement(id="test"), {}, lambda _, left=baseline: left.pop(0)).record().processes
         judgement, processes = check(baseline, run, **keywords)
         verdicts[judgement.verdict] += 1
         used += processes
@@ -86,7 +95,7 @@ if __name__ == "__main__":
         (trace, each) for trace in (DRIFTING, SERVED) for each in (False, True)
     ]
     for trace, unchanged in rows:
-        keywords = {"machine": None if trace in TRACES else NO_GPU, "unchanged": unchanged}
+        keywords = {"machine": None if trace in TRACES else NO_GPU, "unchanged": unchanged, "cut": True}
         same = replay(trace, trace, cases=500, **keywords)
         slow = [replay(trace, trace, slowdown, cases=100, **keywords) for slowdown in SLOWDOWNS]
         print(table_row(f"`{trace}`{', same code' * unchanged}", same, slow), flush=True)

@@ -3,25 +3,28 @@
 import random
 from collections import Counter
 from functools import cache
-from itertools import count
+from itertools import chain, count, cycle, islice
 
 from made_up_hosts import slowed
 from msgspec.structs import replace
 from replay_traces import Rates, read, table_row
-from schedule import DEFAULTS, TURNS, in_turns, one_by_one
+from schedule import DEFAULTS
 
+from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import resolve_tolerances
+from support.replay import Replay
 
+MOST_TURNS, MOST_PAIRS = 40, 8
 CALM_GPU = "crews/h200-own-gpu"
-# With the pairs of each round: 6 and 6 on a host of 16 cores, and 3 and 5 on one of two.
+# With the cores of each host, which set the size of a crew.
 IN_TURNS = {
-    CALM_GPU: (6, 6),
-    "crews/h100-shared-gpu": (6, 6),
-    "turns/h100-quiet": (3,),
-    "turns/h100-cpu-bursts": (3,),
-    "turns/h100-gpu-shared": (3,),
-    "turns/cpu-idle": (3, 5),
-    "turns/cpu-crowded": (3, 5),
+    CALM_GPU: 16,
+    "crews/h100-shared-gpu": 16,
+    "turns/h100-quiet": 16,
+    "turns/h100-cpu-bursts": 16,
+    "turns/h100-gpu-shared": 16,
+    "turns/cpu-idle": 2,
+    "turns/cpu-crowded": 2,
 }
 APART = ("traces/h100-quiet", "traces/h200-bursts", "traces/cpu-drift")
 SLOWDOWNS = {
@@ -33,49 +36,45 @@ SLOWDOWNS = {
 }
 
 
-def replay(name: str, slowdown: str | dict | None = None, *, cases: int, tolerances=DEFAULTS, seed=1, **how) -> Rates:
-    """Processes that took turns are paired at random, and drawn again only once all have been.
+def replay(name: str, slowdown: str | dict | None = None, *, cases: int, tolerances=DEFAULTS, plain=False) -> Rates:
+    """Processes that took turns are drawn at random, and again only once all have been. Others come as they ran.
 
-    Others are paired as they ran, from a random start.
+    A `plain` check records a baseline from them first, and runs the old side only if the stored times leave doubt.
     """
     factors = slowdown if isinstance(slowdown, dict) else SLOWDOWNS.get(slowdown, {})
-    olds, news = read(name), _slowed(name, **factors)
-    rng, verdicts, used = random.Random(seed), Counter(), 0
-    how = {"rounds": IN_TURNS.get(name)} | how
+    recorded = {"old": read(name), "new": _slowed(name, **factors)}
+    rng, verdicts, used, size = random.Random(1), Counter(), 0, len(recorded["old"])
 
-    def crews():
-        order, length = [], len(olds[0].trials)
-        for size in how["rounds"]:
-            start = rng.randrange(max(length - how.get("most_turns", TURNS[-1]), 0) + 1)
-            for _ in range(size):
-                order = order or rng.sample(range(len(olds)), len(olds))
-                yield [replace(each, trials=each.trials[start:]) for each in (olds[order.pop()], news[order.pop()])]
-
-    def as_they_ran():
-        start = rng.randrange(len(olds))
-        for pair in range(len(olds) // 2):
-            new, old = [(start + 2 * pair + step) % len(olds) for step in (0, 1)][:: -1 if pair % 2 else 1]
-            yield olds[old], news[new]
+    def host(side=None):
+        return Replay(
+            Measurement(id="test"),
+            tolerances,
+            lambda environment: _from(recorded[side or environment.command[0]][next(order)], start),
+            cores=IN_TURNS.get(name, 2),
+            exclusive=name in APART,
+        )
 
     for _ in range(cases):
-        judgement, pairs, *_ = (
-            in_turns(crews(), tolerances, **how) if how["rounds"] else one_by_one(as_they_ran(), tolerances)
-        )
-        verdicts[judgement.verdict] += 1
-        used += pairs
+        if name in APART:
+            order, start = islice(cycle(range(size)), rng.randrange(size), None), 0
+        else:
+            order = chain.from_iterable(rng.sample(range(size), size) for _ in count())
+            start = rng.randrange(max(len(recorded["old"][0].trials) - MOST_TURNS, 0) + 1)
+        # A short recording has few processes, and those that come again would only seem to add evidence.
+        ended = host().plain_check(host("old").record()) if plain else host().against(most=min(size // 2, MOST_PAIRS))
+        verdicts[ended.outcomes[0].verdict] += 1
+        used += ended.outcomes[0].paired.pairs if ended.outcomes[0].paired else 0
     return Rates.of(verdicts, used)
-
-
-def take_turns(old, new, start=0):
-    """Of one pair, as many turns as the rule wants and the recording has."""
-    turns = in_turns([[replace(each, trials=each.trials[start:]) for each in (old, new)]], rounds=(1,))[2]
-    return [replace(each, trials=each.trials[start : start + turns]) for each in (old, new)]
 
 
 def least_shown(name: str) -> int:
     """The slowdown of decoding, in percent, that is red 9 times in 10 at a tolerance of 1%."""
-    how = {"cases": 100, "tolerances": resolve_tolerances("1%"), "most_turns": 4}
+    how = {"cases": 100, "tolerances": resolve_tolerances("1%")}
     return next(percent for percent in count() if replay(name, {"decode": 1 + percent / 100}, **how).regressed >= 0.9)
+
+
+def _from(process, start):
+    return replace(process, trials=process.trials[start:])
 
 
 @cache
@@ -89,4 +88,7 @@ if __name__ == "__main__":
     for name in (*IN_TURNS, *APART):
         same, slow = replay(name, cases=500), [replay(name, slowdown, cases=100) for slowdown in SLOWDOWNS]
         print(table_row(f"`{name}`{', whole processes' * (name in APART)}", same, slow), flush=True)
+    for name in (name for name in IN_TURNS if len(read(name)) >= 12):
+        same, *slow = (replay(name, each, cases=100 if each else 500, plain=True) for each in (None, *SLOWDOWNS))
+        print(table_row(f"`{name}`, a plain check", same, slow), flush=True)
     print(f"At a tolerance of 1%, {CALM_GPU} shows {least_shown(CALM_GPU)}% nine times in ten.")

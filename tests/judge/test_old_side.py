@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from made_up_hosts import OF_A_STREAM, Host, made_up, of_a_callable, rewritten, slowed
 from msgspec.structs import replace
-from schedule import DEFAULTS, in_turns, judge, measured, one_by_one
+from schedule import DEFAULTS, both_sides, judge, measured
 from scipy import stats
 
 from pytest_llmperf.judge import race, student
@@ -30,7 +30,11 @@ def judged(pairs, count, tolerances=DEFAULTS, **fields):
 
 def in_pairs(pairs, tolerances=DEFAULTS, **keywords):
     """As on a small host, where cheap trials take six turns or more."""
-    return in_turns(pairs, tolerances, fewest_turns=6, **keywords)[:2]
+    return both_sides(pairs, tolerances, **keywords)[:2]
+
+
+def one_by_one(pairs):
+    return both_sides(pairs, exclusive=True)[:2]
 
 
 def with_new(pairs, change):
@@ -38,14 +42,14 @@ def with_new(pairs, change):
 
 
 def test_unchanged_code_passes_at_two_pairs():
-    judgement, pairs = in_pairs(made_up(), rounds=(2, 2))
+    judgement, pairs = in_pairs(made_up(), most=2)
     assert (judgement.verdict, pairs) == ("pass", 2)
     assert judgement.message.endswith("in 2 pairs.")
 
 
 @pytest.mark.parametrize(("decode", "verdict"), [(1.25, "regressed"), (0.75, "improved")])
 def test_a_plain_change_is_settled_at_two_pairs(decode, verdict):
-    judgement, pairs = in_pairs(made_up(decode=decode), rounds=(2, 2))
+    judgement, pairs = in_pairs(made_up(decode=decode), most=2)
     assert (judgement.verdict, pairs, judgement.metrics["ttft_s"].verdict) == (verdict, 2, "pass")
     assert judgement.metrics[SPEED].interval[0] < decode - 1 < judgement.metrics[SPEED].interval[1]
     assert judgement.message.endswith("beyond the tolerance of 5%, in 2 pairs.")
@@ -228,14 +232,15 @@ def test_tolerances(tolerance, decode, verdict):
 
 
 def test_a_carried_loss_is_added():
-    judgement, _ = in_pairs(made_up(decode=1.04, between=0), carried={SPEED: 1.04})
+    sides = zip(*islice(made_up(decode=1.04, between=0), 8), strict=True)
+    judgement = judge(*sides, carried={SPEED: 1.04}, paired=True)
     assert judgement.verdict == "regressed"
     assert "4% of it in earlier updates" in judgement.message
 
 
 def of_sweeps(pairs):
     """Every worker walks all depths."""
-    return in_turns(pairs, fewest_turns=1000, most_turns=1000, kind="sweep")[:2]
+    return both_sides(pairs, kind="sweep")[:2]
 
 
 def sweeps(seed=0, factor=lambda depth: 1, jitter=0.02, depths=DEPTHS):
@@ -269,7 +274,7 @@ def sweeps(seed=0, factor=lambda depth: 1, jitter=0.02, depths=DEPTHS):
 )
 def test_a_sweep_names_the_depth_range_that_regressed(depths, factor, worse, words):
     judgement, count = of_sweeps(sweeps(factor=factor, depths=depths))
-    assert (judgement.verdict, judgement.worse) == ("regressed", worse)
+    assert (judgement.verdict, judgement.curve.worse) == ("regressed", worse)
     assert judgement.message.startswith(words)
     assert count <= 3
 

@@ -2,7 +2,8 @@
 
 import pytest
 from replay_traces import read
-from replay_turns import APART, CALM_GPU, IN_TURNS, replay, take_turns
+from replay_turns import APART, CALM_GPU, IN_TURNS, replay
+from schedule import both_sides
 
 from pytest_llmperf.records.metrics import resolve_tolerances
 
@@ -27,13 +28,22 @@ def test_three_pairs_on_a_quiet_host_show_small_slowdowns(slowdown):
     assert replay("turns/h100-quiet", slowdown, cases=40).regressed >= 0.9
 
 
-def test_one_short_round_on_a_calm_gpu_usually_settles_it():
-    assert replay(CALM_GPU, cases=40, rounds=(6,), most_turns=2).passed >= 0.6
-    assert replay(CALM_GPU, {"decode": 1.08}, cases=40, rounds=(6,), most_turns=3).regressed >= 0.7
+def test_one_round_on_a_calm_gpu_usually_settles_it():
+    same, slower = (replay(CALM_GPU, {"decode": each}, cases=40) for each in (1, 1.08))
+    assert (same.passed, slower.regressed) == (1, pytest.approx(1, abs=0.1))
+    assert max(same.processes, slower.processes) < 5.5
+
+
+@pytest.mark.parametrize("name", [CALM_GPU, "turns/cpu-crowded"])
+def test_a_plain_check_runs_the_old_side_only_where_it_must(name):
+    same, slower = (replay(name, slowdown, cases=20, plain=True) for slowdown in (None, "decode +25%"))
+    assert (same.regressed, slower.regressed) == (0, 1)
+    assert same.passed >= 0.85
+    assert same.processes < slower.processes if name == CALM_GPU else same.processes > 0
 
 
 def test_a_calm_gpu_shows_five_percent_at_a_tolerance_of_one():
-    how = {"cases": 50, "tolerances": resolve_tolerances("1%"), "most_turns": 4}
+    how = {"cases": 50, "tolerances": resolve_tolerances("1%")}
     assert replay(CALM_GPU, {"decode": 1.05}, **how).regressed >= 0.9
     assert replay(CALM_GPU, **how).regressed == 0
 
@@ -51,5 +61,5 @@ def test_whole_processes_that_alternate(name, passed, caught):
 @pytest.mark.parametrize(("name", "fewest", "most"), [("h100-quiet", 9, 9), ("cpu-idle", 30, 40)])
 def test_a_pair_takes_the_turns_that_it_needs(name, fewest, most):
     processes = read(f"turns/{name}")
-    turns = sorted(len(take_turns(*pair)[0].trials) for pair in zip(processes[::2], processes[1::2], strict=True))
+    turns = sorted(both_sides([pair], most=1)[2] for pair in zip(processes[::2], processes[1::2], strict=True))
     assert fewest <= turns[len(turns) // 2] <= most

@@ -4,6 +4,7 @@ import random
 
 from msgspec.structs import replace
 
+from pytest_llmperf.judge.decide import Table, both_sides
 from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.load import Exchange, process_of
@@ -11,7 +12,6 @@ from pytest_llmperf.records.measurement import Entrant, Level, Problem, Source
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from pytest_llmperf.records.verdicts import Cliff, CurveShape, Figure, MetricVerdict, Ratio
-from pytest_llmperf.runner.series import Series, judge_pairs
 from pytest_llmperf.store.run_file import Run
 from support.records import PACKAGES, measurement
 
@@ -122,8 +122,8 @@ def paired(test_id="tests/test_rag.py::test_answer", first_us=125_000, **timings
         made = tuple(replace(each, trials=trials) for each, trials in zip(made, in_turns, strict=True))
         return measurement(test_id, processes=made, source=Source(files={"app.py": file}, commit=commit * 20))
 
-    sides = Series({}, new=one("5e", "new", first_us=first_us, **timings), old=one("1a", "old"))
-    return judge_pairs(sides, resolve_tolerances(), "git:main", old_packages=PACKAGES, new_packages=PACKAGES)
+    sides = Table({}, new=one("5e", "new", first_us=first_us, **timings), old=one("1a", "old"))
+    return replace(both_sides(sides, resolve_tolerances(), "git:main", None), changed=())
 
 
 def on_prompts(slow=range(15, 20)):

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.report.explanation import explain
-from pytest_llmperf.runner.goals import Update
-from pytest_llmperf.runner.series import Series
+from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.settings import Settings
 from support.records import MACHINE, PACKAGES, baseline, measurement, process
+from support.replay import side
 
 TOLERANCES = resolve_tolerances()
 
@@ -23,10 +23,12 @@ def test_a_tokenizer_that_splits_more_finely_does_not_hide_a_slowdown():
 def test_small_steps_do_not_creep_in_behind_improvements(tmp_path):
     current, verdicts = baseline(), []
     for step in range(1, 6):
-        update = Update(Settings(root=str(tmp_path), baselines=str(tmp_path)))
+        new = side("new")
+        new.log.packages = PACKAGES
+        update = Baselines(Settings(root=str(tmp_path), baselines=str(tmp_path)))
         update.store.save(current, PACKAGES)
         stepped = process(first_us=round(100_000 * 0.7**step), gap_us=round(20_000 * 1.025**step))
-        outcome = update.judge(Series(TOLERANCES, measurement(processes=(stepped,) * 5)), PACKAGES)
+        outcome = update.judge(measurement(processes=(stepped,) * 5), TOLERANCES, new, records=True)
         current = update.to_record(outcome) or current
         verdicts.append(outcome.verdict)
     assert (verdicts[0], verdicts[-1]) == ("improved", "regressed")

@@ -62,8 +62,9 @@ def test_a_pair_stays_together_in_any_order():
     assert {each.lower() for each in orders} == {"aabb", "bbaa"}
 
 
-def turns(each_s, its_plan, settled=lambda _is_early: True, *, workers=1, in_turns=False, trials=None, prompts=0):
-    pace = policies.pace(its_plan, workers=workers, in_turns=in_turns, asks_judge=True, trials=trials, prompts=prompts)
+def turns(each_s, its_plan, settled=lambda _is_early: True, *, workers=1, in_turns=False, **more):
+    more = {"trials": None, "prompts": 0, "slow_calls": "unlikely"} | more
+    pace = policies.pace(its_plan, workers=workers, in_turns=in_turns, asks_judge=True, **more)
     return next(taken for taken in count(1) if policies.enough(pace, taken, taken * each_s, settled))
 
 
@@ -86,7 +87,7 @@ def test_only_expensive_trials_end_early(each_s, expected):
 
 @pytest.mark.parametrize(
     ("each_s", "workers", "is_settled", "expected"),
-    [(1.2, 4, True, 2), (1.2, 4, False, 5), (2, 3, True, 3), (0.02, 3, True, 6), (0.02, 3, False, 40)],
+    [(1.2, 4, True, 2), (1.2, 4, False, 10), (2, 3, True, 3), (0.02, 3, True, 9), (0.02, 3, False, 40)],
 )
 def test_turns_end_when_the_verdict_is_settled_or_the_time_is_up(each_s, workers, is_settled, expected):
     assert turns(each_s, plan(), lambda _: is_settled, workers=workers, in_turns=True) == expected
@@ -97,3 +98,8 @@ def test_an_exact_count_ignores_the_budget_and_prompts_take_whole_rounds(in_turn
     assert turns(60, plan(budget_s=0), in_turns=in_turns, trials=20, prompts=3) == 60
     assert turns(60, plan(budget_s=0), in_turns=in_turns, prompts=7) == 7
     assert turns(0.01, plan(), in_turns=in_turns, prompts=7) == 21
+
+
+@pytest.mark.parametrize(("slow_calls", "expected"), [("possible", 6), ("seen", 10)])
+def test_expensive_calls_of_the_users_code_take_turns_enough_to_meet_a_slow_one(slow_calls, expected):
+    assert turns(60, plan(), workers=4, in_turns=True, slow_calls=slow_calls) == expected
