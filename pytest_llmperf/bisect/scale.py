@@ -94,7 +94,7 @@ class Scale:
     def is_slow(self, step: Outcome, *, final: bool) -> bool | None:
         """It is enough that the interval lies on one side of the gate. `None` asks for more, unless this is `final`."""
         metric = step.metrics[self.metric]
-        if step.verdict == "regressed" or (metric.verdict in ("pass", "improved") and not step.suspect):
+        if step.verdict == "regressed" or (metric.verdict in ("pass", "improved") and not step.needs_more):
             return step.verdict == "regressed"
         if self.outcome.reason == lost.REASON or metric.interval is None:
             return None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
-from pytest_llmperf.records.formulas import unseen_penalties
+from pytest_llmperf.records.formulas import new_length_penalties
 from pytest_llmperf.records.measurement import Finding, Measurement, Setup
 from pytest_llmperf.records.metrics import value
 from pytest_llmperf.records.units import figure
@@ -72,7 +72,7 @@ def _work(measurement: Measurement, limit: SpeedLimit | None) -> Iterator[Findin
             "Attention runs on torch's math fallback, whose time and memory grow with the square of the prompt.",
             "Use bfloat16 or float16, which the fused kernels support, or install flash-attn.",
         )
-    ratios = unseen_penalties(measurement.processes)
+    ratios = new_length_penalties(measurement.processes)
     if ratios and sorted(ratios)[len(ratios) // 4] > _PLANNING:
         speed = figure("unseen_tokens_per_second", value("unseen_tokens_per_second", measurement))
         yield Finding(

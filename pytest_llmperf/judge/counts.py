@@ -12,7 +12,7 @@ from pytest_llmperf.judge.gate import ONE_MICROSECOND, Gate, share
 from pytest_llmperf.judge.interference import new_interference
 from pytest_llmperf.judge.machine_state import NOTABLE_HOST
 from pytest_llmperf.judge.sides import Sides
-from pytest_llmperf.records.formulas import requests_and_failures, unseen_penalties
+from pytest_llmperf.records.formulas import new_length_penalties, requests_and_failures
 from pytest_llmperf.records.metrics import METRICS, value
 from pytest_llmperf.records.samples import IN_A_SERVER, Health, Process
 from pytest_llmperf.records.slow_calls import slowest_quarter, unexplained_s, usual
@@ -146,7 +146,7 @@ def _may_be_a_neighbour(baseline: Sequence[Process], run: Sequence[Process], fac
 
 def _new_lengths(sides: Sides, was: float, now: float, tolerance: float) -> Count | None:
     """Each of its few trials is repeated a moment later. Their ratio, the penalty, is free of the machine's speed."""
-    old, new = unseen_penalties(sides.old.processes), sorted(unseen_penalties(sides.new.processes))
+    old, new = new_length_penalties(sides.old.processes), sorted(new_length_penalties(sides.new.processes))
     if not (old and new and was and now):
         return None
     scale = sides.carried(NEW_LENGTHS) / median(old)

@@ -72,13 +72,13 @@ class Decided(NamedTuple):
 
 def decide(table: Table, evidence: Evidence, tolerances: Tolerances, *, records: bool, old_code: OldCode) -> Decided:
     stored, baseline, old_side = evidence.stored, evidence.baseline, evidence.old_side
-    more_alone: tuple[Wish, ...] = ("workers",) if stored and stored.suspect and not records else ()
+    more_alone: tuple[Wish, ...] = ("workers",) if stored and stored.needs_more and not records else ()
     if old_side is None:
         assert stored is not None
         is_wanted = old_code != "never" and _needs_old_code(stored, baseline, records, is_asked=old_code == "always")
         return Decided(stored, ("old code", *more_alone) if is_wanted else more_alone)
     both = both_sides(table, tolerances, old_side.name, baseline) if old_side.runs and not table.lost_old else None
-    is_open = old_side.runs and not table.lost_old and (both is None or both.suspect)
+    is_open = old_side.runs and not table.lost_old and (both is None or both.needs_more)
     more_of_both: tuple[Wish, ...] = ("old code",) if is_open else ()
     if both and both.verdict == "regressed":
         return Decided(both)
@@ -169,7 +169,7 @@ def _shared_slowdown(table: Table, stored: Outcome, baseline: Baseline) -> Outco
         "It is no slower than the baseline's own code, but that is now slower than it was recorded. "
         "Suspect the machine, a variable or a system library."
     )
-    return replace(now, verdict="inconclusive", reason="both_slower", message=message, suspect=False)
+    return replace(now, verdict="inconclusive", reason="both_slower", message=message, needs_more=False)
 
 
 def _noted(outcome: Outcome, note: str) -> Outcome:

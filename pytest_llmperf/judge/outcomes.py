@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
-from pytest_llmperf.judge import comparability, curve, prompts, race
+from pytest_llmperf.judge import comparability, curve, prompts, variants
 from pytest_llmperf.judge.figures import leading
 from pytest_llmperf.judge.rule import compare, looks_worse, without_comparing
 from pytest_llmperf.judge.sides import Sides
@@ -71,7 +71,7 @@ def judge(
         findings=findings.of(run, limit),
         speed_limit=limit,
         notes=(*_own_notes(run, compared), *(comparability.notes(compared, run) if compared else ())),
-        suspect=judgement.suspect,
+        needs_more=judgement.needs_more,
         tolerances=dict(tolerances),
         measurement=run,
     )
@@ -101,19 +101,21 @@ def idle_gates(tolerance: object, outcomes: Sequence[Outcome]) -> str | None:
     return f"The tolerance gates {some(idle)}, which no measurement has. Leave that out." if idle and known else None
 
 
-def races(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
+def comparisons(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
     """The sides of each `compare()` that has two or more with times."""
     groups: dict[tuple[object, ...], list[Outcome]] = {}
     for outcome in outcomes:
-        if (entrant := outcome.measurement.entrant) and outcome.measurement.processes:
-            groups.setdefault((outcome.id, entrant.race, outcome.measurement.machine), []).append(outcome)
+        if (variant := outcome.measurement.variant) and outcome.measurement.processes:
+            groups.setdefault((outcome.id, variant.comparison, outcome.measurement.machine), []).append(outcome)
     return [sides for sides in groups.values() if len(sides) > 1]
 
 
 def with_ratios(outcomes: Sequence[Outcome]) -> list[Outcome]:
     """With each side of a `compare()` set against its first."""
     found = {
-        side.key: race.ratios(side.measurement, first.measurement) for first, *rest in races(outcomes) for side in rest
+        side.key: variants.ratios(side.measurement, first.measurement)
+        for first, *rest in comparisons(outcomes)
+        for side in rest
     }
     return [replace(each, ratios=found[each.key]) if each.key in found else each for each in outcomes]
 

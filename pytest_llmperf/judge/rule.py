@@ -92,7 +92,7 @@ def compare(sides: Sides, tolerances: Tolerances) -> Judgement:
         metrics=metrics,
         # Both sides of a pair met one machine, so there is no earlier state to set it against.
         machine_state=describe_machine(() if sides.paired else old.processes, new.processes),
-        suspect=worst.verdict == "inconclusive" and any(each.may_settle for each in rulings),
+        needs_more=worst.verdict == "inconclusive" and any(each.may_settle for each in rulings),
         worse=(depths[0], depths[-1]) if depths and metrics[_SPEED].verdict == "regressed" else None,
         slower_prompts={name: _of_prompts(name, each, sides) for name, each in parts.items() if each.kind == "prompts"},
         is_late=any(each.kind == "late" and metrics[name].verdict == worst.verdict for name, each in parts.items()),

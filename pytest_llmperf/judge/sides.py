@@ -5,7 +5,7 @@ from functools import cached_property
 from statistics import median
 
 from pytest_llmperf.judge.interference import cpu_share, delays
-from pytest_llmperf.records.formulas import speeds_by_depth, unseen_penalties
+from pytest_llmperf.records.formulas import new_length_penalties, speeds_by_depth
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.store.baseline_file import Baseline
 
@@ -33,7 +33,7 @@ class Sides:
     def depths(self) -> frozenset[int]:
         """Of a sweep, those that every worker reached. One that another test warmed on one side only is left out."""
         reached = (frozenset(speeds_by_depth([each])) for each in (*self.old.processes, *self.new.processes))
-        depths, penalties = frozenset.intersection(*reached), unseen_penalties(self.old.processes)
+        depths, penalties = frozenset.intersection(*reached), new_length_penalties(self.old.processes)
         if not penalties or median(penalties) <= _PLANNING:
             return depths
         old, new = (

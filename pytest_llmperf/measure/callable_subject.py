@@ -98,7 +98,7 @@ class CallableSubject:
     def output(self) -> None:
         """Whether a callable samples is unknown."""
 
-    def at_unseen_lengths(self) -> None:
+    def at_new_lengths(self) -> None:
         """A callable chooses its own lengths."""
 
     def run_profiled(self, on_token: Callable[[], None]) -> None:

@@ -18,7 +18,7 @@ from pytest_llmperf.records.workload import Workload
 
 __tracebackhide__ = True
 
-_UNSEEN_TOKENS = 9
+_TOKENS_AT_NEW_LENGTHS = 9
 _IF_IT_ENDS = ' If the answer is meant to end, as under a grammar, give new_tokens="natural".'
 
 
@@ -110,8 +110,8 @@ class ModelSubject:
             return None
         return hashlib.sha256(str([[int(id_) for id_ in step] for step in self._steps]).encode()).hexdigest()[:12]
 
-    def at_unseen_lengths(self) -> "ModelSubject | None":
-        tokens, longest = min(self._workload.new_tokens, _UNSEEN_TOKENS), max(self._lengths)
+    def at_new_lengths(self) -> "ModelSubject | None":
+        tokens, longest = min(self._workload.new_tokens, _TOKENS_AT_NEW_LENGTHS), max(self._lengths)
         length = self._met.fresh_prompt(self._workload.batch_size, longest, tokens, self._engine.context)
         if length is None or tokens < 2 or not any(self._steps):  # No server is sent work that was not asked for.
             return None

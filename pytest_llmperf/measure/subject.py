@@ -51,7 +51,7 @@ class Subject(Protocol):
     def output(self) -> str | None:
         """A digest of the last generation, if it should be the same every time."""
 
-    def at_unseen_lengths(self) -> "Subject | None":
+    def at_new_lengths(self) -> "Subject | None":
         """Like work at sequence lengths that this process has not met, if that can be arranged."""
 
     def run_profiled(self, on_token: Callable[[], None]) -> None:

@@ -46,7 +46,7 @@ class TaskSubject:
     def output(self) -> None:
         """Its input is made up, or its output no tokens."""
 
-    def at_unseen_lengths(self) -> None:
+    def at_new_lengths(self) -> None:
         """Only decoding of text is timed at new lengths."""
 
     def run_profiled(self, on_token: Callable[[], None]) -> None:

@@ -14,7 +14,7 @@ from pytest_llmperf.records.samples import Trial, to_waits_us
 
 __tracebackhide__ = True
 
-_UNSEEN_PAIRS = 2
+_PAIRS_AT_NEW_LENGTHS = 2
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ def run_trial(subject: Subject, plan: TrialPlan, server: Sequence[int] = ()) -> 
     return replace(trial, **cpu_use.between(before, after, trial.whole_us)._asdict())
 
 
-def unseen_pairs(subject: Subject, plan: TrialPlan) -> tuple[tuple[Trial, ...], tuple[Trial, ...]]:
+def pairs_at_new_lengths(subject: Subject, plan: TrialPlan) -> tuple[tuple[Trial, ...], tuple[Trial, ...]]:
     """Short trials at lengths that the process has not met, and the repeat of each."""
     trials = []
-    for _ in range(_UNSEEN_PAIRS):
-        if variant := subject.at_unseen_lengths():
+    for _ in range(_PAIRS_AT_NEW_LENGTHS):
+        if variant := subject.at_new_lengths():
             trials += [Trial(waits_us=run_trial(variant, plan).waits_us) for _ in range(2)]
     return tuple(trials[0::2]), tuple(trials[1::2])

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.judge.race import unequal_work
+from pytest_llmperf.judge.variants import unequal_work
 from pytest_llmperf.machine import nvml, packages
 from pytest_llmperf.machine.identity import identify
 from pytest_llmperf.measure.deadline import Deadline
@@ -25,7 +25,7 @@ from pytest_llmperf.plugin.targets import Target, Targets
 from pytest_llmperf.plugin.timing import Timing, WorkerState, refusal
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_TRIALS, whole_number
-from pytest_llmperf.records.measurement import Entrant, Measurement
+from pytest_llmperf.records.measurement import Measurement, Variant
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances, value
 from pytest_llmperf.records.workload import parse_depths
 from pytest_llmperf.runner import policies
@@ -65,7 +65,7 @@ class TestRecorder:
         keywords.check(given, keywords.MEASURE_KEYWORDS, "keyword of measure()")
         name, timing = self._unused(self._name(given)), self._timing(given)
         target = self._targets.repeated(target_given, given)
-        (pooled,) = self._take(timing, [(self._blank(name, target), target)])
+        (pooled,) = self._take(timing, [(self._untimed(name, target), target)])
         self._results.append(result := self._result(pooled, partial(timing.more_trials, target)))
         return result
 
@@ -73,7 +73,7 @@ class TestRecorder:
         name, timing = self._unused(self._name(given)), self._timing(given)
         tokens = whole_number("new_tokens", new_tokens, least=2, most=MAX_NEW_TOKENS)
         target = self._targets.sweep(target_given, parse_depths(depths_given, tokens), tokens)
-        (pooled,) = self._take(timing, [(self._blank(name, target), target)])
+        (pooled,) = self._take(timing, [(self._untimed(name, target), target)])
         curve = Curve(
             pooled.measurement,
             lambda part: self._result(replace(pooled, measurement=part)),
@@ -84,11 +84,15 @@ class TestRecorder:
 
     def compare(self, sides_given: object, given: Mapping[str, Any]) -> Race:
         keywords.check(given, keywords.MEASURE_KEYWORDS, "keyword of compare()")
-        race, timing = self._name(given), self._timing(given)
+        comparison, timing = self._name(given), self._timing(given)
         targets = self._targets.sides(sides_given, given)
         sides = [
             (
-                self._blank(self._unused(label if race is None else f"{race}/{label}"), target, Entrant(label, race)),
+                self._untimed(
+                    self._unused(label if comparison is None else f"{comparison}/{label}"),
+                    target,
+                    Variant(label, comparison),
+                ),
                 target,
             )
             for label, target in targets.items()
@@ -117,9 +121,9 @@ class TestRecorder:
         for plan, target in zip(plans, targets, strict=True):
             level = plan.level
             own = self._unused(name if level.curve is None else "/".join(filter(None, [name, str(level)])))
-            blank = replace(self._blank(own, target), level=level)
-            (pooled,) = self._take(timing, [(blank, target)])
-            exchanges, check = self._state.exchanges[blank.key], self._state.job.check_limits
+            untimed = replace(self._untimed(own, target), level=level)
+            (pooled,) = self._take(timing, [(untimed, target)])
+            exchanges, check = self._state.exchanges[untimed.key], self._state.job.check_limits
             results[level] = LoadResult(pooled.measurement, pooled.machine_state, exchanges, check_limits=check)
         self._results.append(found := results[level] if level.curve is None else LoadCurve(results))
         return found
@@ -137,8 +141,8 @@ class TestRecorder:
             )
 
     def _take(self, timing: Timing, sides: Sequence[tuple[Measurement, Target]]) -> list[Pooled]:
-        state, measurements = self._state, [blank for blank, _ in sides]
-        keys = {blank.key for blank in measurements}
+        state, measurements = self._state, [untimed for untimed, _ in sides]
+        keys = {untimed.key for untimed in measurements}
         if not (state.timing_over and keys <= state.timed):
             measurements = _noting_unequal_work(timing.of(sides))
         state.timed |= keys
@@ -170,14 +174,14 @@ class TestRecorder:
             pooled.measurement, pooled.machine_state, check_limits=self._state.job.check_limits, more_trials=more_trials
         )
 
-    def _blank(self, name: str | None, target: Target, entrant: Entrant | None = None) -> Measurement:
+    def _untimed(self, name: str | None, target: Target, variant: Variant | None = None) -> Measurement:
         return Measurement(
             id=self._test_id,
             name=name,
             kind=target.kind,
             declared=target.declared,
             prompts=tuple((each.number, each.characters) for each in target.prompts),
-            entrant=entrant,
+            variant=variant,
             machine=identify(self._settings.machine),
             environment=packages.digest(packages.installed()),
             driver=nvml.driver_version(),
@@ -218,7 +222,7 @@ def _require_known(named: Sequence[str], measurement: Measurement) -> None:
 
 
 def _noting_unequal_work(sides: list[Measurement]) -> list[Measurement]:
-    processes = {each.entrant.label: each.processes[0] for each in sides if each.entrant}
+    processes = {each.variant.label: each.processes[0] for each in sides if each.variant}
     if not (found := list(unequal_work(processes)) if processes else []):
         return sides
     note = f"Warning: the sides did unequal work. They differ in {'; '.join(found)}."

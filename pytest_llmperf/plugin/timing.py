@@ -55,7 +55,7 @@ class _EvictedError(Exception):
 
 @dataclass(frozen=True)
 class Timing:
-    """Of one call of `measure()`, `sweep()` or `compare()`. A blank says what is measured, and has no times."""
+    """Of one call of `measure()`, `sweep()` or `compare()`."""
 
     state: WorkerState
     plan: TrialPlan
@@ -75,8 +75,8 @@ class Timing:
         # Every other process goes backwards, so that a drift of the machine favours no side.
         step = 1 if self.state.job.number % 2 else -1
         first, *rest = [
-            self._alone(replace(blank, entrant=blank.entrant and replace(blank.entrant, in_turns=False)), target)
-            for blank, target in sides[::step]
+            self._alone(replace(untimed, variant=untimed.variant and replace(untimed.variant, in_turns=False)), target)
+            for untimed, target in sides[::step]
         ][::step]
         return [replace(first, notes=(*first.notes, _APART)), *rest]
 
@@ -94,29 +94,29 @@ class Timing:
             return kind.trials
 
     @contextmanager
-    def refusing(self, blank: Measurement) -> Iterator[None]:
+    def refusing(self, untimed: Measurement) -> Iterator[None]:
         """Around all that can find the numbers wrong, so that the verdict is `invalid`."""
         try:
             yield
         except InvalidMeasurementError as error:
-            self.state.ask(Measured(replace(blank, problem=Problem(error.reason, str(error))), self.tolerances))
+            self.state.ask(Measured(replace(untimed, problem=Problem(error.reason, str(error))), self.tolerances))
             raise refusal(Problem(error.reason, str(error))) from None
 
-    def _alone(self, blank: Measurement, target: Target) -> Measurement:
+    def _alone(self, untimed: Measurement, target: Target) -> Measurement:
         """If memory is short, other models make room and it starts again."""
         while True:
             try:
-                return self._in_turns([(blank, target)])[0]
+                return self._in_turns([(untimed, target)])[0]
             except Exception as error:
                 if not self.state.pool.make_room(error, keep=target.slot):
                     raise
 
     def _in_turns(self, sides: Sequence[tuple[Measurement, Target]]) -> list[Measurement]:
-        blanks, targets = [blank for blank, _ in sides], [target for _, target in sides]
+        all_untimed, targets = [untimed for untimed, _ in sides], [target for _, target in sides]
         with ExitStack() as stack:
             kinds = []
-            for blank, target in sides:
-                with self.refusing(blank):
+            for untimed, target in sides:
+                with self.refusing(untimed):
                     kinds.append(stack.enter_context(closing(target.open(self.plan))))
                 _require_loaded(targets[: len(kinds)])
             watch, loaded = self.state.watch, connections.now(self.state.watch)
@@ -127,13 +127,13 @@ class Timing:
             self._each(sides, kinds, lambda kind: kind.warm_up(**asdict(warm_up)))
             warm = watch.mark()
             with watch.timing():
-                kinds[0].around(lambda: self._take_turns(blanks, kinds))
+                kinds[0].around(lambda: self._take_turns(all_untimed, kinds))
             for kind in kinds:
                 kind.end_timing()
             sends = connections.any_since(watch, self.state.test_began)
             connects = sends and connections.any_since(watch, loaded)
             sources = [replace(self._source(kind, warm), connects=connects, sends=sends) for kind in kinds]
-            return [self._finish(*each) for each in zip(blanks, targets, kinds, sources, strict=True)]
+            return [self._finish(*each) for each in zip(all_untimed, targets, kinds, sources, strict=True)]
 
     def _each(
         self,
@@ -141,8 +141,8 @@ class Timing:
         kinds: Sequence[StreamKind],
         step: Callable[[StreamKind], None],
     ) -> None:
-        for (blank, _), kind in zip(sides, kinds, strict=True):
-            with self.refusing(blank):
+        for (untimed, _), kind in zip(sides, kinds, strict=True):
+            with self.refusing(untimed):
                 step(kind)
             _require_loaded([target for _, target in sides])  # A callable may have loaded a model of its own.
 
@@ -160,27 +160,27 @@ class Timing:
             restless=job.leads and idling.is_restless(),
         )
 
-    def _take_turns(self, blanks: Sequence[Measurement], kinds: Sequence[StreamKind]) -> None:
+    def _take_turns(self, all_untimed: Sequence[Measurement], kinds: Sequence[StreamKind]) -> None:
         order = self.state.ask(Warm(None if kinds[1:] else kinds[0].steady_s))
         while isinstance(order, Go):
             kind = kinds[order.place]
-            with self.refusing(blanks[order.place]):
+            with self.refusing(all_untimed[order.place]):
                 trial = kind.turn(order.turn)
             if order.then_rest:
                 idling.come_to_rest()
             order = self.state.ask(Timed(kind.process([trial], with_health=order.with_health) if trial else None))
 
-    def _finish(self, blank: Measurement, target: Target, kind: StreamKind, source: Source) -> Measurement:
-        with self.refusing(blank):
-            measurement = kind.finish(blank)
+    def _finish(self, untimed: Measurement, target: Target, kind: StreamKind, source: Source) -> Measurement:
+        with self.refusing(untimed):
+            measurement = kind.finish(untimed)
         load_s = target.slot and target.slot.load_s and round(target.slot.load_s, 3)
         process = replace(measurement.processes[0], load_s=load_s)
-        self.state.exchanges[blank.key] = kind.exchanges
+        self.state.exchanges[untimed.key] = kind.exchanges
         return replace(measurement, source=source, processes=(process,))
 
-    def _described(self, blank: Measurement, target: Target, kind: StreamKind) -> Measurement:
+    def _described(self, untimed: Measurement, target: Target, kind: StreamKind) -> Measurement:
         is_own_model = target.slot and not (kind.server or self.state.job.has_siblings)
-        return replace(blank, kind=kind.kind, setup=kind.setup, source=self._source(kind) if is_own_model else None)
+        return replace(untimed, kind=kind.kind, setup=kind.setup, source=self._source(kind) if is_own_model else None)
 
     def _source(self, kind: StreamKind, timed_since: int | None = None) -> Source:
         server = kind.server.loaded() if kind.server else None

@@ -65,7 +65,7 @@ def speeds_by_depth(processes: Sequence[Process]) -> dict[int, float]:
     return {depth: median(found[depth]) for depth in sorted(found)}
 
 
-def unseen_penalties(processes: Sequence[Process]) -> list[float]:
+def new_length_penalties(processes: Sequence[Process]) -> list[float]:
     """For each trial at new lengths, a token's time over that in its repeat."""
 
     def token_us(trial: Trial) -> float | None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 from msgspec.structs import force_setattr
 
 from pytest_llmperf.records.limits import MAX_PROCESSES, MAX_PROMPTS
@@ -93,11 +93,11 @@ class Problem(Record, frozen=True):
     message: str
 
 
-class Entrant(Record, frozen=True):
+class Variant(Record, frozen=True):
     """A measurement's place in a `compare()`."""
 
     label: str
-    race: str | None = None
+    comparison: str | None = field(default=None, name="race")
     """The `name=` of the comparison."""
     in_turns: bool = True
     """Whether trials alternated. They cannot when the models do not fit in memory together."""
@@ -164,7 +164,7 @@ class Measurement(Record, frozen=True, kw_only=True):
     """The model and the workload as the user wrote them, with digests in place of text."""
     prompts: Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=MAX_PROMPTS)] = ()
     """For each of `prompts=` that is timed: its number in the list or file, from 1, and its characters."""
-    entrant: Entrant | None = None
+    variant: Variant | None = field(default=None, name="entrant")
     level: Level | None = None
     machine: Machine | None = None
     environment: Annotated[str, Meta(pattern=rf"^{DIGEST}\Z")] | None = None

@@ -29,7 +29,7 @@ Tolerances = Mapping[str, float]
 
 Until `gates()` has a measurement, a key such as `call_s.ttft_s` says that a whole allows as much as a part of it does.
 """
-Place = Literal["summary", "junit", "race", "doctor"]
+Place = Literal["summary", "junit", "comparison", "doctor"]
 """The reports that have room for only some metrics. The summary is each table, the trend and the benchmark action."""
 
 _A_TOLERANCE = "A tolerance, alone or in a dict by metric,"
@@ -141,7 +141,7 @@ METRICS = {
         kinds=("stream", "call", "load"),
         phases=PHASES,
         waits=slice(None),
-        shown_in=("summary", "junit", "race"),
+        shown_in=("summary", "junit", "comparison"),
         gives_way_to="call_s",
     ),
     "call_s": Metric(

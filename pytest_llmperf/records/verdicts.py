@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Literal, get_args
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from pytest_llmperf.records.limits import LARGEST_NUMBER, MAX_NEW_TOKENS, MAX_PROCESSES, MAX_PROMPTS
 from pytest_llmperf.records.measurement import Finding, Key, Measurement
@@ -56,7 +56,7 @@ class Judgement(Record, frozen=True, kw_only=True):
     metrics: dict[str, MetricVerdict]
     machine_state: str | None = None
     """A sentence on the machine's health and speed, against the baseline's."""
-    suspect: bool = False
+    needs_more: bool = False
     """Inconclusive so far, and another process or pair could settle it."""
     worse: tuple[int, int] | None = None
     """In a sweep, the first and the last depth of the range that regressed."""
@@ -183,7 +183,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     speed_limit: SpeedLimit | None = None
     notes: tuple[str, ...] = ()
-    suspect: bool = False
+    needs_more: bool = field(default=False, name="suspect")
     tolerances: dict[str, Tolerance]
     measurement: Measurement
 

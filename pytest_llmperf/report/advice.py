@@ -64,7 +64,7 @@ def _for_doubt(outcome: Outcome, settings: Settings, test: str) -> str:
     is_left_alone = not (outcome.paired or _is_live(settings)) and (settings.in_process or not settings.confirm)
     if outcome.reason == "no_old_side" or (outcome.reason == "other_hardware" and not is_left_alone):
         return f"once the old side runs: {_again(settings, test)}"
-    if outcome.paired and outcome.suspect:
+    if outcome.paired and outcome.needs_more:
         more = min(2 * outcome.paired.pairs, MAX_PROCESSES)
         return f"{_again(settings, test)} --{'' if _is_live(settings) else 'llmperf-'}processes={more}"
     if is_left_alone:

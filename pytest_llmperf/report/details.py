@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_llmperf.judge import load_curve
-from pytest_llmperf.judge.outcomes import races
+from pytest_llmperf.judge.outcomes import comparisons
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import METRICS, metrics_in
 from pytest_llmperf.records.units import duration, figure, relative
@@ -28,10 +28,10 @@ def lines(outcomes: Sequence[Outcome], width: int, *, verbose: bool = False) -> 
     for levels in load_curve.curves(outcomes):
         found += ["", printable(f"under load: {load.title(levels)}"), *_levels(levels, width)]
         found += [f"  {text}"] if (text := load.within_slo(levels)) else []
-    for sides in races(outcomes):
-        entrant = sides[0].measurement.entrant
-        assert entrant is not None
-        heading = f"side by side: {label((sides[0].id, entrant.race))}, against {entrant.label}"
+    for sides in comparisons(outcomes):
+        variant = sides[0].measurement.variant
+        assert variant is not None
+        heading = f"side by side: {label((sides[0].id, variant.comparison))}, against {variant.label}"
         found += ["", printable(heading), *_sides(sides, width, verbose)]
     return found
 
@@ -53,7 +53,7 @@ def _levels(levels: Sequence[Outcome], width: int) -> list[str]:
 
 
 def _sides(sides: Sequence[Outcome], width: int, verbose: bool) -> list[str]:
-    known = (name for name in metrics_in("race") if any(_figure(side, name) for side in sides))
+    known = (name for name in metrics_in("comparison") if any(_figure(side, name) for side in sides))
     names = [name for name in known if METRICS[name].unit != "bytes"]
 
     def cell(side: Outcome, name: str) -> str:
@@ -62,8 +62,8 @@ def _sides(sides: Sequence[Outcome], width: int, verbose: bool) -> list[str]:
         interval = "; " + " to ".join(relative(end, name) for end in ratio.interval) if verbose else ""
         return f"{_figure(side, name)} ({changes.against_first(side, name)}{interval})"
 
-    entrants = [(entrant, side) for side in sides if (entrant := side.measurement.entrant)]
-    rows = [Row(entrant.label, [cell(side, name) for name in names]) for entrant, side in entrants]
+    variants = [(variant, side) for side in sides if (variant := side.measurement.variant)]
+    rows = [Row(variant.label, [cell(side, name) for name in names]) for variant, side in variants]
     return [line for line, _ in fitted(Row("side", [wording.heading(name, sides) for name in names]), rows, width)]
 
 

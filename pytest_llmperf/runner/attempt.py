@@ -72,7 +72,9 @@ class Attempt:
         place = [each for each in self._crew.present if each.side is member.side].index(member)
         place_in_all = place + self._done_before[old, self._seat(member)]
         names = plan.only or METRICS
-        has_memory = place_in_all or (member.side is self._judging.new and self._done_before[None, "new"])
+        has_memory = place_in_all or (
+            self._case.has_old_memory if member.side is old else self._done_before[None, "new"]
+        )
         return FirstCall(
             count_memory=not has_memory and any(METRICS[name].unit == "bytes" for name in names),
             at_new_lengths=(place_in_all < 2 if plan.records and not old else place == 0) and NEW_LENGTHS in names,

@@ -30,6 +30,8 @@ class Case:
     """The bytes that one has been seen to take, by place."""
     recorded_bytes: int | None = None
     """The peak memory of its baselines."""
+    has_old_memory: bool = False
+    """The old side's is known from this machine's baselines."""
     was_exclusive: bool = False
     is_exclusive: bool = False
     """Its workers disturb each other, which its baseline remembers. A lack of memory is seen anew in each run."""
@@ -71,7 +73,7 @@ def joined(earlier: Measurement | None, now: Measurement) -> Measurement:
         return replace(now, problem=problem, processes=())
     return replace(
         now,
-        entrant=earlier.entrant if earlier.entrant and not earlier.entrant.in_turns else now.entrant,
+        variant=earlier.variant if earlier.variant and not earlier.variant.in_turns else now.variant,
         setup=now.setup or earlier.setup,
         work=earlier.work or now.work,
         trace=earlier.trace,

@@ -60,8 +60,12 @@ class Judging:
             test_id,
             self.named or guess,
             recorded_bytes=int(sum(filter(None, peaks))) if peaks and all(peaks) else None,
+            has_old_memory=not self.named and all(peaks) and {each.machine for each in recorded} == {machine},
             was_exclusive=any(each.exclusive for each in recorded),
         )
+
+    def own_baseline(self, run: Measurement) -> Baseline | None:
+        return self._baselines.own(run)
 
     def old_side(self, key: Key) -> Side | None:
         sought = self._sought.get(key)
@@ -103,17 +107,19 @@ class Judging:
         gates.pop("peak_memory_bytes", None)  # It is counted after the trials.
         if table.old and table.new:
             both = both_sides(table, gates, "", None if self.named else self._reference(run))
-            return bool(both and both.suspect and self.plan.matters(both)) and wants_more_turns(table.old, run, gates)
+            return bool(both and both.needs_more and self.plan.matters(both)) and wants_more_turns(
+                table.old, run, gates
+            )
         if is_early and run.source is None:
             return True
         stored = self._baselines.judge(run, gates, self.new, records=False)
         if not is_early:
-            return stored.suspect
+            return stored.needs_more
         if stored.verdict == "pass":
             return not self._baselines.is_as_recorded(run)
         evidence = Evidence(stored, self._reference(run))
         wants = decide(table, evidence, gates, records=False, old_code=self.plan.old_code).wants
-        may_yet_pass = stored.suspect and not looks_worse(stored.metrics)
+        may_yet_pass = stored.needs_more and not looks_worse(stored.metrics)
         return may_yet_pass or not ("old code" in wants and self._baselines.has_changed(run))
 
     def wants_count(self, side: Side, table: Table, decided: Decided | None, *, is_whole: bool) -> bool:
@@ -126,10 +132,8 @@ class Judging:
             baseline = None if self.named else self._reference(run)
             if verdict != "pass" or not (baseline and baseline.work and baseline.machine == run.machine):
                 return verdict != "pass"
-            return against_its_baseline(table, baseline, plan.gates(table.tolerances)).verdict not in (
-                "pass",
-                "improved",
-            )
+            then = against_its_baseline(table, baseline, plan.gates(table.tolerances))
+            return then.verdict not in ("pass", "improved")
         if plan.records:
             return is_whole and not (verdict == "pass" and plan.settings.update)
         is_left_to_old_code = decided and decided.wants[:1] == ("old code",) and table.new is None

@@ -56,6 +56,8 @@ class Pooling:
         member.side.log.measured |= {key} if now.processes else set()
         has_times, is_taken = now.processes and self.takes_times, self._judging.takes(key, case.old, table)
         if member.side is case.old:
+            if has_times and case.has_old_memory and table.old is None:
+                now = _with_memory_of(self._judging.own_baseline(now), now)
             old = joined(table.old, now) if has_times and is_taken else table.old
             table = table if old and old.problem else replace(table, old=old)
         elif now.problem:
@@ -100,10 +102,10 @@ class Pooling:
         return replace(measurement, processes=tuple(processes), source=source, exclusive=self._case.is_exclusive)
 
 
-def _with_memory_of(alone: Measurement | None, now: Measurement) -> Measurement:
-    """Memory repeats, so it is not counted again in a later crew."""
-    if not (alone and alone.processes):
+def _with_memory_of(earlier: Measurement | None, now: Measurement) -> Measurement:
+    """Memory repeats, so a side that has been counted on this machine is not counted again."""
+    if not (earlier and earlier.processes):
         return now
-    first = alone.processes[0]
+    first = earlier.processes[0]
     process = replace(now.processes[0], memory=first.memory, kept_bytes=first.kept_bytes, kept_calls=first.kept_calls)
     return replace(now, processes=(process,))

@@ -42,8 +42,10 @@ def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
         workers = len(pairs) if in_turns else case.size(judging.plan, crew.bench.cores, case.old)[0]
         if not (yield from turns.take(workers)) and crew.is_crowded:
             raise ClashError
-        # What the first of each side does after its trials is timed too.
-        for group in [members[2:], *([each] for each in members[:2])]:
+        # What the first of each side does after its trials is timed too. The others only need a core for a moment.
+        leaders, others = members[:2], members[2:]
+        has_cores = len(crew.side_by_side(members)) == 1
+        for group in [leaders[:1] + others, leaders[1:]] if has_cores else [others, leaders[:1], leaders[1:]]:
             yield from answer_all([each for each in group if each.is_at(Timed)], lambda _: Stop())
 
 

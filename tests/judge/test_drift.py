@@ -35,7 +35,7 @@ def test_a_baseline_from_a_slow_moment_hides_no_slowdown_of_changed_code():
     slow, calm = processes[14:19], [slowed(each, first=1.15, decode=1.15) for each in processes[39:42]]
     assert schedule.judge(slow, calm, DEFAULTS, machine=NO_GPU, unchanged=True).verdict == "pass"
     judgement = schedule.judge(slow, calm, DEFAULTS, machine=NO_GPU)
-    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "host_drifts", False)
+    assert (judgement.verdict, judgement.reason, judgement.needs_more) == ("inconclusive", "host_drifts", False)
 
 
 @pytest.mark.parametrize(("trace", "least"), [(DRIFTING, 0.98), (SERVED, 0.97)])

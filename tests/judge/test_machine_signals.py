@@ -28,7 +28,7 @@ def times(factor, processes):
 def test_a_host_of_another_speed_is_reported_with_the_probe(slowness, reason, suspect):
     host = Host()
     judgement = judge(host.processes(5), host.processes(1, slowness=slowness), DEFAULTS)
-    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", reason, suspect)
+    assert (judgement.verdict, judgement.reason, judgement.needs_more) == ("inconclusive", reason, suspect)
     assert "the machine itself is" in judgement.message
     assert "speed test 5.0 -> " in judgement.machine_state
 
@@ -83,7 +83,7 @@ def test_a_busy_cpu_that_the_probe_misses_is_not_red(factor, signals):
     host = Host()
     baseline = host.processes(5, cpu=1.9, queued=0.01, health=HEALTHY)
     judgement = judge(baseline, times(factor, host.processes(3, **signals)), DEFAULTS)
-    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "cpu_contended", True)
+    assert (judgement.verdict, judgement.reason, judgement.needs_more) == ("inconclusive", "cpu_contended", True)
     assert "waited for a core" in judgement.machine_state
 
 
@@ -137,7 +137,7 @@ def test_an_obstacle_excuses_a_slowdown_and_does_not_block_a_pass(health, reason
     host = Host()
     baseline, run = host.processes(5, health=HEALTHY), host.processes(1, health=health)
     judgement = judge(baseline, times(1.8, run), DEFAULTS)
-    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", reason, suspect)
+    assert (judgement.verdict, judgement.reason, judgement.needs_more) == ("inconclusive", reason, suspect)
     assert text in judgement.message
     assert text in judgement.machine_state
     assert judge(baseline, run, DEFAULTS).verdict == "pass"

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from schedule import DEFAULTS, both_sides, judge, measured
 from scipy import stats
 
-from pytest_llmperf.judge import race, student
+from pytest_llmperf.judge import student, variants
 from pytest_llmperf.judge.estimate import wants_more_turns
-from pytest_llmperf.records.measurement import Entrant
+from pytest_llmperf.records.measurement import Variant
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Health, Memory, Process, Trial
 
@@ -58,7 +58,7 @@ def test_a_plain_change_is_settled_at_two_pairs(decode, verdict):
 @pytest.mark.parametrize("decode", [0.1, 1, 10])
 def test_one_pair_gives_no_sure_verdict_but_an_estimate(decode):
     judgement = judged(made_up(decode=decode), 1)
-    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "one_pair", True)
+    assert (judgement.verdict, judgement.reason, judgement.needs_more) == ("inconclusive", "one_pair", True)
     low, high = judgement.metrics[SPEED].interval
     assert 0.8 * decode < 1 + low < decode < 1 + high < 1.25 * decode
 
@@ -73,7 +73,7 @@ def test_one_pair_gives_no_sure_verdict_but_an_estimate(decode):
 )
 def test_doubt_is_named(keywords, count, reason):
     judgement = judged(made_up(**keywords), count)
-    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", reason, True)
+    assert (judgement.verdict, judgement.reason, judgement.needs_more) == ("inconclusive", reason, True)
     assert f"{count} pairs" in judgement.message
 
 
@@ -146,7 +146,7 @@ def test_sides_of_unequal_numbers_or_with_some_turns_are_not_in_turns(decode, ve
 )
 def test_more_turns_are_wanted_only_where_they_help(keywords, wanted):
     old, new = sides(islice(made_up(turns=4, **keywords), 3))
-    assert judge(old.processes, new.processes, paired=True).suspect
+    assert judge(old.processes, new.processes, paired=True).needs_more
     assert wants_more_turns(old, new, DEFAULTS) is wanted
 
 
@@ -215,12 +215,12 @@ def test_memory_needs_one_pair_and_like_sources():
     more, unlike = ([(old, replace(new, memory=Memory(2**31, source)))] for source in ("cuda", "nvml"))
     assert judged(more, 1).reason == "more_memory"
     assert judged(unlike, 1).metrics["peak_memory_bytes"].reason == "unlike_sources"
-    assert race.ratio("peak_memory_bytes", *sides(unlike)) is None
+    assert variants.ratio("peak_memory_bytes", *sides(unlike)) is None
 
 
 def test_no_common_metric_is_no_pass():
     judgement = judged(made_up(), 2, {"load_s": 0.1})
-    assert (judgement.verdict, judgement.reason, judgement.suspect) == ("inconclusive", "nothing_to_compare", False)
+    assert (judgement.verdict, judgement.reason, judgement.needs_more) == ("inconclusive", "nothing_to_compare", False)
 
 
 @pytest.mark.parametrize(
@@ -312,15 +312,17 @@ def test_sweeps_with_no_depth_in_common():
 )
 def test_a_race_is_decided_or_wants_another_process(cost, by, count, answer):
     ours, theirs = sides(islice(made_up(between=0.005, first=cost, decode=cost), count))
-    assert race.is_faster(race.ratio("latency_s", theirs, ours), by) is answer
+    assert variants.is_faster(variants.ratio("latency_s", theirs, ours), by) is answer
 
 
-def test_a_race_without_turn_numbers_goes_by_its_entrant():
+def test_a_comparison_without_turn_numbers_goes_by_its_variant():
     def unnumbered(process):
         return replace(process, trials=tuple(replace(trial, turn=None) for trial in process.trials))
 
     pairs = list(islice(made_up(), 3))
     bare = [tuple(map(unnumbered, pair)) for pair in pairs]
-    in_turns, apart = (race.ratio(SPEED, *sides(bare, entrant=Entrant("a", in_turns=each))) for each in (True, False))
-    assert in_turns == race.ratio(SPEED, *sides(pairs))
+    in_turns, apart = (
+        variants.ratio(SPEED, *sides(bare, variant=Variant("a", in_turns=each))) for each in (True, False)
+    )
+    assert in_turns == variants.ratio(SPEED, *sides(pairs))
     assert apart.interval[0] < in_turns.interval[0]

@@ -70,7 +70,7 @@ def test_another_host_with_the_same_gpu_is_blamed(old, new, reason):
     rates = replay(old, new, cases=40)
     assert (rates.regressed, rates.improved, rates.passed) == (0, 0, 0)
     judgement = judge(read(f"traces/{old}")[3:8], read(f"traces/{new}")[5:6], DEFAULTS)
-    assert (judgement.reason, judgement.suspect) == (reason, False)
+    assert (judgement.reason, judgement.needs_more) == (reason, False)
     assert "the machine itself is" in judgement.message
 
 

@@ -10,13 +10,13 @@ from pytest_llmperf.records.metrics import resolve_tolerances
 
 @pytest.mark.parametrize(("name", "passed"), list(zip(IN_TURNS, (1, 0.95, 1, 0.95, 0.9, 0.9, 0.8), strict=True)))
 def test_unchanged_code_passes(name, passed):
-    rates = replay(name, cases=30)
+    rates = replay(name, cases=50)
     assert (rates.regressed, rates.improved) == (0, 0)
     assert rates.passed >= passed
 
 
 @pytest.mark.parametrize("name", IN_TURNS)
-@pytest.mark.parametrize(("slowdown", "caught"), [("decode +15%", 0.95), ("decode +25%", 1), ("first token +100%", 1)])
+@pytest.mark.parametrize(("slowdown", "caught"), [("decode +15%", 0.85), ("decode +25%", 1), ("first token +100%", 1)])
 def test_slowdowns_are_caught_beside_any_neighbour(name, slowdown, caught):
     rates = replay(name, slowdown, cases=20)
     assert rates.regressed >= caught

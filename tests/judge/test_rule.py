@@ -20,7 +20,7 @@ def outcome(judgement):
 def test_unchanged_code_passes_with_one_process_and_shows_every_metric():
     host = Host()
     judgement = judge(host.processes(5), host.processes(1), DEFAULTS)
-    assert (*outcome(judgement), judgement.suspect) == ("pass", "within_tolerance", False)
+    assert (*outcome(judgement), judgement.needs_more) == ("pass", "within_tolerance", False)
     assert list(judgement.metrics) == OF_A_STREAM
     latency, ttft = judgement.metrics["latency_s"], judgement.metrics["ttft_s"]
     assert (latency.value, latency.verdict) == (pytest.approx(0.65, rel=0.05), None)
@@ -32,7 +32,7 @@ def test_a_small_slowdown_needs_more_than_one_process():
     host = Host()
     baseline, run = host.processes(5), [slowed(each, decode=1.12) for each in host.processes(3)]
     first, last = judge(baseline, run[:1], DEFAULTS), judge(baseline, run, DEFAULTS)
-    assert (*outcome(first), first.suspect) == ("inconclusive", "unconfirmed", True)
+    assert (*outcome(first), first.needs_more) == ("inconclusive", "unconfirmed", True)
     assert outcome(last) == ("regressed", "slower")
     speed = last.metrics["tokens_per_second"]
     assert speed.interval[0] < 0.12 < speed.interval[1]
@@ -68,7 +68,7 @@ def test_one_hiccup_is_no_regression():
     host = Host()
     baseline, [run] = host.processes(5), host.processes(1)
     run = rewritten(run, lambda waits, trial: [wait * (20 if trial == 4 else 1) for wait in waits])
-    assert judge(baseline, [run], DEFAULTS).suspect
+    assert judge(baseline, [run], DEFAULTS).needs_more
     assert judge(baseline, [run, *host.processes(1)], DEFAULTS).verdict == "pass"
 
 
@@ -152,7 +152,7 @@ def test_every_metric_of_the_timed_trials_can_be_gated(metric):
 def test_no_common_metric_is_no_pass():
     host = Host()
     judgement = judge(host.processes(5), host.processes(1), {"load_s": 0.1})
-    assert (*outcome(judgement), judgement.suspect) == ("inconclusive", "nothing_to_compare", False)
+    assert (*outcome(judgement), judgement.needs_more) == ("inconclusive", "nothing_to_compare", False)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_changed_code_passes_only_if_ten_more_points_are_ruled_out(unchanged, ve
 def test_noise_is_admitted_with_what_could_have_been_shown():
     baseline = Host(between=0.3).processes(5)
     judgement = judge(baseline, baseline[:3], DEFAULTS)
-    assert (*outcome(judgement), judgement.suspect) == ("inconclusive", "too_noisy", True)
+    assert (*outcome(judgement), judgement.needs_more) == ("inconclusive", "too_noisy", True)
     assert "the times vary too much" in judgement.message
     assert judgement.metrics["tokens_per_second"].detectable > 0.3
 

@@ -79,7 +79,7 @@ def test_a_machine_that_is_as_busy_for_the_usual_calls_explains_none():
 
 
 def test_one_slow_call_wants_more_trials_and_then_passes():
-    assert judged(side(one_in(9, call(900)), 1, 9)).suspect
+    assert judged(side(one_in(9, call(900)), 1, 9)).needs_more
     run = side(processes=1)
     assert judged(replace(run, processes=(*run.processes, *side(one_in(9, call(900)), 1).processes))).verdict == "pass"
 
@@ -130,7 +130,7 @@ def test_growth_must_outlast_the_baselines_cache(calls, verdict):
 
 def test_memory_that_can_no_longer_be_counted_is_not_green_and_wants_no_more_processes():
     outcome = judged(side(), side(memory=Memory(MIB, "cpu")))
-    assert (outcome.verdict, outcome.reason, outcome.suspect) == ("inconclusive", "unknown_metric", False)
+    assert (outcome.verdict, outcome.reason, outcome.needs_more) == ("inconclusive", "unknown_metric", False)
 
 
 def test_a_baseline_that_lacks_what_a_metric_needs_is_judged_on_the_others():

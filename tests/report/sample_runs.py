@@ -8,7 +8,7 @@ from pytest_llmperf.judge.decide import Table, both_sides
 from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.load import Exchange, process_of
-from pytest_llmperf.records.measurement import Entrant, Level, Problem, Source
+from pytest_llmperf.records.measurement import Level, Problem, Source, Variant
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from pytest_llmperf.records.verdicts import Cliff, CurveShape, Figure, MetricVerdict, Ratio
@@ -82,7 +82,7 @@ def sweep():
 def side(label, ratios=None, test_id="test_engines.py::test_race", **timings):
     base = outcome(test_id, label, baseline=False, **timings)
     sure = {metric: Ratio(ratio, (ratio - 0.03, ratio + 0.03)) for metric, ratio in (ratios or {}).items()}
-    return replace(base, ratios=sure, measurement=replace(base.measurement, entrant=Entrant(label)))
+    return replace(base, ratios=sure, measurement=replace(base.measurement, variant=Variant(label)))
 
 
 def of_every_kind():

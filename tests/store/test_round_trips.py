@@ -12,7 +12,7 @@ from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.formulas import speeds_by_depth
 from pytest_llmperf.records.limits import MAX_PROMPT_TOKENS, MAX_WAIT_US
-from pytest_llmperf.records.measurement import Entrant, Setup
+from pytest_llmperf.records.measurement import Setup, Variant
 from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
 from pytest_llmperf.records.samples import Health, Memory, Process, Trial
 from pytest_llmperf.store import curve_file, input_file, run_file
@@ -79,7 +79,7 @@ def test_baseline_and_its_packages(folder, test_id, name, processes, options, pa
 def test_run(folder, test_id, old, new):
     tolerances = resolve_tolerances(dict.fromkeys(METRICS, "5%"))
     first, second = (
-        measurement(test_id, name=side, entrant=Entrant(side), processes=each)
+        measurement(test_id, name=side, variant=Variant(side), processes=each)
         for side, each in [("a", old), ("b", new)]
     )
     outcomes = with_ratios([judge(first, None, tolerances), judge(second, first, tolerances)])

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
+from operator import methodcaller
 from typing import Any
 
 import torch
@@ -103,5 +104,5 @@ def _added_on_cpu(generate: Callable[[], object]) -> int | None:
             torch.autograd._enable_record_function(True)
     # The raw events: building the profiler's own tables takes longer than the generation.
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns() if hasattr(event, "start_ns") else event.start_us())
+    events.sort(key=methodcaller("start_ns" if events and hasattr(events[0], "start_ns") else "start_us"))
     return int(max(accumulate((event.nbytes() for event in events), initial=0)))

@@ -13,7 +13,7 @@ from pytest_llmperf.machine import probe, process_trees
 from pytest_llmperf.machine.health import HealthWatch
 from pytest_llmperf.measure import kept_memory
 from pytest_llmperf.measure.subject import Subject
-from pytest_llmperf.measure.trials import TrialPlan, run_trial, unseen_pairs
+from pytest_llmperf.measure.trials import TrialPlan, pairs_at_new_lengths, run_trial
 from pytest_llmperf.measure.warm_up import is_warm_already, warm_up
 from pytest_llmperf.records.load import Exchange
 from pytest_llmperf.records.measurement import Kind, Measurement, Setup
@@ -113,8 +113,8 @@ class StreamKind:
         self._process = replace(process, signs=process.signs | (self.server.end_report() if self.server else {}))
         self._grown_bytes = self._held() - self._held_bytes
 
-    def finish(self, blank: Measurement) -> Measurement:
-        """`blank` with this process in it."""
+    def finish(self, untimed: Measurement) -> Measurement:
+        """`untimed` with this process in it."""
         subject, plan = self._subject, self._plan
         notes: tuple[str, ...] = ()
         for each, first_call, repeats in self._repeats():
@@ -123,12 +123,12 @@ class StreamKind:
         kept: tuple[int | None, int] = None, 0
         if self._count_memory and self._where in (None, "started"):
             kept = self._kept()
-        unseen, seen_again = unseen_pairs(subject, plan) if self._at_new_lengths else ((), ())
+        unseen, seen_again = pairs_at_new_lengths(subject, plan) if self._at_new_lengths else ((), ())
         memory = self._peak_memory() if self._count_memory else None
         process = replace(
             self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept[0], kept_calls=kept[1]
         )
-        return replace(blank, kind=self.kind, setup=subject.describe(), notes=notes, processes=(process,))
+        return replace(untimed, kind=self.kind, setup=subject.describe(), notes=notes, processes=(process,))
 
     def close(self) -> None:
         self._subject.close()

@@ -10,7 +10,7 @@ from pytest_llmperf.backends.protocol import Engine, Request
 from pytest_llmperf.measure.kinds.stream import StreamKind
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.model_subject import ModelSubject
-from pytest_llmperf.measure.trials import TrialPlan, unseen_pairs
+from pytest_llmperf.measure.trials import TrialPlan, pairs_at_new_lengths
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.records.workload import Workload
@@ -59,7 +59,9 @@ class SweepKind(StreamKind):
 
     def warm_up(self, *, until_steady: bool = True, steady_s: float | None = None) -> None:
         super().warm_up(until_steady=until_steady, steady_s=steady_s)
-        self._unseen = unseen_pairs(self._subject, self._plan) if self._on_gpu and self._at_new_lengths else ((), ())
+        self._at_lengths = (
+            pairs_at_new_lengths(self._subject, self._plan) if self._on_gpu and self._at_new_lengths else ((), ())
+        )
 
     def around(self, take_turns: Callable[[], None]) -> None:
         # A GPU keeps count of its peak anyway. On a CPU, counting would take a second pass.
@@ -85,18 +87,18 @@ class SweepKind(StreamKind):
                 return self.trials[-1]
         return None
 
-    def finish(self, blank: Measurement) -> Measurement:
+    def finish(self, untimed: Measurement) -> Measurement:
         process = replace(
             self._process,
             prompt_tokens=self.trials[-1].depth,
             cached_tokens=None,
             out_of_memory_at=next(iter(self._depths[len(self.trials) :]), None),
             memory=self._memory,
-            unseen=self._unseen[0],
-            seen_again=self._unseen[1],
+            unseen=self._at_lengths[0],
+            seen_again=self._at_lengths[1],
         )
         notes = (_NO_REUSE,) if self._windows.started_over else ()
-        return replace(blank, setup=self._engine.describe(), notes=notes, processes=(process,))
+        return replace(untimed, setup=self._engine.describe(), notes=notes, processes=(process,))
 
     def close(self) -> None:
         self._windows.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from pytest_llmperf.judge import race
+from pytest_llmperf.judge import variants
 from pytest_llmperf.plugin.results.result import Result
 from pytest_llmperf.records.errors import LimitError, unknown_name
 from pytest_llmperf.records.measurement import Measurement
@@ -46,16 +46,16 @@ class Race(Mapping[str, Result]):
         needed = 1 + parse_share(by, "by")
         for name in {side, than} - self._sides.keys():
             raise unknown_name("side", str(name), self._sides)
-        if metric not in race.ratio_metrics():
-            raise unknown_name("metric", str(metric), race.ratio_metrics())
+        if metric not in variants.ratio_metrics():
+            raise unknown_name("metric", str(metric), variants.ratio_metrics())
         if not self._check_limits:
             return
         (ours, result), (theirs, other_result) = self._sides[side], self._sides[than]
-        found = race.ratio(metric, theirs, ours)
+        found = variants.ratio(metric, theirs, ours)
         if found is None:
             raise LimitError(f"{metric} is unknown for {side} or {than}, or was counted in unlike ways.")
         low, high = found.interval
-        is_faster = race.is_faster(found, needed - 1)
+        is_faster = variants.is_faster(found, needed - 1)
         if is_faster or (is_faster is None and self._may_repeat):
             self._undecided |= not is_faster
             return

@@ -57,23 +57,23 @@ def levels(outcomes: Iterable[Outcome], metric: str) -> Iterator[Bar]:
             yield Bar(kind, name if figures.baseline is None else "", figures.value, text, note)
 
 
-def races(outcomes: Iterable[Outcome]) -> Iterator[RaceCharts]:
+def comparisons(outcomes: Iterable[Outcome]) -> Iterator[RaceCharts]:
     """Sides keep the order in which they were measured, since the others are against the first."""
-    for sides in judged.races(outcomes):
-        entrants = [side.measurement.entrant for side in sides if side.measurement.entrant]
-        charts = {metric: bars for metric in metrics_in("race") if (bars := list(_sides(sides, metric)))}
-        in_turns = all(entrant.in_turns for entrant in entrants)
-        yield RaceCharts(label((sides[0].id, entrants[0].race)), sides[0], in_turns, charts)
+    for sides in judged.comparisons(outcomes):
+        variants = [side.measurement.variant for side in sides if side.measurement.variant]
+        charts = {metric: bars for metric in metrics_in("comparison") if (bars := list(_sides(sides, metric)))}
+        in_turns = all(variant.in_turns for variant in variants)
+        yield RaceCharts(label((sides[0].id, variants[0].comparison)), sides[0], in_turns, charts)
 
 
 def _sides(sides: Sequence[Outcome], metric: str) -> Iterator[Bar]:
     for side in sides:
-        figures, entrant, ratio = side.metrics.get(metric), side.measurement.entrant, side.ratios.get(metric)
-        if entrant is None or figures is None or figures.value is None:
+        figures, variant, ratio = side.metrics.get(metric), side.measurement.variant, side.ratios.get(metric)
+        if variant is None or figures is None or figures.value is None:
             continue
         kind = "first" if side is sides[0] else "even"
         if ratio:
             low, high = ratio.interval
             kind = "worse" if low > 1 else "better" if high < 1 else "even"
         note = changes.against_first(side, metric)
-        yield Bar(kind, entrant.label, figures.value, wording.amount(side, metric, figures.value), note)
+        yield Bar(kind, variant.label, figures.value, wording.amount(side, metric, figures.value), note)

@@ -81,8 +81,8 @@ def unequal_work(sides: Mapping[str, Process]) -> Iterator[str]:
 
 
 def _with_turns(side: Measurement) -> Measurement:
-    """Where a file numbers no turns, its entrant says whether trials in the same place were neighbours."""
-    if not (side.entrant and side.entrant.in_turns) or any(each.trials[0].turn is not None for each in side.processes):
+    """Where a file numbers no turns, its variant says whether trials in the same place were neighbours."""
+    if not (side.variant and side.variant.in_turns) or any(each.trials[0].turn is not None for each in side.processes):
         return side
     numbered = (
         replace(process, trials=tuple(replace(trial, turn=turn) for turn, trial in enumerate(process.trials)))
