@@ -54,6 +54,7 @@ class Attempt:
         try:
             while True:
                 yield from crew.gather()
+                yield from self._hear_why_old_skips()
                 if not self._to_count:
                     case.done = self._done_before + Counter((case.old, self._seat(each)) for each in crew.present)
                 if any(each.is_at(Measured) for each in crew.present):
@@ -79,6 +80,14 @@ class Attempt:
             count_memory=not has_memory and any(METRICS[name].unit == "bytes" for name in names),
             at_new_lengths=(place_in_all < 2 if plan.records and not old else place == 0) and NEW_LENGTHS in names,
         )
+
+    def _hear_why_old_skips(self) -> Steps[None]:
+        """Before the new side is judged without it."""
+        old = self._crew.leader(self._case.old)
+        if old and isinstance(old.question, BodyEnded) and old.question.skipped:
+            yield from old.ask(Decision(again=True))
+        if old and isinstance(old.question, Finished) and old.question.skipped:
+            old.side.log.note(old.question)
 
     def _end_bodies(self) -> Steps[bool]:
         """Returns `False` if a plugin runs the test again."""

@@ -12,7 +12,7 @@ import pytest
 
 import pytest_llmperf
 from support import gpus, hosts
-from support.processes import is_running, wait_for
+from support.processes import heed_ctrl_c, is_running, wait_for
 
 FOUR = """
     import signal
@@ -159,7 +159,7 @@ def test_a_controller_that_is_ended_leaves_no_process_and_no_file(project, endin
     """)
     command = [sys.executable, "-m", "pytest", "--llmperf-update", hosts.tx(project, "a")]
     there = hosts.folder(project, "a")
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as controller:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, preexec_fn=heed_ctrl_c) as controller:
         wait_for((there / "pids").exists)
         controller.send_signal(ending)
     assert controller.returncode in (pytest.ExitCode.INTERRUPTED, -signal.SIGKILL)

@@ -91,7 +91,7 @@ def test_old_code_cannot_reach_the_users_files_by_any_path(app, tmp_path_factory
         assert app.verdicts == ["inconclusive"]
         result.stdout.fnmatch_lines([f"*the old side may not write to {tops[0]}/deleted.txt. Write within*"])
     else:
-        result.stdout.fnmatch_lines(["*code too: workers 1 to*"])
+        result.stdout.fnmatch_lines(["*: workers 1 to 2 of at most 2 a side*"])
         result.stdout.no_fnmatch_line("*could not run*")
 
 

@@ -62,7 +62,7 @@ def reasons_of(node):
     parts = node.args if isinstance(node, ast.Call) else node.elts if isinstance(node, ast.Tuple) else []
     for first, second in pairwise(parts):
         if words_of(first) & {*BEST_TO_WORST}:
-            yield from words_of(second) - {*BEST_TO_WORST}
+            yield from words_of(second) - {*BEST_TO_WORST, "old"}  # The two sides are "new" and "old".
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -48,7 +48,7 @@ def test_trials_alternate_and_give_ratios(project):
     first, second = project.entries
     assert (first["name"], first["ratios"], first["notes"]) == ("fast", {}, [])
     low, high = second["ratios"]["tokens_per_second"]["interval"]
-    assert 1.75 < low < 2 < high < 2.25
+    assert (low, high) == pytest.approx((2 / 1.1275, 2 * 1.1275), 1e-3)
 
 
 def test_each_side_has_a_baseline(project):
