@@ -120,7 +120,7 @@ def test_steps_by_counted_work_spare_the_good_side_and_time_has_the_last_word(sh
     shop.install("toy-engine==5")
 
     assert shop.culprits("--good", "toy-engine==1", HF_HOME=shop.wheels)[0] == [("toy-engine", "3", "4")]
-    assert ((shop.wheels / "releases.log").read_text().split().count("1") > 2) == is_run_often
+    assert ((shop.wheels / "releases.log").read_text().split().count("1") > 3) == is_run_often
 
 
 @slow

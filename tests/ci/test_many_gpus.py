@@ -65,7 +65,7 @@ def test_50_measurements_are_spread_by_model_and_stored_after_the_ordinary_tests
     for one_round in (loads[:4], loads[4:]):
         assert sorted(load.model for load in one_round) == list("abcd")
         assert sorted(load.gpus for load in one_round) == [[0], [1], [2], [3]]
-    assert all(len(places) == 2 for places in gpus_by(project, "model").values()), "a model stayed on one GPU"
+    assert [len(places) for places in gpus_by(project, "model").values()] == [1] * 4, "a crew shares one GPU"
 
 
 @pytest.mark.slow

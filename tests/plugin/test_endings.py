@@ -41,6 +41,7 @@ COMMANDS = {
     "ab": ["pytest_llmperf", "ab", "--old=cmd:env"],
     "bisect": ["pytest_llmperf", "bisect"],
 }
+WORKERS = {"pytest": 1, "accept": 4, "ab": 6, "bisect": 1}
 
 
 def words(path):
@@ -72,7 +73,7 @@ def test_a_signal_tears_fixtures_down_leaves_no_process_and_changes_no_baseline(
     pids = words(notes / "pids")
     wait_for(lambda: not any(is_running(int(pid)) for pid in pids))
     assert sorted(words(notes / "torn_down")) == sorted(pids[::2])
-    assert len(pids) == (4 if command == "ab" else 2)
+    assert len(pids) == 2 * WORKERS[command]
     assert project.files() == before
 
 

@@ -71,7 +71,9 @@ class Engine:
 def load(spec):
     log("load", spec.model)
     deadline = time.monotonic() + 60
-    while len({entry.pid for entry in schedule(".", "load")}) < int(os.environ.get("MEET", 0)):
+    # Not by the log: workers that read a file which they also write run one at a time.
+    Path(f"{os.getpid()}.loading").touch()
+    while len(list(Path().glob("*.loading"))) < int(os.environ.get("MEET", 0)):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return Engine(spec.model, spec.options.get("lands_on") or ("cpu" if spec.device == "cpu" else "cuda:0"))
