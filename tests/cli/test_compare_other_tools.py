@@ -125,7 +125,10 @@ def report(path, folder):
 def test_a_report_shows_it_and_its_json_can_be_compared(compare, tmp_path, name):
     texts = report(DATA / name, tmp_path)
     assert all(name.partition("-")[0].replace("exllamav2.log", "curve") in text for text in texts)
-    assert set(compare(tmp_path / "report.json", DATA / name)[1].values()) <= {"pass", "inconclusive"}
+    verdicts = compare(tmp_path / "report.json", DATA / name)[1]
+    # The others have too few requests or repetitions to rule a slowdown out.
+    steady = {"llama-bench-1.json": ["pp32"], "exllamav2.log": [None]}.get(name, [])
+    assert verdicts == dict.fromkeys(verdicts, "inconclusive") | dict.fromkeys(steady, "pass")
     entries = json.loads((tmp_path / "out.json").read_text())["tests"]
     judged = [each for entry in entries for each in entry["metrics"].values() if each["verdict"]]
     assert judged

@@ -8,6 +8,7 @@ import pytest
 from engine_cases import ONE_THREAD, TINY, params
 
 from support import manual
+from support.records import verdict_when_slowed
 
 
 def write_test(pytester, body, **marker):
@@ -55,6 +56,7 @@ def test_record_then_check(case, pytester):
     checked, (test,) = run(pytester, "--llmperf", "--llmperf-strict")
     assert_compared(checked, test)
     assert test["metrics"]["tokens_per_second"]["baseline"] > 0
+    assert verdict_when_slowed(test) == "regressed"
     assert test["metrics"]["peak_memory_bytes"]["verdict"] == "pass"
 
 

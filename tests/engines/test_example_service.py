@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.project import QUICK
+from support.records import verdict_when_slowed
 
 pytestmark = [pytest.mark.engine("transformers"), pytest.mark.slow]
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -32,6 +33,7 @@ def test_speech_and_an_encoder_decoder_are_recorded_and_checked(project):
     project.check(*QUICK)
     speech, text = project.entries
     assert {speech["verdict"], text["verdict"]} <= {"pass", "improved", "inconclusive"}
+    assert verdict_when_slowed(speech) == verdict_when_slowed(text) == "regressed"
     assert speech["metrics"]["real_time_factor"]["value"] == pytest.approx(speech["metrics"]["latency_s"]["value"] / 10)
     lengths = [len(entry["measurement"]["processes"][0]["trials"][0]["waits_us"]) for entry in (speech, text)]
     assert lengths[0] == 16

@@ -121,6 +121,13 @@ def test_timings_never_differ_from_themselves(side, paired):
 
 
 @quick
+@given(st.lists(st.integers(1_000, 100_000), min_size=1, max_size=13), st.booleans())
+def test_steady_timings_pass_against_themselves(waits_us, paired):
+    side = [Process(trials=(Trial(waits_us=tuple(waits_us)),) * 10)] * 5
+    assert judge(side, side, DEFAULTS, paired=paired).verdict == "pass"
+
+
+@quick
 @given(st.integers(0, 1000))
 def test_timings_of_a_calm_host_pass_against_themselves(seed):
     side = Host(seed=seed).processes(5)

@@ -1,7 +1,12 @@
 """Small records for tests that need no plugin."""
 
+import msgspec
+from msgspec.structs import replace
+
+from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine.packages import digest
 from pytest_llmperf.records.measurement import Machine, Measurement
+from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Process, Trial
 from pytest_llmperf.store.baseline_file import Baseline
 
@@ -21,3 +26,14 @@ def measurement(test_id="test_app.py::test_chat", **fields):
 
 def baseline(*args, **fields):
     return Baseline.of(measurement(*args, **fields))
+
+
+def verdict_when_slowed(entry, factor=100):
+    """Of a run file's real times against themselves, with every wait that much longer."""
+    real = msgspec.convert(entry["measurement"], Measurement)
+
+    def slowed(process):
+        trials = (replace(each, waits_us=tuple(factor * wait for wait in each.waits_us)) for each in process.trials)
+        return replace(process, trials=tuple(trials))
+
+    return judge(replace(real, processes=tuple(map(slowed, real.processes))), real, resolve_tolerances()).verdict
