@@ -19,10 +19,12 @@ def is_warm_already(first_call: Trial, steady_s: float | None, least_tokens: int
     return first_call.seconds <= _ALREADY_WARM * steady_s
 
 
-def warm_up(run_trial: Callable[[], Trial], *, count: int | None, least_tokens: int = 0) -> int:
+def warm_up(
+    run_trial: Callable[[], Trial], *, count: int | None, least_tokens: int = 0, steady_s: float | None = None
+) -> int:
     """Runs trials after the first call until their times stop falling, or exactly `count`. Returns how many.
 
-    `least_tokens` is how many an engine must generate to reach its steady state.
+    `least_tokens` is how many an engine must generate to reach its steady state, and `steady_s` a sibling's warm time.
     """
     if count is not None:
         for _ in range(count):
@@ -30,14 +32,16 @@ def warm_up(run_trial: Callable[[], Trial], *, count: int | None, least_tokens: 
         return count
     times_s: list[float] = []
     tokens = 0
-    while tokens < least_tokens or not _is_warm(times_s):
+    while tokens < least_tokens or not _is_warm(times_s, steady_s):
         trial = run_trial()
         times_s.append(trial.seconds)
         tokens += len(trial.waits_us)
     return len(times_s)
 
 
-def _is_warm(times_s: Sequence[float]) -> bool:
+def _is_warm(times_s: Sequence[float], steady_s: float | None) -> bool:
     if len(times_s) >= _MOST_WARMUPS or sum(times_s) >= _WARMUP_BUDGET_S:
+        return True
+    if times_s and steady_s and _SETTLED * times_s[-1] <= steady_s:
         return True
     return len(times_s) > 1 and times_s[-1] >= _SETTLED * min(times_s[:-1])

@@ -12,6 +12,8 @@ from pytest_llmperf.records.samples import Trial
         pytest.param([100], {}, 2, id="already warm"),
         pytest.param([400, 200, 120, 100], {}, 5, id="settling"),
         pytest.param([100 * 0.8**step for step in range(30)], {}, 8, id="never settling"),
+        pytest.param([100], {"steady_s": 0.1}, 1, id="as quick as a sibling"),
+        pytest.param([400, 200, 120, 100], {"steady_s": 0.1}, 4, id="settling at a sibling's time"),
         pytest.param([5000], {}, 1, id="long trials"),
         pytest.param([5000], {"least_tokens": 7}, 4, id="the engine's minimum"),
         pytest.param([100], {"count": 0, "least_tokens": 7}, 0, id="none asked for"),

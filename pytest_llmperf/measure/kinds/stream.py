@@ -161,7 +161,7 @@ class StreamKind:
         least_tokens, count = self._subject.warmup_tokens, self._plan.warmup
         if count is None and is_warm_already(self._first_call, self.steady_s, least_tokens):
             return 0
-        return warm_up(self._warm_once, count=count, least_tokens=least_tokens)
+        return warm_up(self._warm_once, count=count, least_tokens=least_tokens, steady_s=self.steady_s)
 
     def _warm_once(self) -> Trial:
         trial = self._call_once()
