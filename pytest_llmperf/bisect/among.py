@@ -61,10 +61,8 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
         if (low, high) == (0, last):
             return comparison.regressed
         session.steps_left, keys = CONFIRMING_STEPS, [each.key for each in comparison.regressed]
-        plan, title = (
-            session.plan(matters=lambda each: each.key in keys),
-            f"confirming {names[high]} against {names[low]}",
-        )
+        plan = session.plan(matters=lambda each: each.key in keys, first_workers=step.first_pairs([scale.outcome]))
+        title = f"confirming {names[high]} against {names[low]}"
         return session.run(plan, side(high), ids_of(keys), title, old=side(low)).regressed
 
     for quick in (True, False):

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_llmperf.bisect import tracing
+from pytest_llmperf.bisect import step, tracing
 from pytest_llmperf.bisect.answers import Answer
 from pytest_llmperf.bisect.journal import Journal
 from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS, SearchRunner
 from pytest_llmperf.bisect.session import Session
 from pytest_llmperf.environments.distributions import Interpreter
 from pytest_llmperf.environments.specs import Spec
+from pytest_llmperf.judge.figures import excess
 from pytest_llmperf.machine.packages import changes
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Packages
@@ -52,17 +53,17 @@ def _investigate(runner: SearchRunner, good: _End | None, bad: _End) -> Answer:
     tests = session.tests_of(runner.side(bad.packages))
     if not tests:
         raise InputError(f"Nothing was measured on the bad side: {runner.side(bad.packages).log.why_not()}")
-    store, keys = Store(Path(session.settings.baselines)), None
+    store, doubtful = Store(Path(session.settings.baselines)), list[Outcome]()
     if good is None:
         once = session.plan(settings=replace(session.settings, processes=1, budget_s=session.settings.budget_s or 0.0))
         first = runner.run(once, bad.packages, None, tests, "measuring the bad side", "once")
-        recorded, keys = _recorded(store, first)
-        good, tests = _End(*environments.rebuilt(recorded)), ids_of(keys)
+        recorded, doubtful = _recorded(store, first)
+        good, tests = _End(*environments.rebuilt(recorded)), ids_of(each.key for each in doubtful)
     for end in (good, bad):
         environments.resolver.tolerate(end.packages)
     answer = Answer(changes(good.packages, bad.packages), good.left | bad.left)
     if answer.changed:
-        comparison = _confirm_ends(runner, good, bad, tests, keys, answer)
+        comparison = _confirm_ends(runner, good, bad, tests, doubtful, answer)
         answer.ends = comparison.outcomes
         if comparison.regressed:
             tracing.trace(runner, good.packages, bad.packages, comparison, answer)
@@ -93,7 +94,7 @@ def _end(session: Session, spec: Spec, other: Spec, name: str) -> _End:
     return _End(*builder.environments.rebuilt(side.log.packages), side)
 
 
-def _recorded(store: Store, first: Comparison) -> tuple[Packages, list[Key]]:
+def _recorded(store: Store, first: Comparison) -> tuple[Packages, list[Outcome]]:
     """The packages of the baseline that the first process is furthest from, and the measurements in doubt."""
     if not first.new.measured:
         raise InputError(f"Nothing was measured on the bad side: {first.new.why_not()}")
@@ -109,7 +110,7 @@ def _recorded(store: Store, first: Comparison) -> tuple[Packages, list[Key]]:
         )
     outcomes = [outcome for outcome in first.outcomes if outcome.key in lists]
     doubtful = [outcome for outcome in outcomes if outcome.verdict not in ("pass", "improved")] or outcomes
-    return lists[max(doubtful, key=_worst_change).key], [outcome.key for outcome in doubtful]
+    return lists[max(doubtful, key=lambda each: excess(each.metrics)).key], doubtful
 
 
 def _baseline_of(measurement: Measurement, store: Store) -> Measurement | None:
@@ -118,19 +119,21 @@ def _baseline_of(measurement: Measurement, store: Store) -> Measurement | None:
     return own or next(iter(store.on_any_machine(measurement.key)), None)
 
 
-def _worst_change(outcome: Outcome) -> float:
-    return max(((each.change or 0) - (each.tolerance or 0) for each in outcome.metrics.values()), default=0)
-
-
 def _confirm_ends(
-    runner: SearchRunner, good: _End, bad: _End, tests: Sequence[str], keys: list[Key] | None, answer: Answer
+    runner: SearchRunner, good: _End, bad: _End, tests: Sequence[str], doubtful: Sequence[Outcome], answer: Answer
 ) -> Comparison:
-    session = runner.session
+    """Where a first process has left some measurements `doubtful`, only those matter."""
+    session, keys = runner.session, [each.key for each in doubtful]
+    plan = session.plan(
+        matters=lambda each: not keys or each.key in keys,
+        ends_at_first_red=True,
+        first_workers=step.first_pairs(doubtful),
+    )
 
     def confirm() -> Comparison:
         session.steps_left = CONFIRMING_STEPS + math.ceil(math.log2(len(answer.changed))) + _USUAL_STEPS
         return runner.run(
-            session.plan(matters=lambda each: keys is None or each.key in keys, ends_at_first_red=True),
+            plan,
             bad.packages,
             good.packages,
             tests,

@@ -42,12 +42,23 @@ class Journal:
     def comparison(self, key: str, run: Callable[[], Comparison]) -> Comparison:
         if self._earlier[key]:
             return self._earlier[key].popleft()
-        comparison = run()
-        # A failure is tried again, since the user may have mended it.
-        if any(outcome.measurement.processes for outcome in comparison.outcomes):
+        self._write(key, comparison := run())
+        return comparison
+
+    def knows(self, key: str) -> bool:
+        return bool(self._earlier[key])
+
+    def add(self, key: str, comparison: Comparison) -> None:
+        """Before it is asked for."""
+        if self._write(key, comparison):
+            self._earlier[key].append(comparison)
+
+    def _write(self, key: str, comparison: Comparison) -> bool:
+        """A failure is left out and so tried again, since the user may have mended it."""
+        if has_times := any(outcome.measurement.processes for outcome in comparison.outcomes):
             with suppress(OSError), self._path.open("a", encoding="ascii") as file:
                 file.write(f"\n{json.dumps(msgspec.to_builtins([key, comparison]))}")
-        return comparison
+        return has_times
 
     def close(self) -> None:
         self._path.unlink(missing_ok=True)

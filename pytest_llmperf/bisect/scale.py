@@ -6,6 +6,7 @@ The size of the slowdown is known, so a step is an ordinary comparison whose gat
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pytest_llmperf.judge import lost
 from pytest_llmperf.records.measurement import Measurement
@@ -74,18 +75,26 @@ class Scale:
     def has_telling_work(self) -> bool:
         return self.is_slow_by_work(self.outcome.measurement) is not None
 
-    def is_slow_by_work(self, step: Measurement) -> bool | None:
-        """By the count that rose most, if that tells the ends apart and lies near one of them."""
-        if self.outcome.reason == lost.REASON:
-            return None
-        rises = {
+    @property
+    def counts_side_by_side(self) -> bool:
+        """Workers that took turns have shown that two fit. Of the counts, only the GPU's time suffers from that."""
+        has_turns = all(trial.turn is not None for trial in self.fast.trials)
+        return has_turns and self.has_telling_work and max(self._rises, key=self._rises.__getitem__)[1] != "gpu_us"
+
+    @cached_property
+    def _rises(self) -> dict[tuple[Phase, str], float]:
+        return {
             (phase, name): math.log(new / old)
             for phase in phases_of([self.metric])
             for name in _COUNTS
             if (old := _count(self.fast, phase, name)) and (new := _count(self.outcome.measurement, phase, name))
         }
+
+    def is_slow_by_work(self, step: Measurement) -> bool | None:
+        """By the count that rose most, if that tells the ends apart and lies near one of them."""
+        rises = self._rises
         best = max(rises, key=rises.__getitem__, default=None)
-        if best is None or rises[best] < math.log(_TELLING_RISE):
+        if self.outcome.reason == lost.REASON or best is None or rises[best] < math.log(_TELLING_RISE):
             return None
         old, seen = _count(self.fast, *best), _count(step, *best)
         place = math.log(seen / old) / rises[best] if old and seen else _FAST_WORK

@@ -1,8 +1,9 @@
 """The search itself. It builds and measures nothing: a `SearchOracle` answers its questions."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Protocol
 
 from packaging.version import InvalidVersion, Version
@@ -28,6 +29,9 @@ class SearchOracle(Protocol):
 
     def is_slow(self, packages: Packages) -> bool | None:
         """`None` if they cannot run, or are too noisy to tell. The same packages get the same answer."""
+
+    def foresee(self, coming: Iterator[Packages]) -> None:
+        """These are likely to be asked about next, so their answers may be sought side by side."""
 
     def expect(self, steps: int) -> None:
         """About so many questions are still to come."""
@@ -164,11 +168,11 @@ class _Releases:
         pairs = close_in(self._probe, 0, self._last)
         for left in range(spare_steps, 0, -1):
             low, high = pairs[-1]
-            index = self._least_known(high, self._last) or self._least_known(0, low)
-            if index is None:
+            if not (coming := list(islice(self._least_known(low, high), left))):
                 break
-            self._oracle.expect(min(left, len(self._versions) - len(self._tried)))
-            if self._probe(index) is False and index > high:
+            self._oracle.expect(len(coming))
+            self._oracle.foresee(filter(None, (self._resolve(each, *self._ends[::-1]) for each in coming)))
+            if self._probe(index := coming[0]) is False and index > high:
                 pairs = close_in(self._probe, index, min(each for each in self._with(True) if each > index))
         return replace(
             self._boundary_at(*pairs[-1]), wider=tuple(self._boundary_at(*pair) for pair in reversed(pairs[:-1]))
@@ -187,17 +191,22 @@ class _Releases:
 
     def _probe(self, index: int) -> bool | None:
         """With the other packages as on the slow side. Where that does not run, as on the fast side."""
-        pins = {**self._held, self._name: self._versions[index]}
         for base, fallback in (self._ends[::-1], self._ends):
             if index not in self._tried or self._tried[index][1] is None:
-                packages = self._oracle.resolve(base, pins, fallback)
+                packages = self._resolve(index, base, fallback)
                 self._tried[index] = (base, None) if packages is None else (packages, self._oracle.is_slow(packages))
         return self._tried[index][1]
 
-    def _least_known(self, low: int, high: int) -> int | None:
-        """The release within these that lies furthest from any that was tried."""
-        untried = [index for index in range(low, high) if index not in self._tried]
-        return max(untried, key=lambda index: min(abs(index - each) for each in self._tried), default=None)
+    def _resolve(self, index: int, base: Packages, fallback: Packages) -> Packages | None:
+        return self._oracle.resolve(base, {**self._held, self._name: self._versions[index]}, fallback)
+
+    def _least_known(self, low: int, high: int) -> Iterator[int]:
+        """The releases after that pair, and then those before it. Each lies furthest from any that is known by then."""
+        known = set(self._tried)
+        for span in (range(high, self._last), range(low)):
+            while untried := [index for index in span if index not in known]:
+                known.add(index := max(untried, key=lambda index: min(abs(index - each) for each in known)))
+                yield index
 
     def _with(self, verdict: bool | None) -> list[int]:
         return sorted(index for index, (_, its) in self._tried.items() if its is verdict)

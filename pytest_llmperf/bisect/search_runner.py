@@ -1,7 +1,8 @@
 """The real oracle of a search: it builds each set of packages, and runs the tests in it beside the good one."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from pytest_llmperf.bisect import step
 from pytest_llmperf.bisect.journal import Journal
@@ -39,10 +40,18 @@ class SearchRunner:
         self, plan: Plan, new: Packages, old: Packages | None, tests: Sequence[str], title: str, about: str
     ) -> Comparison:
         """Nothing is built for what the journal knows. `about` tells apart the plans for the same packages."""
-        key = f"{digest(new)} {old and digest(old)} {about} {tests}"
         return self._journal.comparison(
-            key, lambda: self.session.run(plan, self.side(new), tests, title, old=self.side(old) if old else None)
+            _key(new, old, tests, about),
+            lambda: self.session.run(plan, self.side(new), tests, title, old=self.side(old) if old else None),
         )
+
+    def run_ahead(self, plan: Plan, all_new: Sequence[Packages], tests: Sequence[str], title: str, about: str) -> None:
+        """Side by side. `run()` then has the results, and repeats alone any that failed."""
+        keys = [_key(new, None, tests, about) for new in all_new]
+        if not any(map(self._journal.knows, keys)):
+            comparisons = self.session.run_together(plan, list(map(self.side, all_new)), tests, title)
+            for key, comparison in zip(keys, comparisons, strict=True):
+                self._journal.add(key, comparison)
 
     def confirm(
         self,
@@ -50,12 +59,13 @@ class SearchRunner:
         new: Packages,
         keys: Collection[Key],
         is_notable: Callable[[Outcome], bool] = lambda _: True,
+        first_pairs: int | None = None,
     ) -> Comparison:
         """On fresh processes. Those that steered the search here would flatter its choice."""
         session = self.session
         session.steps_left = CONFIRMING_STEPS
         return self.run(
-            session.plan(matters=lambda each: each.key in keys and is_notable(each)),
+            session.plan(matters=lambda each: each.key in keys and is_notable(each), first_workers=first_pairs),
             new,
             old,
             ids_of(keys),
@@ -77,6 +87,7 @@ class Steps:
 
     def __post_init__(self) -> None:
         self._session = self.runner.session
+        self._tests, self._about = ids_of([self.scale.outcome.key]), f"step {self.quick}"
         self._resolver = self._session.builder.environments.resolver
         self._verdicts |= {digest(self.good): False, digest(self.bad): True}
 
@@ -106,6 +117,13 @@ class Steps:
                 self.runner.reasons[name, version] = f"it cannot be installed: {why}"
             return None
 
+    def foresee(self, coming: Iterator[Packages]) -> None:
+        at_once = 2 if self.quick and self.scale.counts_side_by_side else 0
+        if (both := [each for each in islice(coming, at_once) if digest(each) not in self._verdicts])[1:]:
+            title = f"trying {' and '.join(differences(each, self.good) for each in both)}"
+            plan = step.counting(self._session.settings, self.scale)
+            self.runner.run_ahead(plan, both, self._tests, title, self._about)
+
     def expect(self, steps: int) -> None:
         self._session.steps_left = steps + CONFIRMING_STEPS
 
@@ -121,12 +139,16 @@ class Steps:
 
     def _measure(self, packages: Packages, title: str) -> bool | str:
         """The verdict, or why there is none."""
-        tests, about = ids_of([self.scale.outcome.key]), f"step {self.quick}"
 
         def run(plan: Plan, with_good: bool) -> Comparison:
-            return self.runner.run(plan, packages, self.good if with_good else None, tests, f"trying {title}", about)
+            good = self.good if with_good else None
+            return self.runner.run(plan, packages, good, self._tests, f"trying {title}", self._about)
 
         return step.take(self._session.settings, self.scale, run, quick=self.quick)
+
+
+def _key(new: Packages, old: Packages | None, tests: Sequence[str], about: str) -> str:
+    return f"{digest(new)} {old and digest(old)} {about} {tests}"
 
 
 def differences(packages: Packages, other: Packages) -> str:

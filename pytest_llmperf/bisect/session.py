@@ -1,7 +1,7 @@
 """What one `llmperf ab` or `llmperf bisect` runs with, and how far along it is."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -11,17 +11,26 @@ from msgspec.structs import replace
 
 from pytest_llmperf.environments.builds import Build
 from pytest_llmperf.environments.checkouts import Checkout
+from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.environments.from_specs import SpecBuilder
+from pytest_llmperf.runner.attempt import TestEnded
 from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.comparison import Comparison, comparable_tests
-from pytest_llmperf.runner.hosts.host import Host
+from pytest_llmperf.runner.hosts.host import Host, Worker
 from pytest_llmperf.runner.loop import Loop, survey
 from pytest_llmperf.runner.messages import Job, Suite
 from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.progress import Progress, Tell
 from pytest_llmperf.runner.settings import Settings, Tolerance
 from pytest_llmperf.runner.sides import Side, SideLog
-from pytest_llmperf.runner.workers import only_progress
+from pytest_llmperf.runner.workers import Workers, only_progress, together
+
+
+class _SharedHost(Host):
+    """Where two workers compute at once, threads that spin as they wait take the other's cores."""
+
+    def start(self, environment: Environment, job: Job) -> Worker:
+        return super().start(environment.with_variables({"OMP_WAIT_POLICY": "PASSIVE"}), job)
 
 
 class Session:
@@ -91,6 +100,12 @@ class Session:
         self, plan: Plan, side: Side, tests: Sequence[str], title: str | None = None, *, old: Side | None = None
     ) -> Comparison:
         """With a `title` it is a part of a search, whose progress is told in place of its own."""
+        return self.run_together(plan, [side], tests, title, old=old)[0]
+
+    def run_together(
+        self, plan: Plan, sides: Sequence[Side], tests: Sequence[str], title: str | None, *, old: Side | None = None
+    ) -> list[Comparison]:
+        """Several sides disturb each other's times."""
         starts_s: list[float] = []
 
         def on_crew() -> None:
@@ -104,10 +119,16 @@ class Session:
             if isinstance(said, Progress) and not title:
                 self.progress(said)
 
-        with closing(Host(only_progress(self.progress))) as host:
-            loop = Loop(
-                plan, Baselines(plan.settings), side, self.job, say, old, host=host, sizes=self._sizes, on_crew=on_crew
-            )
-            comparison = Comparison.of(loop.run(tests), tests, old.log if old else SideLog(), side.log)
-        self._times_s += [time.monotonic() - starts_s[-1]] if comparison.outcomes else []
-        return comparison
+        def steps(side: Side) -> Generator[tuple[Side, TestEnded] | None]:
+            loop = Loop(plan, Baselines(plan.settings), side, self.job, say, old, host=host, sizes=self._sizes)
+            loop.on_crew = on_crew if side is sides[0] else loop.on_crew
+            yield from ((side, ended) if ended else None for ended in loop.steps(workers, tests))
+
+        kind = _SharedHost if sides[1:] else Host
+        with closing(kind(only_progress(self.progress))) as host, Workers() as workers:
+            ends = list(workers.drive(together([steps(side) for side in sides])))
+        self._times_s += [time.monotonic() - starts_s[-1]] if any(ended.outcomes for _, ended in ends) else []
+        return [
+            Comparison.of((ended for its, ended in ends if its is side), tests, old.log if old else SideLog(), side.log)
+            for side in sides
+        ]

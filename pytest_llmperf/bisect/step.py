@@ -1,12 +1,14 @@
 """One step of a search: a count of the work if that tells the ends apart, and else a comparison with the good side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from pytest_llmperf.bisect.answers import TOO_NOISY
 from pytest_llmperf.bisect.scale import Scale
+from pytest_llmperf.judge.figures import is_gross
 from pytest_llmperf.records.measurement import Key
+from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.comparison import Comparison
 from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.settings import Settings
@@ -25,8 +27,7 @@ def take(settings: Settings, scale: Scale, run: Run, *, quick: bool) -> bool | s
     """Whether the side is slow, or why there is no answer."""
     key = scale.outcome.key
     if quick and scale.has_telling_work:
-        once = Plan(replace(settings, processes=1), records=True, uses_baselines=False, only=scale.gate, trials=1)
-        if not (counted := (comparison := run(once, False)).new_of(key)):
+        if not (counted := (comparison := run(counting(settings, scale), False)).new_of(key)):
             return _cannot_run(comparison.new, key)
         if (verdict := scale.is_slow_by_work(counted)) is not None:
             return verdict
@@ -44,6 +45,15 @@ def take(settings: Settings, scale: Scale, run: Run, *, quick: bool) -> bool | s
         return _cannot_run(comparison.old if key in comparison.new.measured else comparison.new, key)
     verdict = scale.is_slow(next(each for each in comparison.outcomes if each.key == key), final=True)
     return TOO_NOISY if verdict is None else verdict
+
+
+def counting(settings: Settings, scale: Scale) -> Plan:
+    return Plan(replace(settings, processes=1), records=True, uses_baselines=False, only=scale.gate, trials=1)
+
+
+def first_pairs(outcomes: Iterable[Outcome]) -> int | None:
+    """For confirming a slowdown that these have shown."""
+    return 2 if any(is_gross(each.metrics) for each in outcomes) else None
 
 
 def in_words(verdict: bool | str) -> str:

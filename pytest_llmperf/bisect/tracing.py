@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
+from pytest_llmperf.bisect import step
 from pytest_llmperf.bisect.answers import Answer, Culprit
 from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.search import Boundary, find_boundaries
@@ -76,7 +77,7 @@ def _search(
     for quick in (True, False):
         boundaries = find_boundaries(Steps(runner, scale, good, bad, quick), good, bad, spare)
         confirmed = [
-            _regressed(runner, boundary, lead, keys if boundary is boundaries[-1] else [lead])
+            _regressed(runner, boundary, scale, keys if boundary is boundaries[-1] else [lead])
             for boundary in boundaries
         ]
         if all(confirmed):
@@ -87,16 +88,16 @@ def _search(
         )
     # A slowdown that crept in over several releases shows only across them.
     for wider in boundaries[0].wider if len(boundaries) == 1 else ():
-        if outcomes := _regressed(runner, wider, lead, keys):
+        if outcomes := _regressed(runner, wider, scale, keys):
             return [wider], outcomes
     return boundaries, []
 
 
-def _regressed(runner: SearchRunner, boundary: Boundary, lead: Key, keys: Collection[Key]) -> list[Outcome]:
+def _regressed(runner: SearchRunner, boundary: Boundary, scale: Scale, keys: Collection[Key]) -> list[Outcome]:
     """The lead first, and nothing without it."""
-    found = sorted(
-        runner.confirm(boundary.fast, boundary.slow, keys).regressed, key=lambda outcome: outcome.key != lead
-    )
+    lead = scale.outcome.key
+    comparison = runner.confirm(boundary.fast, boundary.slow, keys, first_pairs=step.first_pairs([scale.outcome]))
+    found = sorted(comparison.regressed, key=lambda outcome: outcome.key != lead)
     return found if found and found[0].key == lead else []
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_llmperf.environments import bytecode, workspace
@@ -30,6 +30,9 @@ class Environment:
     def current(cls, folder: Path | None = None) -> "Environment":
         variables = bytecode.kept_in(workspace.bytecode_folder()) if bytecode.is_never_kept() else {}
         return cls([sys.executable], variables, folder or Path.cwd(), sys_path=tuple(map(os.fspath, sys.path)))
+
+    def with_variables(self, more: Mapping[str, str]) -> "Environment":
+        return replace(self, variables={**self.variables, **more})
 
     def argument(self, word: str) -> str:
         """An absolute path would lead back to the working tree."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_llmperf.environments import bytecode, recorded_packages
@@ -92,6 +92,6 @@ class Rebuilder:
             environment = self._builder.with_packages(packages, code.checkout, services=services)
             if packages is None:  # The new side has left bytecode for all of them.
                 own = {bytecode.PREFIX: os.environ.get(bytecode.PREFIX, ""), **Environment.current().variables}
-                environment = replace(environment, variables={**environment.variables, **own})
+                environment = environment.with_variables(own)
             self._built[key] = environment
         return self._built[key]

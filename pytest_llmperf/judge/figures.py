@@ -8,6 +8,9 @@ from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.verdicts import MetricVerdict, worst
 
+# Two pairs are enough to show a slowdown that is this far beyond its tolerance.
+_GROSS = 0.25
+
 
 def figures(kind: Kind | None, baseline: Sequence[Process], run: Sequence[Process]) -> dict[str, MetricVerdict]:
     """Each metric that this kind of measurement has, not yet judged. The baseline may be empty."""
@@ -20,6 +23,15 @@ def figures(kind: Kind | None, baseline: Sequence[Process], run: Sequence[Proces
         for name, metric in METRICS.items()
         if kind in metric.kinds
     }
+
+
+def excess(metrics: Mapping[str, MetricVerdict]) -> float:
+    """How far the worst change lies beyond its tolerance."""
+    return max(((each.change or 0) - (each.tolerance or 0) for each in metrics.values()), default=0)
+
+
+def is_gross(metrics: Mapping[str, MetricVerdict]) -> bool:
+    return excess(metrics) > _GROSS
 
 
 def deciding(metrics: Mapping[str, MetricVerdict]) -> str | None:

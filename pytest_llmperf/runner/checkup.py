@@ -4,7 +4,6 @@ import re
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +73,7 @@ def of_model(keywords: Mapping[str, Any], before: str, progress: Tell) -> tuple[
         settings = Settings(root=folder, baselines=folder, processes=1, budget_s=_BUDGET_S)
         plan = Plan(settings, records=True, uses_baselines=False)
         here = Environment.current()
-        side = Side(replace(here, variables={**here.variables, **_ONLY_OUR_PLUGIN}))
+        side = Side(here.with_variables(_ONLY_OUR_PLUGIN))
         job = Job(("-p", "pytest_llmperf.plugin", folder))
         (ended,) = Loop(plan, Baselines(settings), side, job, only_progress(progress)).run(
             ["test_model.py::test_model"]

@@ -5,7 +5,6 @@ from a skip to a doubt to a crash, may be due to that, and is dropped. The test 
 """
 
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from pytest_llmperf.environments.environment import Environment
@@ -14,10 +13,10 @@ from pytest_llmperf.machine.memory import HOST
 from pytest_llmperf.records.measurement import Machine
 from pytest_llmperf.runner.attempt import TestEnded
 from pytest_llmperf.runner.hosts.host import Host, Worker
-from pytest_llmperf.runner.loop import Ending, Loop
+from pytest_llmperf.runner.loop import Loop
 from pytest_llmperf.runner.messages import Job, Notice
 from pytest_llmperf.runner.splitting import split_tests
-from pytest_llmperf.runner.workers import Workers, prefixed
+from pytest_llmperf.runner.workers import Workers, prefixed, together
 
 
 class _OneGpu(Host):
@@ -29,7 +28,7 @@ class _OneGpu(Host):
         self._variables = gpu_worker.variables(own, gpus)
 
     def start(self, environment: Environment, job: Job) -> Worker:
-        return self._host.start(replace(environment, variables={**environment.variables, **self._variables}), job)
+        return self._host.start(environment.with_variables(self._variables), job)
 
     def machine(self, name: str | None) -> Machine:
         return self._host.machine(name)
@@ -64,7 +63,7 @@ def run_spread(
                 ).steps(workers, [each for each in tests if each in part], first_crew_only=True)
                 for at, part in enumerate(parts)
             ]
-            for ended in workers.drive(_together(crews)):
+            for ended in workers.drive(together(crews)):
                 is_good = ended.finished.passed and all(each.verdict != "inconclusive" for each in ended.outcomes)
                 if is_good and ended.outcomes:
                     del left[ended.finished.id]
@@ -72,18 +71,3 @@ def run_spread(
         if left:
             loop.say(Notice(f"measuring the other {len(left)} one at a time, with all {len(gpus)} GPUs"))
     yield from loop.run(list(left))
-
-
-def _together(crews: Sequence[Ending]) -> Ending:
-    """It waits only once each of them does."""
-    with ExitStack() as stack:
-        going = [stack.enter_context(closing(each)) for each in crews]
-        while going:
-            for crew in list(going):
-                for ended in crew:
-                    if ended is None:
-                        break
-                    yield ended
-                else:
-                    going.remove(crew)
-            yield from [None] * bool(going)

@@ -5,7 +5,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -101,6 +101,21 @@ def answer_all(members: Sequence[Member], order_for: Callable[[Member], Order]) 
         member.answer(order_for(member))
     while not all(each.question for each in members):
         yield
+
+
+def together(all_steps: Sequence[Generator[_T | None]]) -> Generator[_T | None]:
+    """It waits only once each of them does."""
+    with ExitStack() as stack:
+        going = [stack.enter_context(closing(each)) for each in all_steps]
+        while going:
+            for steps in list(going):
+                for step in steps:
+                    if step is None:
+                        break
+                    yield step
+                else:
+                    going.remove(steps)
+            yield from [None] * bool(going)
 
 
 class Workers:

@@ -8,7 +8,7 @@ class World:
 
     def __init__(self, slow, needs=lambda name, version: {}, uninstallable=()):
         self._slow, self._needs, self._uninstallable = slow, needs, uninstallable
-        self.measured = set()
+        self.measured, self.foreseen = set(), []
 
     def conflicts(self, packages):
         return [
@@ -37,6 +37,9 @@ class World:
         assert not self.conflicts(packages)
         self.measured.add(frozenset(packages.items()))
         return self._slow(**numbers(packages))
+
+    def foresee(self, coming):
+        self.foreseen.append(list(coming))
 
     def expect(self, steps):
         pass

@@ -124,6 +124,20 @@ def test_steps_by_counted_work_spare_the_good_side_and_time_has_the_last_word(sh
 
 
 @slow
+def test_spare_steps_that_only_count_run_side_by_side_and_find_a_slowdown_that_went_away(shop):
+    for number in range(1, 10):
+        is_slow = number not in (1, 7)
+        shop.release("toy-engine", str(number), int(is_slow), code=with_work(is_slow))
+    shop.write(WORKING)
+    shop.install("toy-engine==9")
+
+    ended = shop.llmperf("bisect", "--good", "toy-engine==1", HF_HOME=shop.wheels)
+
+    assert [(each["last_good"], each["first_bad"]) for each in ended.json["culprits"]] == [("7", "8")]
+    assert re.search(r"trying toy-engine 7 and toy-engine \d", ended.stderr)
+
+
+@slow
 def test_broken_releases_in_the_middle_make_it_a_range(shop):
     shop.history("toy-engine", 0, 0, 0, 0, 0, 1, 1, 1)
     shop.release("toy-engine", "3", code="raise ImportError('no kernel')")

@@ -126,3 +126,13 @@ def test_an_answer_from_an_incomplete_list_of_releases_is_a_range():
     assert culprits.entries(Answer(culprits=[culprit])) == [
         {"package": "a", "last_good": "2", "first_bad": "3", "unlisted": True}
     ]
+
+
+@given(st.integers(2, 40))
+def test_the_spare_steps_are_foretold_so_that_they_can_run_side_by_side(first_bad):
+    world = World(lambda a, b, c: a >= first_bad)
+
+    search(world, {"a": "1"}, {"a": "40"})
+
+    assert world.foreseen == [world.foreseen[0][place:] for place in range(6)]
+    assert {frozenset(each.items()) for each in world.foreseen[0]} < world.measured
