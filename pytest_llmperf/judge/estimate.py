@@ -52,8 +52,6 @@ class Estimate:
     """The change in one reading."""
 
     size: float
-    taken_out: float
-    """Of the size, for the host's speed."""
     error: float
     """The standard error."""
     freedom: float
@@ -92,7 +90,7 @@ class Estimate:
         freedom = round(self.freedom + self.trials / _FEW_TRIALS)
         noise = self.error * student.quantile(_CLEAR_IN_PAIRS if self.paired else _CLEAR, freedom)
         hidden = max((each.hides for each in self.allowances if each.holds_up_a_pass), default=0.0)
-        is_small = min(self.size, self.size + self.taken_out) <= max(gate.worse, min(noise, LEAST_GATE))
+        is_small = self.size <= max(gate.worse, min(noise, LEAST_GATE))
         # A run that looks faster may only have met a slow moment of the old side, so the credit for that is limited.
         most = max(self.size, min(-gate.slack, self.size / 2)) + noise + max(0.0, hidden - LEAST_GATE)
         return is_small and most <= gate.worse + gate.slack
@@ -188,7 +186,6 @@ def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
     is_long = sides.new.is_sweep and _duration_us(sides, table) >= _OUTLASTS_SLOW_PERIODS_US
     return Estimate(
         size=new - old,
-        taken_out=reading.host * reading.less_host,
         error=math.sqrt(variance * excess),
         # A pair of few turns beside pairs of many has little weight, and adds as little freedom.
         freedom=round((by_weight if table.in_turns else freedom) + _PRIOR_FREEDOM / excess, 1) + FULL_RUN * is_long,
