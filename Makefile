@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint integration engines pythons clean
 
-# Record a baseline, pass against it, then go red on a real slowdown.
+# Record a baseline, pass against it, then go red on a slowdown and on wrong answers.
 demo: .venv/.product
 	$(BIN)/python examples/demo.py
 

@@ -1,4 +1,4 @@
-"""The main job in a temporary project: record a baseline, pass against it, then go red on a real slowdown."""
+"""The main job in a temporary project: record a baseline, pass, then go red on a slowdown and on wrong answers."""
 
 import json
 import os
@@ -37,9 +37,13 @@ def main():
             say("This machine is too noisy to be sure. The test says so, and does not fail.")
 
         say("3. A bad release of the model switches its KV cache off. The test is the same: pytest --llmperf")
-        switch_cache_off(project)
-        run(project, "--llmperf", expected=["regressed"])
-        say("The slowdown was caught.")
+        edit_configs(project, use_cache=False)
+        run(project, "--llmperf", expected=["regressed"], reason="slower")
+
+        say("4. The next release is as fast as ever, but has the wrong activation function: pytest --llmperf")
+        edit_configs(project, use_cache=True, hidden_act="relu")
+        run(project, "--llmperf", expected=["regressed"], reason="answers_changed")
+        say("The slowdown and the wrong answers were caught.")
 
 
 def fetch_model(project):
@@ -63,21 +67,24 @@ def has_gpu():
     return subprocess.run([sys.executable, "-c", probe]).returncode == 0
 
 
-def switch_cache_off(project):
+def edit_configs(project, **changes):
     for path in [*project.rglob("config.json"), *project.rglob("generation_config.json")]:
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"use_cache": False}))
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def run(project, flag, expected):
+def run(project, flag, expected, reason=None):
     # A random model is written inside the project, so that the user's cache is never edited.
     environment = os.environ | {"XDG_CACHE_HOME": str(project / "cache")}
     results = project / "run.json"
     results.unlink(missing_ok=True)
     command = [sys.executable, "-m", "pytest", flag, f"--llmperf-json={results}"]
     exit_code = subprocess.run(command, cwd=project, env=environment).returncode
-    verdicts = [test["verdict"] for test in json.loads(results.read_text())["tests"]] if results.exists() else []
+    tests = json.loads(results.read_text())["tests"] if results.exists() else []
+    verdicts = [test["verdict"] for test in tests]
     if len(verdicts) != 1 or verdicts[0] not in expected or exit_code != (verdicts == ["regressed"]):
         sys.exit(f"The demo expected {' or '.join(expected)}, and got {verdicts} with exit code {exit_code}.")
+    if reason not in (None, tests[0]["reason"]):
+        sys.exit(f"The demo expected the reason {reason}, and got {tests[0]['reason']}.")
     return verdicts[0]
 
 

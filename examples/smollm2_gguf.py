@@ -11,7 +11,7 @@ REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def write(path, file_type):
-    """`file_type` is "F16" or "Q8_0"."""
+    """`file_type` is "F16", "Q8_0" or "Q4_0"."""
     import gguf
     from huggingface_hub import snapshot_download
     from safetensors.torch import load_file

@@ -76,7 +76,11 @@ class Reply:
 
 
 class Engine(Protocol):
-    """A loaded model. One that keeps anything from one measurement for the next also has `forget()`."""
+    """A loaded model. One that keeps anything from one measurement for the next also has `forget()`.
+
+    One whose answers can be compared has `force(request, tokens)`. It decodes those tokens after the request's one
+    prompt, with its cache, and returns the logits before each. A mixture of experts also sets `has_experts`.
+    """
 
     @property
     def model(self) -> Any:
@@ -131,7 +135,10 @@ class Inputs:
 
 
 class TaskEngine(Protocol):
-    """A loaded model that takes no `Request`. The other members are as in `Engine`."""
+    """A loaded model that takes no `Request`. The other members are as in `Engine`.
+
+    One for speech whose answers can be compared has `logits(steps)`, for made-up audio.
+    """
 
     task: Task
     model: Any
@@ -162,6 +169,9 @@ class Server(Protocol):
 
     def read(self, request: Request, parts: Iterable[bytes], on_step: Callable[[], None]) -> Reply:
         """One of those answers. It calls `on_step` for each chunk before it takes the next part."""
+
+    def ask(self, prompt: str, new_tokens: int) -> tuple[str, Sequence[Sequence[tuple[str, float]]]]:
+        """The greedy answer, and where it is told, the likeliest tokens of each step with their log-probabilities."""
 
     def begin_report(self) -> None: ...
 

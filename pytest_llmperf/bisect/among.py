@@ -52,7 +52,7 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
             verdict = step.take(session.settings, scale, run, quick=quick)
         except InputError as error:
             verdict = f"it cannot run: {error}"
-        session.progress(f"{names[place]}: {step.in_words(verdict)}")
+        session.progress(f"{names[place]}: {step.in_words(verdict, scale)}")
         answer.skipped |= {place: verdict} if isinstance(verdict, str) else {}
         return verdict if isinstance(verdict, bool) else None
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_llmperf.judge import lost
+from pytest_llmperf.records.answers import CHANGED, DRIFT
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.phases import phases_of
@@ -46,23 +47,32 @@ class Scale:
 
     @classmethod
     def of(cls, comparison: Comparison, regressed: Sequence[Outcome]) -> "Scale":
-        lead = max(regressed, key=lambda outcome: max(map(_plainness, outcome.metrics.values())))
+        lead = max(regressed, key=lambda each: (each.reason == CHANGED, max(map(_plainness, each.metrics.values()))))
         fast = comparison.old_of(lead.key)
         assert fast is not None
         return cls(lead, fast)
+
+    @property
+    def follows_answers(self) -> bool:
+        """They repeat, so one worker tells whether a step has the good side's."""
+        return self.outcome.reason == CHANGED
 
     @property
     def metric(self) -> str:
         return max(self.outcome.metrics, key=lambda name: _plainness(self.outcome.metrics[name]))
 
     def place_of(self, outcome: Outcome) -> float:
-        """How much of the whole slowdown a judged one amounts to."""
+        """How much of the whole slowdown a judged one amounts to. Where only the answers changed, that is all."""
+        if self.follows_answers and _plainness(self.outcome.metrics[self.metric]) < 0:
+            return 1.0
         part, whole = (each.metrics[self.metric].change for each in (outcome, self.outcome))
         return _logarithm(part) / _logarithm(whole) if part and whole else 0.0
 
     @property
     def gate(self) -> dict[str, float]:
-        """The one tolerance of a step. Lost output needs none."""
+        """The one tolerance of a step. Lost output and changed answers need none."""
+        if self.follows_answers:
+            return {DRIFT: 0.0}
         ends = self.outcome.metrics[self.metric]
         if self.outcome.reason == lost.REASON:
             return {self.metric: _NO_GATE}
@@ -79,6 +89,8 @@ class Scale:
     def counts_side_by_side(self) -> bool:
         """Workers that took turns have shown that two fit. Of the counts, only the GPU's time suffers from that."""
         has_turns = all(trial.turn is not None for trial in self.fast.trials)
+        if self.follows_answers:
+            return has_turns and not (self.fast.setup and self.fast.setup.server)
         return has_turns and self.has_telling_work and max(self._rises, key=self._rises.__getitem__)[1] != "gpu_us"
 
     @cached_property
@@ -115,7 +127,7 @@ class Scale:
 
 def _plainness(metric: MetricVerdict) -> float:
     """How far a regression stands out from what its noise could hide."""
-    if metric.verdict != "regressed":
+    if metric.verdict != "regressed" or metric.reason == CHANGED:
         return -math.inf
     return _logarithm(metric.change or 0) / max(_logarithm(metric.detectable or metric.tolerance or 0), 0.01)
 

@@ -133,7 +133,7 @@ class Steps:
             verdict = self._measure(packages, title)
             if isinstance(verdict, str):
                 self.runner.reasons |= dict.fromkeys(packages.items(), verdict)
-            self._session.progress(f"{title}: {step.in_words(verdict)}")
+            self._session.progress(f"{title}: {step.in_words(verdict, self.scale)}")
             self._verdicts[key] = verdict if isinstance(verdict, bool) else None
         return self._verdicts[key]
 

@@ -1,12 +1,14 @@
-"""One step of a search: a count of the work if that tells the ends apart, and else a comparison with the good side."""
+"""One step of a search: one worker if its answers or its work tell the ends apart, and else a comparison of times."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from pytest_llmperf.bisect.answers import TOO_NOISY
 from pytest_llmperf.bisect.scale import Scale
+from pytest_llmperf.judge import answers
 from pytest_llmperf.judge.figures import is_gross
+from pytest_llmperf.records.answers import CHANGED
 from pytest_llmperf.records.measurement import Key
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.comparison import Comparison
@@ -26,9 +28,12 @@ Run = Callable[[Plan, bool], Comparison]
 def take(settings: Settings, scale: Scale, run: Run, *, quick: bool) -> bool | str:
     """Whether the side is slow, or why there is no answer."""
     key = scale.outcome.key
-    if quick and scale.has_telling_work:
+    if scale.follows_answers or (quick and scale.has_telling_work):
         if not (counted := (comparison := run(counting(settings, scale), False)).new_of(key)):
             return _cannot_run(comparison.new, key)
+        if scale.follows_answers:
+            found = answers.compare(scale.fast, counted)
+            return found.changed if found.metric else "its answers cannot be compared"
         if (verdict := scale.is_slow_by_work(counted)) is not None:
             return verdict
     most = _MOST_WORKERS * (2 - quick)
@@ -51,13 +56,16 @@ def counting(settings: Settings, scale: Scale) -> Plan:
     return Plan(replace(settings, processes=1), records=True, uses_baselines=False, only=scale.gate, trials=1)
 
 
-def first_pairs(outcomes: Iterable[Outcome]) -> int | None:
+def first_pairs(outcomes: Sequence[Outcome]) -> int | None:
     """For confirming a slowdown that these have shown."""
+    if any(each.reason == CHANGED for each in outcomes):
+        return 1
     return 2 if any(is_gross(each.metrics) for each in outcomes) else None
 
 
-def in_words(verdict: bool | str) -> str:
-    return {True: "slow", False: "fast"}[verdict] if isinstance(verdict, bool) else f"skipped, since {verdict}"
+def in_words(verdict: bool | str, scale: Scale) -> str:
+    words = ("same answers", "other answers") if scale.follows_answers else ("fast", "slow")
+    return words[verdict] if isinstance(verdict, bool) else f"skipped, since {verdict}"
 
 
 def _cannot_run(log: SideLog, key: Key) -> str:

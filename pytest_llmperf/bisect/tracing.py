@@ -43,7 +43,9 @@ def trace(runner: SearchRunner, good: Packages, bad: Packages, comparison: Compa
             for each in answer.culprits
         ):
             python, root = runner.session.builder.environments.interpreter.version, runner.session.settings.root
-            blamed = _blamed(runner, boundaries[-1], scale.fast, outcomes[0].measurement)
+            blamed = (
+                None if scale.follows_answers else _blamed(runner, boundaries[-1], scale.fast, outcomes[0].measurement)
+            )
             answer.culprits.append(
                 Culprit(boundaries, outcomes, dict(runner.reasons), runner.unlisted, python, root, blamed)
             )

@@ -11,7 +11,7 @@ from pytest_llmperf.measure.callable_subject import MAYBE_A_CACHE
 from pytest_llmperf.records.formulas import answer_length, decode_waits_us, speeds_by_depth
 from pytest_llmperf.records.measurement import Machine, Measurement, Problem
 from pytest_llmperf.records.metrics import METRICS, Tolerances, value
-from pytest_llmperf.records.samples import VARIED_OUTPUT, Trial, by_prompt
+from pytest_llmperf.records.samples import Trial, by_prompt
 from pytest_llmperf.records.units import duration, some
 
 OTHER_WORK, RECOUNTED = "declaration_changed", "counting_changed"
@@ -169,9 +169,6 @@ def notes(baseline: Measurement, run: Measurement) -> Iterator[str]:
     if resized := other_items(baseline, run):
         instead = "" if run.is_sweep else " latency_s is, in its place."
         yield f"The rate of {new.unit} is not judged, since their size changed ({resized}).{instead}"
-    outputs = [{process.output for process in side.processes} for side in (baseline, run)]
-    if not (outputs[0] & outputs[1] or {None, VARIED_OUTPUT} & (outputs[0] | outputs[1])):
-        yield "The output changed too. Check which side is right: the faster one may be the wrong one."
     if baseline.machine and run.machine and (found := hardware_differences(baseline.machine, run.machine)):
         yield f"The baseline's machine differs in {'; '.join(found)}."
     for name in _STARTS:

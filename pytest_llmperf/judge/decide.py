@@ -8,11 +8,12 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from pytest_llmperf.judge import comparability, renewal
+from pytest_llmperf.judge import answers, comparability, renewal
 from pytest_llmperf.judge.machine_state import is_as_it_was
 from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.judge.rule import looks_worse
 from pytest_llmperf.machine.source import changed_variables
+from pytest_llmperf.records.answers import CHANGED
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.samples import Record, Trial
@@ -87,7 +88,7 @@ def decide(table: Table, evidence: Evidence, tolerances: Tolerances, *, records:
         assert table.latest is not None
         outcome = stored or both or judge(table.latest, None, tolerances)
         return Decided(_uncleared(outcome, old_side, stored, old_code), (*more_of_both, *lone))
-    if stored and baseline and (shared := _shared_slowdown(table, stored, baseline)):
+    if stored and baseline and stored.reason != CHANGED and (shared := _shared_slowdown(table, stored, baseline)):
         lone = ("workers",) if table.alone is None else ()
         return Decided(shared, lone if shared.verdict == "regressed" else (*lone, *more_of_both))
     if baseline and (names := changed_variables(baseline.source, both.measurement.source)):
@@ -117,9 +118,11 @@ def against_its_baseline(table: Table, baseline: Baseline, tolerances: Tolerance
 
 
 def _needs_old_code(stored: Outcome, baseline: Baseline | None, records: bool, *, is_asked: bool) -> bool:
-    """Memory, errors and lost output repeat, and need no second round. A time does, however sure it looks."""
+    """Memory, errors and answers repeat, and need no second round. A time does, however sure it looks."""
     if baseline is None:
         return False
+    if stored.reason == CHANGED:
+        return answers.may_follow_the_clock(baseline, stored.measurement)
     times = [METRICS[name].is_timing for name, each in stored.metrics.items() if each.verdict == stored.verdict]
     if (stored.reason == "slower" and all(times)) or (stored.verdict == "improved" and any(times)):
         return True

@@ -22,6 +22,8 @@ from pytest_llmperf.records.units import counted
 REASON = "output_lost"
 _NEARLY_ALL = 0.9
 _FEWEST_TRIALS = 3
+# Under this share of its phrases are new.
+_A_LOOP = 0.25
 # Output that took less than this can pass for one burst by chance.
 _SURE_PACE_US = 5_000
 _AT_ONCE = "The output now comes all at once, so it has no decode speed. Look for buffering, or an error."
@@ -64,6 +66,17 @@ def of_peak_memory(sides: Sides, tolerances: Tolerances) -> str | None:
     name = "peak_memory_bytes"
     is_lost = name in tolerances and sides.new.declared and value(name, sides.old) and value(name, sides.new) is None
     return _NO_MEMORY if is_lost else None
+
+
+def answer(old: Measurement, new: Measurement) -> str | None:
+    was, now = old.answers, new.answers
+    if not (was and now):
+        return None
+    if now.is_empty and not was.is_empty:
+        return "It now returns nothing. Look for an error that is swallowed."
+    if was.variety and now.variety and now.variety[1] < _A_LOOP and was.variety[0] > 2 * _A_LOOP:
+        return "Every answer has turned into a loop of the same words. Check that it is still an answer."
+    return None
 
 
 def stream(old: Measurement, new: Measurement) -> str | None:

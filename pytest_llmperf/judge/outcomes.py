@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
-from pytest_llmperf.judge import comparability, curve, prompts, variants
+from pytest_llmperf.judge import answers, comparability, curve, prompts, variants
 from pytest_llmperf.judge.figures import leading
 from pytest_llmperf.judge.rule import compare, looks_worse, without_comparing
 from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.machine import packages, source
+from pytest_llmperf.records.answers import CHANGED, DRIFT
 from pytest_llmperf.records.formulas import spread_us, waits_by_position
 from pytest_llmperf.records.measurement import Machine, Measurement, Packages, Source
 from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
@@ -45,10 +46,11 @@ def judge(
     judgement = without_comparing(run, baseline, other_machines)
     compared = baseline if judgement is None else None
     before, causes = compared.processes if compared else (), tuple[str, ...]()
+    found = answers.compare(compared, run) if compared else answers.Found()
     if judgement is None:
         assert baseline is not None
-        judgement = compare(Sides(baseline, run, paired, unchanged), tolerances)
-        causes = _causes(judgement, baseline, run)
+        judgement = compare(Sides(baseline, run, paired, unchanged), tolerances, found)
+        causes = (*found.causes * found.fails, *_causes(judgement, baseline, run))
         if judgement.verdict == "regressed" and (names := source.changed_variables(baseline.source, run.source)):
             causes = (*causes, f"{'variables' if names[1:] else 'variable'} changed: {some(names, _NAMED_VARIABLES)}")
     limit = speed_limit.of(run)
@@ -65,15 +67,36 @@ def judge(
         curve=curve.describe(run.processes, before, judgement.worse if judgement.verdict == "regressed" else None)
         if run.is_sweep and run.processes
         else None,
+        answers=found.lines,
+        answers_changed=found.changed,
         reference=_reference(compared, tolerances) if compared else None,
         machine_state=judgement.machine_state,
         **differences(baseline, run, old_packages, new_packages),
         findings=findings.of(run, limit),
         speed_limit=limit,
-        notes=(*_own_notes(run, compared), *(comparability.notes(compared, run) if compared else ())),
+        notes=(*_own_notes(run, compared), *(_notes(compared, run, found) if compared else ())),
         needs_more=judgement.needs_more,
         tolerances=dict(tolerances),
         measurement=run,
+    )
+
+
+def by_answers_alone(outcome: Outcome, elsewhere: Sequence[Measurement]) -> Outcome | None:
+    """For a run that has baselines only on other machines, if its answers are those of none that has any."""
+    run = outcome.measurement
+    known = [answers.compare(each, run) for each in elsewhere if each.answers]
+    if not (known and all(each.fails for each in known)):
+        return None
+    found = known[0]
+    return replace(
+        outcome,
+        verdict="regressed",
+        reason=CHANGED,
+        message=found.lines[0],
+        causes=found.causes,
+        metrics=outcome.metrics | ({DRIFT: found.metric} if found.metric else {}),
+        answers=found.lines,
+        answers_changed=True,
     )
 
 
@@ -113,11 +136,15 @@ def comparisons(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
 def with_ratios(outcomes: Sequence[Outcome]) -> list[Outcome]:
     """With each side of a `compare()` set against its first."""
     found = {
-        side.key: variants.ratios(side.measurement, first.measurement)
+        side.key: replace(
+            side,
+            ratios=variants.ratios(side.measurement, first.measurement),
+            drift_from_first=answers.between_variants(first.measurement, side.measurement),
+        )
         for first, *rest in comparisons(outcomes)
         for side in rest
     }
-    return [replace(each, ratios=found[each.key]) if each.key in found else each for each in outcomes]
+    return [found.get(each.key, each) for each in outcomes]
 
 
 def _causes(judgement: Judgement, baseline: Measurement, run: Measurement) -> tuple[str, ...]:
@@ -161,6 +188,15 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
         prompts={name: each for name in names if any(each := prompts.figure_of_each(name, baseline))},
         carried=tuple(name for name, factor in carried.items() if factor > 1),
     )
+
+
+def _notes(baseline: Measurement, run: Measurement, found: answers.Found) -> Iterator[str]:
+    yield from comparability.notes(baseline, run)
+    if found.changed and not found.fails:
+        yield f"{found.lines[0]} No gain counts until `llmperf accept` keeps them. same_answers=True makes this fail."
+    outputs = [{process.output for process in side.processes} for side in (baseline, run)]
+    if not (found.metric or outputs[0] & outputs[1] or {None, VARIED_OUTPUT} & (outputs[0] | outputs[1])):
+        yield "The output changed too. Check which side is right: the faster one may be the wrong one."
 
 
 def _own_notes(run: Measurement, baseline: Measurement | None) -> Iterator[str]:

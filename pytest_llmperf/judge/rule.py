@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pytest_llmperf.judge import comparability, counts, lost, prompts
+from pytest_llmperf.judge.answers import Found
 from pytest_llmperf.judge.estimate import FULL_RUN, LEAST_GATE, Estimate, Timing, timings
 from pytest_llmperf.judge.figures import deciding, figures
 from pytest_llmperf.judge.gate import share
@@ -17,6 +18,7 @@ from pytest_llmperf.judge.machine_state import describe_machine
 from pytest_llmperf.judge.messages import explain, shown_ratio
 from pytest_llmperf.judge.parts import Part
 from pytest_llmperf.judge.sides import Sides
+from pytest_llmperf.records.answers import CHANGED, DRIFT
 from pytest_llmperf.records.measurement import Machine, Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerdict, SlowerPrompts, Verdict
@@ -67,7 +69,7 @@ def without_comparing(
     return _uncompared(run, "stale", stale.reason, stale.message) if stale else None
 
 
-def compare(sides: Sides, tolerances: Tolerances) -> Judgement:
+def compare(sides: Sides, tolerances: Tolerances, answers: Found) -> Judgement:
     old, new = sides.old, sides.new
     metrics, gates = (
         figures(new.kind, old.processes, new.processes),
@@ -78,8 +80,11 @@ def compare(sides: Sides, tolerances: Tolerances) -> Judgement:
         for name, shown in metrics.items()
         if name in gates and new.kind not in METRICS[name].ungated_in and None not in (shown.value, shown.baseline)
     }
-    metrics |= {name: each.shown for name, each in judged.items()}
-    rulings = list(_rulings(sides, judged, tolerances))
+    if answers.changed:  # Speed counts only for the same answers.
+        judged = {name: _without_gain(each) for name, each in judged.items()}
+    metrics |= {name: each.shown for name, each in judged.items()} | ({DRIFT: answers.metric} if answers.metric else {})
+    rulings = [*_of_answers(sides, answers), *_rulings(sides, judged, tolerances)]
+    # Of equally bad ones, the first is told.
     worst = max(rulings, key=lambda each: BEST_TO_WORST.index(each.verdict))
     if worst.verdict == "stale":
         return _uncompared(new, "stale", worst.reason, worst.message)
@@ -116,7 +121,6 @@ def threshold(estimate: Estimate, gate: float, *, of_a_gain: bool = False) -> fl
 
 
 def _rulings(sides: Sides, judged: Mapping[str, _Judged], tolerances: Tolerances) -> Iterator[_Ruling]:
-    """Of equally bad ones, the first is told."""
     old, new = sides.old, sides.new
     if new.is_sweep and (loss := lost.of_reach(sides)):
         yield _of_loss(loss)
@@ -140,6 +144,20 @@ def _rulings(sides: Sides, judged: Mapping[str, _Judged], tolerances: Tolerances
     if not sides.paired and comparability.other_hardware(old, new):
         message = "It is no slower than the baseline, but that is from other hardware, which could hide a slowdown."
         yield _Ruling("inconclusive", "other_hardware", message)
+
+
+def _of_answers(sides: Sides, answers: Found) -> Iterator[_Ruling]:
+    if message := lost.answer(sides.old, sides.new):
+        yield _Ruling("regressed", lost.REASON, message)
+    if answers.fails:
+        yield _Ruling("regressed", CHANGED, answers.lines[0])
+    if answers.is_missing:
+        yield _Ruling("inconclusive", "unknown_metric", answers.lines[0])
+
+
+def _without_gain(judged: _Judged) -> _Judged:
+    passed = replace(judged.shown, verdict="pass", reason="within_tolerance")
+    return judged._replace(shown=passed) if judged.shown.verdict == "improved" else judged
 
 
 def _of_loss(loss: lost.Loss) -> _Ruling:

@@ -10,8 +10,9 @@ from typing import Any
 from pytest_llmperf.backends.protocol import Server
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.measure import event_loop, returned
+from pytest_llmperf.measure.answers import values
 from pytest_llmperf.measure.items import ItemClock
-from pytest_llmperf.measure.subject import Seen
+from pytest_llmperf.measure.subject import ReadAnswer, Seen
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.formulas import decode_waits_us
 from pytest_llmperf.records.limits import MAX_ITEMS, whole_number
@@ -39,6 +40,8 @@ class CallableSubject:
 
     kind: Kind = "stream"
     warmup_tokens = 0
+    keeps_its_answers = False
+    predict = None
     seen = Seen()
     server: Server | None = None
     cached_tokens: int | None = None
@@ -61,6 +64,7 @@ class CallableSubject:
         self._least_tokens = workload.new_tokens if "new_tokens" in keywords and not workload.natural else 1
         self.is_async = self._has_run = self._in_threads = False
         self._weights: dict[str, int] = {}
+        self._output: object = None
 
     def prepare(self) -> None:
         devices.synchronize()
@@ -72,7 +76,9 @@ class CallableSubject:
         return self._function(self._prompt if isinstance(self._prompt, str) else list(map(dict, self._prompt)))
 
     def generate(self) -> Sequence[float]:
-        return self.times_of(self._call(ItemClock(self.name)))
+        times = self.times_of(clock := self._call(ItemClock(self.name)))
+        self._output = clock.output
+        return times
 
     def times_of(self, clock: ItemClock) -> Sequence[float]:
         """Of a call that has ended."""
@@ -97,6 +103,11 @@ class CallableSubject:
 
     def output(self) -> None:
         """Whether a callable samples is unknown."""
+
+    def take_answer(self) -> ReadAnswer:
+        """A stream without text or token ids gives nothing to compare."""
+        output, self._output = self._output, None
+        return lambda: values.of(output) if self.kind == "call" or output else None
 
     def at_new_lengths(self) -> None:
         """A callable chooses its own lengths."""

@@ -1,6 +1,7 @@
 """Which items of a callable's stream are output, and when each came."""
 
 import gc
+import io
 from collections.abc import Callable
 from numbers import Integral
 from types import CellType, FrameType
@@ -16,6 +17,7 @@ from pytest_llmperf.records.limits import MAX_NEW_TOKENS
 # A pipeline may send a few items of its own, such as its sources, before it starts the model.
 _ITEMS_BEFORE_A_STREAMER = 4
 _MOST_WRAPPERS = 32
+_KEPT_CHARACTERS = 2**16
 _NO_TEXT, _EMPTY = Piece(), Piece()
 
 
@@ -31,6 +33,10 @@ class ItemClock:
         shares_a_loop: bool = False,
     ) -> None:
         self.are_token_ids = self.is_one_call = False
+        self.output: object = None
+        """The finished value. Of a stream that has stopped, its token ids or the start of its text."""
+        self._ids: list[object] = []
+        self._text = io.StringIO()
         self._times: list[float] = []
         self._sizes: list[int | None] = []
         """Of each item's text, or `None` for an empty item."""
@@ -65,7 +71,7 @@ class ItemClock:
         """For a finished value, in place of any item. Every stream of every device in use counts."""
         _wait_for_jax(value)
         devices.synchronize()
-        self._times, self.is_one_call = [probe.now() - self._start], True
+        self._times, self.is_one_call, self.output = [probe.now() - self._start], True, value
         if self._on_token:
             self._on_token()
 
@@ -78,6 +84,7 @@ class ItemClock:
         times = self._times[part]
         if self._has_chunks and len(times) > 1 and times[-1] > times[0] and is_burst(times):
             times, self._is_recounted = times[:1] * len(times), True
+        self.output = self._ids or self._text.getvalue()
         characters = sum(filter(None, self._sizes[part]))
         return times, Seen(
             end_s=end_s,
@@ -97,6 +104,7 @@ class ItemClock:
             )
         if piece := self._read(item, stream):
             self._times.append(now)
+            self._text.write(piece.text[: _KEPT_CHARACTERS - self._text.tell()])
             self._sizes.append(None if piece is _EMPTY else len(piece.text))
             if piece is not _EMPTY or self._has_streamer or self._reasoning.pieces:
                 self._reasoning.read(piece)
@@ -117,6 +125,7 @@ class ItemClock:
             return _NO_TEXT if item else _EMPTY
         if isinstance(item, Integral) or "int" in str(getattr(item, "dtype", "")):
             self.are_token_ids = True
+            self._ids.append(item)
             return _NO_TEXT
         if (pieces := read_chunk(item)) is not None:
             self._has_chunks = True

@@ -1,6 +1,10 @@
 """The sequence lengths that a process has met. Some kernels plan or compile for each one, so a repeat flatters."""
 
+import random
 from collections import defaultdict
+from collections.abc import Sequence
+
+from pytest_llmperf.backends.protocol import SEED
 
 
 class LengthsMet:
@@ -33,3 +37,12 @@ class LengthsMet:
             if fits and all(length + new_tokens < start or end < length for start, end in spans):
                 return length
         return None
+
+
+def varied_prompts(lengths: Sequence[int], vocabulary_size: int) -> list[list[int]]:
+    """The same ids in every process. One repeated token would flatter a mixture of experts, or speculation.
+
+    They avoid both ends of the vocabulary, where the special tokens lie.
+    """
+    draw = random.Random(SEED).random  # The one method whose sequence Python keeps from release to release.
+    return [[int(vocabulary_size * (0.15 + 0.65 * draw())) for _ in range(length)] for length in lengths]

@@ -1,16 +1,18 @@
 """Timing a loaded model."""
 
 import hashlib
-import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pytest_llmperf.backends.protocol import SEED, Engine, Reply, Request, Server
+from pytest_llmperf.backends.chat_chunks import Piece
+from pytest_llmperf.backends.protocol import Engine, Reply, Request, Server
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure import chunks
-from pytest_llmperf.measure.lengths import LengthsMet
-from pytest_llmperf.measure.subject import PROFILED_TOKENS, Seen
+from pytest_llmperf.measure.answers import predictions, values
+from pytest_llmperf.measure.lengths import LengthsMet, varied_prompts
+from pytest_llmperf.measure.subject import PROFILED_TOKENS, ReadAnswer, Seen
+from pytest_llmperf.records.answers import Answers
 from pytest_llmperf.records.errors import InvalidMeasurementError, PromptError
 from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
@@ -18,7 +20,10 @@ from pytest_llmperf.records.workload import Workload
 
 __tracebackhide__ = True
 
-_TOKENS_AT_NEW_LENGTHS = 9
+_TOKENS_AT_NEW_LENGTHS, _OPENING_TOKENS = 9, 3
+_FIRST_ANSWER_DIFFERS = (
+    "The first answer differs from the later ones from its start. Look for state that a generation leaves behind."
+)
 _IF_IT_ENDS = ' If the answer is meant to end, as under a grammar, give new_tokens="natural".'
 
 
@@ -36,10 +41,13 @@ class ModelSubject:
         self.warmup_tokens = engine.warmup_tokens
         self.profiled_tokens: int | None = min(workload.new_tokens, PROFILED_TOKENS)
         self.server: Server | None = engine if isinstance(engine, Server) else None
+        self.keeps_its_answers = self.server is None
         self._engine = engine
         self._workload = workload
         self._met = met or LengthsMet()
         self._steps: list[Sequence[int]] = []
+        self._first_steps: list[list[int]] | None = None
+        self._pieces: Sequence[Piece | None] = ()
         self._left_cache = False
         self._unstreamed: int | None = None
         self._reported_lengths: Counter[int | None] = Counter()
@@ -89,6 +97,7 @@ class ModelSubject:
         if self._reported_lengths[reply.prompt_tokens] == max(self._reported_lengths.values()):
             self.prompt_tokens = reply.prompt_tokens or self.prompt_tokens
             self.cached_tokens = reply.cached_tokens if request.cached_tokens else reply.cached_tokens or None
+        self._pieces, self._first_steps = reply.pieces, self._first_steps or self._opening()
         if reply.in_chunks:
             times, self.seen = chunks.token_times(times, reply)
             self.unit = "chunks" if self.seen.in_chunks else "tokens"
@@ -109,6 +118,16 @@ class ModelSubject:
         if Request((), 0, self._workload.generate).sampler()[0] is not None or not any(self._steps):
             return None
         return hashlib.sha256(str([[int(id_) for id_ in step] for step in self._steps]).encode()).hexdigest()[:12]
+
+    def take_answer(self) -> ReadAnswer:
+        """A server's prompt starts with a new tag each time, so only a loop in its answers can be told."""
+        text = "".join(piece.text for piece in self._pieces if piece)
+        return lambda: Answers(variety=values.variety(text)) if self.server else None
+
+    def predict(self) -> Answers | None:
+        if self.server:
+            return predictions.of_a_server(self.server)
+        return predictions.of_a_model(self._engine, self._workload, self._met)
 
     def at_new_lengths(self) -> "ModelSubject | None":
         tokens, longest = min(self._workload.new_tokens, _TOKENS_AT_NEW_LENGTHS), max(self._lengths)
@@ -142,6 +161,8 @@ class ModelSubject:
 
     def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
         asked, most = self._workload.cached_tokens, self._workload.new_tokens
+        if self.output() and self._first_steps != self._opening():
+            return (_FIRST_ANSWER_DIFFERS,)
         if self._workload.natural and any(len(trial.waits_us) >= most for trial in trials):
             return (f'An answer was cut off at {most:,} tokens. generate={{"max_tokens": ...}} sets that limit.',)
         if self._unstreamed:
@@ -173,16 +194,11 @@ class ModelSubject:
             workload.natural,
         )
 
+    def _opening(self) -> list[list[int]]:
+        """Of the first sequence. Rounding changes a token now and then, and seldom one of so few."""
+        return [[int(id_) for id_ in step[:1]] for step in self._steps[:_OPENING_TOKENS]]
+
     def _tokenize(self) -> list[Sequence[int]]:
         text = self._workload.text
         assert text is not None
         return [self._engine.tokenize(text) for _ in range(self._workload.batch_size)]
-
-
-def varied_prompts(lengths: Sequence[int], vocabulary_size: int) -> list[list[int]]:
-    """The same ids in every process. One repeated token would flatter a mixture of experts, or speculation.
-
-    They avoid both ends of the vocabulary, where the special tokens lie.
-    """
-    draw = random.Random(SEED).random  # The one method whose sequence Python keeps from release to release.
-    return [[int(vocabulary_size * (0.15 + 0.65 * draw())) for _ in range(length)] for length in lengths]

@@ -4,11 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from pytest_llmperf.backends.protocol import Server
+from pytest_llmperf.records.answers import Answers
 from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
 
 PROFILED_TOKENS = 4
 """How many a model makes while its work is counted."""
+
+
+ReadAnswer = Callable[[], Answers | None]
 
 
 class Seen(NamedTuple):
@@ -39,6 +43,8 @@ class Subject(Protocol):
     """Known after the first generation, like the kind and the counts of tokens."""
     seen: Seen
     """Of the last generation."""
+    keeps_its_answers: bool
+    """Whether a change of them fails a test that does not say."""
     profiled_tokens: int | None
     """How many `run_profiled()` gives, if it can be made shorter than a trial."""
 
@@ -50,6 +56,13 @@ class Subject(Protocol):
 
     def output(self) -> str | None:
         """A digest of the last generation, if it should be the same every time."""
+
+    def take_answer(self) -> ReadAnswer:
+        """It then no longer holds what the last generation gave, which would count as memory."""
+
+    @property
+    def predict(self) -> Callable[[], Answers | None] | None:
+        """Gives it an input of our own, if it takes one."""
 
     def at_new_lengths(self) -> "Subject | None":
         """Like work at sequence lengths that this process has not met, if that can be arranged."""

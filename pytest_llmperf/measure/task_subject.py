@@ -1,13 +1,17 @@
 """Timing a loaded model that embeds, reranks or transcribes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from pytest_llmperf.backends.protocol import Server, TaskEngine
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import probe
-from pytest_llmperf.measure.subject import PROFILED_TOKENS, Seen
-from pytest_llmperf.records.errors import InvalidMeasurementError
+from pytest_llmperf.measure.answers import predictions, values
+from pytest_llmperf.measure.subject import PROFILED_TOKENS, ReadAnswer, Seen
+from pytest_llmperf.records.answers import Answers
+from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.measurement import Kind, Setup
+from pytest_llmperf.records.our_text import PASSAGES
 from pytest_llmperf.records.samples import Memory, Trial, Unit
 from pytest_llmperf.records.workload import Workload
 
@@ -19,10 +23,12 @@ class TaskSubject:
     seen = Seen()
     server: Server | None = None
     warmup_tokens = 0
+    keeps_its_answers = True
     cached_tokens: int | None = None
 
     def __init__(self, name: str, engine: TaskEngine, workload: Workload) -> None:
         self.name, self._engine, self._new_tokens = name, engine, workload.new_tokens
+        self._workload = workload
         self._inputs = inputs = engine.inputs(workload)
         self.kind: Kind = "stream" if inputs.streams else "call"
         self.prompt_tokens, self.batch_size = inputs.prompt_tokens, inputs.rows
@@ -45,6 +51,22 @@ class TaskSubject:
 
     def output(self) -> None:
         """Its input is made up, or its output no tokens."""
+
+    def take_answer(self) -> ReadAnswer:
+        """Its answers to our own inputs are compared instead."""
+        return lambda: None
+
+    def predict(self) -> Answers | None:
+        if self._workload.task == "transcribe":
+            logits = getattr(self._engine, "logits", None)
+            return predictions.of_logits(logits(predictions.STEPS)) if logits else None
+        one = replace(self._workload, prompt=None, prompt_tokens=None, batch_size=1)
+        try:
+            inputs = [self._engine.inputs(replace(one, prompt=text)) for text in PASSAGES]
+        except InputError:  # It has no tokenizer, or no room for them.
+            inputs = [self._engine.inputs(replace(one, prompt_tokens=(predictions.STEPS,)))]
+        found = values.of([each.run(1, lambda _ids: None) for each in inputs])
+        return Answers(source="text" if inputs[1:] else "ids", numbers=found.numbers)
 
     def at_new_lengths(self) -> None:
         """Only decoding of text is timed at new lengths."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pytest_llmperf.machine import cpu_use, probe
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.stages import Stages
-from pytest_llmperf.measure.subject import Subject
+from pytest_llmperf.measure.subject import ReadAnswer, Subject
 from pytest_llmperf.records.samples import Trial, to_waits_us
 
 __tracebackhide__ = True
@@ -23,6 +23,7 @@ class TrialPlan:
     warmup: int | None = None
     setup: Callable[[], object] | None = None
     stages: Stages = field(default_factory=Stages)
+    same_answers: bool | float | None = None
 
 
 @contextmanager
@@ -35,7 +36,12 @@ def prepared(subject: Subject, plan: TrialPlan) -> Iterator[None]:
         yield
 
 
-def run_trial(subject: Subject, plan: TrialPlan, server: Sequence[int] = ()) -> Trial:
+def run_trial(
+    subject: Subject,
+    plan: TrialPlan,
+    server: Sequence[int] = (),
+    on_answer: Callable[[ReadAnswer], None] = lambda _: None,
+) -> Trial:
     """`server` has the ids of the processes that do the work, where this one has not started them."""
     with prepared(subject, plan):
         before = cpu_use.read(server)
@@ -53,6 +59,7 @@ def run_trial(subject: Subject, plan: TrialPlan, server: Sequence[int] = ()) -> 
         tail_us=None if seen.end_s is None else max(0, round(seen.end_s * 1e6) - round(times[-1] * 1e6)),
         waits_us=to_waits_us(times),
     )
+    on_answer(subject.take_answer())
     return replace(trial, **cpu_use.between(before, after, trial.whole_us)._asdict())
 
 

@@ -48,15 +48,18 @@ class LLMPerf:
         trials: int | None = None,
         warmup: int | None = None,
         setup: Callable[[], object] | None = None,
+        same_answers: bool | float | None = None,
         **workload: Any,
     ) -> Result:
         """Time a loaded model, the marker's model, or a callable that returns tokens or a finished value.
 
         The workload is one of `prompt`, `prompts`, `messages` and `prompt_tokens`, with `new_tokens`, `batch_size`,
         `cached_tokens` and `generate`; or `audio_s` for speech, and `items` for a call. `setup` runs before each
-        trial, off the clock. The comparison with the baseline fails the test after its body has run.
+        trial, off the clock. `same_answers` says whether changed answers fail the test, or from which drift on.
+        The comparison with the baseline fails the test after its body has run.
         """
         given = {"name": name, "tolerance": tolerance, "trials": trials, "warmup": warmup, "setup": setup, **workload}
+        given["same_answers"] = same_answers
         return _for_pytest(lambda: self._recorder.measure(target, given), strict=self._strict)
 
     def sweep(

@@ -7,7 +7,7 @@ from pytest_llmperf.records.errors import unknown_name
 from pytest_llmperf.records.model_spec import LOAD_KEYWORDS
 from pytest_llmperf.records.workload import PROMPT_KEYWORDS, WORKLOAD_KEYWORDS
 
-MEASURE_KEYWORDS = ("name", "tolerance", "trials", "warmup", "setup", *WORKLOAD_KEYWORDS)
+MEASURE_KEYWORDS = ("name", "tolerance", "trials", "warmup", "setup", "same_answers", *WORKLOAD_KEYWORDS)
 UNDER_LOAD_KEYWORDS = tuple(name for name in MEASURE_KEYWORDS if name != "trials")
 MARKER_KEYWORDS = (*LOAD_KEYWORDS, *MEASURE_KEYWORDS, "exclusive")
 

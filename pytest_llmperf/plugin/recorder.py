@@ -10,6 +10,7 @@ from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.judge.variants import unequal_work
 from pytest_llmperf.machine import nvml, packages
 from pytest_llmperf.machine.identity import identify
+from pytest_llmperf.measure.answers.notebook import parse_same_answers
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.load import plan as load_plan
 from pytest_llmperf.measure.load.plan import LoadPlan
@@ -170,9 +171,11 @@ class TestRecorder:
         return pooled
 
     def _result(self, pooled: Pooled, more_trials: MoreTrials | None = None) -> Result:
-        return Result(
+        result = Result(
             pooled.measurement, pooled.machine_state, check_limits=self._state.job.check_limits, more_trials=more_trials
         )
+        result.answer_drift = pooled.answer_drift
+        return result
 
     def _untimed(self, name: str | None, target: Target, variant: Variant | None = None) -> Measurement:
         return Measurement(
@@ -206,7 +209,8 @@ class TestRecorder:
             raise InputError(f"setup must be a callable that takes no arguments, not {setup!r:.60}.")
         trials = whole_number("trials", merged["trials"], most=MAX_TRIALS) if "trials" in merged else None
         warmup = whole_number("warmup", merged["warmup"], least=0, most=MAX_TRIALS) if "warmup" in merged else None
-        plan = TrialPlan(Deadline(settings.timeout_s, not settings.in_process), warmup, setup, self.stages)
+        deadline = Deadline(settings.timeout_s, not settings.in_process)
+        plan = TrialPlan(deadline, warmup, setup, self.stages, parse_same_answers(merged.get("same_answers")))
         tolerances = resolve_tolerances(given.get("tolerance"), self._marker.get("tolerance"), *settings.tolerances)
         own = (each for each in (given.get("tolerance"), self._marker.get("tolerance")) if isinstance(each, Mapping))
         return Timing(self._state, plan, tolerances, trials, tuple(name for each in own for name in each))

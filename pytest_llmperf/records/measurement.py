@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 from msgspec.structs import force_setattr
 
+from pytest_llmperf.records.answers import Answers
 from pytest_llmperf.records.limits import MAX_PROCESSES, MAX_PROMPTS
 from pytest_llmperf.records.samples import Amount, Count, Process, Record, Trial, Unit
 from pytest_llmperf.records.work import Work
@@ -172,6 +173,8 @@ class Measurement(Record, frozen=True, kw_only=True):
     source: Source | None = None
     driver: str | None = None
     setup: Setup | None = None
+    answers: Answers | None = None
+    """`None` where they are not checked."""
     work: Work | None = None
     trace: str | None = None
     """The file that shows the counted pass, relative to pytest's rootdir."""

@@ -38,10 +38,13 @@ _WHOLES, _PARTS = ("answer_s", "call_s"), ("ttft_s", "tokens_per_second")
 
 @dataclass(frozen=True, kw_only=True)
 class Metric:
-    """It has one formula, `of_trial` or `of_processes`, which gives `None` for a figure that is unknown."""
+    """It has one formula, `of_trial` or `of_processes`, which gives `None` for a figure that is unknown.
+
+    A drift has none, since it takes two sides.
+    """
 
     title: str
-    unit: Literal["seconds", "rate", "ratio", "share", "bytes"]
+    unit: Literal["seconds", "rate", "ratio", "share", "bytes", "drift"]
     """More is better only for a rate, whose cost is the time per token. Bytes repeat exactly, and have no noise.
     The tolerance of a share is in points."""
     of_trial: Formula | None = None
@@ -73,7 +76,7 @@ class Metric:
 
     @property
     def is_timing(self) -> bool:
-        return self.unit not in ("bytes", "share")
+        return self.unit not in ("bytes", "share", "drift")
 
     def value(self, processes: Sequence[Process]) -> float | None:
         """The figure shown. For a formula of trials, the median over processes of each one's median."""
@@ -300,6 +303,7 @@ METRICS = {
         shown_in=(),
         counts="tokens",
     ),
+    "answer_drift": Metric(title="answer drift", unit="drift", floor=0.0, kinds=get_args(Kind), shown_in=("junit",)),
     "load_s": Metric(
         title="load",
         unit="seconds",
@@ -386,8 +390,7 @@ def override_tolerances(tolerances: Tolerances, *layers: object) -> dict[str, fl
     for layer in reversed(layers):
         if isinstance(layer, Mapping):
             for name, value in layer.items():
-                if name not in METRICS:
-                    raise unknown_name("metric in tolerance:", str(name), METRICS)
+                _require_gateable(name)
                 resolved[name] = parse_share(value, _A_TOLERANCE)
             # A whole would else forbid what its parts have just been allowed. One that is named is held to its own.
             for whole, part in product(_WHOLES, _PARTS):
@@ -402,6 +405,13 @@ def override_tolerances(tolerances: Tolerances, *layers: object) -> dict[str, fl
                 is_wider = metric.is_timing and metric.tolerance is not None and bare > metric.tolerance
                 resolved |= {name: bare} if name in resolved and (metric.takes_bare_tolerance or is_wider) else {}
     return resolved
+
+
+def _require_gateable(name: str) -> None:
+    if name not in METRICS:
+        raise unknown_name("metric in tolerance:", str(name), METRICS)
+    if METRICS[name].unit == "drift":
+        raise InputError(f"{name} takes no tolerance. Give its limit as same_answers=0.05.")
 
 
 def parse_share(value: object, what: str) -> float:

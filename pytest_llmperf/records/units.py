@@ -18,7 +18,7 @@ def figure(metric: str, value: float | None, unit: str = "tokens") -> str:
         return size(value)
     if row.unit == "share":
         return percent(value)
-    return f"{value:.3g}" if row.unit == "ratio" else duration(value * 1e6)
+    return f"{value:.3g}" if row.unit in ("ratio", "drift") else duration(value * 1e6)
 
 
 def size(count: float) -> str:

@@ -173,6 +173,11 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """By metric."""
     ratios: dict[str, Ratio] = {}
     """In a `compare()`, by metric, against its first side."""
+    drift_from_first: Size | None = None
+    """Likewise of its answers."""
+    answers: tuple[str, ...] = ()
+    """Sentences on how they compare with the old side's."""
+    answers_changed: bool = False
     paired: Paired | None = None
     """Where pairs gave the verdict."""
     reference: Reference | None = None

@@ -38,7 +38,7 @@ def if_meant(outcomes: Iterable[Outcome], settings: Settings) -> str | None:
     """Said once for a check, and only of slowdowns that are sure."""
     if settings.update or _is_live(settings) or all(each.verdict != "regressed" for each in outcomes):
         return None
-    return f"To keep a slowdown that you meant: llmperf accept {_reason(settings)}"
+    return f"To keep a change that you meant: llmperf accept {_reason(settings)}"
 
 
 def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str:

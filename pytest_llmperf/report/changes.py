@@ -4,10 +4,11 @@ from statistics import geometric_mean
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge import counts
+from pytest_llmperf.judge import counts, lost
 from pytest_llmperf.judge.curve import DepthRange, place_of
 from pytest_llmperf.judge.figures import deciding, leading
 from pytest_llmperf.judge.messages import change_in_words, shown_ratio
+from pytest_llmperf.records.answers import CHANGED, DRIFT
 from pytest_llmperf.records.metrics import METRICS, title_in
 from pytest_llmperf.records.units import counted, figure, relative, some
 from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
@@ -20,13 +21,13 @@ _OWN_RULES = {counts.SLOW_CALLS: "allowing for the usual pace", counts.NEW_LENGT
 
 
 def moved(outcome: Outcome) -> list[str]:
-    """The metrics behind a sure change, the largest first."""
+    """The metrics behind a sure change, the largest first. The answers have lines of their own."""
     if outcome.verdict not in ("regressed", "improved"):
         return []
     metrics = outcome.metrics
     names = leading(metrics, [name for name, each in metrics.items() if each.verdict == outcome.verdict])
     return sorted(
-        names,
+        (name for name in names if name != DRIFT),
         key=lambda name: (
             METRICS[name].unit != "share",
             METRICS[name].unit == "bytes",
@@ -35,8 +36,17 @@ def moved(outcome: Outcome) -> list[str]:
     )
 
 
+def foremost(outcome: Outcome) -> str | None:
+    """The first of those, unless something is wrong that matters more than any figure."""
+    return None if outcome.reason in ("out_of_memory", lost.REASON, CHANGED) else next(iter(moved(outcome)), None)
+
+
+def further(outcome: Outcome) -> list[str]:
+    return [name for name in moved(outcome) if name != foremost(outcome)]
+
+
 def in_question(outcome: Outcome) -> list[str]:
-    """Those, or else the one that is in doubt."""
+    """Those that moved, or else the one that is in doubt."""
     name = deciding(outcome.metrics) if outcome.verdict == "inconclusive" else None
     return [name] if name and outcome.metrics[name].verdict == "inconclusive" else moved(outcome)
 

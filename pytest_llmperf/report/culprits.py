@@ -1,7 +1,7 @@
 """The answer of `llmperf bisect`: who did it and what to pin, or else where to look."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pytest_llmperf.bisect.among import Among
@@ -94,6 +94,7 @@ def _boundary(culprit: Culprit, boundary: Boundary) -> str:
 
 def _culprit(culprit: Culprit, answer: Answer) -> Rows:
     yield from _measured(culprit.outcomes)
+    yield from (("answers", line) for line in of_answers(culprit.outcomes[0]))
     for cause in culprit.outcomes[0].causes:
         yield "cause", cause
     for boundary in culprit.boundaries:
@@ -110,7 +111,7 @@ def _culprit(culprit: Culprit, answer: Answer) -> Rows:
         if slow := some(boundary.also_slow, _NAMED):
             yield "history", f"It came, went and came again: {name} {slow} measured slow too. This is its last coming."
         if untried := some(boundary.untried, _NAMED):
-            yield "untried", f"{name} {untried}. They are taken to be slow, as the releases around them are."
+            yield "untried", f"{name} {untried}. They are taken to be bad, as the releases around them are."
     yield from _left(answer)
     for index, boundary in enumerate(culprit.boundaries):
         yield "or" if index else "pin", _pin(boundary)
@@ -186,6 +187,11 @@ def _measured(outcomes: Iterable[Outcome]) -> Rows:
 
 def _left(answer: Answer) -> Rows:
     return (("not tried", f"{moves([change])}: {why}") for change, why in answer.left.items())
+
+
+def of_answers(outcome: Outcome) -> Sequence[str]:
+    """The evidence for a change of them."""
+    return outcome.answers[1:]
 
 
 def moves(changes: Iterable[PackageChange]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_llmperf.judge import load_curve
 from pytest_llmperf.judge.outcomes import comparisons
+from pytest_llmperf.records.answers import DRIFT
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import METRICS, metrics_in
 from pytest_llmperf.records.units import duration, figure, relative
@@ -57,12 +58,15 @@ def _sides(sides: Sequence[Outcome], width: int, verbose: bool) -> list[str]:
     names = [name for name in known if METRICS[name].unit != "bytes"]
 
     def cell(side: Outcome, name: str) -> str:
+        if name == DRIFT:
+            return "" if side.drift_from_first is None else figure(name, side.drift_from_first)
         if not (ratio := side.ratios.get(name)):
             return _figure(side, name)
         interval = "; " + " to ".join(relative(end, name) for end in ratio.interval) if verbose else ""
         return f"{_figure(side, name)} ({changes.against_first(side, name)}{interval})"
 
     variants = [(variant, side) for side in sides if (variant := side.measurement.variant)]
+    names += [DRIFT] * any(side.drift_from_first is not None for side in sides)
     rows = [Row(variant.label, [cell(side, name) for name in names]) for variant, side in variants]
     return [line for line, _ in fitted(Row("side", [wording.heading(name, sides) for name in names]), rows, width)]
 

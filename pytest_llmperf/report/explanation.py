@@ -39,15 +39,18 @@ def remarks(outcome: Outcome, settings: Settings | None, *, verbose: bool) -> st
 
 def headline(outcome: Outcome) -> str:
     prefix = "" if outcome.name is None else f"{outcome.name}: "
-    if outcome.reason != "out_of_memory" and (moved := changes.moved(outcome)):
-        return f"{prefix}{outcome.verdict}: {changes.sentence(outcome, moved[0])}"
+    if name := changes.foremost(outcome):
+        return f"{prefix}{outcome.verdict}: {changes.sentence(outcome, name)}"
     return f"{prefix}{outcome.verdict} ({outcome.reason}): {outcome.message.partition(LOG_LINE)[0]}"
 
 
 def evidence(outcome: Outcome, *, verbose: bool = False) -> Rows:
     for line in outcome.message.split(LOG_LINE)[1:]:
         yield "log", line
-    for name in changes.moved(outcome)[outcome.reason != "out_of_memory" :]:
+    for line in outcome.answers if outcome.answers_changed or verbose else ():
+        if not any(line in each for each in (outcome.message, *outcome.notes)):
+            yield "answers", line
+    for name in changes.further(outcome):
         yield "also", changes.sentence(outcome, name)
     if prompts := changes.slower_prompts(outcome):
         yield "prompts", prompts

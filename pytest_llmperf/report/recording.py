@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pytest_llmperf.judge.renewal import smallest_shown
 from pytest_llmperf.machine.text_files import shown
+from pytest_llmperf.records.answers import CHANGED
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.units import percent
 from pytest_llmperf.records.verdicts import Outcome
@@ -31,6 +32,8 @@ def describe(outcome: Outcome, path: Path, *, verbose: bool = False) -> str:
 def _replaced(outcome: Outcome, verbose: bool) -> Iterator[tuple[str, str]]:
     if outcome.verdict == "stale":
         yield "replaced", outcome.message
+    if outcome.reason == CHANGED:
+        yield "change", outcome.message
     main = {*changes.moved(outcome), *wording.columns([outcome])}
     for name in outcome.tolerances:
         if (verbose or name in main) and changes.size(outcome, name):

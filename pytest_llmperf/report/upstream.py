@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_llmperf.bisect.answers import Culprit
 from pytest_llmperf.machine.text_files import read_text
+from pytest_llmperf.records.answers import CHANGED
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.privacy import is_harmless
 from pytest_llmperf.records.scrubbing import scrub
@@ -38,9 +39,10 @@ def markdown(culprit: Culprit) -> str:
         command = f"pytest --llmperf-update {test}  # Before the change.\npytest --llmperf {test}  # After it."
     source = _test_source(Path(culprit.root, file), re.split(r"::|\[", name)[0], outcome.measurement.declared.values())
     saving = f"To reproduce it, save this as {_code(Path(file).name)}. Private text stands as {_code(_LEFT_OUT)}."
+    found = [headline(outcome), *culprits.of_answers(outcome), *(f"cause: {each}" for each in outcome.causes)]
     parts = [
-        f"### Slowdown in {_code(culprits.title(culprit))}",
-        fenced("text", "\n".join(map(printable, [headline(outcome), *(f"cause: {each}" for each in outcome.causes)]))),
+        f"### {'Changed answers' if outcome.reason == CHANGED else 'Slowdown'} in {_code(culprits.title(culprit))}",
+        fenced("text", "\n".join(map(printable, found))),
         f"Measured with pytest-llmperf in {len(outcome.measurement.processes)} alternating fresh processes a side, "
         f"with all other packages the same: {_code(', '.join(setting))}.",
         *([saving, fenced("python", source)] if source else []),

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from pytest_llmperf.records.answers import CHANGED
 from pytest_llmperf.records.measurement import Machine
 from pytest_llmperf.records.metrics import METRICS, metrics_in, title_in
 from pytest_llmperf.records.units import counted, figure
@@ -12,6 +13,7 @@ from pytest_llmperf.report import changes
 LEGEND = 'Figures are medians. "Slower" is by so much more time, and "faster" by so much more speed.'
 _AXES = {
     "ratio": ("seconds for each second of speech", 1),
+    "drift": ("drift", 1),
     "share": ("percent", 100),
     "seconds": ("ms", 1e3),
     "rate": ("{}/s", 1),
@@ -45,6 +47,7 @@ def columns(outcomes: Sequence[Outcome]) -> list[str]:
     summary = metrics_in("summary").items()
     shown = {name for name, metric in summary if any(name in row and metric.gives_way_to not in row for row in rows)}
     shown.update(*map(changes.in_question, outcomes))
+    shown.update(name for outcome in outcomes for name, each in outcome.metrics.items() if each.reason == CHANGED)
     return [name for name in METRICS if name in shown]
 
 

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from pytest_llmperf.judge.counts import NEW_LENGTHS
 from pytest_llmperf.judge.outcomes import with_ratios
+from pytest_llmperf.records.answers import DRIFT
 from pytest_llmperf.records.measurement import Measurement, Packages
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import Outcome
@@ -68,7 +69,7 @@ class Attempt:
             raise
 
     def _first_call(self, member: Member) -> FirstCall:
-        """Memory is counted once a side. New lengths are tried once a crew, and in two workers of a recording."""
+        """Memory and predictions are taken once a side. New lengths are tried once a crew, and twice in a recording."""
         plan, old = self._judging.plan, self._case.old
         place = [each for each in self._crew.present if each.side is member.side].index(member)
         place_in_all = place + self._done_before[old, self._seat(member)]
@@ -79,6 +80,7 @@ class Attempt:
         return FirstCall(
             count_memory=not has_memory and any(METRICS[name].unit == "bytes" for name in names),
             at_new_lengths=(place_in_all < 2 if plan.records and not old else place == 0) and NEW_LENGTHS in names,
+            predict=place_in_all == 0 and DRIFT in names,
         )
 
     def _hear_why_old_skips(self) -> Steps[None]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pytest_llmperf.environments.recorded_packages import PackageSide, that_matter
 from pytest_llmperf.explain.settings import all_changes
 from pytest_llmperf.judge import renewal
-from pytest_llmperf.judge.outcomes import differences, judge
+from pytest_llmperf.judge.outcomes import by_answers_alone, differences, judge
 from pytest_llmperf.machine.source import changed_variables
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.measurement import Key, Machine, Measurement, Packages, Source
@@ -55,6 +55,8 @@ class Baselines:
         unchanged = self._unchanged[run.key] = self._is_unchanged(baseline, run, packages, changes.get("code"))
         others = [other.machine for other in elsewhere if other.machine]
         outcome = replace(judge(run, baseline, tolerances, other_machines=others, unchanged=unchanged), **changes)
+        if outcome.verdict == "new" and (changed := by_answers_alone(outcome, alike := self.alike(run))):
+            return replace(changed, **self.changes(alike[0], run, packages))
         if outcome.reason == "no_baseline":
             return unguarded.without_baseline(outcome, self._orphans, update=self._settings.update)
         if outcome.verdict == "stale" and baseline and self._settings.update:
@@ -83,7 +85,7 @@ class Baselines:
         run = outcome.measurement
         if outcome.verdict in ("new", "stale"):
             return Baseline.of(run)
-        baseline = self.own(run)
+        baseline = None if outcome.answers_changed else self.own(run)
         if not (baseline and (outcome.verdict == "improved" or renewal.is_steadier(run, baseline, outcome.tolerances))):
             return None
         # One metric's gain must not reset another's loss, or small steps that each pass would add up unseen.

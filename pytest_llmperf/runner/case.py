@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.judge.decide import Table
 from pytest_llmperf.measure import declaration
+from pytest_llmperf.records.answers import in_common
 from pytest_llmperf.records.measurement import Key, Measurement, Problem
 from pytest_llmperf.runner import policies
 from pytest_llmperf.runner.plan import Plan
@@ -75,6 +76,7 @@ def joined(earlier: Measurement | None, now: Measurement) -> Measurement:
         now,
         variant=earlier.variant if earlier.variant and not earlier.variant.in_turns else now.variant,
         setup=now.setup or earlier.setup,
+        answers=in_common(earlier.answers, now.answers),
         work=earlier.work or now.work,
         trace=earlier.trace,
         notes=earlier.notes,

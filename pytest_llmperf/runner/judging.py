@@ -22,6 +22,7 @@ from pytest_llmperf.judge.rule import looks_worse
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Problem, label
 from pytest_llmperf.records.metrics import value
+from pytest_llmperf.records.phases import phases_of
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner import obstacles, unguarded
 from pytest_llmperf.runner.baselines import Baselines
@@ -125,7 +126,11 @@ class Judging:
     def wants_count(self, side: Side, table: Table, decided: Decided | None, *, is_whole: bool) -> bool:
         """Work names the causes of a verdict. It also shows whether an old side is really old, where times cannot."""
         run, plan = table.latest if side is self.new else table.old, self.plan
-        if not (run and run.is_countable) or run.key in side.work or (plan.only and not plan.trials):
+        if (
+            not (run and run.is_countable)
+            or run.key in side.work
+            or (plan.only and not (plan.trials and phases_of(plan.only)))
+        ):
             return False
         verdict = decided.outcome.verdict if decided else None
         if side is not self.new:

@@ -122,6 +122,7 @@ class FirstCall(_Line, frozen=True):
 
     count_memory: bool = True
     at_new_lengths: bool = True
+    predict: bool = True
 
 
 class Ready(_Line, frozen=True):
@@ -196,6 +197,7 @@ class Pooled(_Line, frozen=True):
     with_trace: bool = False
     may_repeat: bool = False
     """The test can have another process."""
+    answer_drift: float | None = None
 
 
 class BodyEnded(_Line, frozen=True):

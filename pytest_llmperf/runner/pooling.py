@@ -5,6 +5,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from pytest_llmperf.judge.decide import Decided, Table
+from pytest_llmperf.records.answers import DRIFT
 from pytest_llmperf.records.measurement import Key, Measurement
 from pytest_llmperf.runner.case import Case, joined
 from pytest_llmperf.runner.crew import ClashError, Crew
@@ -84,7 +85,11 @@ class Pooling:
         if member.side is case.old:
             return Pooled(own if own.problem else table.old or own)
         may_repeat = case.has_more(self._judging.plan, self._crew.bench.cores, case.old)
-        return Pooled(table.latest or own, decided.outcome.machine_state if decided else None, may_repeat=may_repeat)
+        pooled = Pooled(table.latest or own, may_repeat=may_repeat)
+        if decided is None:
+            return pooled
+        drift = decided.outcome.metrics.get(DRIFT)
+        return replace(pooled, machine_state=decided.outcome.machine_state, answer_drift=drift and drift.value)
 
     def _as_kept(self, measurement: Measurement, member: Member) -> Measurement:
         """Without the figures that siblings have spoilt. Turns among the variants of a `compare()` pair no sides."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import asdict, replace
 
+from pytest_llmperf.records.answers import for_a_baseline
 from pytest_llmperf.records.measurement import Measurement, Processes
 from pytest_llmperf.records.metrics import METRICS, summarize
 from pytest_llmperf.records.privacy import concealed
@@ -19,15 +20,14 @@ class Baseline(Measurement, frozen=True, kw_only=True):
     accepted: str | None = None
     """The reason given to `llmperf accept`."""
     carried: dict[str, Annotated[float, msgspec.Meta(ge=1, le=1e6)]] = {}
-    """By metric, how many times dearer this is than the last baseline that a person chose."""
+    """By metric, the ratio of its cost to that of the last baseline that a person chose."""
 
     @classmethod
     def of(cls, measurement: Measurement, **more: Any) -> "Baseline":
         """Without what only explains that run."""
         work = measurement.work and replace(measurement.work, details={})
-        return cls(
-            **asdict(replace(measurement, declared=concealed(measurement.declared), work=work, trace=None)), **more
-        )
+        answers, declared = measurement.answers and for_a_baseline(measurement.answers), concealed(measurement.declared)
+        return cls(**asdict(replace(measurement, declared=declared, answers=answers, work=work, trace=None)), **more)
 
 
 def read(path: Path) -> Baseline:

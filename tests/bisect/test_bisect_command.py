@@ -138,6 +138,26 @@ def test_spare_steps_that_only_count_run_side_by_side_and_find_a_slowdown_that_w
 
 
 @slow
+def test_changed_answers_are_traced_with_one_worker_a_step(shop):
+    for number in range(1, 7):
+        shop.release("toy-engine", str(number), code=f"ANSWER = {'Lyon' if number >= 4 else 'Paris'!r}")
+    shop.write("""
+        import toy_engine
+
+        def test_chat(llmperf):
+            print(toy_engine.VERSION, file=open(os.environ["HF_HOME"] + "/releases.log", "a"))
+            llmperf.measure(lambda: list(stream()) and toy_engine.ANSWER, same_answers=True)
+    """)
+    shop.install("toy-engine==6")
+
+    culprits, output = shop.culprits("--good", "toy-engine==1", HF_HOME=shop.wheels)
+
+    assert culprits == [("toy-engine", "3", "4")]
+    assert "Changed answers in" in output
+    assert sorted((shop.wheels / "releases.log").read_text().split()) == list("12334456")
+
+
+@slow
 def test_broken_releases_in_the_middle_make_it_a_range(shop):
     shop.history("toy-engine", 0, 0, 0, 0, 0, 1, 1, 1)
     shop.release("toy-engine", "3", code="raise ImportError('no kernel')")

@@ -21,7 +21,7 @@ def test_it_edits_a_copy_of_the_model_that_from_pretrained_gives(source, tmp_pat
     source.symlink_to(random_models.checkpoint("random:llama-tiny", "dense", print))
     before, project = (source / "config.json").read_bytes(), tmp_path / "project"
     copy = project / demo.fetch_model(project)
-    demo.switch_cache_off(project)
+    demo.edit_configs(project, use_cache=False)
     assert {"model.safetensors", "tokenizer.json"} <= {path.name for path in copy.iterdir()}
     assert json.loads((copy / "config.json").read_text())["use_cache"] is False
     assert (source / "config.json").read_bytes() == before

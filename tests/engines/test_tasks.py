@@ -69,7 +69,9 @@ def test_a_wrapped_embedder_is_one_call_on_the_lengths_asked_for():
     engine = Pool(print).wrap(model, None).engine
 
     measurement = timed(
-        TaskSubject("m", engine, Workload.from_keywords({"prompt_tokens": [9, 5]}, "embed")), count_memory=True
+        TaskSubject("m", engine, Workload.from_keywords({"prompt_tokens": [9, 5]}, "embed")),
+        count_memory=True,
+        same_answers=False,
     )
 
     figures = summarize(measurement)

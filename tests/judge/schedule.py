@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import tee
 
+from pytest_llmperf.judge.answers import Found
 from pytest_llmperf.judge.rule import compare
 from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Measurement
@@ -25,7 +26,7 @@ def measured(old: Sequence[Process], new: Sequence[Process], carried=None, **fie
 def judge(old, new, tolerances=DEFAULTS, carried=None, *, paired=False, unchanged=False, **fields) -> Judgement:
     """Once. Other keywords go to both measurements."""
     before, after = measured(old, new, carried, **fields)
-    return compare(Sides(before, after, paired, unchanged), gates(after, tolerances))
+    return compare(Sides(before, after, paired, unchanged), gates(after, tolerances), Found())
 
 
 def check(baseline, run: Sequence[Process], tolerances=DEFAULTS, *, unchanged=False, **fields) -> tuple[Outcome, int]:

@@ -53,6 +53,7 @@ def test_each_metric_by_its_definition():
             "kept_bytes": 9,
             "load_s": 3.0,
             "first_call_s": 2.0,
+            "answer_drift": None,
         }
     )
 

@@ -48,9 +48,13 @@ ASSERTIONS = {
 def load(model, *, backend=None, device=None, revision=None, file=None, tokenizer=None, context=None, options=None): ...
 
 
+def measure(target=None, *, name=None, tolerance=None, trials=None, warmup=None, setup=None, same_answers=None, **_):
+    pass
+
+
 METHODS = {
     **{f"{owner}.{name}": promised for owner in ("LLMPerf", "Result") for name, promised in ASSERTIONS.items()},
-    "LLMPerf.measure": lambda target=None, *, name=None, tolerance=None, trials=None, warmup=None, setup=None, **_: ...,
+    "LLMPerf.measure": measure,
     "LLMPerf.sweep": lambda target=None, *, depths, new_tokens=128, name=None, tolerance=None: ...,
     "LLMPerf.compare": lambda targets, **_: ...,
     "LLMPerf.stage": lambda name: ...,
@@ -68,7 +72,7 @@ METHODS = {
 }
 METRIC_NAMES = """ttft_s tokens_per_second token_gap_s peak_memory_bytes unseen_tokens_per_second latency_s
     end_to_end_tokens_per_second prefill_tokens_per_second load_s first_call_s"""
-LATER_METRIC_NAMES = "answer_s call_s slow_calls_s kept_bytes items_per_second real_time_factor"
+LATER_METRIC_NAMES = "answer_s call_s slow_calls_s kept_bytes items_per_second real_time_factor answer_drift"
 LOAD_METRIC_NAMES = """ttft_p95_s latency_p95_s requests_per_second output_tokens_per_second goodput_per_second
     error_rate"""
 TRIAL_NAMES = """ttft_s tokens_per_second token_gap_s answer_s latency_s call_s items_per_second real_time_factor

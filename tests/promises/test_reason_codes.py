@@ -25,12 +25,16 @@ def process(slower=1.0, *, probe=1.0, queued=0.0, depths=(None,) * 10, **fields)
 
 def side(*slower, **fields):
     """A process for each factor. Keywords that a measurement has go to it, and the rest to each process."""
-    own = {name: fields.pop(name) for name in ("declared",) if name in fields}
+    own = {name: fields.pop(name) for name in ("declared", "answers") if name in fields}
     return {"processes": [process(each, **fields) for each in slower or [1] * 5], **own}
 
 
 def memory(gib, source="cuda"):
     return side(memory={"peak_bytes": gib * GIB, "source": source})
+
+
+def answering(numbers):
+    return side(answers={"numbers": numbers, "gated": True})
 
 
 def drifting(*numbers):
@@ -59,6 +63,8 @@ BY_REASON = {
     "more_memory": ("regressed", memory(1), memory(2)),
     "more_errors": ("regressed", under_load(0), under_load(10)),
     "out_of_memory": ("regressed", side(depths=(0, 1000, 2000)), side(depths=(0, 1000), out_of_memory_at=2000)),
+    "answers_changed": ("regressed", answering([0.6, 0.8]), answering([0.8, 0.6])),
+    "output_lost": ("regressed", answering([0.6, 0.8]), side(answers={"is_empty": True})),
     "faster": ("improved", side(), side(0.5, 0.5, 0.5)),
     "less_memory": ("improved", memory(2), memory(1)),
     "unconfirmed": ("inconclusive", side(), side(1.15)),

@@ -24,6 +24,8 @@ def passed():
 @pytest.mark.parametrize("name", METRICS)
 def test_each_table_has_it(passed, name, verdict):
     metric = MetricVerdict(value=0.777, baseline=0.111, verdict=verdict, reason="slower", change=6.0, tolerance=0.05)
+    if name == "answer_drift":
+        metric = MetricVerdict(value=0.777, verdict="regressed", reason="answers_changed", tolerance=0.01)
     usual = {"call_s": MetricVerdict(value=1.0, baseline=1.0)}
     judged = replace(passed, verdict=verdict, metrics=passed.metrics | usual | {name: metric})
     cell = changes.cell(judged, name)

@@ -58,7 +58,7 @@ def measure(url, timeout_s=30, options=None, **workload):
     engine = openai.load(ModelSpec("m", "openai", options={"base_url": url, **(options or {})}))
     subject = ModelSubject("m", engine, Workload.from_keywords(workload))
     try:
-        (process,) = timed(subject, 2, timeout_s, warmup=0).processes
+        (process,) = timed(subject, 2, timeout_s, warmup=0, same_answers=False).processes
     finally:
         engine.close()
     return process, summarize(Measurement(id="served", processes=(process,)))

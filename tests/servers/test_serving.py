@@ -43,7 +43,7 @@ def serve(pool, *flags, command=COMMAND, ready_s=60, **options):
 def under_load(engine, users=4, requests=20, count_memory=False, **workload):
     subject = ModelSubject("m", engine, Workload.from_keywords({"prompt_tokens": 8, "new_tokens": 4, **workload}))
     (level,) = plan.parse(users, None, requests, None, None, None)
-    return take_turns(LoadKind([subject], 0, TrialPlan(Deadline(60)), level), 1, count_memory)
+    return take_turns(LoadKind([subject], 0, TrialPlan(Deadline(60), same_answers=False), level), 1, count_memory)
 
 
 def connect(server):

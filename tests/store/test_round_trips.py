@@ -77,7 +77,7 @@ def test_baseline_and_its_packages(folder, test_id, name, processes, options, pa
 @quick
 @given(texts, some(processes), some(processes))
 def test_run(folder, test_id, old, new):
-    tolerances = resolve_tolerances(dict.fromkeys(METRICS, "5%"))
+    tolerances = resolve_tolerances(dict.fromkeys(METRICS.keys() - {"answer_drift"}, "5%"))
     first, second = (
         measurement(test_id, name=side, variant=Variant(side), processes=each)
         for side, each in [("a", old), ("b", new)]

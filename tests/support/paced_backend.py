@@ -3,10 +3,13 @@
 A prompt token costs 0.1 ms unless it is cached, and a new one 10 ms plus 1 ms for each 1,000 tokens of depth.
 The option `pace` multiplies both. As a bump would, DEEP multiplies the waits from depth 4,000, SLOWER names a model
 that takes half as long again, NO_CACHE switches the cache off, ATTENTION is a setting, and memory ends at depth ROOM.
+With the option `predicts` it has logits, which the option `shift` and SHIFT move.
 """
 
 import os
 from pathlib import Path
+
+import numpy as np
 
 from pytest_llmperf.backends import Entry, Memory, Reply, Setup
 from support.injected import sleep
@@ -27,6 +30,8 @@ class PacedEngine:
         self._bytes_a_token = spec.options.get("bytes_a_token", 1)
         self._counts_memory = spec.options.get("counts_memory")
         self._cache = []
+        if spec.options.get("predicts"):
+            self.force = lambda _request, tokens: logits(len(tokens), spec.options.get("shift", 0))
         if self._size > gpu["free"]:
             raise RuntimeError("CUDA out of memory")
         gpu["free"] -= self._size
@@ -65,6 +70,11 @@ class PacedEngine:
 
     def close(self):
         gpu["free"] += self._size
+
+
+def logits(steps, shift):
+    usual, other = np.random.default_rng(0).normal(0, 1, (2, steps, PacedEngine.vocabulary_size))
+    return 3 * usual + (shift + float(os.environ.get("SHIFT", 0))) * other
 
 
 def load(spec):

@@ -7,7 +7,7 @@ import torch
 
 from pytest_llmperf.backends import hf_tokenizer
 from pytest_llmperf.backends.protocol import Reply, Request, not_a_model
-from pytest_llmperf.backends.pytorch import description, devices, memory, traffic
+from pytest_llmperf.backends.pytorch import description, devices, forcing, memory, traffic
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Finding, Setup
 from pytest_llmperf.records.samples import Memory
@@ -18,6 +18,16 @@ _CACHE_NAMES = ("past_key_values", "cache")
 # The length of the longest static cache so far; and in transformers 4, that cache itself.
 _REMEMBERED = ("_previous_max_cache_length", "_cache")
 _NO_CACHE_FROM_OUTSIDE = ("cache_implementation", "prompt_lookup_num_tokens", "assistant_model", "assistant_early_exit")
+
+# The keywords of `generate` that say how logits are computed. The others say what is done with them.
+_OF_THE_PATH = (
+    "use_cache",
+    "cache_implementation",
+    "cache_config",
+    "compile_config",
+    "disable_compile",
+    "prefill_chunk_size",
+)
 
 
 class OwnCache(Protocol):
@@ -64,6 +74,7 @@ class GenerateEngine:
         self._cache: Any = None
         self._cache_name = _CACHE_NAMES[0]
         self._config = config = getattr(self._inner.config, "text_config", None) or self._inner.config
+        self.has_experts = bool(traffic.experts(config))
         self.vocabulary_size: int = config.vocab_size
         self.context: int | None = context or getattr(config, "max_position_embeddings", None)
 
@@ -118,6 +129,12 @@ class GenerateEngine:
             self._cache_name = next((name for name in _CACHE_NAMES if name in vars(output)), self._cache_name)
             self._cache = vars(output).get(self._cache_name)
         return Reply(cached_tokens=cached)
+
+    def force(self, request: Request, tokens: Sequence[int]) -> Sequence[Any]:
+        ids = torch.tensor(request.prompts, device=self._input_device())
+        of_the_path = {name: value for name, value in request.sampling.items() if name in _OF_THE_PATH}
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pad_token_id": self._pad_id()}
+        return forcing.logits_of(self.model.generate, tokens, **inputs, **of_the_path)
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         peak = memory.peak(memory.weight_bytes(self._inner.modules()), generate)

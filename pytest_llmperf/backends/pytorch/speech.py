@@ -1,6 +1,7 @@
 """Speech to text with transformers, on made-up audio. A model that decodes tokens streams them."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from transformers import AutoFeatureExtractor
 
 from pytest_llmperf.backends.checkpoints import hub_arguments
 from pytest_llmperf.backends.protocol import SEED, Inputs, Request
+from pytest_llmperf.backends.pytorch import forcing
 from pytest_llmperf.backends.pytorch.engine import Streamer
 from pytest_llmperf.backends.pytorch.task_engine import TorchTaskEngine
 from pytest_llmperf.records.errors import InputError
@@ -31,23 +33,15 @@ class SpeechEngine(TorchTaskEngine):
         return self._tokenizer
 
     def inputs(self, workload: Workload) -> Inputs:
-        extractor = getattr(self.tokenizer, "feature_extractor", self.tokenizer)
-        if not hasattr(extractor, "sampling_rate"):
-            raise InputError("A speech model takes its processor in wrap(), and not its tokenizer.")
         streams = bool(self.model.config.is_encoder_decoder)
         room = getattr(self.model.config, "max_target_positions", None)
         if streams and room and workload.new_tokens > room - _OWN_TOKENS:
             raise InputError(f"This model makes at most {room - _OWN_TOKENS} tokens. Lower new_tokens.")
-        samples = max(1, round((workload.audio_s or 0) * extractor.sampling_rate))
-        audio = np.random.default_rng(SEED).normal(0, 0.05, samples).astype(np.float32)
-        # Audio beyond a model's window is cut into windows, which form a batch.
-        window = getattr(extractor, "n_samples", samples)
-        rows = [audio[start : start + window] for start in range(0, samples, window)] * workload.batch_size
+        rows = self._audio(workload.audio_s or 0) * workload.batch_size
         seed, sampling = Request((), 0, workload.generate).sampler()
 
         def run(new_tokens: int, on_step: Callable[[Sequence[int]], None]) -> Any:
-            features = extractor(rows, sampling_rate=extractor.sampling_rate, return_tensors="pt")
-            features = features.to(self.model.device, self.model.dtype)
+            features = self._features(rows)
             if not streams:
                 with torch.inference_mode():
                     return self.model(**features).logits.argmax(dim=-1).cpu()
@@ -59,3 +53,30 @@ class SpeechEngine(TorchTaskEngine):
             )
 
         return Inputs(run, len(rows), streams=streams)
+
+    def logits(self, steps: int) -> Sequence[Any]:
+        """Before each of so many made-up tokens, or else of so many frames."""
+        features = self._features(self._audio(1.0))
+        if self.model.config.is_encoder_decoder:
+            lowest = self.model.config.vocab_size // 8
+            return forcing.logits_of(self.model.generate, range(lowest, lowest + steps), **features)
+        with torch.inference_mode():
+            return list(self.model(**features).logits[0, :steps].float().cpu().numpy())
+
+    @cached_property
+    def _extractor(self) -> Any:
+        extractor = getattr(self.tokenizer, "feature_extractor", self.tokenizer)
+        if not hasattr(extractor, "sampling_rate"):
+            raise InputError("A speech model takes its processor in wrap(), and not its tokenizer.")
+        return extractor
+
+    def _audio(self, seconds: float) -> list[Any]:
+        """Audio beyond a model's window is cut into windows, which form a batch."""
+        samples = max(1, round(seconds * self._extractor.sampling_rate))
+        audio = np.random.default_rng(SEED).normal(0, 0.05, samples).astype(np.float32)
+        window = getattr(self._extractor, "n_samples", samples)
+        return [audio[start : start + window] for start in range(0, samples, window)]
+
+    def _features(self, rows: Sequence[Any]) -> Any:
+        features = self._extractor(rows, sampling_rate=self._extractor.sampling_rate, return_tensors="pt")
+        return features.to(self.model.device, self.model.dtype)

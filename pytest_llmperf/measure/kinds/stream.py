@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from statistics import median_low
 
 from msgspec.structs import replace
@@ -12,9 +13,11 @@ from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import probe, process_trees
 from pytest_llmperf.machine.health import HealthWatch
 from pytest_llmperf.measure import kept_memory
+from pytest_llmperf.measure.answers.notebook import Notebook
 from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.measure.trials import TrialPlan, pairs_at_new_lengths, run_trial
 from pytest_llmperf.measure.warm_up import is_warm_already, warm_up
+from pytest_llmperf.records.answers import Answers
 from pytest_llmperf.records.load import Exchange
 from pytest_llmperf.records.measurement import Kind, Measurement, Setup
 from pytest_llmperf.records.privacy import digest
@@ -42,10 +45,11 @@ class StreamKind:
         self._plan = plan
         self._outputs: defaultdict[Subject, set[str | None]] = defaultdict(set)
         self._editions: list[int] = []
+        self._notebook = Notebook(plan)
 
-    def begin(self, *, count_memory: bool = True, at_new_lengths: bool = True) -> None:
+    def begin(self, *, count_memory: bool = True, at_new_lengths: bool = True, predict: bool = True) -> None:
         """The first call."""
-        self._count_memory, self._at_new_lengths = count_memory, at_new_lengths
+        self._count_memory, self._at_new_lengths, self._predicts = count_memory, at_new_lengths, predict
         subject, self._began_s = self._subject, probe.now()
         self._where = where = (subject.describe() or Setup("")).server
         # A server's caches grow with each request, so its memory is counted over a fixed number of them.
@@ -128,10 +132,15 @@ class StreamKind:
         process = replace(
             self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept[0], kept_calls=kept[1]
         )
-        return replace(untimed, kind=self.kind, setup=subject.describe(), notes=notes, processes=(process,))
+        timed = replace(untimed, kind=self.kind, setup=subject.describe(), notes=notes, processes=(process,))
+        return replace(timed, answers=self._answers())
 
     def close(self) -> None:
         self._subject.close()
+
+    def _answers(self) -> Answers | None:
+        """Last of all, since other shapes can make an engine plan or compile anew."""
+        return self._notebook.finish(self._subject, asks=self._predicts, varies=self._output() == VARIED_OUTPUT)
 
     def _begin(self) -> None:
         self._first_call = self._call_once()
@@ -179,7 +188,7 @@ class StreamKind:
     def _timed(self, subject: Subject, turn: int | None) -> Trial:
         """Of the subject that was warmed up, or of other work on its engine."""
         start_us = round(1e6 * (probe.now() - self._began_s))
-        trial = run_trial(subject, self._plan, self._server_ids)
+        trial = run_trial(subject, self._plan, self._server_ids, partial(self._notebook.note, subject))
         self._outputs[subject].add(subject.output())
         self._editions.append(subject.seen.counted_so_since)
         self._watch.sample()

@@ -98,7 +98,8 @@ class SweepKind(StreamKind):
             seen_again=self._at_lengths[1],
         )
         notes = (_NO_REUSE,) if self._windows.started_over else ()
-        return replace(untimed, setup=self._engine.describe(), notes=notes, processes=(process,))
+        timed = replace(untimed, setup=self._engine.describe(), notes=notes, processes=(process,))
+        return replace(timed, answers=self._answers())
 
     def close(self) -> None:
         self._windows.close()

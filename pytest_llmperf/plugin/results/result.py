@@ -57,6 +57,8 @@ class Result:
     real_time_factor: float | None
     slow_calls_s: float | None
     kept_bytes: int | None
+    answer_drift: float | None
+    """From the baseline's answers, or the old side's."""
     load_s: float | None
     first_call_s: float
     token_times_s: tuple[float, ...]

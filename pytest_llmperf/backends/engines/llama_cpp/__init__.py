@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 import llama_cpp
+import numpy as np
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from pytest_llmperf.backends import checkpoints, hf_tokenizer
@@ -95,6 +96,7 @@ class LlamaEngine:
         self.context: int | None = context
         self.vocabulary_size: int = model.n_vocab()
         self._tokenizer = tokenizer
+        self.has_experts = description.has_experts(model)
         self._log = log
         self._warned = tuple(warned)
 
@@ -138,6 +140,15 @@ class LlamaEngine:
         finally:
             self.model.set_seed(users_seed)
         return Reply(cached_tokens=cached)
+
+    def force(self, request: Request, tokens: Sequence[int]) -> Sequence[Any]:
+        """`Llama.generate` decodes with the same calls."""
+        logits = []
+        for ids in (request.only_prompt("llama-cpp"), *([token] for token in tokens[:-1])):
+            self.model.eval(ids)
+            last = llama_cpp.llama_get_logits_ith(self.model.ctx, -1)
+            logits.append(np.ctypeslib.as_array(last, (self.vocabulary_size,)).copy())
+        return logits
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         """llama.cpp sets its buffers aside when it loads, so no generation is needed."""

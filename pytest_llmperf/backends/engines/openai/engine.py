@@ -18,6 +18,7 @@ from pytest_llmperf.backends.protocol import Reply, Request, Send
 from pytest_llmperf.backends.words import WORDS
 from pytest_llmperf.machine import process_trees
 from pytest_llmperf.machine.startup import llmperf_audit
+from pytest_llmperf.records.answers import LIKELIEST
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec
@@ -60,6 +61,7 @@ class ServerEngine:
         self._settings: dict[str, str] = {}
         self._last = Stream(lambda: None)
         self._repeats = self._recomputes = False
+        self._takes_logprobs = True
 
     def tokenize(self, text: str | Messages) -> Sequence[int]:
         if self._endpoint == "completions" and not isinstance(text, str):
@@ -77,6 +79,19 @@ class ServerEngine:
         self._settings = {name: value for name, value in told.items() if value}
         self._last = stream
         return self._reply(stream, request)
+
+    def ask(self, prompt: str, new_tokens: int) -> tuple[str, Sequence[Sequence[tuple[str, float]]]]:
+        """At the endpoint that was timed."""
+        is_chat = self._settings.get("endpoint") == "chat"
+        asked: str | Messages = [{"role": "user", "content": prompt}] if is_chat else prompt
+        wanted = {"logprobs": True, "top_logprobs": LIKELIEST} if is_chat else {"logprobs": LIKELIEST}
+        if self._takes_logprobs:
+            try:
+                stream = self._send(Request((), new_tokens, wanted, may_stop=True), asked, lambda _: None)[0]
+                return stream.text, stream.likeliest
+            except InvalidMeasurementError:
+                self._takes_logprobs = False
+        return self._send(Request((), new_tokens, {}, may_stop=True), asked, lambda _: None)[0].text, ()
 
     @contextmanager
     def sparing_its_cache(self, generate: Callable[[], object]) -> Iterator[None]:

@@ -32,6 +32,8 @@ class Stream:
         self.drafted = self.accepted = self.reasoned = 0
         self.is_reasoning_on_top = False
         self.model = self.build = ""
+        self.likeliest: list[list[tuple[str, float]]] = []
+        """For each token, where the request asked for them."""
         self._on_chunk = on_chunk
         self._generated: int | None = None
         self._finish_reason: object = None
@@ -41,6 +43,10 @@ class Stream:
     @property
     def chunks(self) -> int:
         return len(self._pieces) - self._pieces.count(None)
+
+    @property
+    def text(self) -> str:
+        return "".join(piece.text for piece in self._pieces if piece)
 
     def read(self, parts: Iterable[bytes]) -> None:
         """Whatever content type the server declared, which not all get right."""
@@ -119,6 +125,8 @@ class Stream:
             raise ErrorEvent(json.dumps(chunk))
         pieces = read_chunk(chunk) if choice else ()
         self._pieces += pieces or [None] * (choice.get("text") == "" and not choice.get("finish_reason"))
+        if isinstance(logprobs := choice.get("logprobs"), dict):
+            self.likeliest += _likeliest(logprobs)
         self._finish_reason = choice.get("finish_reason") or self._finish_reason
         self.model = str(chunk.get("model") or self.model)[:200]
         self.build = str(chunk.get("system_fingerprint") or self.build)[:100]
@@ -151,6 +159,16 @@ def cut_off(chunks: int) -> InvalidMeasurementError:
     return InvalidMeasurementError(
         "stream_cut", f"The stream was cut off after {chunks} chunks. Look in the logs of the server and of any proxy."
     )
+
+
+def _likeliest(logprobs: dict[str, Any]) -> Iterator[list[tuple[str, float]]]:
+    """A chat lists objects for each token, and a completion has a dict."""
+    for step in logprobs.get("content") or logprobs.get("top_logprobs") or ():
+        listed = _at(step, "top_logprobs") if logprobs.get("content") else None
+        pairs = [(_at(each, "token"), _at(each, "logprob")) for each in listed] if isinstance(listed, list) else []
+        pairs += step.items() if isinstance(step, dict) and not logprobs.get("content") else ()
+        if known := [(str(token), float(number)) for token, number in pairs if isinstance(number, int | float)]:
+            yield sorted(known, key=lambda each: -each[1])
 
 
 def _at(value: object, *names: str) -> object:

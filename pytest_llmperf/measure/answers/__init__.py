@@ -1,0 +1,1 @@
+"""Taking down what a target answers, off the clock."""
