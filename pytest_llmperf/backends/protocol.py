@@ -79,7 +79,7 @@ class Engine(Protocol):
     """A loaded model. One that keeps anything from one measurement for the next also has `forget()`.
 
     One whose answers can be compared has `force(request, tokens)`. It decodes those tokens after the request's one
-    prompt, with its cache, and returns the logits before each. A mixture of experts also sets `has_experts`.
+    prompt, with its cache, and returns the logits before each.
     """
 
     @property

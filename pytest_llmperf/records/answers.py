@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from pytest_llmperf.records.samples import Amount, Count, Record
 
 DRIFT, CHANGED = "answer_drift", "answers_changed"
-USUAL_LIMIT = 0.01
 LIKELIEST = 20
 """So many tokens of each step are taken, so that those which the other side favours are among them."""
 COSTS_A_NAT = 1000
@@ -32,7 +31,7 @@ class Answers(Record, frozen=True, kw_only=True):
 
     source: Literal["text", "ids", "server", "calls"] = "calls"
     """A model was given our text or made-up ids, a server our prompts, or else the trials' own output was read."""
-    limit: Amount = USUAL_LIMIT
+    limit: Amount = 0.01
     gated: bool = False
     """A change fails the test."""
     asked: str | None = None

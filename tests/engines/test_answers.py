@@ -1,11 +1,9 @@
 """Real faults change a real model's answers on each engine, and rounding does not."""
 
-import json
 import shutil
 
 import answer_cases as cases
 import awq_on_cpu
-import numpy as np
 import pytest
 import smollm2
 from answer_cases import against, answers_of, loaded
@@ -14,7 +12,6 @@ from engine_cases import ONE_THREAD
 from pytest_llmperf.backends import ModelSpec
 from pytest_llmperf.measure.task_subject import TaskSubject
 from pytest_llmperf.records.workload import Workload
-from support.project import QUICK
 
 engine = pytest.mark.engine
 CHAT = [{"role": "user", "content": "My secret plan is zebra."}]
@@ -182,36 +179,3 @@ def test_speech_that_has_lost_a_layer(pool):
     assert against(first, of_task(pool, one.model.bfloat16(), audio_s=1)).metric.verdict == "pass"
     one.model.model.decoder.layers[1].fc2.weight.data.zero_()
     assert against(first, of_task(pool, one.model, audio_s=1)).fails
-
-
-@pytest.mark.slow
-@engine("transformers")
-def test_a_changed_model_file_is_red_on_any_machine_until_it_is_accepted(project):
-    with loaded(smollm2.REPOSITORY) as one:
-        one.model.save_pretrained(project.path / "model")
-        one.tokenizer.save_pretrained(project.path / "model")
-    project.configure("llmperf_processes = 1", injected=False)
-    project.write(f"""
-        @pytest.mark.llmperf(model="model", messages={CHAT}, new_tokens=2, trials=1, warmup=0)
-        def test_chat(llmperf):
-            llmperf.measure()
-    """)
-    project.update(*QUICK, processes=1)
-    (baseline,) = project.baselines().values()
-    assert len(json.dumps(baseline["answers"], separators=",:")) < 2000
-    config = project.path / "model/config.json"
-    config.write_text(config.read_text().replace("100000", "10000"))
-
-    project.update(*QUICK, "--llmperf-machine=another", processes=1)
-    assert (project.entries[0]["reason"], len(project.baselines())) == ("answers_changed", 1)
-    project.check(*QUICK).stdout.fnmatch_lines(
-        [
-            "*regressed (answers_changed): The answers changed: a drift of 0.* nats, against a limit of 0.01.",
-            '*answers   After "*", the word "*" had a probability of *%, and now *%.',
-            "*files *model/config.json*",
-        ]
-    )
-    assert b"zebra" not in b"".join([*project.files().values(), (project.path / "run.json").read_bytes()])
-    assert project.llmperf("accept", "--reason=Meant").ret == 0
-    assert project.check(*QUICK).ret == 0
-    assert np.isclose(project.entries[0]["metrics"]["answer_drift"]["value"], 0)

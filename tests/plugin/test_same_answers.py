@@ -7,6 +7,7 @@ import pytest
 
 from pytest_llmperf.records.our_text import OPENING
 from support import paced_backend
+from support.project import QUICK
 from support.servers import DONE, chunk, scripted, usage
 
 MODEL = """
@@ -15,6 +16,8 @@ MODEL = """
         print("drift", llmperf.measure().answer_drift)
 """
 STORY = OPENING[:22]
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT = [{"role": "user", "content": "My secret plan is zebra."}]
 
 
 def result(project):
@@ -50,6 +53,7 @@ def test_a_faster_model_with_other_answers_is_red_in_one_worker_and_no_update_ke
 
     assert (checked.ret, result(project), project.workers) == (1, ("regressed", "answers_changed"), 1)
     checked.stdout.fnmatch_lines(["*(answers_changed): The answers changed: a drift of * nats*", "*llmperf accept*"])
+    checked.stdout.fnmatch_lines(["*answer drift*test", "regressed * 0.371  test_app.py::test_chat"])
     assert "answer_drift" in (project.path / "junit.xml").read_text()
     assert project.llmperf("report", "run.json", "--html=a.html", "--csv=a.csv", "--markdown=a.md").ret == 0
     assert all("The answers changed" in (project.path / name).read_text("utf-8") for name in ("a.html", "a.md"))
@@ -219,3 +223,37 @@ def test_a_server(project, before, now, same_answers, reason):
     with serving(*now) as server:
         project.check(URL=server.url)
     assert result(project)[1] == reason
+
+
+@pytest.mark.slow
+@pytest.mark.engine("transformers")
+def test_a_changed_model_file_is_red_on_any_machine_until_it_is_accepted(project):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    for part in (AutoModelForCausalLM, AutoTokenizer):
+        part.from_pretrained(SMOLLM2).save_pretrained(project.path / "model")
+    project.configure("llmperf_processes = 1", injected=False)
+    project.write(f"""
+        @pytest.mark.llmperf(model="model", messages={CHAT}, new_tokens=2, trials=1, warmup=0)
+        def test_chat(llmperf):
+            llmperf.measure()
+    """)
+    project.update(*QUICK, processes=1)
+    (baseline,) = project.baselines().values()
+    assert len(json.dumps(baseline["answers"], separators=",:")) < 2000
+    config = project.path / "model/config.json"
+    config.write_text(config.read_text().replace("100000", "10000"))
+
+    project.update(*QUICK, "--llmperf-machine=another", processes=1)
+    assert (project.entries[0]["reason"], len(project.baselines())) == ("answers_changed", 1)
+    project.check(*QUICK).stdout.fnmatch_lines(
+        [
+            "*regressed (answers_changed): The answers changed: a drift of 0.* nats, against a limit of 0.01.",
+            '*answers   After "*", the word "*" had a probability of *%, and now *%.',
+            "*files *model/config.json*",
+        ]
+    )
+    assert b"zebra" not in b"".join([*project.files().values(), (project.path / "run.json").read_bytes()])
+    assert project.llmperf("accept", "--reason=Meant").ret == 0
+    assert project.check(*QUICK).ret == 0
+    assert project.entries[0]["metrics"]["answer_drift"]["value"] == pytest.approx(0, abs=1e-8)

@@ -74,7 +74,6 @@ class GenerateEngine:
         self._cache: Any = None
         self._cache_name = _CACHE_NAMES[0]
         self._config = config = getattr(self._inner.config, "text_config", None) or self._inner.config
-        self.has_experts = bool(traffic.experts(config))
         self.vocabulary_size: int = config.vocab_size
         self.context: int | None = context or getattr(config, "max_position_embeddings", None)
 

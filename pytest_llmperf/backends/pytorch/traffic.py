@@ -6,14 +6,10 @@ from typing import Any
 from pytest_llmperf.backends.pytorch import memory
 
 
-def experts(config: Any) -> int:
-    return _first(config, "num_local_experts", "num_experts", "n_routed_experts")
-
-
 def step_bytes(model: Any, config: Any) -> int:
     """All weights but the embeddings, of which one row is read, and the experts that are not chosen."""
-    count = experts(config)
-    active = (getattr(config, "num_experts_per_tok", None) or count) / count if count else 1
+    experts = _first(config, "num_local_experts", "num_experts", "n_routed_experts")
+    active = (getattr(config, "num_experts_per_tok", None) or experts) / experts if experts else 1
     tables = [module for module in model.modules() if type(module).__name__.endswith("Embedding")]
     routed = [module for name, module in model.named_modules() if re.search(r"(^|\.)experts(\.|$)", name)]
     # A tied output layer reads the whole table, and is counted under its own name.

@@ -10,7 +10,7 @@ import numpy as np
 
 from pytest_llmperf.backends.protocol import Engine, Request, Server
 from pytest_llmperf.measure.lengths import LengthsMet, varied_prompts
-from pytest_llmperf.records.answers import COSTS_A_NAT, LIKELIEST, USUAL_LIMIT, Answers, Step
+from pytest_llmperf.records.answers import COSTS_A_NAT, LIKELIEST, Answers, Step
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.our_text import OPENING, PASSAGES, SEQUEL, SYSTEM
 from pytest_llmperf.records.privacy import digest
@@ -22,8 +22,6 @@ _SHORTEST_PROMPT = 64
 _CHARACTERS_A_WORD = 6
 # Of a prompt that is cut, so that it keeps its opening token and the start of a chat template.
 _KEPT_IN_FRONT = 8
-# Rounding can send a token to other experts.
-_LIMIT_WITH_EXPERTS = 5 * USUAL_LIMIT
 _HIGHEST_COST = 99.0
 
 
@@ -47,7 +45,6 @@ def of_a_model(engine: Engine, workload: Workload, met: LengthsMet) -> Answers |
     of_forced = [each[token] for each, token in zip(costs, forced, strict=True)]
     return Answers(
         source="text" if word_ends else "ids",
-        limit=_LIMIT_WITH_EXPERTS if getattr(engine, "has_experts", False) else USUAL_LIMIT,
         asked=digest([prompt, forced]),
         runs=(tuple(map(_likeliest, costs)),),
         word_costs=tuple(_rounded(sum(of_forced[start:end])) for start, end in pairwise([0, *word_ends])),

@@ -96,7 +96,6 @@ class LlamaEngine:
         self.context: int | None = context
         self.vocabulary_size: int = model.n_vocab()
         self._tokenizer = tokenizer
-        self.has_experts = description.has_experts(model)
         self._log = log
         self._warned = tuple(warned)
 

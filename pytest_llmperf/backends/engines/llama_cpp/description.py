@@ -58,16 +58,12 @@ def memory(model: Any, log: Log | None) -> Memory | None:
     return Memory(held, f"llama.cpp buffers on {places[0].partition(':')[0]}")
 
 
-def has_experts(model: Any) -> bool:
-    return bool(int(model.metadata.get(f"{model.metadata.get('general.architecture')}.expert_count", 0)))
-
-
 def traffic(model: Any, log: Log | None) -> tuple[int | None, int | None]:
     """The bytes that a step reads: of the weights, and of the KV cache for each position."""
     is_windowed = any(key.endswith("attention.sliding_window") for key in model.metadata)
     kv_bytes = sum(log.buffers("KV").values()) // model.n_ctx() if log and not is_windowed else None
     # The API does not tell the size of single tensors, so the share of the experts is unknown.
-    if has_experts(model):
+    if int(model.metadata.get(f"{model.metadata.get('general.architecture')}.expert_count", 0)):
         return None, kv_bytes
     weights, table = llama_cpp.llama_model_n_params(model.model), model.n_vocab() * model.n_embd()
     # Only one row of the embeddings is read. Where they double as the output layer, this errs towards a higher limit.
