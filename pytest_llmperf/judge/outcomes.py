@@ -74,7 +74,7 @@ def judge(
         **differences(baseline, run, old_packages, new_packages),
         findings=findings.of(run, limit),
         speed_limit=limit,
-        notes=(*_own_notes(run, compared), *(_notes(compared, run, found) if compared else ())),
+        notes=(*_own_notes(run, compared), *(_notes(compared, run, found, judgement) if compared else ())),
         needs_more=judgement.needs_more,
         tolerances=dict(tolerances),
         measurement=run,
@@ -190,9 +190,9 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
     )
 
 
-def _notes(baseline: Measurement, run: Measurement, found: answers.Found) -> Iterator[str]:
+def _notes(baseline: Measurement, run: Measurement, found: answers.Found, judgement: Judgement) -> Iterator[str]:
     yield from comparability.notes(baseline, run)
-    if found.changed and not found.fails:
+    if found.changed and judgement.verdict != "regressed":
         yield f"{found.lines[0]} No gain counts until `llmperf accept` keeps them. same_answers=True makes this fail."
     outputs = [{process.output for process in side.processes} for side in (baseline, run)]
     if not (found.metric or outputs[0] & outputs[1] or {None, VARIED_OUTPUT} & (outputs[0] | outputs[1])):

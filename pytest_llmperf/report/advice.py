@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_llmperf.environments.specs import BASELINE
+from pytest_llmperf.judge import lost
 from pytest_llmperf.machine.text_files import shown
+from pytest_llmperf.records.answers import CHANGED
 from pytest_llmperf.records.limits import MAX_PROCESSES
 from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.units import some
@@ -41,7 +43,7 @@ def if_meant(outcomes: Iterable[Outcome], settings: Settings) -> str | None:
     return f"To keep a change that you meant: llmperf accept {_reason(settings)}"
 
 
-def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str:
+def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str | None:
     if settings.update:
         return f"llmperf accept {test} {_reason(settings)}"
     code, source = outcome.code, outcome.measurement.source
@@ -56,6 +58,8 @@ def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str:
     if changed:
         return f"llmperf bisect {test}{_sides(settings, '--good', '--bad')}{_flags(settings)}"
     if _is_live(settings) or (code and code.files == ()):
+        if outcome.reason in (CHANGED, lost.REASON):  # The doctor knows nothing of answers.
+            return None
         return "on that host: llmperf doctor" if settings.hosts else "llmperf doctor"
     return f"llmperf ab {test} --old=git:GOOD_COMMIT{_hosts(settings)}"
 

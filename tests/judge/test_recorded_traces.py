@@ -53,6 +53,12 @@ def test_on_a_calm_gpu_five_trials_of_one_worker_pass_and_hide_no_slowdown(trace
     assert not {"pass", "improved"} & {*slower}
 
 
+@pytest.mark.parametrize("slowdown", ["decode +10%", "first token +10%"])
+def test_the_few_trials_of_a_recording_let_no_small_slowdown_pass_on_a_calm_gpu(slowdown):
+    rates = replay("h100-quiet", "h100-quiet", slowdown, cut=True)
+    assert rates.passed + rates.improved == 0
+
+
 @pytest.mark.parametrize("slowdown", SLOWDOWNS)
 @pytest.mark.parametrize("trace", TRACES)
 def test_slowdowns_are_caught_or_left_open(trace, slowdown):

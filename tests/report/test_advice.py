@@ -42,6 +42,11 @@ def test_the_last_line(judged, fields, command):
     assert explain(judged, settings(**fields)).splitlines()[-1] == f"  next      {command}"
 
 
+@pytest.mark.parametrize("reason", ["answers_changed", "output_lost"])
+def test_wrong_answers_are_not_sent_to_the_doctor(reason):
+    assert "doctor" not in explain(replace(OWN_CODE, reason=reason, code=replace(OWN_CODE.code, files=())), settings())
+
+
 def test_doubt_says_what_could_go_unseen():
     noisy = replace(DOUBT.metrics["ttft_s"], reason="too_noisy", detectable=1.28)
     text = explain(replace(DOUBT, reason="too_noisy", metrics={"ttft_s": noisy}))

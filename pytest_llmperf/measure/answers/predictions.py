@@ -98,8 +98,8 @@ def _likeliest(costs: Any) -> Step:
 
 
 def _of_words(likeliest: Sequence[tuple[str, float]]) -> Step:
-    """A server names tokens by their text. Three bytes of its checksum tell them apart."""
-    return _step((zlib.crc32(text.encode(errors="replace")) >> 8, -logprob) for text, logprob in likeliest)
+    """A server names tokens by their text. Two bytes of its checksum tell them apart."""
+    return _step((zlib.crc32(text.encode(errors="replace")) >> 16, -logprob) for text, logprob in likeliest)
 
 
 def _step(costs: Iterable[tuple[int, float]]) -> Step:
