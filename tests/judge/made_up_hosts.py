@@ -11,7 +11,7 @@ from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import Process, Trial
 
 NO_GPU = Machine(cpu="Xeon", cores=2)
-OF_A_STREAM = [name for name, metric in METRICS.items() if "stream" in metric.kinds and metric.unit != "drift"]
+OF_A_STREAM = [name for name, metric in METRICS.items() if "stream" in metric.kinds]
 
 
 @dataclass

@@ -189,7 +189,7 @@ def at_new_lengths(process, new_us, known_us):
     return replace(process, unseen=unseen, seen_again=again)
 
 
-@pytest.mark.parametrize("metric", [name for name in OF_A_STREAM if name != "slow_calls_s"])
+@pytest.mark.parametrize("metric", [name for name in OF_A_STREAM if name not in ("slow_calls_s", "answer_drift")])
 @pytest.mark.parametrize(("cost", "verdict"), [(1, "pass"), (2, "regressed"), (0.5, "improved")])
 def test_every_metric_can_be_gated(metric, cost, verdict):
     def costing(process, cost):

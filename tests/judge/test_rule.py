@@ -132,7 +132,7 @@ def test_tolerances(tolerance, decode, verdict):
 
 
 @pytest.mark.parametrize(
-    "metric", [name for name in OF_A_STREAM if name not in ("unseen_tokens_per_second", "slow_calls_s")]
+    "metric", [name for name in OF_A_STREAM if name not in ("unseen_tokens_per_second", "slow_calls_s", "answer_drift")]
 )
 def test_every_metric_of_the_timed_trials_can_be_gated(metric):
     def side(count, cost):

@@ -53,7 +53,7 @@ def test_a_faster_model_with_other_answers_is_red_in_one_worker_and_no_update_ke
 
     assert (checked.ret, result(project), project.workers) == (1, ("regressed", "answers_changed"), 1)
     checked.stdout.fnmatch_lines(["*(answers_changed): The answers changed: a drift of * nats*", "*llmperf accept*"])
-    checked.stdout.fnmatch_lines(["*answer drift*test", "regressed * 0.371  test_app.py::test_chat"])
+    checked.stdout.fnmatch_lines(["*answer drift  measurement", "regressed * 0.371  test_app.py::test_chat"])
     assert "answer_drift" in (project.path / "junit.xml").read_text()
     assert project.llmperf("report", "run.json", "--html=a.html", "--csv=a.csv", "--markdown=a.md").ret == 0
     assert all("The answers changed" in (project.path / name).read_text("utf-8") for name in ("a.html", "a.md"))
