@@ -3,7 +3,7 @@
 import importlib.util
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -39,6 +39,10 @@ def read_config(spec: ModelSpec) -> dict[str, Any]:
             from huggingface_hub import hf_hub_download
 
             path = Path(hf_hub_download(spec.model, "config.json", subfolder=subfolder, **hub_arguments(spec)))
+    return _read_settings(path)
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -49,17 +53,32 @@ def read_config(spec: ModelSpec) -> dict[str, Any]:
     return config
 
 
-def has_file(spec: ModelSpec, name: str) -> bool:
+def sentence_class(spec: ModelSpec) -> str | None:
+    """The class of sentence-transformers that saved the checkpoint, if one did. Old releases name none."""
+    if not _optional_file(spec, "modules.json"):
+        return None
+    path = _optional_file(spec, "config_sentence_transformers.json")
+    return str((_read_settings(path) if path else {}).get("model_type", "SentenceTransformer"))
+
+
+def _optional_file(spec: ModelSpec, name: str) -> Path | None:
     """The hub is asked once, and its cache remembers a file that is missing."""
     name = Path(spec.options.get("subfolder", ""), name).as_posix()
     if Path(spec.model).exists():
-        return Path(spec.model, name).is_file()
+        return path if (path := Path(spec.model, name)).is_file() else None
     with suppress(InputError), hub_errors(spec):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
         known = try_to_load_from_cache(spec.model, name, spec.options.get("cache_dir"), spec.revision)
-        return isinstance(known or hf_hub_download(spec.model, name, **hub_arguments(spec)), str)
-    return False
+        found = known or hf_hub_download(spec.model, name, **hub_arguments(spec))
+        return Path(found) if isinstance(found, str) else None
+    return None
+
+
+def needs_sentence_transformers(config: Mapping[str, Any], saved_by: str | None) -> bool:
+    """Whether it has a head that transformers would leave out. A classifier's is its own, and pooling costs nothing."""
+    is_classifier = "ForSequenceClassification" in str(config.get("architectures"))
+    return saved_by not in (None, "SentenceTransformer") and not is_classifier
 
 
 def folder(spec: ModelSpec) -> Path:

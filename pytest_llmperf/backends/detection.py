@@ -16,6 +16,7 @@ _LOADERS = {
     "exl2": ("exllamav2",),
     "gptq": ("gptqmodel", "auto-gptq", "exllamav2"),
     "awq": ("autoawq", "gptqmodel"),
+    "sentence-transformers": ("sentence-transformers",),
 }
 # Where the quantizers kept their settings before transformers gave them a place in config.json.
 _SETTINGS_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
@@ -50,6 +51,9 @@ def _format(spec: ModelSpec) -> tuple[str | None, str | None]:
         return method, f"its quantization config says {method:.30}"
     with suppress(InputError, UnavailableError):
         names = checkpoints.file_names(spec)
+    saved_by = checkpoints.sentence_class(spec) if "modules.json" in names else None
+    if checkpoints.needs_sentence_transformers(config, saved_by):
+        return "sentence-transformers", f"it is a {saved_by:.40}"
     return _format_by_files(spec, names) or (None, "it is not quantized" if config else None)
 
 

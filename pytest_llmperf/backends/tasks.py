@@ -1,7 +1,7 @@
 """What a checkpoint of transformers is for, going by its configuration."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from transformers.models.auto import modeling_auto
@@ -12,15 +12,17 @@ from pytest_llmperf.records.model_spec import Task
 WAY_ROUND = "load it yourself and give measure() a function, such as lambda: model(**inputs)"
 
 
-def choose(config: Mapping[str, Any], is_sentence_model: Callable[[], bool]) -> Task:
-    """`is_sentence_model` says whether sentence-transformers saved it. That is so for embedders of any class."""
+def choose(config: Mapping[str, Any], saved_by: str | None = None) -> Task:
+    """`saved_by` is the class of sentence-transformers that saved it, which can be built on a model of any class."""
     name, family = class_name(config), config.get("model_type")
     if family in modeling_auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES or name.endswith("ForCTC"):
         return "transcribe"
     if name.endswith("ForSequenceClassification"):
         if len(config.get("id2label") or ()) == 1:
             return "rerank"
-    elif is_sentence_model() or name.endswith("EncoderModel"):
+    elif saved_by == "CrossEncoder":
+        return "rerank"
+    elif saved_by or name.endswith("EncoderModel"):
         return "embed"
     elif re.search("CausalLM|LMHead|ConditionalGeneration", name):
         return "generate"

@@ -123,7 +123,7 @@ class CallableSubject:
 
         modules, self._in_threads = memory.modules_run_by(generate)
         self._weights = memory.weight_bytes(modules)
-        return memory.peak(self._weights, generate, in_threads=self._in_threads)
+        return memory.peak_of(modules, generate, in_threads=self._in_threads)
 
     def describe(self) -> Setup | None:
         return Setup("callable", weight_bytes=self._weights, in_threads=self._in_threads) if self._weights else None

@@ -72,4 +72,4 @@ def _checked(spec: ModelSpec) -> ChosenModel:
         return ChosenModel(spec, engine, path=path)
     from pytest_llmperf.backends import tasks  # It imports transformers.
 
-    return ChosenModel(spec, engine, tasks.choose(config, lambda: checkpoints.has_file(spec, "modules.json")), path)
+    return ChosenModel(spec, engine, tasks.choose(config, checkpoints.sentence_class(spec)), path)

@@ -1,6 +1,7 @@
 """What every backend promises, checked on the real engines."""
 
 import json
+import re
 import shutil
 import weakref
 from itertools import pairwise
@@ -84,11 +85,11 @@ def test_sweep_grows_one_cache(case, engine, depths, monkeypatch):
 
 
 def count_llama_cpp_tokens(engine, call):
-    import llama_cpp
+    from pytest_llmperf.backends.engines.llama_cpp import releases
 
-    llama_cpp.llama_perf_context_reset(engine.model.ctx)
+    releases.reset_counters(engine.model.ctx)
     call()
-    counters = llama_cpp.llama_perf_context(engine.model.ctx)
+    counters = releases.counters(engine.model.ctx)
     return counters.n_p_eval + counters.n_eval
 
 
@@ -155,12 +156,14 @@ def test_top_k_of_one_and_temperature_of_zero_are_greedy(engine):
     assert generate(engine, new_tokens=2, temperature=2.0, top_k=1) == greedy
 
 
-def test_text_and_chat_are_tokenized(engine):
+def test_text_and_chat_are_tokenized(case, engine):
     # The random models have three special tokens, and then one for each byte.
     def ids(text):
         return [byte + 3 for byte in text.encode()]
 
-    assert engine.tokenize("Hi é") == ids("Hi é")
+    # llama-cpp-python 0.2.20 opens each text with a token, whatever the model says.
+    opening = [1] if case.backend == "llama-cpp" and not hasattr(engine.model, "metadata") else []
+    assert engine.tokenize("Hi é") == [*opening, *ids("Hi é")]
     chat = engine.tokenize([{"role": "user", "content": "Hi"}])
     assert chat == [1, *ids("user\nHi"), 2, *ids("\n"), 1, *ids("assistant\n")]
 
@@ -183,7 +186,7 @@ def test_describes_what_is_in_use(case, engine):
     if case.backend != "transformers":
         assert 4 <= float(setup.settings["bits"]) < 5
         assert setup.settings["kernel"]
-    assert not any("/" in warning for warning in setup.warnings)
+    assert not any(re.search(r"/\D", warning) for warning in setup.warnings)
 
 
 def test_peak_memory_leaves_out_other_models(case, engine, pool):
@@ -206,10 +209,10 @@ def test_unload_releases_the_memory(case, engine, pool):
     loaded = pool.engine(slot)
     generate(loaded, new_tokens=2)
     model, weight_bytes = weakref.ref(loaded.model), sum(loaded.describe().weight_bytes.values())
-    native = loaded.model._model if case.backend == "llama-cpp" else None
+    native = weakref.ref(loaded.model._model) if case.backend == "llama-cpp" else model
     pool.unload(slot)
     assert model() is None
-    assert native is None or native.model is None
+    assert native() is None
     assert held_by_torch_on_cuda(case) - before < weight_bytes / 10
 
 

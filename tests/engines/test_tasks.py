@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from engine_cases import generate
 
 from pytest_llmperf import InputError
 from pytest_llmperf.backends.pool import Pool
@@ -21,6 +22,7 @@ from support.timing import timed
 
 pytestmark = pytest.mark.engine("transformers")
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+LLAMA = {"model_type": "llama", "vocab_size": 99, "num_key_value_heads": 2, **SMALL}
 
 
 def bert(name, **config):
@@ -46,6 +48,52 @@ def test_the_checkpoint_chooses_the_task(tmp_path, name, labels, task):
 def test_whatever_sentence_transformers_saved_embeds(tmp_path):
     (tmp_path / "modules.json").write_text(json.dumps([]))
     assert load(tmp_path, "BertForMaskedLM").task == "embed"
+
+
+@pytest.mark.engine("sentence-transformers")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("saved_by", "task", "shape"), [("SparseEncoder", "embed", (1, 99)), ("CrossEncoder", "rerank", (1,))]
+)
+def test_a_head_of_sentence_transformers_is_run(tmp_path, saved_by, task, shape):
+    import sentence_transformers
+    import transformers
+
+    base, saved = str(tmp_path / "base"), str(tmp_path / "saved")
+    qwen = transformers.Qwen3ForCausalLM(transformers.Qwen3Config(vocab_size=99, num_key_value_heads=1, **SMALL))
+    (bert("BertForMaskedLM") if task == "embed" else qwen).save_pretrained(base)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "yes", "no", "the"]
+    transformers.BertTokenizer({word: id_ for id_, word in enumerate(words)}).save_pretrained(base)
+    getattr(sentence_transformers, saved_by)(base, device="cpu").save_pretrained(saved)
+
+    engine = Pool(print).load(ModelSpec(saved, device="cpu")).engine
+
+    workload = Workload.from_keywords({"prompt": "yes the"}, engine.task)
+    assert (type(engine.model).__name__, engine.task) == (saved_by, task)
+    assert tuple(engine.inputs(workload).run(1, print).shape) == shape
+    assert any(TaskSubject("m", engine, workload).predict().numbers)
+    with pytest.raises(InputError, match=f"leave out this {saved_by}'s head"):
+        Pool(print).load(ModelSpec(saved, "transformers", "cpu"))
+
+
+def test_a_vision_language_model_generates_from_text(tmp_path):
+    import transformers
+
+    vision = {"model_type": "clip_vision_model", "image_size": 8, "patch_size": 4, **SMALL}
+    config = transformers.LlavaConfig(vision_config=vision, text_config=LLAMA, image_token_index=98)
+    transformers.LlavaForConditionalGeneration(config).save_pretrained(tmp_path)
+    assert len(generate(Pool(print).load(ModelSpec(str(tmp_path), device="cpu")).engine, [5, 6, 7])) == 6
+
+
+def test_a_decoder_that_takes_audio_in_its_prompt_is_refused_for_speech_and_generates_text(tmp_path):
+    import transformers
+
+    config = transformers.VoxtralConfig(audio_config=dict(SMALL), text_config=LLAMA, audio_token_id=98)
+    transformers.VoxtralForConditionalGeneration(config).save_pretrained(tmp_path)
+    speech, text = (Pool(print).load(ModelSpec(str(tmp_path), device="cpu", task=each)) for each in (None, "generate"))
+    with pytest.raises(InputError, match="takes its audio within a prompt"):
+        speech.engine.inputs(Workload.from_keywords({"audio_s": 2}, "transcribe"))
+    assert len(generate(text.engine, [5, 6, 7])) == 6
 
 
 @pytest.mark.parametrize(

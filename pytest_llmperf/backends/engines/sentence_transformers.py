@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from sentence_transformers import CrossEncoder, SentenceTransformer
+import sentence_transformers
+from sentence_transformers import CrossEncoder
 
 from pytest_llmperf.backends import checkpoints, passages, tasks
 from pytest_llmperf.backends.load_warnings import logged_warnings
@@ -13,16 +14,21 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.model_spec import ModelSpec
 from pytest_llmperf.records.workload import Workload
 
-_CLASSES = {"embed": SentenceTransformer, "rerank": CrossEncoder}
+_CLASSES = {"embed": "SentenceTransformer", "rerank": "CrossEncoder"}
 
 
 def load(spec: ModelSpec) -> "SentenceEngine":
-    task = spec.task or tasks.choose(checkpoints.read_config(spec), lambda: checkpoints.has_file(spec, "modules.json"))
+    saved_by = checkpoints.sentence_class(spec)
+    task = spec.task or tasks.choose(checkpoints.read_config(spec), saved_by)
     if task not in _CLASSES:
         raise InputError(f"This model's task is to {task}, which sentence-transformers cannot. Leave out backend=.")
+    name = saved_by if task == "embed" and saved_by not in (None, "CrossEncoder") else _CLASSES[task]
+    model_class: Any = getattr(sentence_transformers, str(name), None)
+    if not hasattr(model_class, "save_pretrained"):
+        raise InputError(f"This release of sentence-transformers has no {name:.40}. Upgrade it, or {tasks.WAY_ROUND}.")
     options = {"device": devices.choose(spec.device), "revision": spec.revision, **spec.options}
     with logged_warnings(spec) as warned:
-        model = _CLASSES[task](spec.model, **options)
+        model = model_class(spec.model, **options)
     return SentenceEngine(task, model, None, context=spec.context, warnings=warned)
 
 

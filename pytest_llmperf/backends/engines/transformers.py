@@ -6,6 +6,7 @@ from typing import Any
 
 import transformers
 from packaging.version import Version
+from transformers.models.auto import modeling_auto
 
 from pytest_llmperf.backends import checkpoints, tasks
 from pytest_llmperf.backends.load_warnings import logged_warnings
@@ -24,6 +25,11 @@ importlib.import_module("transformers.modeling_utils")
 
 # One test must run on both sides of a bump, so either spelling is taken and this release's is passed on.
 _DTYPE = "dtype" if Version(transformers.__version__).release >= (4, 56) else "torch_dtype"
+_GENERATING = {
+    "AutoModelForCausalLM": "MODEL_FOR_CAUSAL_LM_MAPPING_NAMES",
+    "AutoModelForImageTextToText": "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES",
+    "AutoModelForSeq2SeqLM": "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES",
+}
 _TASK_ENGINES: dict[Task, type[TorchTaskEngine]] = {
     "embed": EncoderEngine,
     "rerank": EncoderEngine,
@@ -34,7 +40,12 @@ _TASK_ENGINES: dict[Task, type[TorchTaskEngine]] = {
 def load(spec: ModelSpec) -> Engine | TaskEngine:
     device = devices.choose(spec.device)
     config = checkpoints.read_config(spec)
-    task = spec.task or tasks.choose(config, lambda: checkpoints.has_file(spec, "modules.json"))
+    saved_by = None if spec.task == "generate" else checkpoints.sentence_class(spec)
+    if checkpoints.needs_sentence_transformers(config, saved_by):
+        raise InputError(
+            f"transformers would leave out this {saved_by:.40}'s head. Use backend='sentence-transformers'."
+        )
+    task = spec.task or tasks.choose(config, saved_by)
     options = {"trust_remote_code": False, **spec.options}
     # Without "auto", releases before 5 load a 16-bit checkpoint as float32.
     dtype = options.pop("dtype", options.pop("torch_dtype", "auto"))
@@ -57,7 +68,7 @@ def load(spec: ModelSpec) -> Engine | TaskEngine:
 def wrap(model: Any, tokenizer: Any) -> Engine | TaskEngine:
     if not isinstance(model, transformers.PreTrainedModel):
         return GenerateEngine("transformers", model, tokenizer=tokenizer)
-    task = tasks.choose({**model.config.to_dict(), "architectures": [_library_class(model)]}, lambda: False)
+    task = tasks.choose({**model.config.to_dict(), "architectures": [_library_class(model)]})
     if task == "generate":
         return GenerateEngine("transformers", model, tokenizer=tokenizer)
     return _TASK_ENGINES[task](task, model, tokenizer)
@@ -92,9 +103,20 @@ def _from_pretrained(spec: ModelSpec, task: Task, config: Mapping[str, Any], opt
 def _class_for(task: Task, config: Mapping[str, Any]) -> Any:
     name = tasks.class_name(config)
     classes = {
-        "generate": "AutoModelForSeq2SeqLM" if config.get("is_encoder_decoder") else "AutoModelForCausalLM",
+        "generate": _generating_class(config),
         "embed": name if name.endswith("EncoderModel") and hasattr(transformers, name) else "AutoModel",
         "rerank": "AutoModelForSequenceClassification",
         "transcribe": "AutoModelForCTC" if name.endswith("ForCTC") else "AutoModelForSpeechSeq2Seq",
     }
     return getattr(transformers, classes[task])
+
+
+def _generating_class(config: Mapping[str, Any]) -> str:
+    """Models that also take images or audio generate from text alone, but are listed under classes of their own."""
+    usual = "AutoModelForSeq2SeqLM" if config.get("is_encoder_decoder") else "AutoModelForCausalLM"
+    knowing = (
+        name
+        for name in (usual, *_GENERATING)
+        if config.get("model_type") in getattr(modeling_auto, _GENERATING[name], ())
+    )
+    return next(knowing, usual)

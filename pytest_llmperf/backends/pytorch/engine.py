@@ -7,7 +7,7 @@ import torch
 
 from pytest_llmperf.backends import hf_tokenizer
 from pytest_llmperf.backends.protocol import Reply, Request, not_a_model
-from pytest_llmperf.backends.pytorch import description, devices, forcing, memory, traffic
+from pytest_llmperf.backends.pytorch import description, devices, forcing, memory, quantization, traffic
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Finding, Setup
 from pytest_llmperf.records.samples import Memory
@@ -136,7 +136,7 @@ class GenerateEngine:
         return forcing.logits_of(self.model.generate, tokens, **inputs, **of_the_path)
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
-        peak = memory.peak(memory.weight_bytes(self._inner.modules()), generate)
+        peak = memory.peak_of(list(self._inner.modules()), generate)
         if peak and self._own_cache:
             return Memory(peak.peak_bytes + self._own_cache.size(), f"{peak.source}, with the fused cache")
         return peak
@@ -150,7 +150,7 @@ class GenerateEngine:
             self._warnings,
             step_bytes=traffic.step_bytes(self._inner, self._config),
             kv_bytes=traffic.kv_bytes(self._inner, self._config),
-            findings=self._findings,
+            findings=(*self._findings, *quantization.findings(self._inner)),
         )
 
     def close(self) -> None:

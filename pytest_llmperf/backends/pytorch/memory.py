@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from operator import methodcaller
 from typing import Any
@@ -18,7 +18,7 @@ def weight_bytes(modules: Iterable[Any]) -> dict[str, int]:
     places: Counter[str] = Counter()
     seen, registered_on = set(), set()
     for module in modules:
-        for tensor, registered in _tensors(module):
+        for tensor, registered in tensors(module):
             place = _offloaded_to(module) if tensor.is_meta else str(tensor.device)
             registered_on |= {place} if registered else set()
             identity = (place, id(tensor) if tensor.is_meta else tensor.data_ptr())
@@ -42,6 +42,12 @@ def peak(weights: Mapping[str, int], generate: Callable[[], object], *, in_threa
     return None
 
 
+def peak_of(modules: Sequence[Any], generate: Callable[[], object], *, in_threads: bool = False) -> Memory | None:
+    """A baseline from before scales were counted has another source, and so is not held against this figure."""
+    found = peak(weight_bytes(modules), generate, in_threads=in_threads)
+    return Memory(found.peak_bytes, f"{found.source}, with scales") if found and any(map(_scales, modules)) else found
+
+
 def modules_run_by(call: Callable[[], object]) -> tuple[list[Any], bool]:
     """The modules that a callable runs, and whether it ran any in another thread."""
     called: dict[int, Any] = {}
@@ -57,13 +63,23 @@ def modules_run_by(call: Callable[[], object]) -> tuple[list[Any], bool]:
     return list(modules.values()), bool(ran_in - {threading.get_ident()})
 
 
-def _tensors(module: Any) -> Iterator[tuple[Any, bool]]:
+def tensors(module: Any) -> Iterator[tuple[Any, bool]]:
     """Each with whether it is a parameter or buffer. Quantized layers keep repacked weights as plain attributes."""
     for value in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
         yield from ((part, True) for part in _parts(value))
-    for value in vars(module).values():
+    for value in (*vars(module).values(), *_scales(module)):
         if isinstance(value, torch.Tensor):
             yield from ((part, False) for part in _parts(value))
+
+
+def _scales(module: Any) -> list[Any]:
+    """bitsandbytes keeps them in objects of its own: for 4 bits, for those scales in turn, and for 8 bits."""
+    if not type(module).__module__.startswith("bitsandbytes"):
+        return []
+    weight = getattr(module, "weight", None)
+    state = getattr(weight, "quant_state", None)
+    owners = (state, getattr(state, "state2", None), weight, getattr(module, "state", None))
+    return [value for owner in owners for value in getattr(owner, "__dict__", {}).values() if torch.is_tensor(value)]
 
 
 def _parts(tensor: Any) -> Iterator[Any]:

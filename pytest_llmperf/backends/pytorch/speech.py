@@ -34,6 +34,11 @@ class SpeechEngine(TorchTaskEngine):
 
     def inputs(self, workload: Workload) -> Inputs:
         streams = bool(self.model.config.is_encoder_decoder)
+        if not streams and not any(base.__name__.endswith("ForCTC") for base in type(self.model).__mro__):
+            raise InputError(
+                f"A {type(self.model).__name__} takes its audio within a prompt, which only its processor can write. "
+                "Give measure() a function that builds the request and generates, or time text with task='generate'."
+            )
         room = getattr(self.model.config, "max_target_positions", None)
         if streams and room and workload.new_tokens > room - _OWN_TOKENS:
             raise InputError(f"This model makes at most {room - _OWN_TOKENS} tokens. Lower new_tokens.")

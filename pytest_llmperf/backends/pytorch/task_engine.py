@@ -33,7 +33,7 @@ class TorchTaskEngine:
         devices.synchronize()
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
-        return memory.peak(memory.weight_bytes(self._modules()), generate)
+        return memory.peak_of(self._modules(), generate)
 
     def describe(self) -> Setup:
         inner = next((each for each in self._modules() if type(each).__module__.startswith("transformers")), None)

@@ -84,6 +84,9 @@ def _inner(value: Any) -> Sequence[object] | None:
 
 def _of_array(array: Any) -> Iterator[bytes | np.ndarray]:
     yield str(tuple(array.shape)).encode()
+    if getattr(array, "is_sparse", False):
+        rows = max(_MOST_NUMBERS * len(array) // max(array.numel(), 1), 1)
+        array = array.narrow_copy(0, 0, min(rows, len(array))).to_dense()
     flat = array.reshape(-1)[:_MOST_NUMBERS]
     if hasattr(flat, "detach"):  # numpy knows neither torch's devices nor its bfloat16.
         flat = flat.detach().cpu()

@@ -9,11 +9,9 @@ from itertools import islice
 from typing import Any
 
 import llama_cpp
-import numpy as np
-from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from pytest_llmperf.backends import checkpoints, hf_tokenizer
-from pytest_llmperf.backends.engines.llama_cpp import description, load_log
+from pytest_llmperf.backends.engines.llama_cpp import description, load_log, releases
 from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import Reply, Request, not_a_model
 from pytest_llmperf.backends.pytorch import devices
@@ -26,6 +24,7 @@ from pytest_llmperf.records.workload import Messages
 
 _OPTIONS = set(inspect.signature(llama_cpp.Llama).parameters) - {"model_path", "kwargs"}
 _SAMPLING = set(inspect.signature(llama_cpp.Llama.generate).parameters) - {"self", "tokens", "reset"}
+_ON_ONE_GPU = 0  # llama_split_mode
 _NO_ROOM = re.compile(r"out of memory|(failed|unable) to allocate")
 
 
@@ -42,7 +41,7 @@ def load(spec: ModelSpec) -> "LlamaEngine":
     with logged_warnings(spec) as warned, load_log.listen() as log:
         try:
             model = llama_cpp.Llama(str(path), **options)
-        except ValueError as error:  # It says only that loading failed. The reason is in the log.
+        except (ValueError, AssertionError) as error:  # It says only that loading failed. The reason is in the log.
             cause = scrub(next(iter(log.errors()), str(error)))
             if _NO_ROOM.search(" ".join(log.errors())):
                 raise MemoryError(f"llama.cpp ran out of memory ({cause}). Lower context= or n_gpu_layers.") from None
@@ -67,15 +66,15 @@ def _placement(spec: ModelSpec) -> dict[str, Any]:
         # A GPU build would still send the prompt's large products to the GPU.
         return {"n_gpu_layers": 0, "op_offload": False}
     if spec.device is None:
-        return {"n_gpu_layers": -1 if llama_cpp.llama_supports_gpu_offload() else 0}
+        return {"n_gpu_layers": -1 if releases.supports_gpu() else 0}
     if "tensor_split" in spec.options:
         return {"n_gpu_layers": -1}
     index = int(spec.device.partition(":")[2] or 0)
-    return {"n_gpu_layers": -1, "main_gpu": index, "split_mode": llama_cpp.LLAMA_SPLIT_MODE_NONE}
+    return {"n_gpu_layers": -1, "main_gpu": index, "split_mode": _ON_ONE_GPU}
 
 
 def _require_gpu_build() -> None:
-    if not llama_cpp.llama_supports_gpu_offload():
+    if not releases.supports_gpu():
         raise InvalidMeasurementError(
             "cpu_fallback",
             "GPU layers were asked for, but this build of llama-cpp-python can use no GPU and would run on the CPU. "
@@ -107,13 +106,13 @@ class LlamaEngine:
         if self._tokenizer is not None:
             return hf_tokenizer.encode(self._tokenizer, text)
         # A chat template writes the first token itself.
-        prompt = text if isinstance(text, str) else self._chat_formatter(messages=list(text)).prompt
+        prompt = text if isinstance(text, str) else self._chat_formatter(list(text))
         return list(self.model.tokenize(prompt.encode(errors="replace"), add_bos=isinstance(text, str), special=True))
 
     def reset(self) -> None:
         # A cache from set_cache() needs no emptying: only create_completion() reads it.
         self.model.reset()
-        llama_cpp.llama_synchronize(self.model.ctx)
+        releases.synchronize(self.model.ctx)
 
     def generate(self, request: Request, on_step: Callable[[Sequence[int]], None]) -> Reply:
         prompt = request.only_prompt("llama-cpp")
@@ -124,9 +123,10 @@ class LlamaEngine:
             sampling["temp"] = sampling.pop("temperature")
         for name in sampling.keys() - _SAMPLING:
             raise unknown_name("llama-cpp keyword in generate:", name, _SAMPLING | {"temperature", "seed"})
-        users_seed = self.model._seed
-        self.model.set_seed(users_seed if seed is None else seed)
-        llama_cpp.llama_perf_context_reset(self.model.ctx)
+        users_seed = getattr(self.model, "_seed", None)
+        if seed is not None:
+            self.model.set_seed(seed)
+        releases.reset_counters(self.model.ctx)
         cached = 0
         try:
             with closing(self.model.generate(prompt, **sampling)) as tokens:
@@ -134,10 +134,11 @@ class LlamaEngine:
                     on_step((token,))
                     if step == 0:
                         cached = self._count_cached(len(prompt), request.cached_tokens or 0)
-                    if request.may_stop and llama_cpp.llama_vocab_is_eog(self.model._model.vocab, token):
+                    if request.may_stop and releases.ends_text(self.model, token):
                         break
         finally:
-            self.model.set_seed(users_seed)
+            if users_seed is not None:
+                self.model.set_seed(users_seed)
         return Reply(cached_tokens=cached)
 
     def force(self, request: Request, tokens: Sequence[int]) -> Sequence[Any]:
@@ -145,8 +146,7 @@ class LlamaEngine:
         logits = []
         for ids in (request.only_prompt("llama-cpp"), *([token] for token in tokens[:-1])):
             self.model.eval(ids)
-            last = llama_cpp.llama_get_logits_ith(self.model.ctx, -1)
-            logits.append(np.ctypeslib.as_array(last, (self.vocabulary_size,)).copy())
+            logits.append(releases.last_logits(self.model))
         return logits
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
@@ -164,19 +164,19 @@ class LlamaEngine:
         devices.release()
 
     @cached_property
-    def _chat_formatter(self) -> Any:
-        template = self.model.metadata.get("tokenizer.chat_template")
+    def _chat_formatter(self) -> Callable[[list[Any]], str]:
+        template = releases.metadata(self.model).get("tokenizer.chat_template")
         if not template:
             raise hf_tokenizer.no_chat_template()
         bos, eos = (
-            self.model.detokenize([id_], special=True).decode(errors="replace") if id_ >= 0 else ""
+            self.model._model.token_get_text(id_) if id_ >= 0 else ""
             for id_ in (self.model.token_bos(), self.model.token_eos())
         )
-        return Jinja2ChatFormatter(template, eos_token=eos, bos_token=bos)
+        return releases.chat_formatter(template, eos_token=eos, bos_token=bos)
 
     def _count_cached(self, prompt_tokens: int, allowed: int) -> int:
         # A token that is evaluated on its own counts as decoded, even if it ends the prompt.
-        counters = llama_cpp.llama_perf_context(self.model.ctx)
+        counters = releases.counters(self.model.ctx)
         if counters.n_p_eval + counters.n_eval < prompt_tokens - allowed:
             raise InvalidMeasurementError(
                 "cache_hit",

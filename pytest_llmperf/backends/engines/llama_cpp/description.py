@@ -5,7 +5,7 @@ from typing import Any
 
 import llama_cpp
 
-from pytest_llmperf.backends.engines.llama_cpp import load_log
+from pytest_llmperf.backends.engines.llama_cpp import load_log, releases
 from pytest_llmperf.backends.engines.llama_cpp.load_log import Log
 from pytest_llmperf.records.samples import Memory
 
@@ -15,19 +15,21 @@ _KV_TYPES = {0: "f32", 1: "f16", 2: "q4_0", 3: "q4_1", 6: "q5_0", 7: "q5_1", 8: 
 def settings(model: Any, log: Log | None) -> dict[str, str]:
     asked = model.context_params
     on_gpu, layers = _gpu_layers(model)
-    flash = asked.flash_attn_type > 0 if hasattr(asked, "flash_attn_type") else asked.flash_attn
-    kv_types = "/".join(dict.fromkeys(_KV_TYPES.get(each, str(each)) for each in (asked.type_k, asked.type_v)))
-    kv_places = log.buffers("KV", "RS") if log else [_gpu(model) if on_gpu and asked.offload_kqv else "cpu"]
+    flash = asked.flash_attn_type > 0 if hasattr(asked, "flash_attn_type") else getattr(asked, "flash_attn", False)
+    types = (asked.type_k, asked.type_v) if hasattr(asked, "type_k") else (int(asked.f16_kv),)
+    kv_types = "/".join(dict.fromkeys(_KV_TYPES.get(each, str(each)) for each in types))
+    asked_place = _gpu(model) if on_gpu and getattr(asked, "offload_kqv", True) else "cpu"
+    kv_places = log.buffers("KV", "RS") if log and log.weight_buffers() else [asked_place]
     found = {
         "quantization": _file_type(model),
         "bits": f"{8 * llama_cpp.llama_model_size(model.model) / llama_cpp.llama_model_n_params(model.model):.1f}",
-        "kernel": ", ".join(log.weight_buffers()) if log else "",
+        "kernel": ", ".join(log.weight_buffers() or [asked_place.upper()]) if log else "",
         "attention": "flash" if flash else "plain",
         "kv_cache": f"{kv_types} on {' and '.join(kv_places)}",
         "gpu_layers": f"{on_gpu} of {layers}",
-        "threads": str(llama_cpp.llama_n_threads(model.ctx)),
-        "prompt_threads": str(llama_cpp.llama_n_threads_batch(model.ctx)),
-        "prompt_batch": str(llama_cpp.llama_n_ubatch(model.ctx)),
+        "threads": str(releases.in_use(model, "llama_n_threads", "n_threads")),
+        "prompt_threads": str(releases.in_use(model, "llama_n_threads_batch", "n_threads_batch")),
+        "prompt_batch": str(releases.in_use(model, "llama_n_ubatch", "n_ubatch", "n_batch")),
         "build": _build_flags(),
     }
     return {name: value for name, value in found.items() if value}
@@ -37,7 +39,7 @@ def weight_bytes(model: Any, log: Log | None) -> dict[str, int]:
     """llama.cpp never moves the input embeddings to a GPU, so with every layer there they are not counted."""
     total = llama_cpp.llama_model_size(model.model)
     on_gpu, layers = _gpu_layers(model)
-    if log:
+    if log and log.weight_buffers():
         # The CPU's own buffers can overlap: a mapping of the file, and a repacked copy.
         places = {place: size for place, size in log.buffers("model").items() if place != "cpu"}
     else:
@@ -60,10 +62,10 @@ def memory(model: Any, log: Log | None) -> Memory | None:
 
 def traffic(model: Any, log: Log | None) -> tuple[int | None, int | None]:
     """The bytes that a step reads: of the weights, and of the KV cache for each position."""
-    is_windowed = any(key.endswith("attention.sliding_window") for key in model.metadata)
+    is_windowed = any(key.endswith("attention.sliding_window") for key in releases.metadata(model))
     kv_bytes = sum(log.buffers("KV").values()) // model.n_ctx() if log and not is_windowed else None
     # The API does not tell the size of single tensors, so the share of the experts is unknown.
-    if int(model.metadata.get(f"{model.metadata.get('general.architecture')}.expert_count", 0)):
+    if _of_architecture(model, "expert_count"):
         return None, kv_bytes
     weights, table = llama_cpp.llama_model_n_params(model.model), model.n_vocab() * model.n_embd()
     # Only one row of the embeddings is read. Where they double as the output layer, this errs towards a higher limit.
@@ -73,7 +75,7 @@ def traffic(model: Any, log: Log | None) -> tuple[int | None, int | None]:
 def _log_of_a_second_context(model: Any) -> Log:
     """One made with the same settings has buffers of the same sizes. If there is no room for it, the log is empty."""
     with load_log.listen() as log:
-        context = llama_cpp.llama_init_from_model(model.model, model.context_params)
+        context = releases.new_context(model.model, model.context_params)
         if not context:
             return Log()
         llama_cpp.llama_free(context)
@@ -82,9 +84,14 @@ def _log_of_a_second_context(model: Any) -> Log:
 
 def _gpu_layers(model: Any) -> tuple[int, int]:
     """How many lie on a GPU, and how many there are. The output layer counts as one."""
-    layers = llama_cpp.llama_model_n_layer(model.model) + 1
-    asked = model.model_params.n_gpu_layers if llama_cpp.llama_supports_gpu_offload() else 0
+    layers = _of_architecture(model, "block_count") + 1
+    asked = model.model_params.n_gpu_layers if releases.supports_gpu() else 0
     return layers if asked < 0 else min(asked, layers), layers
+
+
+def _of_architecture(model: Any, key: str) -> int:
+    metadata = releases.metadata(model)
+    return int(metadata.get(f"{metadata.get('general.architecture')}.{key}", 0))
 
 
 def _gpu(model: Any) -> str:
@@ -95,7 +102,7 @@ def _gpu(model: Any) -> str:
 
 def _file_type(model: Any) -> str:
     """Such as Q4_K_M."""
-    number = model.metadata.get("general.file_type")
+    number = releases.metadata(model).get("general.file_type")
     names = (
         name for name, value in vars(llama_cpp).items() if name.startswith("LLAMA_FTYPE_") and str(value) == number
     )

@@ -10,8 +10,13 @@ from typing import Any
 
 import llama_cpp
 
-_WARN, _ERROR, _CONTINUED = 3, 4, 5  # ggml_log_level
-_BUFFER = re.compile(r"(\S+) +(model|KV|RS|compute|output) buffer size = +([\d.]+) MiB")
+from pytest_llmperf.backends.engines.llama_cpp import releases
+
+_CONTINUED = 5  # ggml_log_level
+# Before late 2024, a buffer of weights had no word for its kind.
+_BUFFER = re.compile(r"(\S+) +(?:(model|KV|RS|compute|output) )?buffer size = +([\d.]+) MiB")
+# In 2023, there were only these sums.
+_SUM = re.compile(r"(kv|compute) (?:self|buffer total) size += +([\d.]+) Mi?B", re.IGNORECASE)
 # Said of every model that is loaded with less than its longest context.
 _ROUTINE = "the full capacity of the model will not be utilized"
 
@@ -21,23 +26,32 @@ class Log:
     lines: list[tuple[int, str]] = field(default_factory=list)
 
     def warnings(self) -> list[str]:
-        return [text.strip() for level, text in self.lines if level == _WARN and _ROUTINE not in text]
+        return [text for text in self._graver_than_information(1) if _ROUTINE not in text]
 
     def errors(self) -> list[str]:
-        return [text.strip() for level, text in self.lines if level == _ERROR]
+        return self._graver_than_information(2)
 
     def buffers(self, *kinds: str) -> dict[str, int]:
         """Bytes by place."""
+        sums = [("CPU", *match.groups()) for _, text in self.lines if (match := _SUM.search(text))]
         places: Counter[str] = Counter()
-        for _, text in self.lines:
-            if (match := _BUFFER.search(text)) and match[2] in kinds:
-                places[_place(match[1])] += round(float(match[3]) * 2**20)
+        for name, kind, mebibytes in self._buffers() or sums:
+            if kind.lower() in map(str.lower, kinds):
+                places[_place(name)] += round(float(mebibytes) * 2**20)
         return dict(sorted(places.items()))
 
     def weight_buffers(self) -> list[str]:
         """A buffer's type chooses the kernels for the weights in it: CUDA0, AMX, CPU_REPACK or plain CPU."""
-        matches = (_BUFFER.search(text) for _, text in self.lines)
-        return sorted({match[1].removesuffix("_Mapped") for match in matches if match and match[2] == "model"})
+        return sorted({name.removesuffix("_Mapped") for name, kind, _ in self._buffers() if kind == "model"})
+
+    def _buffers(self) -> list[tuple[str, ...]]:
+        return [match.groups("model") for _, text in self.lines if (match := _BUFFER.search(text))]
+
+    def _graver_than_information(self, steps: int) -> list[str]:
+        """The levels were renumbered twice, so they are told from that of a line which every load has."""
+        usual, direction = (4, -1) if releases.SAMPLES_IN_PYTHON else (2, 1)
+        information = next((level for level, text in self.lines if "loaded meta data" in text), usual)
+        return [text.strip() for level, text in self.lines if level == information + direction * steps]
 
 
 @contextmanager
@@ -62,9 +76,10 @@ def listen() -> Iterator[Log]:
 
 def _callback_in_place() -> tuple[Any, ctypes.c_void_p]:
     callback, data = llama_cpp.llama_log_callback(), ctypes.c_void_p()
-    if not hasattr(llama_cpp, "llama_log_get"):  # Older releases cannot be asked, so assume their own.
-        return llama_cpp._logger.llama_log_callback, data
-    llama_cpp.llama_log_get(ctypes.byref(callback), ctypes.byref(data))
+    if hasattr(llama_cpp, "llama_log_get"):
+        llama_cpp.llama_log_get(ctypes.byref(callback), ctypes.byref(data))
+    elif hasattr(llama_cpp, "_logger"):  # Older releases cannot be asked, so assume their own.
+        callback = llama_cpp._logger.llama_log_callback
     return callback, data
 
 
