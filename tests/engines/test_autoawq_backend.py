@@ -3,7 +3,8 @@ from engine_cases import params
 
 
 @pytest.mark.parametrize("case", params("autoawq", device="cpu"), indirect=True)
-def test_fused_layers_have_a_cache_of_their_own(case, pool):
+@pytest.mark.parametrize("in_a_plain_list", [False, True], ids=["as-in-0.2", "as-in-0.1"])
+def test_fused_layers_have_a_cache_of_their_own(case, pool, in_a_plain_list):
     """They run only with compiled kernels, so one stands idle beside the others."""
     from awq.modules.fused.attn import QuantAttentionFused
 
@@ -13,13 +14,14 @@ def test_fused_layers_have_a_cache_of_their_own(case, pool):
     assert "autoawq-kernels and flash-attn" in plain.describe().findings[0].fix
     model = plain.model
     model.model.generation_config.use_cache, model.config.max_seq_len = False, 512
-    model.model.idle = QuantAttentionFused(256, 8, 2, None, None, "cpu", max_seq_len=512)
+    idle = QuantAttentionFused(256, 8, 2, None, None, "cpu", max_seq_len=512)
+    model.model.idle = [idle] if in_a_plain_list else idle
 
     fused = autoawq.wrap(model, None)
 
     assert fused.describe().settings["kv_cache"] == "of the fused layers"
     keys_and_values = 2 * 512 * 2 * 32 * 2
     assert fused.peak_memory(list).peak_bytes == sum(fused.describe().weight_bytes.values()) + keys_and_values
-    model.model.idle.start_pos = 40
+    idle.start_pos = 40
     fused.reset()
-    assert model.model.idle.start_pos == 0
+    assert idle.start_pos == 0

@@ -127,6 +127,16 @@ def test_without_capture_the_workers_output_is_shown_and_its_report_is_not(proje
     assert (output.count("said in the worker"), output.count("test session starts")) == (1, 1)
 
 
+def test_a_test_can_hand_its_streams_to_a_program(project):
+    project.write("""
+        import subprocess, sys
+        def test_chat(llmperf):
+            subprocess.run([sys.executable, "-c", "print('hello')"], stdout=sys.stdout, stderr=sys.stderr, check=True)
+            llmperf.measure(stream)
+    """)
+    project.update().assert_outcomes(passed=1)
+
+
 def test_stopping_at_the_first_failure(project):
     project.write("""
         def test_first(llmperf):

@@ -1,5 +1,6 @@
 """AutoGPTQ, through `AutoGPTQForCausalLM.from_quantized`."""
 
+import inspect
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,16 +8,21 @@ from typing import Any
 
 import torch
 from auto_gptq import AutoGPTQForCausalLM
-from auto_gptq.modeling._utils import get_checkpoints
 from safetensors import safe_open
+from transformers.utils import cached_file
 
 from pytest_llmperf.backends import checkpoints
 from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import not_a_model
 from pytest_llmperf.backends.pytorch import devices, dtypes
 from pytest_llmperf.backends.pytorch.engine import GenerateEngine
+from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Finding
 from pytest_llmperf.records.model_spec import ModelSpec
+
+_KEYWORDS = inspect.signature(AutoGPTQForCausalLM.from_quantized).parameters
+if "disable_exllama" not in _KEYWORDS:
+    raise InputError("This auto-gptq is too old to say which kernel it uses. Install 0.4 or later.")
 
 _NO_EXTENSION = Finding(
     "missing_kernels",
@@ -32,6 +38,8 @@ def load(spec: ModelSpec) -> GenerateEngine:
     options = {"trust_remote_code": False, "revision": spec.revision, **spec.options}
     if not {"device_map", "max_memory"} & set(options):
         options.setdefault("device", device)
+    if not _KEYWORDS["use_safetensors"].default and "model.safetensors" in checkpoints.file_names(spec):
+        options = {"use_safetensors": True, "model_basename": "model", **options}  # Later releases look there unasked.
     if device == "cpu":
         options.setdefault("torch_dtype", torch.float32)  # Its default of float16 fails there.
     if "torch_dtype" in options:
@@ -105,15 +113,17 @@ def _files_by_tensor(config: Any, where: dict[str, Any]) -> dict[str, Path]:
     """Empty where no safetensors are to be found. A pickled checkpoint keeps both names of a tied weight."""
     if not (config.model_name_or_path and config.model_file_base_name):
         return {}
-    base_names = [Path(config.model_file_base_name).name]
-    offline = where | {"local_files_only": True, "_raise_exceptions_for_missing_entries": False}
-    offline["_raise_exceptions_for_connection_errors"] = False
-    try:
-        sharded, file, _ = get_checkpoints(str(config.model_name_or_path), [".safetensors"], base_names, **offline)
-    except OSError:
+    name = f"{Path(config.model_file_base_name).name}.safetensors"
+    if index := _downloaded(config, f"{name}.index.json", where):
+        return {each: index.parent / shard for each, shard in json.loads(index.read_bytes())["weight_map"].items()}
+    if not (path := _downloaded(config, name, where)):
         return {}
-    path = Path(file)
-    if sharded:
-        return {name: path.parent / shard for name, shard in json.loads(path.read_bytes())["weight_map"].items()}
     with safe_open(path, "pt") as tensors:
         return dict.fromkeys(tensors.keys(), path)
+
+
+def _downloaded(config: Any, name: str, where: dict[str, Any]) -> Path | None:
+    try:
+        return Path(str(cached_file(str(config.model_name_or_path), name, **where | {"local_files_only": True})))
+    except OSError:
+        return None

@@ -136,7 +136,7 @@ class GenerateEngine:
         return forcing.logits_of(self.model.generate, tokens, **inputs, **of_the_path)
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
-        peak = memory.peak_of(list(self._inner.modules()), generate)
+        peak = memory.peak_of(memory.modules_of(self._inner), generate)
         if peak and self._own_cache:
             return Memory(peak.peak_bytes + self._own_cache.size(), f"{peak.source}, with the fused cache")
         return peak
@@ -146,7 +146,7 @@ class GenerateEngine:
         return Setup(
             self._backend,
             settings,
-            memory.weight_bytes(self._inner.modules()),
+            memory.weight_bytes(memory.modules_of(self._inner)),
             self._warnings,
             step_bytes=traffic.step_bytes(self._inner, self._config),
             kv_bytes=traffic.kv_bytes(self._inner, self._config),

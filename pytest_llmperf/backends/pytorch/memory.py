@@ -13,6 +13,18 @@ from pytest_llmperf.backends.pytorch import devices, threads
 from pytest_llmperf.records.samples import Memory
 
 
+def modules_of(model: Any) -> list[Any]:
+    """With those in plain lists, which torch does not know of. autoawq 0.1 keeps its fused layers so."""
+    found: dict[int, Any] = {}
+    waiting = [model]
+    while waiting:
+        new = [each for each in waiting.pop().modules() if id(each) not in found]
+        found |= {id(each): each for each in new}
+        lists = (value for each in new for value in vars(each).values() if isinstance(value, list))
+        waiting += [each for value in lists if all(isinstance(one, torch.nn.Module) for one in value) for each in value]
+    return list(found.values())
+
+
 def weight_bytes(modules: Iterable[Any]) -> dict[str, int]:
     """The bytes that these modules hold, by place. Tied weights count once."""
     places: Counter[str] = Counter()

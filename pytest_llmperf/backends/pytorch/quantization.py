@@ -40,7 +40,7 @@ def _config(model: Any) -> dict[str, Any]:
 
 
 def _linear_layers(model: Any) -> list[Any]:
-    return [each for each in model.modules() if isinstance(each, torch.nn.Linear) or hasattr(each, "qweight")]
+    return [each for each in memory.modules_of(model) if isinstance(each, torch.nn.Linear) or hasattr(each, "qweight")]
 
 
 def _quantized_layers(model: Any) -> list[Any]:

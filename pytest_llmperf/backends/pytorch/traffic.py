@@ -13,7 +13,7 @@ def step_bytes(model: Any, config: Any) -> int:
     tables = [module for module in model.modules() if type(module).__name__.endswith("Embedding")]
     routed = [module for name, module in model.named_modules() if re.search(r"(^|\.)experts(\.|$)", name)]
     # A tied output layer reads the whole table, and is counted under its own name.
-    read = sum(memory.weight_bytes(module for module in model.modules() if module not in tables).values())
+    read = sum(memory.weight_bytes(module for module in memory.modules_of(model) if module not in tables).values())
     return round(read - (1 - active) * sum(memory.weight_bytes(routed).values()))
 
 

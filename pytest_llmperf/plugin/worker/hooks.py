@@ -1,9 +1,12 @@
 """A worker's hooks: it says what it has collected, runs the tests of its job, and sends their reports."""
 
 import gc
+import io
 import os
+import sys
 import warnings
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +53,13 @@ class WorkerHooks:
         early_config.add_cleanup(link.end_soon)
         early_config.add_cleanup(gc.freeze)  # Else the exit spends a second on the garbage of torch and transformers.
         return (yield)
+
+    @pytest.hookimpl(specname="pytest_load_initial_conftests", tryfirst=True)
+    def pytest_keep_file_numbers(self) -> None:
+        """A worker captures only Python's streams. Under pytest's usual capture they have numbers, which code uses."""
+        for number, stream in enumerate((sys.stdout, sys.stderr), start=1):
+            if isinstance(getattr(stream, "buffer", None), io.BytesIO):
+                vars(stream)["fileno"] = partial(int, number)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
