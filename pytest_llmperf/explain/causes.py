@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, zip_longest
 
-from pytest_llmperf.explain import differences, output, serving, settings
+from pytest_llmperf.explain import differences, output, serving, settings, stalls
 from pytest_llmperf.explain.differences import Growth
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS
@@ -25,7 +25,7 @@ def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *,
             if sure or changed_counts(old.work, new.work, phase):
                 ranked += _in_time(old, new, old.work, new.work, phase, sure)
         if any(METRICS[name].unit == "bytes" for name in metrics):
-            ranked.insert(1, _in_memory(new, old.work, new.work))
+            ranked.insert(2, _in_memory(new, old.work, new.work))
     # Each kind of evidence gets a turn, so that one cannot crowd out the rest.
     turns = (line for row in zip_longest(*ranked) for line in row if line)
     in_output = chain(serving.changes(old, new, metrics), output.changes(old, new, metrics)) if sure else ()
@@ -39,31 +39,37 @@ def _in_time(
     # A slower host explains a slower row. A faster one blames none, since native code need not follow the probe.
     least, host = _LEAST_SHARE * time_us(old, phase), max(host_ratio(old, new), 1.0)
     each = in_phase(new, phase)
+    stall = stalls.find(old, new, after) if phase == "decode" else None
+
+    def line(title: str, row: Growth, detail: str | None = None) -> str:
+        text = f"{duration(row.amount * stall.spread_over)} more {stall.where}" if stall else _growth(row, each)
+        return f"{title}: {text}{_novelty(row)}" + (f" ({detail})" if detail else "")
 
     def rows(table: str, scale: float) -> list[Growth]:
         found = differences.grown(getattr(before, table), getattr(after, table), phase, least=least, host=scale)
         return [row for row in found if sure or row.counted]
 
-    kernels = [_line(f"GPU kernel {row.name}", row, each) for row in rows("kernels", 1.0)]
+    kernels = [line(f"GPU kernel {row.name}", row) for row in rows("kernels", 1.0)]
     kernels[1:1] = [
         f"GPU kernel {name} is gone: it took {duration(amount)} {each}"
         for name, amount in differences.gone(before.kernels, after.kernels, phase)[:1]
         if kernels and amount >= least
     ]
     counts = changed_counts(before, after, phase)
-    totals = [f"work {each}: {', '.join(counts)}"] if counts else []
+    totals = stall.totals(before, after) if stall else [f"work {each}: {', '.join(counts)}"] if counts else []
+    plainly = stall.in_plain_words(before, after) if stall else []
     gpu_gain = (after.totals(phase).gpu_us or 0) - (before.totals(phase).gpu_us or 0)
     if kernels and gpu_gain > (time_us(new, phase) - time_us(old, phase)) / 2:
-        return [kernels, totals]  # The host's time would only show where it waits for the GPU.
+        return [plainly, kernels, totals]  # The host's time would only show where it waits for the GPU.
     functions = rows("functions", host)
-    lines = [_line(row.name, row, each, after.details.get(row.name)) for row in functions]
+    lines = [line(row.name, row, after.details.get(row.name)) for row in functions]
     for module in rows("modules", host)[:1]:
         own = [row.amount for row in functions if row.name.startswith(f"{module.name.rpartition('.')[2]}.")]
         if module.amount > 2 * max(own, default=0):
             first = not functions or module.weight > functions[0].weight
-            lines.insert(0 if first else 1, _line(f"module {module.name}", module, each))
-    operators = [_line(f"operator {row.name}", row, each) for row in rows("operators", host)]
-    return [lines, kernels or operators[:1], totals]
+            lines.insert(0 if first else 1, line(f"module {module.name}", module))
+    operators = [line(f"operator {row.name}", row) for row in rows("operators", host)]
+    return [plainly, lines, kernels or operators[:1], totals]
 
 
 def _in_memory(new: Measurement, before: Work, after: Work) -> Iterator[str]:
@@ -77,11 +83,10 @@ def _in_memory(new: Measurement, before: Work, after: Work) -> Iterator[str]:
         yield f"{row.name} allocates {was}{size(row.new[1])} {in_phase(new, phase)}{_novelty(row)}"
 
 
-def _line(title: str, row: Growth, each: str, detail: str | None = None) -> str:
+def _growth(row: Growth, each: str) -> str:
     was = f"{duration(row.old[1])} -> " if row.old else ""
     calls = f", {row.old[0]:,g} -> {row.new[0]:,g} calls" if row.old and row.counted else ""
-    text = f"{title}: {was}{duration(row.new[1])} {each}{calls}{_novelty(row)}"
-    return f"{text} ({detail})" if detail else text
+    return f"{was}{duration(row.new[1])} {each}{calls}"
 
 
 def _novelty(row: Growth) -> str:

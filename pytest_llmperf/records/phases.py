@@ -1,10 +1,12 @@
 """Reading a measurement by phase: which metrics belong to it, how long it takes, and how its counts moved."""
 
+import math
 from collections.abc import Collection, Iterator
 
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, value
 from pytest_llmperf.records.samples import probe_ms
+from pytest_llmperf.records.units import amount
 from pytest_llmperf.records.work import PHASES, Phase, Work, are_comparable
 
 COUNT_TITLES = {
@@ -55,20 +57,21 @@ def host_ratio(old: Measurement, new: Measurement) -> float:
     return after / before if before and after and on_cpu else 1.0
 
 
-def changed_counts(old: Work, new: Work, phase: Phase) -> list[str]:
+def changed_counts(old: Work, new: Work, phase: Phase, *, more_than: float = -math.inf) -> list[str]:
     """Such as "3,100 -> 27,400 Python calls"."""
-    return [text for _, text in _changes(old, new, phase)]
+    changes = count_changes(old, new, phase)
+    return [f"{amount(was)} -> {amount(now)} {word}" for was, now, word in changes if now - was > more_than]
 
 
 def grown_counts(old: Work, new: Work, phase: Phase) -> list[str]:
-    return [text for growth, text in _changes(old, new, phase) if growth > _A_HANDFUL]
+    return changed_counts(old, new, phase, more_than=_A_HANDFUL)
 
 
-def _changes(old: Work, new: Work, phase: Phase) -> Iterator[tuple[float, str]]:
+def count_changes(old: Work, new: Work, phase: Phase) -> Iterator[tuple[float, float, str]]:
     for name, word in COUNT_TITLES.items() if are_comparable(old, new) else ():
         before, after = getattr(old.totals(phase), name), getattr(new.totals(phase), name)
         if before is not None and after is not None and not is_same_count(before, after):
-            yield after - before, f"{before:,.0f} -> {after:,.0f} {word}"
+            yield before, after, word
 
 
 def is_same_count(before: float, after: float) -> bool:

@@ -29,6 +29,14 @@ def duration(microseconds: float) -> str:
     return f"{_digits(microseconds / 1e6)} s" if microseconds >= 999_500 else f"{_digits(microseconds / 1e3)} ms"
 
 
+def amount(count: float) -> str:
+    """Such as "27,400" or "86.1 billion"."""
+    for word, unit in (("trillion", 1e12), ("billion", 1e9), ("million", 1e6)):
+        if count >= 0.9995 * unit:
+            return f"{_digits(count / unit)} {word}"
+    return f"{count:,.0f}"
+
+
 def percent(share: float) -> str:
     return f"{share:,.{1 if abs(share) < 0.0995 else 0}%}".replace(".0%", "%")
 

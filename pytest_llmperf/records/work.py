@@ -42,6 +42,8 @@ class Totals(Record, frozen=True):
 class Work(Record, frozen=True, kw_only=True):
     prefill: Totals = Totals()
     decode: Totals = Totals()
+    decoded_tokens: int = 0
+    """How many the figures of decoding are the average of. Older files do not say."""
     varies: bool = False
     """The counts differed from one pass to the next, as with threads, so they settle nothing."""
     in_threads: bool = False

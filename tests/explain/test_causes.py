@@ -49,6 +49,27 @@ def test_a_new_function_comes_before_a_dearer_one_and_a_rename_is_no_cause():
     assert not any("attention" in cause for cause in causes)
 
 
+@pytest.mark.parametrize("more_flops", [0, 3e11])
+def test_work_that_one_token_does_is_not_spread_over_the_others(more_flops):
+    def counted(attention_us, flops):
+        found = work({"model.attention": (900, 60_000, 900, attention_us)}, decoded_tokens=3)
+        return replace(found, prefill=replace(found.prefill, flops=3e11), decode=replace(found.decode, flops=flops))
+
+    run = timed()
+    stalled = replace(run.trials[0], waits_us=(100_000, 110_000, *[20_000] * 14), cpu_us=490_000)
+    old, new = counted(12_000, 501_585_673), counted(42_000, 501_585_673 + more_flops / 3)
+
+    causes = outcome(replace(run, trials=(stalled,) * 10), new, old).causes
+
+    of_the_function = "model.attention: 90.0 ms more before token 2"
+    again = "the prompt seems to be computed again before token 2: that token does as much arithmetic as the first"
+    in_all = "work before token 2: 300 billion more arithmetic operations"
+    assert causes == ((again, of_the_function, in_all) if more_flops else (of_the_function,))
+    evenly = outcome(timed(50_000), new, old).causes
+    assert evenly[0] == "model.attention: 12.0 ms -> 42.0 ms a token"
+    assert ("work a token: 502 million -> 101 billion arithmetic operations" in evenly) == bool(more_flops)
+
+
 def test_a_plain_call_names_only_what_grew():
     def call(took_us):
         trial = Trial(probe_us=5000, waits_us=(took_us,))

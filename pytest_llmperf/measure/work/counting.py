@@ -92,6 +92,7 @@ def count(
         replace(
             work,
             notes=tuple(notes),
+            decoded_tokens=max(len(last.token_times_ns) - 1, 0),
             in_threads=in_threads,
             varies=_varies([*passes, *([] if last in passes else [last])]),
         ),
