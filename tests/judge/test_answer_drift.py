@@ -7,12 +7,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from scipy.special import rel_entr, softmax
 
+from pytest_llmperf.judge import lost
 from pytest_llmperf.judge.answers import compare
 from pytest_llmperf.measure.answers import predictions, values
 from pytest_llmperf.records import our_text
 from pytest_llmperf.records.answers import Answers, drift, for_a_baseline, in_common
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.privacy import digest
+from support.records import measurement
 
 SEEDS = st.integers(0, 1000)
 
@@ -98,3 +100,10 @@ def test_what_varies_between_calls_is_left_out_and_the_rest_stays():
 
 def test_token_ids_are_never_kept_as_numbers():
     assert values.of([np.array([5, 6]), 7, [8]]).numbers == ()
+
+
+def test_a_loop_beside_a_short_answer_is_not_a_loop_in_every_answer():
+    story, loop = values.of(" ".join(our_text.SEQUEL)), values.of("the " * 16)
+    was = measurement(answers=story)
+    assert "loop" in lost.answer(was, measurement(answers=in_common(loop, loop)))
+    assert lost.answer(was, measurement(answers=in_common(loop, values.of("A few long words.")))) is None

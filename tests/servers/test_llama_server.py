@@ -10,6 +10,7 @@ from support.servers import LLAMA_SERVER, llama_server
 
 pytestmark = pytest.mark.program("llama-server", **LLAMA_SERVER)
 EXAMPLE = (Path(__file__).parents[2] / "examples" / "test_server.py").read_text()
+ABOUT_ANSWERS = 4  # The short requests with our own text, after the trials.
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,9 @@ def test_two_runs_in_a_row_hit_no_cache(project, server):
     # With no space before it, a tag's first word can take two tokens, as "morning" does.
     assert process["prompt_tokens"] in (128 + 4, 128 + 5)
     assert len(process["trials"][0]["waits_us"]) == 16
-    counts = evaluated(log, since)
+    both_runs = evaluated(log, since)
+    counts = [count for count in both_runs if count > 64]
+    assert len(both_runs) - len(counts) == 2 * ABOUT_ANSWERS
     # A tag may share its first word with an older one.
     assert len(counts) >= 10
     assert min(counts) >= 128 + 2
@@ -47,7 +50,7 @@ def test_cached_tokens_asks_for_a_hit(project, server):
     project.check("-k", "warm", *QUICK, LLM_URL=server[0]).assert_outcomes(passed=1)
     process = project.entries[0]["measurement"]["processes"][0]
     assert 144 <= process["cached_tokens"] < process["prompt_tokens"] - 5
-    assert evaluated(server[1], 0)[-1] == process["prompt_tokens"] - process["cached_tokens"]
+    assert evaluated(server[1], 0)[-1 - ABOUT_ANSWERS] == process["prompt_tokens"] - process["cached_tokens"]
 
 
 def test_sweep_grows_the_servers_cache_and_a_prompt_beyond_its_context_is_invalid(project, server):
@@ -63,7 +66,7 @@ def test_sweep_grows_the_servers_cache_and_a_prompt_beyond_its_context_is_invali
             llmperf.measure(prompt_tokens=5000)
     """)
     project.check(URL=url).assert_outcomes(passed=1, failed=1)
-    assert evaluated(log, 0)[-2:] == pytest.approx([100, 100], abs=3)
+    assert evaluated(log, 0)[:-ABOUT_ANSWERS][-2:] == pytest.approx([100, 100], abs=3)
     assert (project.verdicts, project.entries[1]["reason"]) == (["new", "invalid"], "server_error")
     assert "context" in project.entries[1]["message"]
 

@@ -15,7 +15,7 @@ _PROJECTIONS = 32
 # Only so much of a large value is read.
 _MOST_PARTS, _MOST_NUMBERS, _MOST_WORDS, _DEEPEST = 2_000, 2**18, 2_000, 8
 _LARGEST = 1e15
-# A short answer may well repeat itself.
+# A short answer may well repeat itself, and counts as no loop.
 _FEWEST_WORDS, _WORDS_A_PHRASE = 16, 3
 
 
@@ -51,7 +51,7 @@ def of_several(each_prompt: Sequence[Answers]) -> Answers:
 def variety(text: str) -> tuple[float, float] | None:
     words = text.split(maxsplit=_MOST_WORDS)[:_MOST_WORDS]
     if len(words) < _FEWEST_WORDS:
-        return None
+        return (1.0, 1.0) if words else None
     phrases = list(zip(*(words[start:] for start in range(_WORDS_A_PHRASE)), strict=False))
     return (round(len(set(phrases)) / len(phrases), 2),) * 2
 
