@@ -85,6 +85,7 @@ def test_a_vision_language_model_generates_from_text(tmp_path):
     assert len(generate(Pool(print).load(ModelSpec(str(tmp_path), device="cpu")).engine, [5, 6, 7])) == 6
 
 
+@pytest.mark.engine("gptqmodel")  # Its environment has a transformers that knows Voxtral.
 def test_a_decoder_that_takes_audio_in_its_prompt_is_refused_for_speech_and_generates_text(tmp_path):
     import transformers
 
