@@ -24,7 +24,7 @@ def load(spec: ModelSpec) -> "SentenceEngine":
         raise InputError(f"This model's task is to {task}, which sentence-transformers cannot. Leave out backend=.")
     name = saved_by if task == "embed" and saved_by not in (None, "CrossEncoder") else _CLASSES[task]
     model_class: Any = getattr(sentence_transformers, str(name), None)
-    if not hasattr(model_class, "save_pretrained"):
+    if not hasattr(model_class, "encode" if task == "embed" else "predict"):
         raise InputError(f"This release of sentence-transformers has no {name:.40}. Upgrade it, or {tasks.WAY_ROUND}.")
     options = {"device": devices.choose(spec.device), "revision": spec.revision, **spec.options}
     with logged_warnings(spec) as warned:
