@@ -20,26 +20,28 @@ _LEAST_BYTES = 4 * 2**20
 def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *, sure: bool) -> tuple[str, ...]:
     """For the `metrics` that look worse. Until that is `sure`, times are no evidence and only counts are."""
     ranked: list[Iterable[str]] = []
+    plainly: list[str] = []
     if old.work and new.work and old.work.in_threads == new.work.in_threads:
         for phase in phases_of(metrics):
             if sure or changed_counts(old.work, new.work, phase):
-                ranked += _in_time(old, new, old.work, new.work, phase, sure)
+                stall = stalls.find(old, new, new.work) if phase == "decode" else None
+                plainly += stall.in_plain_words(old.work, new.work) if stall else []
+                ranked += _in_time(old, new, old.work, new.work, phase, sure, stall)
         if any(METRICS[name].unit == "bytes" for name in metrics):
-            ranked.insert(2, _in_memory(new, old.work, new.work))
+            ranked.insert(1, _in_memory(new, old.work, new.work))
     # Each kind of evidence gets a turn, so that one cannot crowd out the rest.
     turns = (line for row in zip_longest(*ranked) for line in row if line)
     in_output = chain(serving.changes(old, new, metrics), output.changes(old, new, metrics)) if sure else ()
-    lines = chain(settings.changes(old, new), in_output, turns, settings.changes_of_build(old, new))
+    lines = chain(settings.changes(old, new), in_output, plainly, turns, settings.changes_of_build(old, new))
     return tuple(lines)[:_MOST]
 
 
 def _in_time(
-    old: Measurement, new: Measurement, before: Work, after: Work, phase: Phase, sure: bool
+    old: Measurement, new: Measurement, before: Work, after: Work, phase: Phase, sure: bool, stall: stalls.Stall | None
 ) -> list[Iterable[str]]:
     # A slower host explains a slower row. A faster one blames none, since native code need not follow the probe.
     least, host = _LEAST_SHARE * time_us(old, phase), max(host_ratio(old, new), 1.0)
     each = in_phase(new, phase)
-    stall = stalls.find(old, new, after) if phase == "decode" else None
 
     def line(title: str, row: Growth, detail: str | None = None) -> str:
         text = f"{duration(row.amount * stall.spread_over)} more {stall.where}" if stall else _growth(row, each)
@@ -57,10 +59,9 @@ def _in_time(
     ]
     counts = changed_counts(before, after, phase)
     totals = stall.totals(before, after) if stall else [f"work {each}: {', '.join(counts)}"] if counts else []
-    plainly = stall.in_plain_words(before, after) if stall else []
     gpu_gain = (after.totals(phase).gpu_us or 0) - (before.totals(phase).gpu_us or 0)
     if kernels and gpu_gain > (time_us(new, phase) - time_us(old, phase)) / 2:
-        return [plainly, kernels, totals]  # The host's time would only show where it waits for the GPU.
+        return [kernels, totals]  # The host's time would only show where it waits for the GPU.
     functions = rows("functions", host)
     lines = [line(row.name, row, after.details.get(row.name)) for row in functions]
     for module in rows("modules", host)[:1]:
@@ -69,7 +70,7 @@ def _in_time(
             first = not functions or module.weight > functions[0].weight
             lines.insert(0 if first else 1, line(f"module {module.name}", module))
     operators = [line(f"operator {row.name}", row) for row in rows("operators", host)]
-    return [plainly, lines, kernels or operators[:1], totals]
+    return [lines, kernels or operators[:1], totals]
 
 
 def _in_memory(new: Measurement, before: Work, after: Work) -> Iterator[str]:

@@ -22,6 +22,7 @@ def _function(*names: str) -> Any:
 reset_counters = _function("llama_perf_context_reset", "llama_reset_timings")
 counters = _function("llama_perf_context", "llama_get_timings")
 new_context = _function("llama_init_from_model", "llama_new_context_with_model")
+_is_an_end = _function("llama_vocab_is_eog", "llama_token_is_eog")
 synchronize = _function("llama_synchronize") or (lambda _context: None)
 # 0.3 moved sampling into llama.cpp, and its log levels began to rise with their weight.
 SAMPLES_IN_PYTHON = not hasattr(llama_cpp, "llama_sampler_init_greedy")
@@ -54,8 +55,8 @@ def metadata(model: Any) -> dict[str, str]:
 
 
 def ends_text(model: Any, token: int) -> bool:
-    if ask := _function("llama_vocab_is_eog", "llama_token_is_eog"):
-        return bool(ask(getattr(model._model, "vocab", model.model), token))
+    if _is_an_end:
+        return bool(_is_an_end(getattr(model._model, "vocab", model.model), token))
     return bool(token == model.token_eos())
 
 
