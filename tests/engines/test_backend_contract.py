@@ -1,7 +1,6 @@
 """What every backend promises, checked on the real engines."""
 
 import json
-import re
 import shutil
 import weakref
 from itertools import pairwise
@@ -186,7 +185,8 @@ def test_describes_what_is_in_use(case, engine):
     if case.backend != "transformers":
         assert 4 <= float(setup.settings["bits"]) < 5
         assert setup.settings["kernel"]
-    assert not any(re.search(r"/\D", warning) for warning in setup.warnings)
+    # That warning of llama-cpp-python 0.2.20 holds a fraction, and no path.
+    assert not any("/" in warning for warning in setup.warnings if "mismatch in special tokens" not in warning)
 
 
 def test_peak_memory_leaves_out_other_models(case, engine, pool):
