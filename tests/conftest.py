@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from hypothesis import Phase, settings
+from hypothesis.internal.conjecture import providers
 
 from pytest_llmperf.backends import registry
 from pytest_llmperf.machine import nvml
@@ -16,6 +17,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=50, database=None, phases=[Phase.explicit, Phase.generate]
 )
 settings.load_profile("seeded")
+# Hypothesis also draws from the constants of every imported module, so examples would depend on which tests ran before.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_addoption(parser):

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import shutil
 import string
 from pathlib import Path
 
@@ -125,6 +126,7 @@ def test_no_file_or_report_holds_any(project, cases):
 
     if not (project.path / "paced-1.0.dist-info").exists():
         paced_backend.install(project)
+    shutil.rmtree(project.path / "baselines", ignore_errors=True)  # The examples share one project.
     project.write("""
         import json
         CASES = json.loads(os.environ["CASES"])
