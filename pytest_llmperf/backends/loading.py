@@ -1,21 +1,33 @@
 """From what the user asked for to a loaded engine."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import psutil
 
 from pytest_llmperf.backends import detection, random_models, registry
 from pytest_llmperf.backends.protocol import Engine, TaskEngine
 from pytest_llmperf.backends.pytorch import devices
+from pytest_llmperf.machine import process_trees
 from pytest_llmperf.records import privacy
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Setup
 from pytest_llmperf.records.model_spec import ModelSpec
+from pytest_llmperf.records.samples import IN_A_SERVER, Memory
 
 Progress = Callable[[str], None]
 _DEFAULT_CONTEXT = 4096
+
+
+class Cost(NamedTuple):
+    """Of loading a model or starting a server, imports aside."""
+
+    seconds: float
+    peak: Memory
 
 
 class Loader:
@@ -23,6 +35,7 @@ class Loader:
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
+        self._loads = 0
         self._choices: dict[tuple[object, ...], detection.DetectedBackend] = {}
 
     def resolve(self, spec: ModelSpec, needed_context: int = 0) -> ModelSpec:
@@ -38,8 +51,8 @@ class Loader:
             context = max(1, -(-needed_context // _DEFAULT_CONTEXT)) * _DEFAULT_CONTEXT
         return replace(spec, backend=entry.name, context=context)
 
-    def load(self, spec: ModelSpec) -> tuple[Engine | TaskEngine, float]:
-        """The engine for a resolved spec, and the seconds that loading took, imports aside."""
+    def load(self, spec: ModelSpec) -> tuple[Engine | TaskEngine, Cost]:
+        """Of a resolved spec."""
         assert spec.backend is not None
         name, entry = spec.model, registry.by_name(spec.backend)
         if spec.task not in (None, *entry.tasks):
@@ -60,21 +73,27 @@ class Loader:
             if entry.random_format is None:
                 raise InputError(f"The {entry.name} backend has no random: models. Give it a model of its own.")
             spec = replace(spec, model=str(random_models.checkpoint(name, entry.random_format, self._progress)))
-        start = time.perf_counter()
-        engine = backend.load(spec)
+        # What an earlier model has set up or freed, this one need not add.
+        source = f"after {self._loads} other models" + ", with CUDA started" * bool(devices.cuda_in_use())
+        self._loads += 1
+        own, start = [psutil.Process()], time.perf_counter()
+        added, engine = process_trees.most_added(lambda: process_trees.private_bytes(own), lambda: backend.load(spec))
         engine.reset()
         load_s = time.perf_counter() - start
         self._progress(f"loaded {name}{_places(engine.describe())} in {load_s:.1f} s")
-        return engine, load_s
+        return engine, Cost(load_s, Memory(added, source))
 
-    def serve(self, spec: ModelSpec, command: Sequence[str], ready_s: float) -> tuple[Engine, float]:
+    def serve(self, spec: ModelSpec, command: Sequence[str], ready_s: float) -> tuple[Engine, Cost]:
         backend: Any = registry.by_name("openai").open()
         self._progress(f"starting {' '.join(privacy.of_command(command)[0])}")
-        start = time.perf_counter()
-        engine = backend.serve(spec, command, ready_s)
+        others, start = set(process_trees.of(os.getpid())), time.perf_counter()
+        added, engine = process_trees.most_added(
+            lambda: process_trees.private_bytes([*set(process_trees.of(os.getpid())) - others]),
+            lambda: backend.serve(spec, command, ready_s),
+        )
         load_s = time.perf_counter() - start
         self._progress(f"the server is ready after {load_s:.1f} s")
-        return engine, load_s
+        return engine, Cost(load_s, Memory(added, IN_A_SERVER))
 
 
 def _checkpoint(spec: ModelSpec) -> tuple[object, ...]:

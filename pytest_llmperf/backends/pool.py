@@ -19,7 +19,7 @@ class Slot:
     spec: ModelSpec | None
     engine: Engine | TaskEngine | None = None
     task: Task = "generate"
-    load_s: float | None = None
+    cost: loading.Cost | None = None
     problem: InvalidMeasurementError | None = None
     gpu_share: float | None = None
     """Of its weights, when it was last loaded."""
@@ -97,7 +97,7 @@ class Pool:
 
     def _start(self, slot: Slot, spec: ModelSpec) -> None:
         try:
-            slot.engine, slot.load_s = self._loader.serve(spec, slot.command, slot.ready_s)
+            slot.engine, slot.cost = self._loader.serve(spec, slot.command, slot.ready_s)
         except InvalidMeasurementError as error:
             # They may hold its port or its GPU, and start again when they are used.
             others = [each for each in self._slots if each.engine and (each.command or each.gpu_share)]
@@ -132,7 +132,7 @@ class Pool:
                 # What torch holds in reserve, or holds for a load that failed, is closed to other engines.
                 devices.release()
             try:
-                slot.engine, slot.load_s = self._loader.load(spec)
+                slot.engine, slot.cost = self._loader.load(spec)
             except Exception as error:
                 if not self.make_room(error, keep=slot):
                     raise

@@ -6,7 +6,6 @@ from itertools import chain, zip_longest
 from pytest_llmperf.explain import differences, output, serving, settings, stalls
 from pytest_llmperf.explain.differences import Growth
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.phases import changed_counts, host_ratio, in_phase, phases_of, time_us
 from pytest_llmperf.records.units import duration, size
 from pytest_llmperf.records.work import PHASES, Phase, Work
@@ -27,7 +26,7 @@ def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *,
                 stall = stalls.find(old, new, new.work) if phase == "decode" else None
                 plainly += stall.in_plain_words(old.work, new.work) if stall else []
                 ranked += _in_time(old, new, old.work, new.work, phase, sure, stall)
-        if any(METRICS[name].unit == "bytes" for name in metrics):
+        if {"peak_memory_bytes", "kept_bytes"} & {*metrics}:
             ranked.insert(1, _in_memory(new, old.work, new.work))
     # Each kind of evidence gets a turn, so that one cannot crowd out the rest.
     turns = (line for row in zip_longest(*ranked) for line in row if line)

@@ -21,6 +21,8 @@ def changes(old: Measurement, new: Measurement, metrics: Collection[str]) -> Ite
         return
     if "slow_calls_s" in metrics:
         yield _slow_calls(new)
+    if "new_input_s" in metrics:
+        yield "new inputs: only the first call on each prompt is slower, as when each shape is compiled or cached"
     if (now := answer_length(new.processes)) > _LONGER * (was := answer_length(old.processes)):
         yield f"output: {was:,.0f} -> {now:,.0f} {new.unit}"
     yield from _reasoning(old, new)

@@ -6,7 +6,7 @@ from statistics import median
 
 from pytest_llmperf.records.formulas import answer_length, requests_and_failures
 from pytest_llmperf.records.measurement import Measurement
-from pytest_llmperf.records.metrics import value
+from pytest_llmperf.records.metrics import METRICS, value
 from pytest_llmperf.records.units import duration, percent, size, some
 
 _MORE, _MUCH_MORE = 1.15, 3.0
@@ -28,9 +28,12 @@ def changes(old: Measurement, new: Measurement, metrics: Collection[str]) -> Ite
         tokens = answer_length(new.processes)
         each = f", or {kept / tokens / 1e3:,.0f} kB for each token" if tokens else ""
         yield f"the server keeps {size(kept)} for each request{each}{_IF_A_CACHE}"
+    was, now = (value("cpu_per_token_s", side) or 0 for side in (old, new))
+    if new.setup and new.setup.server == "started" and was and now > _MUCH_MORE * was:
+        yield f"CPU time in the server: {_time(was)} -> {_time(now)} a token"
     before, after = _signs(old), _signs(new)
     both = {name: (before[name], after[name]) for name in before.keys() & after.keys()}
-    if {*metrics} - {"error_rate", "kept_bytes", "peak_memory_bytes"}:
+    if any(METRICS[name].is_timing for name in metrics):
         yield from _seen(old, new, both)
         yield from _reported(both, _LEAST_SHARE * (value("latency_s", old) or 0))
 

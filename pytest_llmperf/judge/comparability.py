@@ -17,7 +17,7 @@ from pytest_llmperf.records.units import duration, some
 OTHER_WORK, RECOUNTED = "declaration_changed", "counting_changed"
 _SAME_LENGTH, _SAME_MEAN, _AS_LONG = 1.1, 1.02, 0.99
 # These vary with the order of tests and with the disk's cache, so only a gross change is worth a word.
-_STARTS, _MUCH_SLOWER, _NOTABLE_S = ("load_s", "first_call_s"), 1.5, 0.1
+_STARTS, _MUCH_SLOWER, _NOTABLE_S = ("import_s", "load_s", "first_call_s"), 1.5, 0.1
 _ONLY_WAITS = 0.1
 # Arguments that can be spelled out, or left out, with no change in the work.
 _DESCRIBING = (
@@ -171,7 +171,7 @@ def notes(baseline: Measurement, run: Measurement) -> Iterator[str]:
         yield f"The rate of {new.unit} is not judged, since their size changed ({resized}).{instead}"
     if baseline.machine and run.machine and (found := hardware_differences(baseline.machine, run.machine)):
         yield f"The baseline's machine differs in {'; '.join(found)}."
-    for name in _STARTS:
+    for name in (each for each in _STARTS if METRICS[each].is_comparable(baseline, run)):
         then, at_present = value(name, baseline), value(name, run)
         slowest = max(METRICS[name].value([process]) or 0 for process in baseline.processes)
         if then is not None and at_present and at_present > _MUCH_SLOWER * slowest + _NOTABLE_S:

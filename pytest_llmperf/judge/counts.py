@@ -1,4 +1,4 @@
-"""The metrics that are counted rather than timed: memory, failed requests, slow calls, and the cost of new lengths."""
+"""The metrics that are counted rather than timed, such as memory, failed requests and slow calls."""
 
 import math
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ class Count:
 
 
 def is_counted(name: str) -> bool:
-    return METRICS[name].unit == "bytes" or name in (ERRORS, SLOW_CALLS, NEW_LENGTHS)
+    return METRICS[name].unit == "bytes" or bool(METRICS[name].noise) or name in (ERRORS, SLOW_CALLS, NEW_LENGTHS)
 
 
 def count(name: str, sides: Sides, tolerance: float) -> Count | None:
@@ -55,8 +55,10 @@ def count(name: str, sides: Sides, tolerance: float) -> Count | None:
     if name == SLOW_CALLS:
         return _slow_calls(sides, tolerance)
     was, now = value(name, sides.old), value(name, sides.new)
-    if was is None or now is None:
+    if was is None or now is None or not METRICS[name].is_comparable(sides.old, sides.new):
         return None
+    if METRICS[name].noise:
+        return _in_each_worker(name, sides, was, now, tolerance)
     if name == ERRORS:
         return _errors(sides.old.processes, sides.new.processes, was + tolerance)
     if name == NEW_LENGTHS:
@@ -64,11 +66,10 @@ def count(name: str, sides: Sides, tolerance: float) -> Count | None:
     return _memory(name, sides, max(was, 1), max(now, 1), tolerance)
 
 
-def _memory(name: str, sides: Sides, was: float, now: float, tolerance: float) -> Count | None:
+def _memory(name: str, sides: Sides, was: float, now: float, tolerance: float) -> Count:
     """Except in a server, it repeats exactly from process to process."""
     old, new = sides.old.processes, sides.new.processes
-    if len(sources := {each.memory.source for each in (*old, *new) if each.memory}) > 1:
-        return None
+    sources = {each.memory.source for each in (*old, *new) if each.memory}
     # The old side's growth levelled off, but only after as many calls as the new side had time for.
     levelled_after = max((each.kept_calls for each in old if each.kept_bytes == 0), default=0)
     if name == "kept_bytes" and 0 < max(each.kept_calls for each in new) <= levelled_after:
@@ -79,6 +80,24 @@ def _memory(name: str, sides: Sides, was: float, now: float, tolerance: float) -
     if not METRICS[name].tolerance and was <= METRICS[name].floor:  # A share of next to nothing says nothing.
         return Count(*beyond)
     return Count(*beyond, None, share(change), (share(change - spread), share(change + spread)), share(gate.worse))
+
+
+def _in_each_worker(name: str, sides: Sides, was: float, now: float, tolerance: float) -> Count:
+    """A real cost shows in every worker, so of each side the quartile that is least in its favour decides."""
+    row = METRICS[name]
+
+    def quartile(processes: Sequence[Process], sign: int) -> float:
+        known = ((figure, each) for each in processes if (figure := row.value([each])) is not None)
+        ends = sorted((figure + sign * row.noise(each) for figure, each in known if row.noise), reverse=sign > 0)
+        return ends[len(ends) // 4]
+
+    old, new = sides.old.processes, sides.new.processes
+    most_before, least_now = quartile(old, 1), quartile(new, -1) * sides.carried(name)
+    is_worse = least_now > most_before + max(tolerance * most_before, row.floor)
+    doubt = None if len(new) > 1 else "unconfirmed"
+    # What passes is luck, and no loss for a baseline to carry.
+    change = now * sides.carried(name) / was - 1 if is_worse and was > row.floor else None
+    return Count(is_worse, doubt=doubt, change=change)
 
 
 def _errors(old: Sequence[Process], new: Sequence[Process], allowed: float) -> Count:

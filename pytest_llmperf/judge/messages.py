@@ -1,12 +1,13 @@
 """The sentence that goes with a verdict, and the words for a change that every report uses."""
 
+from pytest_llmperf.judge.counts import is_counted
 from pytest_llmperf.judge.curve import place_of
 from pytest_llmperf.judge.machine_state import worst_interference
 from pytest_llmperf.judge.parts import Part
 from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Kind
 from pytest_llmperf.records.metrics import METRICS, title_in
-from pytest_llmperf.records.units import SAME, counted, percent, relative, size
+from pytest_llmperf.records.units import SAME, counted, figure, percent, relative
 from pytest_llmperf.records.verdicts import MetricVerdict
 
 DOUBTS = {
@@ -66,11 +67,11 @@ def change_in_words(name: str, metric: MetricVerdict) -> str:
         return relative(1 + metric.change, name)
     if metric.value is None or metric.baseline is None:
         return ""
-    if row.is_timing or (row.unit == "bytes" and metric.baseline > row.floor):
+    if row.unit != "share" and (metric.baseline > row.floor or not is_counted(name)):
         return relative(shown_ratio(name, metric), name) if metric.value and metric.baseline else ""
     # A share of next to nothing says nothing.
     step = metric.value - metric.baseline
-    amount = size(abs(step)) if row.unit == "bytes" else percent(abs(step)).replace("%", " points")
+    amount = figure(name, abs(step)).replace("%", " points")
     return f"{amount} {row.comparatives[step > 0]}" if amount.split()[0].strip("0.") else SAME
 
 

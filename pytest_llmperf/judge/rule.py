@@ -33,6 +33,7 @@ _LIKELY = 0.8
 _SLACK_IF_UNCHANGED = 0.16
 
 _SPEED = "tokens_per_second"
+_WORSE = {"bytes": "more_memory", "cores": "more_cpu", "share": "more_errors"}
 _GREEN_TO_RED = ("improved", "pass", "inconclusive", "regressed")
 
 
@@ -185,9 +186,7 @@ def _of_count(name: str, shown: MetricVerdict, count: counts.Count | None) -> Me
     if count.is_worse and count.doubt:
         ruling = _Ruling("inconclusive", count.doubt)
     elif count.is_worse:
-        ruling = _Ruling(
-            "regressed", "more_memory" if is_memory else "more_errors" if name == counts.ERRORS else "slower"
-        )
+        ruling = _Ruling("regressed", _WORSE.get(METRICS[name].unit, "slower"))
     elif count.is_better:
         ruling = _Ruling("improved", "less_memory" if is_memory else "faster")
     shown = replace(shown, change=count.change, interval=count.interval, detectable=count.detectable)

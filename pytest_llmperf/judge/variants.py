@@ -30,8 +30,7 @@ def ratio(metric: str, side: Measurement, other: Measurement) -> Ratio | None:
         return None
     if METRICS[metric].unit == "bytes":
         was, now = value(metric, other), value(metric, side)
-        sources = {each.memory.source for each in (*other.processes, *side.processes) if each.memory}
-        if was is None or now is None or len(sources) > 1:
+        if was is None or now is None or not METRICS[metric].is_comparable(other, side):
             return None
         return Ratio(exact := max(now, 1) / max(was, 1), (exact, exact))
     timing = next(timings(metric, Sides(_with_turns(other), _with_turns(side), paired=True), 0.0), None)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +11,9 @@ import psutil
 
 from pytest_llmperf.machine import kernel_files, process_trees
 from pytest_llmperf.machine.cores import affinity
+
+# A thread that waits over so many times as long as it runs is one that sleeps a lot, and wakes up in a queue.
+_MOST_WAIT = 4
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,26 @@ def between(before: Reading, after: Reading, whole_us: int) -> Use:
         bounds.append(0)
     inferred_us = max(0, round(min(bounds)))
     return Use(cpu_us, waited_us + inferred_us, inferred_us)
+
+
+def cores_wanted(tree: Sequence[psutil.Process], seconds: float) -> float:
+    """By some processes, over the next `seconds`. Beside busy neighbours they get fewer."""
+
+    def times() -> dict[str, tuple[int, int]]:
+        found = {name: each for process in tree for name, each in _threads(process.pid)}
+        return found or {"all": (round(process_trees.cpu_s(tree) * 1e9), 0)}
+
+    before, start_ns = times(), time.monotonic_ns()
+    time.sleep(seconds)
+    both = ((before.get(name, (0, 0)), now) for name, now in times().items())
+    grown = [(now[0] - then[0], now[1] - then[1]) for then, now in both]
+    return sum(ran + min(waited, _MOST_WAIT * ran) for ran, waited in grown) / (time.monotonic_ns() - start_ns)
+
+
+def thread_queued_s() -> float:
+    """How long the calling thread has waited for a core. A running total."""
+    counts = _words("thread-self/schedstat")
+    return int(counts[1]) / 1e9 if counts else 0.0
 
 
 def _reading(of_others_ns: int, threads: dict[str, tuple[int, int]]) -> Reading:

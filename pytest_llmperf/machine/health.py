@@ -29,7 +29,7 @@ class HealthWatch:
         self._gpus = [gpu.uuid for gpu in nvml.visible_gpus()] if on_gpu else []
         self._gpu_pids: dict[str, set[int]] = {}
         self._note_gpu_pids()
-        self._gpus = self._own_gpus(_family()) or self._gpus
+        self._gpus = self._own_gpus(family()) or self._gpus
         self._throttles: list[set[str]] = []
         self._tracer = _tracer()
         self._start = _read_counters()
@@ -66,14 +66,14 @@ class HealthWatch:
         for uuid in self._gpus:
             self._gpu_pids.setdefault(uuid, set()).update(nvml.compute_pids(uuid) or ())
 
-    def _own_gpus(self, family: set[int]) -> list[str]:
-        return [uuid for uuid in self._gpus if self._gpu_pids[uuid] & family]
+    def _own_gpus(self, ours: set[int]) -> list[str]:
+        return [uuid for uuid in self._gpus if self._gpu_pids[uuid] & ours]
 
     def _gpu_users(self) -> int | None:
         """A list that lacks our own id is another namespace's, where any entry could be ourselves."""
-        family = _family() if self._gpus else set()
-        own_gpus = self._own_gpus(family)
-        return len({pid for uuid in own_gpus for pid in self._gpu_pids[uuid]} - family) if own_gpus else None
+        ours = family() if self._gpus else set()
+        own_gpus = self._own_gpus(ours)
+        return len({pid for uuid in own_gpus for pid in self._gpu_pids[uuid]} - ours) if own_gpus else None
 
     def _lasting_throttles(self) -> tuple[str, ...] | None:
         """The reasons that held in half of the trials, since fewer cannot move a median."""
@@ -146,7 +146,7 @@ def _relatives() -> list[psutil.Process]:
     return [eldest, *eldest.children(recursive=True)]
 
 
-def _family() -> set[int]:
+def family() -> set[int]:
     """Our relatives, and our ancestors, which wait for it and so leave the GPU alone."""
     with suppress(psutil.Error, OSError):
         return {each.pid for each in (*psutil.Process().parents(), *_relatives())}

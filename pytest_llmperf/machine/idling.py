@@ -1,9 +1,12 @@
-"""Whether this process, and those that it started, can wait for a sibling's turn without being in its way."""
+"""What this process, and those that it started, do while they have no work. They may be in a sibling's way."""
 
 import os
 import time
+from collections.abc import Sequence
 
-from pytest_llmperf.machine import process_trees
+import psutil
+
+from pytest_llmperf.machine import cpu_use, process_trees
 
 # OpenMP's threads spin for up to 0.2 s after their last work.
 _LONGEST_SPIN_S = 0.5
@@ -23,13 +26,16 @@ def come_to_rest() -> None:
 
 
 def is_restless() -> bool:
-    tree = process_trees.of(os.getpid())
+    return idle_cores(process_trees.of(os.getpid())) >= _AT_REST
+
+
+def idle_cores(tree: Sequence[psutil.Process]) -> float:
+    """What they still use once the spinning that follows their last work should have ended."""
+    cores = 0.0
     for _ in range(round(_LONGEST_SPIN_S / _LOOK_S)):
-        before_s = process_trees.cpu_s(tree)
-        time.sleep(_LOOK_S)
-        if process_trees.cpu_s(tree) - before_s < _AT_REST * _LOOK_S:
-            return False
-    return True
+        if (cores := cpu_use.cores_wanted(tree, _LOOK_S)) < _AT_REST:
+            break
+    return round(cores, 2)
 
 
 def ports() -> tuple[int, ...]:

@@ -75,6 +75,11 @@ def power_limit_w(uuid: str) -> int | None:
     return None if milliwatts is None else round(int(milliwatts) / 1000)
 
 
+def used_millijoules(uuid: str) -> int | None:
+    """Since the driver was loaded. A slice has no counter of its own."""
+    return _ask("nvmlDeviceGetTotalEnergyConsumption", None if uuid.startswith("MIG-") else _handle(uuid)) or None
+
+
 def _select(setting: str, boards: list[Any]) -> list[Any]:
     """As CUDA reads the variable: an entry that names no device ends the list, and a repeat empties it."""
     chosen: dict[str | None, Any] = {}

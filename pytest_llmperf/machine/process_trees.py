@@ -9,12 +9,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import psutil
 
 from pytest_llmperf.machine import kernel_files
 
+_T = TypeVar("_T")
 _SAMPLE_S = 0.02
 _PYTHON = re.compile(r"python[\d.]*")
 # They differ from machine to machine, and do none of a server's work.
@@ -62,20 +63,25 @@ def resident_bytes(tree: Sequence[psutil.Process]) -> int:
     return int(_total(tree, lambda process: process.memory_info().rss))
 
 
-def most_added_bytes(tree: Callable[[], Sequence[psutil.Process]], work: Callable[[], object]) -> int:
-    processes, done = tree(), threading.Event()
-    levels = [resident_bytes(processes)]
+def private_bytes(tree: Sequence[psutil.Process]) -> int:
+    """Without mapped files, which the kernel can drop and read again."""
+    return int(_total(tree, lambda process: (held := process.memory_info()).rss - getattr(held, "shared", 0)))
+
+
+def most_added(level: Callable[[], int], work: Callable[[], _T]) -> tuple[int, _T]:
+    """The highest that a level rises while `work` runs, and what that returns."""
+    levels, done = [level()], threading.Event()
 
     def sample() -> None:
         while not done.wait(_SAMPLE_S):
-            levels.append(resident_bytes(processes))
+            levels.append(level())
 
     threading.Thread(target=sample, daemon=True).start()
     try:
-        work()
+        result = work()
     finally:
         done.set()
-    return max(*levels, resident_bytes(tree())) - levels[0]
+    return max(*levels, level()) - levels[0], result
 
 
 def loaded(tree: Sequence[psutil.Process], words: Sequence[str]) -> ServerFiles:

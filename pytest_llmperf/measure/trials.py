@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from pytest_llmperf.machine import cpu_use, probe
+from pytest_llmperf.machine.energy import EnergyMeter
 from pytest_llmperf.measure.deadline import Deadline
 from pytest_llmperf.measure.stages import Stages
 from pytest_llmperf.measure.subject import ReadAnswer, Subject
@@ -41,17 +42,19 @@ def run_trial(
     plan: TrialPlan,
     server: Sequence[int] = (),
     on_answer: Callable[[ReadAnswer], None] = lambda _: None,
+    meter: EnergyMeter | None = None,
 ) -> Trial:
     """`server` has the ids of the processes that do the work, where this one has not started them."""
     with prepared(subject, plan):
-        before = cpu_use.read(server)
+        metered, before = meter.read() if meter else None, cpu_use.read(server)
         plan.stages.begin()
         times = subject.generate()
         stages_us = plan.stages.end()
-        after = cpu_use.read(server)
+        after, millijoules = cpu_use.read(server), meter.since(metered) if meter else None
     seen = subject.seen
     trial = Trial(
         probe_us=probe.host_probe_us(),
+        millijoules=millijoules,
         stages_us=stages_us,
         reasoning=seen.reasoning,
         chunks=seen.chunks,

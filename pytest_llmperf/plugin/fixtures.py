@@ -136,6 +136,9 @@ class LLMPerf:
     def assert_peak_memory(self, max_gib: float) -> None:
         self._result().assert_peak_memory(max_gib)
 
+    def assert_energy(self, max_joules_per_token: float) -> None:
+        self._result().assert_energy(max_joules_per_token)
+
     def assert_requests_per_second(self, min: float) -> None:
         self._load_result().assert_requests_per_second(min)
 

@@ -38,6 +38,7 @@ class Measuring:
         """Once all phases of the test have run."""
         finished = Finished(test_id, self._passed, count_later=self._passed and self._count_later)
         self._recorder = None
+        self._state.end_test()
         return finished
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

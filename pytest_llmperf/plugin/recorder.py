@@ -124,8 +124,8 @@ class TestRecorder:
             own = self._unused(name if level.curve is None else "/".join(filter(None, [name, str(level)])))
             untimed = replace(self._untimed(own, target), level=level)
             (pooled,) = self._take(timing, [(untimed, target)])
-            exchanges, check = self._state.exchanges[untimed.key], self._state.job.check_limits
-            results[level] = LoadResult(pooled.measurement, pooled.machine_state, exchanges, check_limits=check)
+            requests, check = self._state.requests[untimed.key], self._state.job.check_limits
+            results[level] = LoadResult(pooled.measurement, pooled.machine_state, requests, check_limits=check)
         self._results.append(found := results[level] if level.curve is None else LoadCurve(results))
         return found
 

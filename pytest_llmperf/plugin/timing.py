@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from pytest_llmperf.backends.out_of_memory import is_out_of_memory
 from pytest_llmperf.backends.pool import Pool
-from pytest_llmperf.machine import idling, memory
+from pytest_llmperf.machine import idling, import_time, memory
 from pytest_llmperf.machine.inputs import connections, record
 from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.measure.kinds.stream import StreamKind
@@ -19,7 +19,7 @@ from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.plugin.targets import Target
 from pytest_llmperf.records.errors import InvalidMeasurementError
-from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.load import SentRequest
 from pytest_llmperf.records.measurement import Key, Measurement, Problem, Source
 from pytest_llmperf.records.samples import Trial
 from pytest_llmperf.runner.messages import Go, Job, Loaded, Measured, Question, Ready, Timed, Warm
@@ -43,10 +43,19 @@ class WorkerState:
     test_began: connections.Moment = field(default_factory=lambda: connections.Moment(0, 0.0))
     met: LengthsMet = field(default_factory=LengthsMet)
     timed: set[Key] = field(default_factory=set)
-    exchanges: dict[Key, Sequence[Exchange]] = field(default_factory=dict)
+    requests: dict[Key, Sequence[SentRequest]] = field(default_factory=dict)
     """The requests of each run under load. They are too many to send to the parent."""
     timing_over: bool = False
     """Tests now run once more, only to have their work counted."""
+    tests_before: int = 0
+    imported_before_s: float = 0.0
+
+    def end_test(self) -> None:
+        self.tests_before, self.imported_before_s = self.tests_before + 1, import_time.spent_s()
+
+    def import_s(self) -> float | None:
+        """Only a worker times its imports."""
+        return None if self.settings.in_process else round(import_time.spent_s() - self.imported_before_s, 3)
 
 
 class _EvictedError(Exception):
@@ -123,6 +132,7 @@ class Timing:
             threads = [kind.threads for kind in kinds]
             first_call = self.state.ask(Loaded(max(filter(None, threads)) if all(threads) else None))
             self._each(sides, kinds, lambda kind: kind.begin(**asdict(first_call)))
+            import_s = self.state.import_s()
             warm_up = self.state.ask(self._ready(sides, kinds))
             self._each(sides, kinds, lambda kind: kind.warm_up(**asdict(warm_up)))
             warm = watch.mark()
@@ -133,7 +143,7 @@ class Timing:
             sends = connections.any_since(watch, self.state.test_began)
             connects = sends and connections.any_since(watch, loaded)
             sources = [replace(self._source(kind, warm), connects=connects, sends=sends) for kind in kinds]
-            return [self._finish(*each) for each in zip(all_untimed, targets, kinds, sources, strict=True)]
+            return [self._finish(*each, import_s) for each in zip(all_untimed, targets, kinds, sources, strict=True)]
 
     def _each(
         self,
@@ -170,12 +180,15 @@ class Timing:
                 idling.come_to_rest()
             order = self.state.ask(Timed(kind.process([trial], with_health=order.with_health) if trial else None))
 
-    def _finish(self, untimed: Measurement, target: Target, kind: StreamKind, source: Source) -> Measurement:
+    def _finish(
+        self, untimed: Measurement, target: Target, kind: StreamKind, source: Source, import_s: float | None
+    ) -> Measurement:
         with self.refusing(untimed):
             measurement = kind.finish(untimed)
-        load_s = target.slot and target.slot.load_s and round(target.slot.load_s, 3)
-        process = replace(measurement.processes[0], load_s=load_s)
-        self.state.exchanges[untimed.key] = kind.exchanges
+        process = replace(measurement.processes[0], import_s=import_s, tests_before=self.state.tests_before)
+        if cost := target.slot and target.slot.cost:
+            process = replace(process, load_s=round(cost.seconds, 3), load_peak=cost.peak)
+        self.state.requests[untimed.key] = kind.requests
         return replace(measurement, source=source, processes=(process,))
 
     def _described(self, untimed: Measurement, target: Target, kind: StreamKind) -> Measurement:

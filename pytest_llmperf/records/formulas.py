@@ -18,6 +18,8 @@ _WITH_FIRST_US = 50
 _SHORTEST_DECODE_US = 1_000
 # A reader that loses its core splits a burst, but not into more parts than this.
 _MOST_PAUSES = 3
+# A GPU's counter of energy moves only about ten times a second.
+_SHORTEST_METERED_S = 0.5
 
 
 def decode_waits_us(trial: Trial) -> tuple[int, ...]:
@@ -122,6 +124,16 @@ def under_load(name: str, otherwise: Formula | None = None) -> Formula:
         return whole * own / usual if whole and own and usual else whole
 
     return formula
+
+
+def joules_per_token(process: Process) -> float | None:
+    metered = [trial for trial in process.trials if trial.millijoules is not None]
+    slices = [trial.under_load for trial in metered if trial.under_load]
+    seconds = sum(each.seconds for each in slices or metered)
+    tokens = sum(each.tokens or 0 for each in slices) if slices else sum(len(each.waits_us) for each in metered)
+    if seconds < _SHORTEST_METERED_S or not tokens:
+        return None
+    return sum(each.millijoules or 0 for each in metered) / 1e3 / (tokens * process.batch_size)
 
 
 def requests_and_failures(processes: Sequence[Process]) -> tuple[int, int]:

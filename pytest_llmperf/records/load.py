@@ -20,7 +20,7 @@ _MOST_SLICES, _LEAST_SLICE = 5, 4
 _SPREAD_STEPS = 50
 
 
-class Exchange(NamedTuple):
+class SentRequest(NamedTuple):
     """One request. Its clock started when it was due."""
 
     start_s: float
@@ -30,26 +30,27 @@ class Exchange(NamedTuple):
     tokens_per_second: float | None = None
     error: str | None = None
     prompt: int | None = None
+    token_gap_s: float | None = None
 
 
 def process_of(
-    exchanges: Sequence[Exchange],
+    requests: Sequence[SentRequest],
     seconds: float,
     *,
     slo: Mapping[str, float] | None = None,
     users: int | None = None,
     prompts: int = 1,
 ) -> Process:
-    """`exchanges` are in the order in which they were sent. A slice holds each of so many `prompts` equally often."""
-    rounds = max(len(exchanges) // prompts, 1)
-    count = max(1, min(_MOST_SLICES, rounds, len(exchanges) // max(users or 0, _LEAST_SLICE)))
+    """`requests` are in the order in which they were sent. A slice holds each of so many `prompts` equally often."""
+    rounds = max(len(requests) // prompts, 1)
+    count = max(1, min(_MOST_SLICES, rounds, len(requests) // max(users or 0, _LEAST_SLICE)))
     edges = [prompts * (rounds * index // count) for index in range(count)]
-    parts = [exchanges[start:end] for start, end in pairwise([*edges, len(exchanges)])]
+    parts = [requests[start:end] for start, end in pairwise([*edges, len(requests)])]
     # Users wait for their answers, so slow ones make a slice last longer. At a rate, its length is fixed.
     weights = [sum(each.latency_s for each in part) + 1e-9 if users else len(part) for part in parts]
     slices = [_summary(part, seconds * weight / sum(weights), slo) for part, weight in zip(parts, weights, strict=True)]
-    whole = _summary(exchanges, seconds, slo)
-    if latencies := [each.latency_s for each in exchanges if not each.error]:
+    whole = _summary(requests, seconds, slo)
+    if latencies := [each.latency_s for each in requests if not each.error]:
         spread = np.percentile(latencies, np.linspace(0, 100, _SPREAD_STEPS + 1))
         whole = replace(whole, spread_us=tuple(map(_microseconds, spread.tolist())))
     return process_from(whole, slices)
@@ -57,7 +58,7 @@ def process_of(
 
 def process_from(whole: LoadSummary, slices: Sequence[LoadSummary] = ()) -> Process:
     if whole.answered < FEWEST_FOR_P95:
-        whole = replace(whole, ttft_p95_s=None, latency_p95_s=None)
+        whole = replace(whole, ttft_p95_s=None, latency_p95_s=None, token_gap_p95_s=None)
     usual_s = whole.latency_s or whole.ttft_s or 0
     trials = (
         Trial(under_load=each, waits_us=(_microseconds(each.latency_s or usual_s),)) for each in slices or [whole]
@@ -65,9 +66,9 @@ def process_from(whole: LoadSummary, slices: Sequence[LoadSummary] = ()) -> Proc
     return Process(under_load=whole, trials=tuple(trials))
 
 
-def _summary(exchanges: Sequence[Exchange], seconds: float, slo: Mapping[str, float] | None) -> LoadSummary:
-    answered = [each for each in exchanges if not each.error]
-    failed = Counter(each.error for each in exchanges if each.error)
+def _summary(requests: Sequence[SentRequest], seconds: float, slo: Mapping[str, float] | None) -> LoadSummary:
+    answered = [each for each in requests if not each.error]
+    failed = Counter(each.error for each in requests if each.error)
     if len(failed) > MAX_STAGES:
         failed = Counter({"various errors": failed.total()})
 
@@ -77,7 +78,7 @@ def _summary(exchanges: Sequence[Exchange], seconds: float, slo: Mapping[str, fl
         return float(f"{np.percentile(known, percentile):.6g}") if 2 * len(known) > len(answered) else None
 
     return LoadSummary(
-        requests=len(exchanges),
+        requests=len(requests),
         seconds=float(f"{max(seconds, 1e-6):.6g}"),
         failed=dict(failed.most_common()),
         tokens=sum(each.tokens or 0 for each in answered) or None,
@@ -87,12 +88,13 @@ def _summary(exchanges: Sequence[Exchange], seconds: float, slo: Mapping[str, fl
         latency_s=at("latency_s", 50),
         latency_p95_s=at("latency_s", 95),
         tokens_per_second=at("tokens_per_second", 50),
+        token_gap_p95_s=at("token_gap_s", 95),
     )
 
 
-def _meets(exchange: Exchange, slo: Mapping[str, float]) -> bool:
+def _meets(request: SentRequest, slo: Mapping[str, float]) -> bool:
     """An answer that came at once was not too slow to read."""
-    figures = ((getattr(exchange, name), limit, name == "tokens_per_second") for name, limit in slo.items())
+    figures = ((getattr(request, name), limit, name == "tokens_per_second") for name, limit in slo.items())
     return all(value is None or (value >= limit if at_least else value <= limit) for value, limit, at_least in figures)
 
 

@@ -7,12 +7,14 @@ from itertools import product
 from statistics import median
 from typing import Literal, get_args
 
+from pytest_llmperf.records import new_inputs
 from pytest_llmperf.records.errors import InputError, unknown_name
 from pytest_llmperf.records.formulas import (
     Formula,
     answer_time,
     decode_speed,
     error_rate,
+    joules_per_token,
     known_median,
     longest_gap,
     median_of_most,
@@ -44,9 +46,8 @@ class Metric:
     """
 
     title: str
-    unit: Literal["seconds", "rate", "ratio", "share", "bytes", "drift"]
-    """More is better only for a rate, whose cost is the time per token. Bytes repeat exactly, and have no noise.
-    The tolerance of a share is in points."""
+    unit: Literal["seconds", "rate", "ratio", "share", "bytes", "cores", "joules", "drift"]
+    """More is better only for a rate, whose cost is the time per token. The tolerance of a share is in points."""
     of_trial: Formula | None = None
     of_processes: Callable[[Sequence[Process]], float | None] | None = None
     floor: float
@@ -65,6 +66,13 @@ class Metric:
     """The waits that the cost adds up, so that the rule can read each token at its quickest."""
     assumed_jitter: float = 0.06
     """From trial to trial, where there are too few to show it."""
+    noise: Callable[[Process], float] | None = None
+    """For a figure that a process takes once and that may be zero: how much of it can be chance.
+
+    Such a metric is worse where the workers agree that it is.
+    """
+    counted_as: Callable[[Process], object] = lambda _: None
+    """Where that differs between processes, their figures are never compared."""
     shown_in: tuple[Place, ...] = get_args(Place)
     counts: str | None = None
     """What a rate counts, if not the measurement's output."""
@@ -76,7 +84,10 @@ class Metric:
 
     @property
     def is_timing(self) -> bool:
-        return self.unit not in ("bytes", "share", "drift")
+        return self.unit not in ("bytes", "cores", "share", "drift")
+
+    def is_comparable(self, *sides: Measurement) -> bool:
+        return len({self.counted_as(each) for side in sides for each in side.processes} - {None}) < 2
 
     def value(self, processes: Sequence[Process]) -> float | None:
         """The figure shown. For a formula of trials, the median over processes of each one's median."""
@@ -212,6 +223,18 @@ METRICS = {
         assumed_jitter=0.15,
         shown_in=("summary", "junit"),
     ),
+    "token_gap_p95_s": Metric(
+        title="longest gap p95",
+        unit="seconds",
+        of_trial=under_load("token_gap_p95_s"),
+        floor=5e-3,
+        tolerance=0.50,
+        follows=("tokens_per_second",),
+        kinds=("load",),
+        assumed_jitter=0.3,
+        shown_in=("junit",),
+        comparatives=("shorter", "longer"),
+    ),
     "requests_per_second": Metric(
         title="requests",
         unit="rate",
@@ -260,6 +283,7 @@ METRICS = {
         of_processes=lambda processes: known_median(each.memory.peak_bytes for each in processes if each.memory),
         floor=16 * 2**20,
         tolerance=0.05,
+        counted_as=lambda process: process.memory and process.memory.source,
         kinds=get_args(Kind),
         comparatives=("lower", "higher"),
     ),
@@ -270,8 +294,59 @@ METRICS = {
         floor=2**20,
         tolerance=0.0,
         kinds=("stream", "call", "load"),
+        counted_as=lambda process: process.memory and process.memory.source,
         shown_in=("junit",),
         comparatives=("less", "more"),
+    ),
+    "load_peak_bytes": Metric(
+        title="memory while loading",
+        unit="bytes",
+        of_processes=lambda processes: known_median(each.load_peak.peak_bytes for each in processes if each.load_peak),
+        floor=64 * 2**20,
+        tolerance=0.25,
+        kinds=get_args(Kind),
+        noise=lambda _: 0.0,
+        counted_as=lambda process: process.load_peak and process.load_peak.source,
+        shown_in=("junit",),
+        comparatives=("lower", "higher"),
+    ),
+    "idle_cores": Metric(
+        title="idle CPU",
+        unit="cores",
+        of_processes=lambda processes: known_median(each.idle_cores for each in processes),
+        floor=0.5,
+        tolerance=0.0,
+        kinds=("stream", "load"),
+        noise=lambda _: 0.0,
+        shown_in=("junit",),
+        comparatives=("lower", "higher"),
+    ),
+    "cpu_per_token_s": Metric(
+        title="CPU time a token",
+        unit="seconds",
+        of_trial=lambda process, trial: trial.cpu_us and trial.cpu_us / 1e6 / len(trial.waits_us) / process.batch_size,
+        floor=5e-5,
+        shown_in=(),
+        comparatives=("lower", "higher"),
+    ),
+    "joules_per_token": Metric(
+        title="energy a token",
+        unit="joules",
+        of_processes=lambda processes: known_median(map(joules_per_token, processes)),
+        floor=0.0,
+        kinds=("stream", "load"),
+        shown_in=("junit",),
+        comparatives=("lower", "higher"),
+    ),
+    "new_input_s": Metric(
+        title="first call on a prompt",
+        unit="seconds",
+        of_processes=new_inputs.extra_s,
+        floor=0.02,
+        tolerance=0.50,
+        kinds=("stream", "call"),
+        noise=new_inputs.noise_s,
+        shown_in=("junit",),
     ),
     "unseen_tokens_per_second": Metric(
         title="decode at new lengths",
@@ -312,6 +387,17 @@ METRICS = {
         kinds=get_args(Kind),
         ungated_in=("sweep",),
         assumed_jitter=0.1,
+        shown_in=(),
+    ),
+    "import_s": Metric(
+        title="import",
+        unit="seconds",
+        of_processes=lambda processes: known_median(each.import_s for each in processes),
+        floor=0.05,
+        kinds=get_args(Kind),
+        ungated_in=("sweep",),
+        assumed_jitter=0.1,
+        counted_as=lambda process: process.tests_before,
         shown_in=(),
     ),
     "first_call_s": Metric(

@@ -46,6 +46,8 @@ class LoadSummary(Record, frozen=True, kw_only=True):
     latency_s: Seconds | None = None
     latency_p95_s: Seconds | None = None
     tokens_per_second: Amount | None = None
+    token_gap_p95_s: Seconds | None = None
+    """Of each request's longest wait between two tokens."""
     spread_us: Annotated[tuple[Microseconds, ...], Meta(max_length=101)] = ()
     """Of a whole run, the latency at evenly spaced percentiles from 0 to 100."""
 
@@ -96,6 +98,8 @@ class Trial(Record, frozen=True, kw_only=True):
 
     `None` where nothing is known of how much the counters cover.
     """
+    millijoules: Count | None = None
+    """Used by the GPUs, if no other program was on them."""
     stages_us: Annotated[dict[str, Count], Meta(max_length=MAX_STAGES)] = {}
     """The time in each part that a pipeline marked."""
     reasoning: Count | None = None
@@ -194,7 +198,15 @@ class Process(Record, frozen=True, kw_only=True):
     counted_so_since: Count = 1
     """The earliest edition that would have read it the same way."""
     load_s: Seconds | None = None
+    load_peak: Memory | None = None
+    """The most host memory that loading added."""
+    import_s: Seconds | None = None
+    """Since the last test. The first one gets the imports of the collection too."""
+    tests_before: Count = 0
+    """How many this process had run."""
     first_call_s: Seconds | None = None
+    idle_cores: Amount | None = None
+    """What a server that we started uses while it has no request."""
     warmups: Count = 0
     dropped: Count = 0
     """How many trials an earlier release set aside, because the machine was busy."""
@@ -213,6 +225,8 @@ class Process(Record, frozen=True, kw_only=True):
     """Of the whole run."""
     signs: Annotated[dict[str, Amount], Meta(max_length=MAX_STAGES)] = {}
     """What a server reported, and what a run under load showed beside its figures. Only causes use them."""
+    first_calls: Trials = ()
+    """Of several prompts, the first call on each but the one that warmed up. Its one wait is all of its time."""
     unseen: Trials = ()
     """Short trials at sequence lengths that the process had not met."""
     seen_again: Trials = ()

@@ -18,6 +18,8 @@ def figure(metric: str, value: float | None, unit: str = "tokens") -> str:
         return size(value)
     if row.unit == "share":
         return percent(value)
+    if row.unit in ("cores", "joules"):
+        return f"{value:.3g} {row.unit}"
     return f"{value:.3g}" if row.unit in ("ratio", "drift") else duration(value * 1e6)
 
 

@@ -18,6 +18,8 @@ _AXES = {
     "seconds": ("ms", 1e3),
     "rate": ("{}/s", 1),
     "bytes": ("GiB", 2**-30),
+    "cores": ("cores", 1),
+    "joules": ("joules", 1),
 }
 _BY_URGENCY: dict[Verdict, str] = {
     "regressed": "regressed",

@@ -31,12 +31,14 @@ def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
     alike = [each for each in ready if _keys(each) == _keys(first)]
     new, old = ([each for each in alike if each.side is side] for side in (judging.new, case.old))
     in_turns, steady_s = len(new) == len(old), dict[Side, float | None]()
+    # The first call on each prompt of a set is timed as it warms up, so that takes the machine alone.
+    has_prompts = any(each.prompts for each in cast(Ready, first.question).measurements)
     for pairs in [list(zip(new, old, strict=True))] if in_turns else [[(each,)] for each in alike]:
         members = [each for pair in pairs for each in pair]
         turns = _Turns(pairs, case, judging)
         for member in members:
             member.took_turns = in_turns
-        for group in crew.side_by_side(members):
+        for group in [[each] for each in members] if has_prompts else crew.side_by_side(members):
             yield from answer_all(group, lambda each: WarmUp(judging.plan.trials is None, steady_s.get(each.side)))
             steady_s.update((each.side, each.question.steady_s) for each in group if isinstance(each.question, Warm))
         workers = len(pairs) if in_turns else case.size(judging.plan, crew.bench.cores, case.old)[0]

@@ -20,7 +20,7 @@ from support.project import QUICK
 # Their examples need an engine or a server.
 RUN_ELSEWHERE = {"engines.md", "own-backend.md", "servers.md", "load.md"}
 RELEASES = ROOT / "tests/data/releases"
-FLOOR_UNITS = {"ms": 1e-3, "MiB": 2**20}
+FLOOR_UNITS = {"ms": 1e-3, "MiB": 2**20, "cores": 1}
 # Their first argument is a reason code.
 GIVE_A_REASON = {"InvalidMeasurementError", "Problem", "Interference", "_failure"}
 
@@ -57,6 +57,8 @@ def reasons_of(node):
         yield from words_of(node.value)
     if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).lower() == "reason":
         yield from words_of(node.value)
+    if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "_WORSE":
+        yield from set().union(*map(words_of, node.value.values))
     if isinstance(node, ast.Call) and node.args and ast.unparse(node.func).rpartition(".")[2] in GIVE_A_REASON:
         yield from words_of(node.args[0])
     parts = node.args if isinstance(node, ast.Call) else node.elts if isinstance(node, ast.Tuple) else []

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_llmperf.judge.outcomes import judge
-from pytest_llmperf.records.load import Exchange, process_of
+from pytest_llmperf.records.load import SentRequest, process_of
 from pytest_llmperf.records.metrics import gates, resolve_tolerances
 from pytest_llmperf.records.samples import Process, Trial
 from support.records import measurement
@@ -17,7 +17,7 @@ def calls(first_ms=100, gap_ms=10, tail_ms=800):
 
 
 def under_load(a_second=10.0, ttft_s=0.1):
-    answers = [Exchange(each / a_second, ttft_s + 0.1)._replace(ttft_s=ttft_s, tokens=11) for each in range(100)]
+    answers = [SentRequest(each / a_second, ttft_s + 0.1)._replace(ttft_s=ttft_s, tokens=11) for each in range(100)]
     return measurement(kind="load", processes=(process_of(answers, 100 / a_second, slo={}, users=2, prompts=1),) * 5)
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from pytest_llmperf.judge.decide import Table, both_sides
 from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine.packages import digest
-from pytest_llmperf.records.load import Exchange, process_of
+from pytest_llmperf.records.load import SentRequest, process_of
 from pytest_llmperf.records.measurement import Level, Problem, Source, Variant
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
@@ -147,7 +147,7 @@ def under_load(users, slots=4):
     def process(slots, seed):
         draw, crowding = random.Random(f"{users} {seed}").lognormvariate, max(1, users / slots)
         times = [((0.1 + 0.6 * (crowding - 1)) * draw(0, 0.15), 0.5 * draw(0, 0.1)) for _ in range(200)]
-        sent = [Exchange(0, first + rest, first, 32, 31 / rest) for first, rest in times]
+        sent = [SentRequest(0, first + rest, first, 32, 31 / rest) for first, rest in times]
         return process_of(sent, sum(each.latency_s for each in sent) / users, slo={"ttft_s": 0.4}, users=users)
 
     def one(slots, seeds):

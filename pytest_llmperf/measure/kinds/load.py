@@ -51,17 +51,17 @@ class LoadKind(StreamKind):
             return None
         if self._plan.setup:
             self._plan.setup()
-        usage = Usage(self.server.processes() if self.server else [], on_gpu=bool(devices.cuda_in_use()))
+        usage = Usage(self.server.processes() if self.server else [], self._meter, on_gpu=bool(devices.cuda_in_use()))
         log = RequestLog(usage.stop)
         alone_s = min(trial.seconds for trial in self._alone)
         seconds = self._through(log, lambda send: arrivals.run(send, self._load, len(self._subjects), alone_s))
-        self.exchanges = log.exchanges
+        self.requests = log.requests
         self._require_valid(log)
         run = load.process_of(
-            self.exchanges, seconds, slo=self._load.slo, users=self._load.level.users, prompts=len(self._subjects)
+            self.requests, seconds, slo=self._load.slo, users=self._load.level.users, prompts=len(self._subjects)
         )
         self.trials = usage.charged_to(run.trials)
-        streaming_s = sum(each.latency_s - each.ttft_s for each in self.exchanges if each.ttft_s is not None)
+        streaming_s = sum(each.latency_s - each.ttft_s for each in self.requests if each.ttft_s is not None)
         signs = {
             "alone_s": min(trial.waits_us[0] for trial in self._alone) / 1e6,
             "longest_silence_s": log.longest_silence_s(),
@@ -132,8 +132,8 @@ class LoadKind(StreamKind):
     def _require_valid(self, log: RequestLog) -> None:
         if self.server:
             self.server.require_alive()
-        if all(each.error for each in self.exchanges):
-            reasons = some(sorted({str(each.error) for each in self.exchanges}))
+        if all(each.error for each in self.requests):
+            reasons = some(sorted({str(each.error) for each in self.requests}))
             raise InvalidMeasurementError("no_output", f"Every request failed under this load ({reasons}). Lower it.")
         if log.is_client_bound:
             raise InvalidMeasurementError(

@@ -35,7 +35,17 @@ class PromptSetKind(StreamKind):
 
     def process(self, trials: Sequence[Trial], *, with_health: bool = True) -> Process:
         lengths = [subject.prompt_tokens or 0 for subject in self._subjects]
-        return replace(super().process(trials, with_health=with_health), prompt_tokens=median_low(lengths) or None)
+        process = super().process(trials, with_health=with_health)
+        return replace(process, prompt_tokens=median_low(lengths) or None)
+
+    def end_timing(self) -> None:
+        super().end_timing()
+        first_calls = (
+            Trial(prompt=place, queued_us=first.queued_us, waits_us=(first.whole_us,))
+            for place, each in enumerate(self._subjects)
+            if each is not self._subject and (first := self._first_calls.get(each))
+        )
+        self._process = replace(self._process, first_calls=tuple(first_calls))
 
     def _warm(self) -> int:
         """Each prompt once, since a kernel may plan for each length."""

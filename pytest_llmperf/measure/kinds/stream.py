@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from pytest_llmperf.backends.protocol import Server
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.machine import probe, process_trees
+from pytest_llmperf.machine import idling, probe, process_trees
+from pytest_llmperf.machine.energy import EnergyMeter
 from pytest_llmperf.machine.health import HealthWatch
 from pytest_llmperf.measure import kept_memory
 from pytest_llmperf.measure.answers.notebook import Notebook
@@ -18,7 +19,7 @@ from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.measure.trials import TrialPlan, pairs_at_new_lengths, run_trial
 from pytest_llmperf.measure.warm_up import is_warm_already, warm_up
 from pytest_llmperf.records.answers import Answers
-from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.load import SentRequest
 from pytest_llmperf.records.measurement import Kind, Measurement, Setup
 from pytest_llmperf.records.privacy import digest
 from pytest_llmperf.records.samples import COUNTING, VARIED_OUTPUT, Memory, Process, Trial
@@ -39,7 +40,7 @@ class StreamKind:
 
     def __init__(self, subject: Subject, plan: TrialPlan) -> None:
         self.trials: list[Trial] = []
-        self.exchanges: list[Exchange] = []
+        self.requests: list[SentRequest] = []
         """Under load, the requests."""
         self._subject = subject
         self._plan = plan
@@ -64,6 +65,7 @@ class StreamKind:
         self.setup = setup = subject.describe()
         on_gpu = bool(setup.gpu_share if setup else devices.cuda_in_use())
         self._watch = HealthWatch(threads=setup.threads if setup else None, on_gpu=on_gpu)
+        self._meter = EnergyMeter(on_gpu=on_gpu) if on_gpu or self._where == "started" else None
         self._held_bytes = self._held()
         self._server_ids = [each.pid for each in self.server.processes()] if self.server else []
         if subject.server:
@@ -132,6 +134,8 @@ class StreamKind:
         process = replace(
             self._process, unseen=unseen, seen_again=seen_again, memory=memory, kept_bytes=kept[0], kept_calls=kept[1]
         )
+        if self.server and self._where == "started":
+            process = replace(process, idle_cores=idling.idle_cores(self.server.processes()))
         timed = replace(untimed, kind=self.kind, setup=subject.describe(), notes=notes, processes=(process,))
         return replace(timed, answers=self._answers())
 
@@ -152,7 +156,7 @@ class StreamKind:
         yield self._subject, self._first_call, self.trials
 
     def _kept(self) -> tuple[int, int]:
-        if not kept_memory.is_notable(self._grown_bytes, len(self.exchanges or self.trials)):
+        if not kept_memory.is_notable(self._grown_bytes, len(self.requests or self.trials)):
             return 0, 0
         # A server's cache of prompts can take far longer to fill than we can watch.
         with self.server.sparing_its_cache(self._call_once) if self.server else nullcontext():
@@ -188,7 +192,7 @@ class StreamKind:
     def _timed(self, subject: Subject, turn: int | None) -> Trial:
         """Of the subject that was warmed up, or of other work on its engine."""
         start_us = round(1e6 * (probe.now() - self._began_s))
-        trial = run_trial(subject, self._plan, self._server_ids, partial(self._notebook.note, subject))
+        trial = run_trial(subject, self._plan, self._server_ids, partial(self._notebook.note, subject), self._meter)
         self._outputs[subject].add(subject.output())
         self._editions.append(subject.seen.counted_so_since)
         self._watch.sample()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 from pytest_llmperf.records.formulas import decode_speed
-from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.load import SentRequest
 from pytest_llmperf.records.samples import Process, Trial, to_waits_us
 
 _TICKS_A_SECOND = 100
@@ -16,12 +16,12 @@ class RequestLog:
         """A sender calls `end_of_run` after the last answer, before any work of its own."""
         self.end_of_run = end_of_run
         self.is_client_bound = False
-        self._numbered: dict[int, Exchange] = {}
+        self._numbered: dict[int, SentRequest] = {}
         self._ticks: set[int] = set()
         """Those in which any request got anything."""
 
     @property
-    def exchanges(self) -> list[Exchange]:
+    def requests(self) -> list[SentRequest]:
         return [self._numbered[number] for number in sorted(self._numbered)]
 
     def note(
@@ -37,12 +37,13 @@ class RequestLog:
         self._ticks.update([int((due_s + time) * _TICKS_A_SECOND) for time in times])
         if number is None:
             return
-        exchange = Exchange(due_s, times[-1], error=error, prompt=prompt)
+        request = SentRequest(due_s, times[-1], error=error, prompt=prompt)
         if not (error or is_one_call):
             trial = Trial(waits_us=to_waits_us(times))
             speed = decode_speed(Process(trials=(trial,)), trial)
-            exchange = exchange._replace(ttft_s=times[0], tokens=len(times), tokens_per_second=speed)
-        self._numbered[number] = exchange
+            gap_s = max(trial.waits_us[1:]) / 1e6 if speed else None
+            request = request._replace(ttft_s=times[0], tokens=len(times), tokens_per_second=speed, token_gap_s=gap_s)
+        self._numbered[number] = request
 
     def longest_silence_s(self) -> float:
         """In which someone waited, and no request got anything."""

@@ -7,7 +7,8 @@ from pytest_llmperf.judge import load_curve
 from pytest_llmperf.plugin.results.result import Result, parse_limit
 from pytest_llmperf.plugin.results.trial import TrialResult
 from pytest_llmperf.records.errors import InputError
-from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.formulas import known_median
+from pytest_llmperf.records.load import SentRequest
 from pytest_llmperf.records.measurement import Level, Measurement
 from pytest_llmperf.records.metrics import parse_share
 
@@ -15,7 +16,7 @@ __tracebackhide__ = True
 
 
 class LoadResult(Result):
-    """At one level of load. `ttft_s`, `latency_s` and `tokens_per_second` are those of the median request.
+    """At one level of load. The times of a request are those of the median one.
 
     >>> result = llmperf.under_load(server, users=8)  # doctest: +SKIP
     >>> result.assert_ttft(max_s=0.5, percentile=95)  # doctest: +SKIP
@@ -23,6 +24,7 @@ class LoadResult(Result):
 
     ttft_p95_s: float | None
     latency_p95_s: float | None
+    token_gap_p95_s: float | None
     requests_per_second: float
     output_tokens_per_second: float | None
     goodput_per_second: float | None
@@ -32,10 +34,16 @@ class LoadResult(Result):
     _sample = "request"
 
     def __init__(
-        self, measurement: Measurement, machine_state: str | None, exchanges: Sequence[Exchange], *, check_limits: bool
+        self,
+        measurement: Measurement,
+        machine_state: str | None,
+        requests: Sequence[SentRequest],
+        *,
+        check_limits: bool,
     ) -> None:
         super().__init__(measurement, machine_state, check_limits=check_limits)
-        self._exchanges = exchanges
+        self._requests = requests
+        self.token_gap_s = known_median(each.token_gap_s for each in requests)
 
     def __repr__(self) -> str:
         return f"<LoadResult requests_per_second={self.requests_per_second!r} latency_s={self.latency_s!r}>"
@@ -46,8 +54,13 @@ class LoadResult(Result):
         return tuple(
             TrialResult(error=each.error)
             if each.error
-            else TrialResult(ttft_s=each.ttft_s, tokens_per_second=each.tokens_per_second, latency_s=each.latency_s)
-            for each in self._exchanges
+            else TrialResult(
+                ttft_s=each.ttft_s,
+                tokens_per_second=each.tokens_per_second,
+                token_gap_s=each.token_gap_s,
+                latency_s=each.latency_s,
+            )
+            for each in self._requests
         )
 
     def assert_requests_per_second(self, min: float) -> None:

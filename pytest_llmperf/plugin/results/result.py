@@ -21,6 +21,9 @@ _WHY_UNKNOWN = {
     "tokens_per_second": "the output came as one token or one burst, so there is no decode speed",
     "token_gap_s": "there was only one token",
     "peak_memory_bytes": "it cannot be counted for this target on this device",
+    "joules_per_token": "it takes an NVIDIA GPU that no other program uses, and half a second of trials",
+    "new_input_s": "it takes two or more prompts=, and no warmup=",
+    "idle_cores": "it takes a server that serve() starts",
 }
 _WHY_NONE: dict[Kind | None, str] = {
     "sweep": "a sweep times only the decoding",
@@ -57,9 +60,15 @@ class Result:
     real_time_factor: float | None
     slow_calls_s: float | None
     kept_bytes: int | None
+    load_peak_bytes: int | None
+    idle_cores: float | None
+    cpu_per_token_s: float | None
+    joules_per_token: float | None
+    new_input_s: float | None
     answer_drift: float | None
     """From the baseline's answers, or the old side's."""
     load_s: float | None
+    import_s: float | None
     first_call_s: float
     token_times_s: tuple[float, ...]
     """When each token came, in this process's trial of median length."""
@@ -107,7 +116,7 @@ class Result:
     def assert_token_gap(self, max_s: float, *, percentile: float | None = None) -> None:
         """The longest wait between two tokens."""
         _, position = longest_gap(self._measurement.processes)
-        where = "" if percentile else f" before token {position}"
+        where = f" before token {position}" if position and not percentile else ""
         self._check("token_gap_s", parse_limit("max_s", max_s), percentile, where=where)
 
     def assert_latency(self, max_s: float, *, percentile: float | None = None) -> None:
@@ -117,6 +126,10 @@ class Result:
     def assert_peak_memory(self, max_gib: float) -> None:
         """The weights plus the most that a generation adds."""
         self._check("peak_memory_bytes", parse_limit("max_gib", max_gib) * 2**30)
+
+    def assert_energy(self, max_joules_per_token: float) -> None:
+        """By the GPU's own counter."""
+        self._check("joules_per_token", parse_limit("max_joules_per_token", max_joules_per_token))
 
     def assert_on_gpu(self) -> None:
         """All of the weights lie on a GPU."""

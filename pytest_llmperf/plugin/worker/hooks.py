@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.backends.pytorch import devices
-from pytest_llmperf.machine import packages
+from pytest_llmperf.machine import import_time, packages
 from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.plugin import grouping, selection
 from pytest_llmperf.plugin.configuration import read_hosts, read_settings, read_shard
@@ -45,6 +45,7 @@ class WorkerHooks:
         self._link.wait_for_tests()
         self.job = self._link.job
         self._watch = Watch(early_config.rootpath, inherited, whole_tree=True)
+        import_time.start()
         self._relay = imports.Relay(self._link.tell)
         if self.job.leads and self.job.has_siblings:
             self._relay.start()

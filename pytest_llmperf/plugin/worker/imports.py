@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
+from pytest_llmperf.machine import import_time
 from pytest_llmperf.runner.messages import Import
 
 _ENGINES = (
@@ -55,8 +56,10 @@ def follow(order: Import) -> bool:
     if order.module not in sys.modules:
         if order.variables not in (None, _state()):
             return False
+        import_time.start()
         with suppress(ImportError):  # Libraries try optional modules, and each attempt is passed on.
             importlib.import_module(order.module)
+        import_time.stop()
     return True
 
 

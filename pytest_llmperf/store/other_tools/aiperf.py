@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from pytest_llmperf.machine.text_files import BadFileError, exists, read_text
-from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.load import SentRequest
 from pytest_llmperf.records.measurement import Level
 from pytest_llmperf.store.other_tools import json_values
 from pytest_llmperf.store.other_tools.json_values import Figure, Number
@@ -121,17 +121,17 @@ def of_requests(path: Path, text: str) -> list[ImportedResult]:
     if not exists(beside):
         problem = "aiperf's requests, which do not say what load was asked for"
         raise BadFileError(path, None, f"{problem}. Keep {beside.name} beside them, or give that file.")
-    requests = (request for _, request in json_values.read(path, text, _Request, _TOOL))
-    exchanges = [_exchange(each) for each in requests if each.metadata.benchmark_phase != "warmup"]
+    listed = (request for _, request in json_values.read(path, text, _Request, _TOOL))
+    requests = [_sent(each) for each in listed if each.metadata.benchmark_phase != "warmup"]
     runs = [
-        _load_run(beside, each, exchanges) for _, each in json_values.read(beside, read_text(beside), _Summary, _TOOL)
+        _load_run(beside, each, requests) for _, each in json_values.read(beside, read_text(beside), _Summary, _TOOL)
     ]
-    if [run.answered for run in runs] != [sum(not each.error for each in exchanges)]:
+    if [run.answered for run in runs] != [sum(not each.error for each in requests)]:
         raise BadFileError(path, None, f"does not hold the requests that {beside.name} counts. Give that file alone.")
     return [runs[0].result()]
 
 
-def _load_run(path: Path, summary: _Summary, exchanges: Sequence[Exchange]) -> LoadRun:
+def _load_run(path: Path, summary: _Summary, requests: Sequence[SentRequest]) -> LoadRun:
     phases = [each for each in summary.input_config.phases if not each.exclude_from_results]
     if summary.was_cancelled:
         raise BadFileError(path, None, "aiperf's result for a run that was cancelled. Let one run to its end.")
@@ -168,13 +168,13 @@ def _load_run(path: Path, summary: _Summary, exchanges: Sequence[Exchange]) -> L
             "latency_p95_s": seconds_of(summary.request_latency.p95),
             "tokens_per_second": speed_of(summary.inter_token_latency.p50),
         },
-        exchanges=exchanges,
+        requests=requests,
     )
 
 
-def _exchange(request: _Request) -> Exchange:
+def _sent(request: _Request) -> SentRequest:
     metrics = request.metrics
-    return Exchange(
+    return SentRequest(
         request.metadata.request_start_ns / 1e9,
         seconds_of(metrics.request_latency.value) or 0,
         seconds_of(metrics.time_to_first_token.value),

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from pytest_llmperf.machine.text_files import BadFileError
-from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.load import SentRequest
 from pytest_llmperf.records.measurement import Level
 from pytest_llmperf.store.other_tools import json_values
 from pytest_llmperf.store.other_tools.json_values import Figure, Number
@@ -154,13 +154,13 @@ def _load_run(benchmark: _Benchmark, scenario: _Scenario) -> LoadRun:
             "latency_p95_s": latency.percentiles.p95,
             "tokens_per_second": speed_of(metrics.inter_token_latency_ms.successful.median),
         },
-        exchanges=[*map(_exchange, requests.successful), *(_exchange(each, FAILED) for each in requests.errored)],
+        requests=[*map(_sent, requests.successful), *(_sent(each, FAILED) for each in requests.errored)],
         notes=[_SWEPT] if is_sweep else [],
         is_repeatable=not (is_sweep and strategy.rate),
     )
 
 
-def _exchange(request: _Request, error: str | None = None) -> Exchange:
+def _sent(request: _Request, error: str | None = None) -> SentRequest:
     first_s, speed = seconds_of(request.time_to_first_token_ms), speed_of(request.inter_token_latency_ms)
     start_s, latency_s = request.request_start_time or 0, request.request_latency or 0
-    return Exchange(start_s, latency_s, first_s, request.output_tokens, speed, error)
+    return SentRequest(start_s, latency_s, first_s, request.output_tokens, speed, error)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from pytest_llmperf.records import load, privacy
-from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.load import SentRequest
 from pytest_llmperf.records.measurement import Level, Measurement
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.samples import LoadSummary, Process
@@ -41,7 +41,7 @@ class LoadRun:
     tokens: float | None
     figures: Mapping[str, float | None]
     """From the tool's summary, by our names and in our units."""
-    exchanges: Sequence[Exchange] = ()
+    requests: Sequence[SentRequest] = ()
     notes: Sequence[str] = ()
     is_repeatable: bool = True
 
@@ -72,8 +72,8 @@ class LoadRun:
         # The duration in a file is not always the one that the tool divided by.
         seconds = min(max(self.answered / (self.requests_per_second or 1e-9), 1e-6), 2**31)
         whole, slices = LoadSummary(requests=requests, seconds=seconds), list[LoadSummary]()
-        if len(self.exchanges) == requests:
-            in_order = sorted(self.exchanges, key=lambda each: each.start_s)
+        if len(self.requests) == requests:
+            in_order = sorted(self.requests, key=lambda each: each.start_s)
             run = load.process_of(in_order, seconds, users=None if self.level.rate else self.level.users)
             whole, slices = run.under_load or whole, [each.under_load for each in run.trials if each.under_load]
         known = {name: figure for name, figure in self.figures.items() if figure}

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from pytest_llmperf.machine.text_files import BadFileError
-from pytest_llmperf.records.load import Exchange
+from pytest_llmperf.records.load import SentRequest
 from pytest_llmperf.records.measurement import Level
 from pytest_llmperf.store.other_tools import json_values
 from pytest_llmperf.store.other_tools.json_values import Figure, Number
@@ -100,24 +100,24 @@ def _load_run(run: _Run, described: dict[str, object]) -> LoadRun:
             "latency_p95_s": seconds_of(run.p95_e2el_ms),
             "tokens_per_second": speed_of(run.median_tpot_ms),
         },
-        exchanges=_detailed(run) or ([] if failed else _only_latencies(run)),
+        requests=_detailed(run) or ([] if failed else _only_latencies(run)),
         notes=() if run.ttfts or run.total_output_tokens is None else ("Run it with --save-detailed for more.",),
     )
 
 
-def _detailed(run: _Run) -> list[Exchange]:
+def _detailed(run: _Run) -> list[SentRequest]:
     latencies = run.latencies or [first + sum(gaps) for first, gaps in zip(run.ttfts, run.itls, strict=False)]
-    exchanges = []
+    requests = []
     for place, latency, first, tokens, error in zip(
         count(), latencies, run.ttfts, run.output_lens, run.errors or repeat(None), strict=False
     ):
         if error or not tokens:
-            exchanges.append(Exchange(place, latency, error=FAILED))
+            requests.append(SentRequest(place, latency, error=FAILED))
         else:
             speed = speed_of(1e3 * (latency - first) / (tokens - 1)) if tokens > 1 else None
-            exchanges.append(Exchange(place, latency, first or None, tokens, speed))
-    return exchanges
+            requests.append(SentRequest(place, latency, first or None, tokens, speed))
+    return requests
 
 
-def _only_latencies(run: _Run) -> list[Exchange]:
-    return [Exchange(place, latency) for place, latency in enumerate(run.latencies)]
+def _only_latencies(run: _Run) -> list[SentRequest]:
+    return [SentRequest(place, latency) for place, latency in enumerate(run.latencies)]

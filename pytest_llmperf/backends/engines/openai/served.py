@@ -71,7 +71,7 @@ class ServedEngine(ServerEngine):
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory:
         """What earlier measurements left in its caches does not count, but they have touched pages for this one."""
-        added = process_trees.most_added_bytes(self.processes, generate)
+        added, _ = process_trees.most_added(lambda: process_trees.resident_bytes(self.processes()), generate)
         earlier = f", after {self._measurements} other measurements" if self._measurements else ""
         return Memory(self._ready_bytes + added, IN_A_SERVER + earlier)
 
