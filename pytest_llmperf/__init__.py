@@ -23,9 +23,11 @@ if TYPE_CHECKING:
         TrialTimeoutError,
         UnavailableError,
     )
+    from pytest_llmperf.records.samples import Exchange
 
 __all__ = [
     "Curve",
+    "Exchange",
     "InputError",
     "InvalidMeasurementError",
     "LLMPerf",
@@ -43,6 +45,7 @@ __all__ = [
 ]
 _MODULES = {
     "Curve": "plugin.results.curve",
+    "Exchange": "records.samples",
     "LLMPerf": "plugin.fixtures",
     "LoadCurve": "plugin.results.load",
     "LoadResult": "plugin.results.load",

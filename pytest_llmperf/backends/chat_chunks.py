@@ -1,6 +1,7 @@
 """What a chunk of a chat stream holds: answer, reasoning, or only bookkeeping such as a role or a usage report."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 _ANSWER_FIELDS = ("content", "text", "response", "refusal", "tool_calls", "function_call", "tool_call_chunks")
@@ -10,6 +11,17 @@ _EVENT_PREFIXES = ("response.", "message_", "content_block_")
 _REPEATS = ("text", "thinking", "input_json", "citation", "signature")
 _REPEAT_PREFIXES = ("content.", "refusal.", "tool_calls.", "logprobs.")
 _OPENS, _CLOSES = "<think>", "</think>"
+# As OpenAI's chats and responses, and LangChain, have them. The first of the cached ones is llama-server's own.
+_PROMPT_TOKENS = (("usage", "prompt_tokens"), ("usage", "input_tokens"), ("usage_metadata", "input_tokens"))
+_CACHED_TOKENS = (
+    ("timings", "cache_n"),
+    ("usage", "prompt_tokens_details", "cached_tokens"),
+    ("usage", "input_tokens_details", "cached_tokens"),
+    ("usage_metadata", "input_token_details", "cache_read"),
+)
+
+Usage = tuple[int | None, int | None]
+"""The tokens of the prompt, and how many of them came from a cache."""
 
 
 class Piece(NamedTuple):
@@ -40,6 +52,25 @@ def read_chunk(item: object) -> Sequence[Piece] | None:
             return ()
         return (Piece(_text(delta), "reasoning" in kind or _field(delta, "type") == "thinking_delta"),)
     return None
+
+
+def usage_in(item: object, so_far: Usage) -> Usage:
+    """What a chunk or a finished reply says, where it says anything."""
+    item = _field(item, "response") if _field(item, "type") == "response.completed" else item
+    read, cached = (
+        next((found for path in paths if type(found := reduce(_field, path, item)) is int and 0 <= found < 2**62), None)
+        for paths in (_PROMPT_TOKENS, _CACHED_TOKENS)
+    )
+    return read or so_far[0], so_far[1] if cached is None else cached
+
+
+def text_of_a_reply(value: object) -> str:
+    """Of a finished value: a text, token ids, a message, or a completion that holds one."""
+    if isinstance(value, list | tuple):
+        return text_of_a_reply(value[-1]) if value and _field(value[-1], "role") else " ".join(map(str, value))
+    choice = next(iter(_field(value, "choices") or ()), None)
+    found = _output_in(value, _field(value, "message"), choice, _field(choice, "message"))
+    return value if isinstance(value, str) else "".join(piece.text for piece in found if not piece.is_reasoning)
 
 
 def is_repeat(item: object) -> bool:

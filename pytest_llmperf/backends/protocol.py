@@ -35,6 +35,10 @@ class Request:
     even 0, leave this request's cache for the next. An engine that cannot do so computes everything."""
     may_stop: bool = False
     """End at the model's own end of text, so that `new_tokens` is only the most."""
+    chat: Messages | None = None
+    """For a server, to be sent as it is. The prompt then tells only how many words that has."""
+    pixels: Any = None
+    """What the engine's `process()` gave beside the token ids."""
 
     def sampler(self) -> tuple[int | None, dict[str, Any]]:
         """The seed, or `None` for greedy decoding, and the rest of `sampling`."""
@@ -80,6 +84,9 @@ class Engine(Protocol):
 
     One whose answers can be compared has `force(request, tokens)`. It decodes those tokens after the request's one
     prompt, with its cache, and returns the logits before each.
+
+    One that can hold a conversation has `detokenize(ids)`, which leaves out special tokens. One that takes images has
+    `process(chats)`, which gives their token ids and the `pixels` of a request, and `around_encoder(mark)`.
     """
 
     @property
@@ -164,6 +171,10 @@ Send = Callable[[Request, Callable[[bytes], None]], Awaitable[Failure | None]]
 @runtime_checkable
 class Server(Protocol):
     """What an engine has beyond `Engine` if another process does its work."""
+
+    @property
+    def tag(self) -> str:
+        """It starts each prompt, and `reset()` draws another."""
 
     def many_at_once(self) -> AbstractAsyncContextManager[Send]: ...
 

@@ -1,4 +1,12 @@
-"""Made-up text of a known length, for where token ids cannot be given."""
+"""Made-up text: of a known length where token ids cannot be given, and as a tag that no cache has seen."""
+
+import random
+
+from pytest_llmperf.records.workload import Messages
+
+TAG_WORDS = 4
+# The user's tests may seed the shared generator, and then every process would draw the same tags.
+RANDOM = random.SystemRandom()
 
 # Each is one token in the vocabularies in common use. Prompts of `prompt_tokens=` are drawn from them, so the list
 # must never change.
@@ -11,3 +19,25 @@ level office door health person art war history party result change morning reas
 force education foot boy age policy music market sense nation plan college interest death experience effect class
 control care field development role effort rate heart show leader light voice wife police mind price report decision
 """.split()  # noqa: SIM905
+
+
+def new_tag(last: str = "") -> str:
+    """Words, so that nearly all tags have as many tokens. Even the first differs from the last tag's."""
+    first = RANDOM.choice([word for word in WORDS if word != last.partition(" ")[0]])
+    return " ".join([first, *RANDOM.choices(WORDS, k=TAG_WORDS - 1)])
+
+
+def tagged_text(text: str, tag: str) -> str:
+    return f"{tag}{'' if text.startswith(' ') else ' '}{text}"
+
+
+def tagged(chat: Messages, tag: str) -> Messages:
+    first = chat[0].get("content") or ""
+    content = [{"type": "text", "text": tag}, *first] if isinstance(first, list) else tagged_text(first, tag)
+    return [{**chat[0], "content": content}, *chat[1:]]
+
+
+def text_in(chat: Messages) -> str:
+    contents = [message.get("content") or "" for message in chat]
+    parts = (part for each in contents for part in (each if isinstance(each, list | tuple) else [each]))
+    return " ".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in parts)

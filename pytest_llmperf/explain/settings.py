@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
+from pytest_llmperf.records import parts
 from pytest_llmperf.records.measurement import Measurement, Setup
 from pytest_llmperf.records.phases import in_phase
-from pytest_llmperf.records.units import duration, size
+from pytest_llmperf.records.units import counted, duration, size
 from pytest_llmperf.records.work import PHASES, Work
 
 _TITLES = {"kv_cache": "KV cache", "kernel": "quantized kernel", "attention": "attention implementation"}
@@ -24,6 +25,22 @@ def changes(old: Measurement, new: Measurement) -> Iterator[str]:
     before, after = old.processes[0].cached_tokens, new.processes[0].cached_tokens
     if before and after is not None and before > _SAME_REUSE * after:
         yield f"prompt cache: {before:,} -> {after:,} tokens reused"
+    yield from _lost_reuse(old, new)
+
+
+def _lost_reuse(old: Measurement, new: Measurement) -> Iterator[str]:
+    """Names the exchange that lost most."""
+    exchanges = zip(parts.numbers(new), parts.exchanges(old), parts.exchanges(new), strict=False)
+    reused = ((number, before.reused_tokens, after.reused_tokens) for number, before, after in exchanges)
+    lost = [
+        (was - now, number, was, now)
+        for number, was, now in reused
+        if was and now is not None and was > _SAME_REUSE * now
+    ]
+    if lost:
+        _, number, was, now = max(lost)
+        others = f", and fewer in {counted(len(lost) - 1, 'more exchange')}" if lost[1:] else ""
+        yield f"prompt cache: {was:,} -> {now:,} tokens reused in exchange {number}{others}"
 
 
 def changes_of_build(old: Measurement, new: Measurement) -> Iterator[str]:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import chain, groupby
 from statistics import median
 
-from pytest_llmperf.judge import prompts
 from pytest_llmperf.judge.allowances import MOST_UNEXPLAINED, unexplained_delay
 from pytest_llmperf.judge.gate import ONE_MICROSECOND, Gate, share
 from pytest_llmperf.judge.interference import new_interference
 from pytest_llmperf.judge.machine_state import NOTABLE_HOST
 from pytest_llmperf.judge.sides import Sides
+from pytest_llmperf.records import parts
 from pytest_llmperf.records.formulas import new_length_penalties, requests_and_failures
 from pytest_llmperf.records.metrics import METRICS, value
 from pytest_llmperf.records.samples import IN_A_SERVER, Health, Process
@@ -115,7 +115,7 @@ def _errors(old: Sequence[Process], new: Sequence[Process], allowed: float) -> C
 
 def _slow_calls(sides: Sides, tolerance: float) -> Count:
     """One slow call proves nothing, however slow. They must be surely more common than on the old side."""
-    old, new = ([unexplained_s(each) for each in side.processes] for side in prompts.levelled(sides.old, sides.new))
+    old, new = ([unexplained_s(each) for each in side.processes] for side in parts.levelled(sides.old, sides.new))
     level, pace = (max(figure([*chain(*old)]), ONE_MICROSECOND) for figure in (slowest_quarter, usual))
     old, new = _at_pace(old, pace, 1.0), _at_pace(new, pace, sides.carried(SLOW_CALLS))
     limit, now = level + max(level * tolerance, METRICS[SLOW_CALLS].floor), slowest_quarter([*chain(*new)])

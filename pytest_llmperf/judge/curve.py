@@ -39,13 +39,6 @@ def describe(run: Sequence[Process], baseline: Sequence[Process] = (), worse: De
     )
 
 
-def place_of(depth_range: DepthRange, deepest: int) -> str:
-    first, last = depth_range
-    if first == last:
-        return f"at depth {first:,}"
-    return f"from depth {first:,}" + ("" if last == deepest else f" to {last:,}")
-
-
 def out_of_memory_at(processes: Sequence[Process]) -> int | None:
     """The first depth that no process reached."""
     stops = [process.out_of_memory_at for process in processes]

@@ -7,6 +7,7 @@ from statistics import median
 from pytest_llmperf.judge.curve import out_of_memory_at
 from pytest_llmperf.judge.machine_state import worst_interference
 from pytest_llmperf.judge.sides import Sides
+from pytest_llmperf.records import parts
 from pytest_llmperf.records.formulas import (
     answer_length,
     answer_time,
@@ -94,7 +95,8 @@ def output(old: Measurement, new: Measurement) -> str | None:
         return stream(old, new)
     if shrunk := next((pair for pair in _by_prompt(old, new) if _has_shrunk(*pair)), None):
         was, count = (round(median(len(trial.waits_us) for trial in trials)) for trials in shrunk)
-        which = "" if shrunk[1][0].prompt is None else f" for prompt {new.prompts[shrunk[1][0].prompt][0]:,}"
+        place = shrunk[1][0].prompt
+        which = "" if place is None else f" for {parts.noun(new)} {parts.numbers(new)[place]}"
         return (
             f"The output{which} has shrunk to {counted(count, unit)}, from {was:,}. Check that it is still an answer."
         )

@@ -1,10 +1,10 @@
 """The sentence that goes with a verdict, and the words for a change that every report uses."""
 
 from pytest_llmperf.judge.counts import is_counted
-from pytest_llmperf.judge.curve import place_of
 from pytest_llmperf.judge.machine_state import worst_interference
 from pytest_llmperf.judge.parts import Part
 from pytest_llmperf.judge.sides import Sides
+from pytest_llmperf.records import parts
 from pytest_llmperf.records.measurement import Kind
 from pytest_llmperf.records.metrics import METRICS, title_in
 from pytest_llmperf.records.units import SAME, counted, figure, percent, relative
@@ -46,9 +46,10 @@ def explain(name: str, metric: MetricVerdict, part: Part | None, sides: Sides) -
 def _place(part: Part | None, sides: Sides) -> str:
     if part is None:
         return ""
-    if part.kind == "depths":
-        return f"{place_of((part.members[0], part.members[-1]), max(sides.depths)).capitalize()}: "
-    return "In late calls: " if part.kind == "late" else f"On {len(part.members)} of {len(sides.new.prompts)} prompts: "
+    deepest = max(sides.depths) if part.kind == "depths" else 0
+    return (
+        "In late calls: " if part.kind == "late" else f"{parts.where(sides.new, part.members, deepest).capitalize()}: "
+    )
 
 
 def finding(name: str, kind: Kind | None, metric: MetricVerdict) -> str:

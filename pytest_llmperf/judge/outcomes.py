@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from pytest_llmperf.explain import findings, speed_limit, stages
 from pytest_llmperf.explain.causes import find_causes
-from pytest_llmperf.judge import answers, comparability, curve, prompts, variants
+from pytest_llmperf.judge import answers, comparability, curve, variants
 from pytest_llmperf.judge.figures import leading
 from pytest_llmperf.judge.rule import compare, looks_worse, without_comparing
 from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.machine import packages, source
+from pytest_llmperf.records import parts
 from pytest_llmperf.records.answers import CHANGED, DRIFT
 from pytest_llmperf.records.formulas import spread_us, waits_by_position
 from pytest_llmperf.records.measurement import Machine, Measurement, Packages, Source
@@ -152,12 +153,12 @@ def _causes(judgement: Judgement, baseline: Measurement, run: Measurement) -> tu
         return ()
     trend: tuple[str, ...] = ()
     if part := next((judgement.slower_prompts[name] for name in worse if name in judgement.slower_prompts), None):
-        baseline, run = prompts.only(baseline, part.places), prompts.only(run, part.places)
+        baseline, run = parts.only(baseline, part.places), parts.only(run, part.places)
     elif judgement.is_late and judgement.verdict == "regressed":
-        trend = (_trend(prompts.levelled(baseline, run)[1]),)
+        trend = (_trend(parts.levelled(baseline, run)[1]),)
         baseline, run = _last_quarter(baseline), _last_quarter(run)
     if "slow_calls_s" in worse:
-        baseline, run = prompts.levelled(baseline, run)
+        baseline, run = parts.levelled(baseline, run)
     sure = judgement.verdict == "regressed"
     grown = stages.grown(stages.figures(run.processes, baseline.processes)) if sure else ()
     return *trend, *grown, *find_causes(baseline, run, worse, sure=sure)
@@ -185,7 +186,8 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
         processes={name: each for name, each in known.items() if each},
         waits_us=tuple(map(int, waits)),
         spread_us=spread_us(processes),
-        prompts={name: each for name in names if any(each := prompts.figure_of_each(name, baseline))},
+        prompts={name: each for name in names if any(each := parts.figure_of_each(name, baseline))},
+        exchanges=parts.exchanges(baseline),
         carried=tuple(name for name, factor in carried.items() if factor > 1),
     )
 

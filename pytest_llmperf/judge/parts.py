@@ -1,4 +1,4 @@
-"""The parts of a measurement that look slower than the rest: some prompts, a depth range, or the late calls.
+"""The parts of a measurement that look slower than the rest: some prompts or exchanges, a depth range, or late calls.
 
 Parts are never judged one by one, since each would be a chance of a false alarm. The few sets of them that stand out
 are judged beside the whole, with an allowance for what picking the worst of so many adds by luck.

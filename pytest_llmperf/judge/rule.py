@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pytest_llmperf.judge import comparability, counts, lost, prompts
+from pytest_llmperf.judge import comparability, counts, lost
 from pytest_llmperf.judge.answers import Found
 from pytest_llmperf.judge.estimate import FULL_RUN, LEAST_GATE, Estimate, Timing, timings
 from pytest_llmperf.judge.figures import deciding, figures
@@ -18,10 +18,11 @@ from pytest_llmperf.judge.machine_state import describe_machine
 from pytest_llmperf.judge.messages import explain, shown_ratio
 from pytest_llmperf.judge.parts import Part
 from pytest_llmperf.judge.sides import Sides
+from pytest_llmperf.records import parts
 from pytest_llmperf.records.answers import CHANGED, DRIFT
 from pytest_llmperf.records.measurement import Machine, Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
-from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerdict, SlowerPrompts, Verdict
+from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerdict, SlowerParts, Verdict
 
 # The confidence that a change is real. It is strict, since a test has several metrics, and pairs have many checks.
 _SURE, _SURE_IN_PAIRS = 0.995, 0.998
@@ -89,8 +90,8 @@ def compare(sides: Sides, tolerances: Tolerances, answers: Found) -> Judgement:
     worst = max(rulings, key=lambda each: BEST_TO_WORST.index(each.verdict))
     if worst.verdict == "stale":
         return _uncompared(new, "stale", worst.reason, worst.message)
-    parts = {name: each.part for name, each in judged.items() if each.part}
-    depths = (parts[_SPEED].members if _SPEED in parts else sorted(sides.depths)) if new.is_sweep else ()
+    slower = {name: each.part for name, each in judged.items() if each.part}
+    depths = (slower[_SPEED].members if _SPEED in slower else sorted(sides.depths)) if new.is_sweep else ()
     return Judgement(
         verdict=worst.verdict,
         reason=worst.reason,
@@ -100,8 +101,10 @@ def compare(sides: Sides, tolerances: Tolerances, answers: Found) -> Judgement:
         machine_state=describe_machine(() if sides.paired else old.processes, new.processes),
         needs_more=worst.verdict == "inconclusive" and any(each.may_settle for each in rulings),
         worse=(depths[0], depths[-1]) if depths and metrics[_SPEED].verdict == "regressed" else None,
-        slower_prompts={name: _of_prompts(name, each, sides) for name, each in parts.items() if each.kind == "prompts"},
-        is_late=any(each.kind == "late" and metrics[name].verdict == worst.verdict for name, each in parts.items()),
+        slower_prompts={
+            name: _of_prompts(name, each, sides) for name, each in slower.items() if each.kind == "prompts"
+        },
+        is_late=any(each.kind == "late" and metrics[name].verdict == worst.verdict for name, each in slower.items()),
     )
 
 
@@ -246,9 +249,9 @@ def _doubt(timing: Timing) -> _Ruling:
     )
 
 
-def _of_prompts(name: str, part: Part, sides: Sides) -> SlowerPrompts:
-    now, was = (METRICS[name].value(prompts.only(side, part.members).processes) or 0 for side in (sides.new, sides.old))
-    return SlowerPrompts(part.members, now, was)
+def _of_prompts(name: str, part: Part, sides: Sides) -> SlowerParts:
+    now, was = (METRICS[name].value(parts.only(side, part.members).processes) or 0 for side in (sides.new, sides.old))
+    return SlowerParts(part.members, now, was)
 
 
 def _uncompared(run: Measurement, verdict: Verdict, reason: str, message: str) -> Judgement:

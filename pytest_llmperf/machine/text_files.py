@@ -44,6 +44,10 @@ def _unreadable(path: Path, error: OSError) -> BadFileError:
 
 
 def read_text(path: Path) -> str:
+    return decode(path, read_bytes(path))
+
+
+def read_bytes(path: Path) -> bytes:
     """Of a file or a pipe."""
     try:
         with path.open("rb") as file:
@@ -54,7 +58,7 @@ def read_text(path: Path) -> str:
         raise BadFileError(
             path, None, f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split it, or keep a part."
         )
-    return decode(path, content)
+    return content
 
 
 def decode(path: Path, content: bytes) -> str:

@@ -22,7 +22,7 @@ from pytest_llmperf.records.workload import Messages, Workload
 
 __tracebackhide__ = True
 
-CALLABLE_KEYWORDS = ("prompts", "prompt_tokens", "new_tokens", "batch_size", "items", "audio_s")
+CALLABLE_KEYWORDS = ("prompts", "conversation", "prompt_tokens", "new_tokens", "batch_size", "items", "audio_s")
 MAYBE_A_CACHE = "If a cache answers the repeats, clear it in setup=."
 # Below this, a first call that is ten times slower is just Python warming up.
 _SLOW_FIRST_CALL_US = 10_000
@@ -69,11 +69,11 @@ class CallableSubject:
     def prepare(self) -> None:
         devices.synchronize()
 
-    def start(self) -> Any:
+    def start(self, chat: Messages | None = None) -> Any:
         """A pipeline may add its answer to the chat that it is given, so it gets a copy."""
-        if self._prompt is None:
+        if (prompt := chat or self._prompt) is None:
             return self._function()
-        return self._function(self._prompt if isinstance(self._prompt, str) else list(map(dict, self._prompt)))
+        return self._function(prompt if isinstance(prompt, str) else list(map(dict, prompt)))
 
     def generate(self) -> Sequence[float]:
         times = self.times_of(clock := self._call(ItemClock(self.name)))

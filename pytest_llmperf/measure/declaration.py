@@ -10,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pytest_llmperf.measure import images
 from pytest_llmperf.measure.prompts import Prompt
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.limits import MAX_NESTING, clamp_number
 from pytest_llmperf.records.model_spec import LOAD_KEYWORDS, ModelSpec
 from pytest_llmperf.records.privacy import concealed, digest
-from pytest_llmperf.records.workload import NATURAL, Workload
+from pytest_llmperf.records.units import some
+from pytest_llmperf.records.workload import NATURAL, Messages, Workload
 
 # Where files are kept and a server listens is no part of the work, and differs from one checkout to the next.
 _LOCATIONS = ("cache_dir", "offload_folder", "local_files_only", "base_url", "api_key_env")
@@ -23,8 +25,10 @@ _LISTED_DEPTHS = 20
 _PLAIN_WORD = re.compile(r"[\w.:/*?+=@%-]{0,100}")
 
 
-def of_model(spec: ModelSpec | None, workload: Workload, root: Path, prompts: Sequence[Prompt] = ()) -> dict[str, Any]:
-    """`spec` is `None` for a wrapped model."""
+def of_model(
+    spec: ModelSpec | None, workload: Workload, root: Path, prompts: Sequence[Prompt] = (), keyword: str = "prompts"
+) -> dict[str, Any]:
+    """`spec` is `None` for a wrapped model. `keyword` gave the `prompts`."""
     declared: dict[str, Any] = {"model": "wrapped"}
     if spec is not None:
         declared = {name: _plain(getattr(spec, name), root) for name in LOAD_KEYWORDS if getattr(spec, name)}
@@ -35,16 +39,19 @@ def of_model(spec: ModelSpec | None, workload: Workload, root: Path, prompts: Se
     if lengths := workload.prompt_tokens:
         declared["prompt_tokens"] = lengths[0] if len(set(lengths)) == 1 else list(lengths)
     elif workload.text:
-        declared["prompt" if workload.prompt else "messages"] = digest(workload.text)
+        declared["prompt" if workload.prompt else "messages"] = digest(_as_declared(workload.text))
     given = {
         "task": workload.task != "generate" and workload.task,
+        "images": some(
+            each.declared for text in (workload.text, *(each.text for each in prompts)) for each in images.of(text)
+        ),
         "batch_size": workload.batch_size > 1 and workload.batch_size,
         "cached_tokens": workload.cached_tokens,
         "audio_s": workload.audio_s,
         "most_tokens": workload.natural and workload.new_tokens,
         "generate": _plain(workload.generate, root),
     }
-    return concealed(declared | {name: value for name, value in given.items() if value} | _of_prompts(prompts))
+    return concealed(declared | {name: value for name, value in given.items() if value} | _of_prompts(prompts, keyword))
 
 
 def of_sweep(spec: ModelSpec | None, workload: Workload, depths: Sequence[int], root: Path) -> dict[str, Any]:
@@ -54,12 +61,17 @@ def of_sweep(spec: ModelSpec | None, workload: Workload, depths: Sequence[int], 
 
 
 def of_callable(keywords: Mapping[str, Any], root: Path, prompts: Sequence[Prompt] = ()) -> dict[str, Any]:
-    described = {name: value for name, value in keywords.items() if name != "prompts"}
-    return concealed({"model": "callable", **_plain(described, root), **_of_prompts(prompts)})
+    keyword = "conversation" if "conversation" in keywords else "prompts"
+    described = {name: value for name, value in keywords.items() if name != keyword}
+    return concealed({"model": "callable", **_plain(described, root), **_of_prompts(prompts, keyword)})
 
 
-def _of_prompts(prompts: Sequence[Prompt]) -> dict[str, str]:
-    return {"prompts": f"{len(prompts)} ({digest([each.text for each in prompts])})"} if prompts else {}
+def _of_prompts(prompts: Sequence[Prompt], keyword: str) -> dict[str, str]:
+    return {keyword: f"{len(prompts)} ({digest([_as_declared(each.text) for each in prompts])})"} if prompts else {}
+
+
+def _as_declared(text: str | Messages) -> str | Messages:
+    return text if isinstance(text, str) else images.as_declared(text)
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

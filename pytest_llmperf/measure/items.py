@@ -2,11 +2,12 @@
 
 import gc
 import io
+from collections import deque
 from collections.abc import Callable
 from numbers import Integral
 from types import CellType, FrameType
 
-from pytest_llmperf.backends.chat_chunks import Piece, Reasoning, is_repeat, once_counted, read_chunk
+from pytest_llmperf.backends.chat_chunks import Piece, Reasoning, Usage, is_repeat, once_counted, read_chunk, usage_in
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.chunks import is_burst
@@ -18,6 +19,8 @@ from pytest_llmperf.records.limits import MAX_NEW_TOKENS
 _ITEMS_BEFORE_A_STREAMER = 4
 _MOST_WRAPPERS = 32
 _KEPT_CHARACTERS = 2**16
+# One of so many last chunks has the usage report.
+_LAST_REPORTS = 3
 _NO_TEXT, _EMPTY = Piece(), Piece()
 
 
@@ -35,6 +38,9 @@ class ItemClock:
         self.are_token_ids = self.is_one_call = False
         self.output: object = None
         """The finished value. Of a stream that has stopped, its token ids or the start of its text."""
+        self.reasoning_characters = 0
+        """At the start of that text, where chunks marked them."""
+        self._reports: deque[object] = deque(maxlen=_LAST_REPORTS)
         self._ids: list[object] = []
         self._text = io.StringIO()
         self._times: list[float] = []
@@ -53,6 +59,13 @@ class ItemClock:
     def count(self) -> int:
         """Of the items that may each stand for a token, empty ones too."""
         return len(self._times)
+
+    @property
+    def usage(self) -> Usage:
+        found: Usage = None, None
+        for each in [self.output] if self.is_one_call else self._reports:
+            found = usage_in(each, found)
+        return found
 
     def tick(self, item: object, stream: object) -> None:
         if self._wait_for_device:
@@ -105,6 +118,7 @@ class ItemClock:
         if piece := self._read(item, stream):
             self._times.append(now)
             self._text.write(piece.text[: _KEPT_CHARACTERS - self._text.tell()])
+            self.reasoning_characters += len(piece.text) * piece.is_reasoning
             self._sizes.append(None if piece is _EMPTY else len(piece.text))
             if piece is not _EMPTY or self._has_streamer or self._reasoning.pieces:
                 self._reasoning.read(piece)
@@ -129,6 +143,7 @@ class ItemClock:
             return _NO_TEXT
         if (pieces := read_chunk(item)) is not None:
             self._has_chunks = True
+            self._reports.append(item)
             self._is_recounted |= not pieces and once_counted(item)
             return pieces[0] if pieces else None
         if self._has_chunks and is_repeat(item):

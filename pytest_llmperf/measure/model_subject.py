@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pytest_llmperf.backends.chat_chunks import Piece
 from pytest_llmperf.backends.protocol import Engine, Reply, Request, Server
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure import chunks
@@ -47,7 +46,7 @@ class ModelSubject:
         self._met = met or LengthsMet()
         self._steps: list[Sequence[int]] = []
         self._first_steps: list[list[int]] | None = None
-        self._pieces: Sequence[Piece | None] = ()
+        self._reply = Reply()
         self._left_cache = False
         self._unstreamed: int | None = None
         self._reported_lengths: Counter[int | None] = Counter()
@@ -60,15 +59,7 @@ class ModelSubject:
                 f"cached_tokens={workload.cached_tokens:,} is a part of the prompt, which has {min(lengths):,} tokens. "
                 "Lower it, or lengthen the prompt."
             )
-        if workload.natural and engine.context is not None:
-            room = max(engine.context - max(lengths), 1)
-            self._workload = workload = replace(workload, new_tokens=min(workload.new_tokens, room))
-        needed = max(lengths) + workload.new_tokens
-        if engine.context is not None and needed > engine.context:
-            raise PromptError(
-                f"{max(lengths):,} prompt tokens and {workload.new_tokens:,} new ones do not fit the context of "
-                f"{engine.context:,}. Shorten the workload, or load the model with context={needed}."
-            )
+        self._workload = workload = replace(workload, new_tokens=self._fitted(max(lengths), workload.new_tokens))
         self._ids = varied_prompts(lengths, engine.vocabulary_size) if workload.prompt_tokens else None
         self._met.note(self.batch_size, max(lengths), workload.new_tokens)
 
@@ -97,7 +88,7 @@ class ModelSubject:
         if self._reported_lengths[reply.prompt_tokens] == max(self._reported_lengths.values()):
             self.prompt_tokens = reply.prompt_tokens or self.prompt_tokens
             self.cached_tokens = reply.cached_tokens if request.cached_tokens else reply.cached_tokens or None
-        self._pieces, self._first_steps = reply.pieces, self._first_steps or self._opening()
+        self._reply, self._first_steps = reply, self._first_steps or self._opening()
         if reply.in_chunks:
             times, self.seen = chunks.token_times(times, reply)
             self.unit = "chunks" if self.seen.in_chunks else "tokens"
@@ -121,7 +112,7 @@ class ModelSubject:
 
     def take_answer(self) -> ReadAnswer:
         """A server's prompt starts with a new tag each time, so only a loop in its answers can be told."""
-        text = "".join(piece.text for piece in self._pieces if piece)
+        text = "".join(piece.text for piece in self._reply.pieces if piece)
         return lambda: Answers(variety=values.variety(text)) if self.server else None
 
     def predict(self) -> Answers | None:
@@ -193,6 +184,18 @@ class ModelSubject:
             workload.cached_tokens or None,
             workload.natural,
         )
+
+    def _fitted(self, prompt_tokens: int, new_tokens: int) -> int:
+        """The new tokens. A natural answer gets as many as the context has room for."""
+        context = self._engine.context
+        if context is not None and self._workload.natural:
+            new_tokens = min(new_tokens, max(context - prompt_tokens, 1))
+        if context is not None and prompt_tokens + new_tokens > context:
+            raise PromptError(
+                f"{prompt_tokens:,} prompt tokens and {new_tokens:,} new ones do not fit the context of "
+                f"{context:,}. Shorten the workload, or load the model with context={prompt_tokens + new_tokens}."
+            )
+        return new_tokens
 
     def _opening(self) -> list[list[int]]:
         """Of the first sequence. Rounding changes a token now and then, and seldom one of so few."""

@@ -4,7 +4,8 @@ import heapq
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 from pytest_llmperf.machine.text_files import BadFileError
 from pytest_llmperf.measure import prompt_files
-from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.errors import InputError, PromptError
 from pytest_llmperf.records.limits import MAX_PROMPTS, MAX_PROMPTS_IN_FILE
 from pytest_llmperf.records.workload import Messages, is_chat
 
@@ -33,10 +34,17 @@ class Prompt:
     def characters(self) -> int:
         return len(_words(self.text))
 
+    @contextmanager
+    def naming_itself(self) -> Iterator[None]:
+        try:
+            yield
+        except PromptError as error:
+            raise self.error(str(error)) from None
+
 
 def read(given: object, root: Path) -> list[Prompt]:
     if isinstance(given, str | os.PathLike):
-        return _sample(root / Path(given).expanduser())
+        return sample(root / Path(given).expanduser(), prompt_files.PROMPTS, _SAMPLED)
     if hasattr(given, "columns"):  # A data frame iterates over the names of its columns.
         raise InputError('prompts is a whole table here. Give one column of it, as in table["prompt"].')
     listed = list(islice(given, MAX_PROMPTS + 1)) if isinstance(given, Iterable) else []
@@ -60,23 +68,21 @@ def _listed(text: Any, number: int) -> Prompt:
     return Prompt(text, number, lambda problem: InputError(f"Prompt {number:,} of prompts=: {problem}"))
 
 
-def _sample(path: Path) -> list[Prompt]:
+def sample(path: Path, kind: prompt_files.Kind, count: int) -> list[Prompt]:
     """The longest, and those whose text has the least checksum. So most edits of a large file leave it as it is."""
-    found, line_of = prompt_files.read(path)
+    found, line_of = prompt_files.read(path, kind)
     entries = list(islice(found, MAX_PROMPTS_IN_FILE + 1))
     if not entries:
-        raise BadFileError(path, 1, "holds no prompt. Write one a line, or check the path.")
+        raise BadFileError(path, 1, f"holds no {kind.names[0]}. Write one a line, or check the path.")
     if len(entries) > MAX_PROMPTS_IN_FILE:
         raise BadFileError(
             path, line_of(entries[-1][1]), f"past the limit of {MAX_PROMPTS_IN_FILE:,} prompts. Keep fewer."
         )
     places: Iterable[int] = range(len(entries))
-    if len(entries) > _SAMPLED:
+    if len(entries) > count:
         first_places = {_words(entries[place][0]): place for place in reversed(range(len(entries)))}
         the_longest = first_places.pop(max(first_places, key=len))
-        others = heapq.nsmallest(
-            _SAMPLED - 1, first_places, key=lambda words: zlib.crc32(words.encode(errors="replace"))
-        )
+        others = heapq.nsmallest(count - 1, first_places, key=lambda words: zlib.crc32(words.encode(errors="replace")))
         places = sorted([the_longest, *map(first_places.__getitem__, others)])
 
     def prompt(place: int) -> Prompt:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from pytest_llmperf.backends.protocol import Server
+from pytest_llmperf.backends.protocol import Reply, Server
 from pytest_llmperf.records.answers import Answers
 from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
@@ -25,6 +25,19 @@ class Seen(NamedTuple):
     counted_so_since: int = 1
     in_chunks: bool = False
     """The times are those of chunks, whose tokens are unknown."""
+
+
+class Heard(NamedTuple):
+    """The reply in an exchange, without its reasoning, and what it says of its prompt."""
+
+    text: str
+    prompt_tokens: int | None = None
+    reused_tokens: int | None = None
+
+    @classmethod
+    def of(cls, reply: Reply) -> "Heard":
+        text = "".join(piece.text for piece in reply.pieces if piece and not piece.is_reasoning)
+        return cls(text, reply.prompt_tokens, reply.cached_tokens)
 
 
 class Subject(Protocol):

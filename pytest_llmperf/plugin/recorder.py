@@ -24,6 +24,7 @@ from pytest_llmperf.plugin.results.race import Race, is_undecided
 from pytest_llmperf.plugin.results.result import MoreTrials, Result, why_unknown
 from pytest_llmperf.plugin.targets import Target, Targets
 from pytest_llmperf.plugin.timing import Timing, WorkerState, refusal
+from pytest_llmperf.plugin.work import in_conversations
 from pytest_llmperf.records.errors import InputError, InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS, MAX_TRIALS, whole_number
 from pytest_llmperf.records.measurement import Measurement, Variant
@@ -48,7 +49,7 @@ class TestRecorder:
         self._results: list[Result | Curve | Race | LoadCurve] = []
         self._state, self._settings, self._test_id = state, state.settings, test_id
         self._marker = keywords.merge(*markers)
-        self._targets = Targets(self._marker, state.settings, state.pool, state.met)
+        self._targets = Targets(self._marker, state.settings, state.pool, state.met, self.stages)
 
     @property
     def undecided(self) -> bool:
@@ -117,7 +118,7 @@ class TestRecorder:
         plans = load_plan.parse(**load, name=name, budget_s=self._settings.budget_s)
         targets = self._targets.under_load(target_given, given, plans)
         if self._targets.is_remote(targets[0]):
-            self._announce(plans, timing.plan.warmup)
+            self._announce([in_conversations(each, targets[0].conversations) for each in plans], timing.plan.warmup)
         results = {}
         for plan, target in zip(plans, targets, strict=True):
             level = plan.level
@@ -163,10 +164,11 @@ class TestRecorder:
             self.count_later = True
         elif pooled.count:
             with timing.refusing(replace(measurement, processes=())):
-                subject, may_trace = target.to_count(pooled.measurement), on_gpu and state.timing_over
-                counted = count_work(
-                    pooled.measurement, subject, timing.plan, on_gpu=may_trace, with_trace=pooled.with_trace
+                (subject, plan), may_trace = (
+                    target.to_count(pooled.measurement, timing.plan),
+                    on_gpu and state.timing_over,
                 )
+                counted = count_work(pooled.measurement, subject, plan, on_gpu=may_trace, with_trace=pooled.with_trace)
             pooled = state.ask(Counted(measurement.key, *counted))
         return pooled
 
@@ -184,6 +186,7 @@ class TestRecorder:
             kind=target.kind,
             declared=target.declared,
             prompts=tuple((each.number, each.characters) for each in target.prompts),
+            conversations=target.conversations,
             variant=variant,
             machine=identify(self._settings.machine),
             environment=packages.digest(packages.installed()),

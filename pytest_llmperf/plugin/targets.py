@@ -1,30 +1,32 @@
 """From the arguments of `measure()`, `sweep()` and `compare()` to something that can be declared and timed."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pytest_llmperf.backends import spanning
 from pytest_llmperf.backends.pool import Pool, Slot
+from pytest_llmperf.backends.protocol import Server
 from pytest_llmperf.machine import gpu_worker
-from pytest_llmperf.measure import declaration, prompts
+from pytest_llmperf.measure import conversations, declaration, images, prompts, texts
 from pytest_llmperf.measure.callable_subject import CALLABLE_KEYWORDS, CallableSubject, name_of, takes
-from pytest_llmperf.measure.kinds.load import LoadKind
-from pytest_llmperf.measure.kinds.prompt_set import PromptSetKind
+from pytest_llmperf.measure.chat_subjects import ChatCallable, ChatModel
 from pytest_llmperf.measure.kinds.stream import StreamKind
 from pytest_llmperf.measure.kinds.sweep import SweepKind, at_depth
 from pytest_llmperf.measure.lengths import LengthsMet
 from pytest_llmperf.measure.load.plan import LoadPlan
 from pytest_llmperf.measure.model_subject import ModelSubject
 from pytest_llmperf.measure.prompts import Prompt
+from pytest_llmperf.measure.stages import Stages
 from pytest_llmperf.measure.subject import Subject
 from pytest_llmperf.measure.task_subject import TaskSubject
 from pytest_llmperf.measure.trials import TrialPlan
 from pytest_llmperf.plugin import keywords
 from pytest_llmperf.plugin.results.model import Model, parts
-from pytest_llmperf.records.errors import InputError, PromptError
+from pytest_llmperf.plugin.work import Work
+from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.model_spec import LOAD_KEYWORDS, ModelSpec
 from pytest_llmperf.records.scrubbing import keep_private
@@ -41,29 +43,11 @@ class Target:
     slot: Slot | None
     open: Callable[[TrialPlan], StreamKind]
     """It loads the model."""
-    to_count: Callable[[Measurement], Subject]
+    to_count: Callable[[Measurement, TrialPlan], tuple[Subject, TrialPlan]]
     """From what was timed."""
     prompts: Sequence[Prompt] = ()
-
-
-@dataclass(frozen=True)
-class _Subjects:
-    """A model with its workload, or a callable."""
-
-    declared: dict[str, Any]
-    slot: Slot | None
-    prompts: Sequence[Prompt]
-    subject_for: Callable[[str | Messages | None], Subject]
-
-    def subjects(self) -> list[Subject]:
-        """One for each prompt. It loads the model."""
-        return list(map(self._subject, self.prompts)) or [self.subject_for(None)]
-
-    def _subject(self, prompt: Prompt) -> Subject:
-        try:
-            return self.subject_for(prompt.text)
-        except PromptError as error:
-            raise prompt.error(str(error)) from None
+    """Or the exchanges of its conversations."""
+    conversations: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,31 +58,23 @@ class Targets:
     settings: Settings
     pool: Pool
     met: LengthsMet
+    stages: Stages
 
     def repeated(self, target: object, given: Mapping[str, Any]) -> Target:
         work = self._work(target, given)
-        longest = prompts.longest(work.prompts) if work.prompts else 0
-
-        def open_(plan: TrialPlan) -> StreamKind:
-            subjects = work.subjects()
-            return PromptSetKind(subjects, longest, plan) if work.prompts else StreamKind(subjects[0], plan)
-
-        return Target("stream", work.declared, work.slot, open_, lambda _: work.subjects()[longest], work.prompts)
+        parts = conversations.exchanges(work.prompts) if work.layout else work.prompts
+        return Target("stream", work.declared, work.slot, work.open, work.to_count, parts, work.layout)
 
     def under_load(self, target: object, given: Mapping[str, Any], plans: Sequence[LoadPlan]) -> list[Target]:
         work = self._work(target, given)
-        longest = prompts.longest(work.prompts) if work.prompts else 0
-
-        def open_(load_plan: LoadPlan, plan: TrialPlan) -> StreamKind:
-            return LoadKind(work.subjects(), longest, plan, load_plan)
-
         return [
             Target(
                 "load",
                 work.declared | each.declared,
                 work.slot,
-                partial(open_, each),
-                lambda _: work.subjects()[longest],
+                partial(work.open_under_load, each),
+                work.to_count,
+                conversations=work.layout,
             )
             for each in plans
         ]
@@ -117,10 +93,10 @@ class Targets:
             raise InputError(f"sweep() is for a model that generates, and this one's task is to {slot.task}.")
         make_room = partial(self.pool.make_room, keep=slot)
 
-        def deepest(timed: Measurement) -> Subject:
+        def deepest(timed: Measurement, plan: TrialPlan) -> tuple[Subject, TrialPlan]:
             """Where a cost of depth is largest."""
             reached = at_depth(timed.processes[-1].prompt_tokens or 0, new_tokens, warm=True)
-            return ModelSubject(name, self._engine(slot), reached, self.met)
+            return ModelSubject(name, self._engine(slot), reached, self.met), plan
 
         return Target(
             "sweep",
@@ -139,46 +115,61 @@ class Targets:
         described = keywords.select(given, CALLABLE_KEYWORDS) if any(map(_is_model, sides.values())) else given
         return {label: self.repeated(each, given if _is_model(each) else described) for label, each in sides.items()}
 
-    def _work(self, target: object, given: Mapping[str, Any]) -> _Subjects:
+    def _work(self, target: object, given: Mapping[str, Any]) -> Work:
         if not _is_model(target):
             return self._of_callable(_as_callable(target), keywords.select(keywords.merge(given), WORKLOAD_KEYWORDS))
         root, merged = Path(self.settings.root), keywords.merge(given, self.marker)
-        listed = prompts.read(merged["prompts"], root) if "prompts" in merged else []
-        _keep_private(merged, listed)
+        listed, keyword = texts.listed(merged, root)
         guess = Workload.from_keywords(merged)
-        guess = guess.with_text(listed[prompts.longest(listed)].text) if listed else guess
-        name, slot, spec = self._model(target, guess.likely_length)
+        text, listed = texts.with_images(merged, guess, listed, root)
+        _keep_private(merged, text, listed)
+        longest = listed[prompts.longest(listed)].text if listed else text
+        replies = len(conversations.script_of(longest)) if longest and keyword == "conversation" else 0
+        likely_length = (guess.with_text(longest) if longest else guess).likely_length + 2 * replies * guess.new_tokens
+        name, slot, spec = self._model(target, likely_length)
         # A marker may be meant for other models of the test.
         require_fit(merged if target is None else keywords.merge(given), slot.task)
         workload = Workload.from_keywords(keywords.select(merged, KEYWORDS_OF[slot.task]), slot.task)
+        if images.of(text):
+            workload = replace(workload, prompt=None, prompt_tokens=None, messages=cast(Messages, text))
 
-        def subject_for(text: str | Messages | None) -> Subject:
-            its = workload.with_text(text) if text else workload
-            if slot.task == "generate":
-                return ModelSubject(name, self._engine(slot), its, self.met)
-            return TaskSubject(name, self._engine(slot), its)
+        def subject_for(prompt: str | Messages | None) -> Subject:
+            its, engine = workload.with_text(prompt) if prompt else workload, self._engine(slot)
+            if not isinstance(engine, Server):
+                images.require_text(its.text, but_images=hasattr(engine, "process"))
+            if slot.task != "generate":
+                return TaskSubject(name, engine, its)
+            if not (its.messages and (replies or images.of(its.messages))):
+                return ModelSubject(name, engine, its, self.met)
+            script = conversations.script_of(its.messages) if replies else [its.messages]
+            return ChatModel(name, engine, its, self.met, script, self.stages)
 
-        return _Subjects(declaration.of_model(spec, workload, root, listed), slot, listed, subject_for)
+        declared = declaration.of_model(spec, workload, root, listed, keyword)
+        return Work(declared, slot, listed, subject_for, conversations.layout(listed) if replies else ())
 
-    def _of_callable(self, function: Callable[..., Any], described: dict[str, Any]) -> _Subjects:
+    def _of_callable(self, function: Callable[..., Any], described: dict[str, Any]) -> Work:
         """It brings its own work. Of the marker's, it gets only the prompts, and those only if it needs one."""
         self._require_pinned()
         if takes(function, 0) is False:
-            described = keywords.merge(described, keywords.select(self.marker, ["prompts"]))
-        has_prompts, root = "prompts" in described, Path(self.settings.root)
-        if takes(function, has_prompts) is False:
+            described = keywords.merge(described, keywords.select(self.marker, texts.LISTS))
+        root = Path(self.settings.root)
+        listed, keyword = texts.listed(described, root)
+        if takes(function, bool(listed)) is False:
+            argument = "one of them" if keyword == "prompts" else "the messages so far"
             raise InputError(
-                f"With prompts=, {name_of(function)} must take one of them as its only argument."
-                if has_prompts
+                f"With {keyword}=, {name_of(function)} must take {argument} as its only argument."
+                if listed
                 else f"Arguments are missing for {name_of(function)}. Give prompts=, or call it in a lambda."
             )
-        listed = prompts.read(described["prompts"], root) if has_prompts else []
-        _keep_private(described, listed)
+        _keep_private(described, None, listed)
+        layout = conversations.layout(listed) if keyword == "conversation" else ()
 
         def subject_for(text: str | Messages | None) -> Subject:
+            if text and layout:
+                return ChatCallable(function, described, conversations.script_of(text))
             return CallableSubject(function, described, text)
 
-        return _Subjects(declaration.of_callable(described, root, listed), None, listed, subject_for)
+        return Work(declaration.of_callable(described, root, listed), None, listed, subject_for, layout)
 
     def _model(self, target: object, likely_length: int) -> tuple[str, Slot, ModelSpec | None]:
         if isinstance(target, Model):
@@ -208,8 +199,8 @@ class Targets:
         gpu_worker.require(self.marker.get("device") in spanning.FIRST_GPU)
 
 
-def _keep_private(given: Mapping[str, Any], listed: Sequence[Prompt]) -> None:
-    keep_private(*map(given.get, ("prompt", "messages", "generate")), [each.text for each in listed])
+def _keep_private(given: Mapping[str, Any], text: str | Messages | None, listed: Sequence[Prompt]) -> None:
+    keep_private(given.get("generate"), text, [each.text for each in listed])
 
 
 def _is_model(target: object) -> bool:

@@ -12,7 +12,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from pytest_llmperf.records.limits import MAX_STAGES, MAX_WAIT_US
-from pytest_llmperf.records.samples import LoadSummary, Process, Trial
+from pytest_llmperf.records.parts import usual_exchange
+from pytest_llmperf.records.samples import Exchange, LoadSummary, Process, Trial
 
 SLO_METRICS = ("ttft_s", "latency_s", "tokens_per_second")
 FEWEST_FOR_P95 = 20
@@ -31,6 +32,8 @@ class SentRequest(NamedTuple):
     error: str | None = None
     prompt: int | None = None
     token_gap_s: float | None = None
+    prompt_tokens: int | None = None
+    reused_tokens: int | None = None
 
 
 def process_of(
@@ -54,6 +57,15 @@ def process_of(
         spread = np.percentile(latencies, np.linspace(0, 100, _SPREAD_STEPS + 1))
         whole = replace(whole, spread_us=tuple(map(_microseconds, spread.tolist())))
     return process_from(whole, slices)
+
+
+def exchanges_of(requests: Sequence[SentRequest], count: int) -> tuple[Exchange, ...]:
+    """Where the requests were so many exchanges of conversations."""
+    found: list[list[Exchange]] = [[] for _ in range(count)]
+    for each in (each for each in requests if not each.error):
+        times = (value and float(f"{value:.6g}") for value in (each.ttft_s or each.latency_s, each.tokens_per_second))
+        found[each.prompt or 0].append(Exchange(next(times), next(times), each.prompt_tokens, each.reused_tokens))
+    return tuple(map(usual_exchange, found))
 
 
 def process_from(whole: LoadSummary, slices: Sequence[LoadSummary] = ()) -> Process:

@@ -164,7 +164,9 @@ class Measurement(Record, frozen=True, kw_only=True):
     declared: dict[str, Any] = {}
     """The model and the workload as the user wrote them, with digests in place of text."""
     prompts: Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=MAX_PROMPTS)] = ()
-    """For each of `prompts=` that is timed: its number in the list or file, from 1, and its characters."""
+    """For each prompt or exchange that is timed: its number in the list or file, from 1, and its characters."""
+    conversations: Annotated[tuple[tuple[Count, Count], ...], Meta(max_length=MAX_PROMPTS)] = ()
+    """For each that is timed: its number, and how many exchanges it has."""
     variant: Variant | None = field(default=None, name="entrant")
     level: Level | None = None
     machine: Machine | None = None
@@ -190,6 +192,9 @@ class Measurement(Record, frozen=True, kw_only=True):
             force_setattr(self, "kind", "sweep" if has_depths else "stream")
         if self.prompts and any(trial.prompt is None or trial.prompt >= len(self.prompts) for trial in self.trials):
             raise ValueError("a trial names none of the measurement's prompts")
+        exchanges = sum(length for _, length in self.conversations)
+        if exchanges > MAX_PROMPTS or (self.conversations and self.prompts and exchanges != len(self.prompts)):
+            raise ValueError("the conversations do not add up to its exchanges")
         if self.kind == "load" and not all(process.under_load for process in self.processes):
             raise ValueError("a process under load lacks its summary")
 

@@ -11,6 +11,7 @@ from pytest_llmperf.records.limits import (
     MAX_BATCH_SIZE,
     MAX_NEW_TOKENS,
     MAX_PROMPT_TOKENS,
+    MAX_PROMPTS,
     MAX_STAGES,
     MAX_TRIALS,
     MAX_WAIT_US,
@@ -72,6 +73,16 @@ class LoadSummary(Record, frozen=True, kw_only=True):
         return None if self.good is None else self.good / self.seconds
 
 
+class Exchange(Record, frozen=True):
+    """One message of a conversation with its reply, as medians. A figure that is unknown is `None`."""
+
+    ttft_s: Seconds | None = None
+    tokens_per_second: Amount | None = None
+    prompt_tokens: Count | None = None
+    reused_tokens: Count | None = None
+    """How many of those came from a cache."""
+
+
 class Trial(Record, frozen=True, kw_only=True):
     """One warm generation. A call that returns a finished value has one wait, which is all of its time."""
 
@@ -83,6 +94,8 @@ class Trial(Record, frozen=True, kw_only=True):
     """Which of the measurement's prompts it answered, counted from 0."""
     prompt_tokens: Count | None = None
     """Of that prompt."""
+    reused_tokens: Count | None = None
+    """In a conversation, how many of those came from a cache."""
     depth: PromptTokens | None = None
     """In a sweep, the tokens of context that it started from. Its first wait then includes filling the cache."""
     met_before: Count = 0
@@ -223,6 +236,8 @@ class Process(Record, frozen=True, kw_only=True):
     """A digest of the greedy token ids, or `VARIED_OUTPUT`."""
     under_load: LoadSummary | None = None
     """Of the whole run."""
+    exchanges: Annotated[tuple[Exchange, ...], Meta(max_length=MAX_PROMPTS)] = ()
+    """Of conversations under load, whose trials are slices."""
     signs: Annotated[dict[str, Amount], Meta(max_length=MAX_STAGES)] = {}
     """What a server reported, and what a run under load showed beside its figures. Only causes use them."""
     first_calls: Trials = ()

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 
 from pytest_llmperf.records.limits import LARGEST_NUMBER, MAX_NEW_TOKENS, MAX_PROCESSES, MAX_PROMPTS
 from pytest_llmperf.records.measurement import Finding, Key, Measurement
-from pytest_llmperf.records.samples import Count, PromptTokens, Record
+from pytest_llmperf.records.samples import Count, Exchange, PromptTokens, Record
 
 Verdict = Literal["pass", "improved", "new", "inconclusive", "stale", "regressed", "invalid"]
 BEST_TO_WORST: tuple[Verdict, ...] = get_args(Verdict)
@@ -38,11 +38,11 @@ class MetricVerdict(Struct, frozen=True, kw_only=True):
     """For `token_gap_s`: the token, counted from 1, that was waited for."""
 
 
-class SlowerPrompts(Struct, frozen=True):
-    """Some of a measurement's prompts, where they decide a metric. The figures are theirs alone."""
+class SlowerParts(Struct, frozen=True):
+    """Some of a measurement's parts, where they decide a metric. The figures are theirs alone."""
 
     places: tuple[Count, ...]
-    """In `Measurement.prompts`."""
+    """In a file, always those in `Measurement.prompts`."""
     value: Size
     baseline: Size
 
@@ -60,7 +60,7 @@ class Judgement(Record, frozen=True, kw_only=True):
     """Inconclusive so far, and another process or pair could settle it."""
     worse: tuple[int, int] | None = None
     """In a sweep, the first and the last depth of the range that regressed."""
-    slower_prompts: dict[str, SlowerPrompts] = {}
+    slower_prompts: dict[str, SlowerParts] = {}
     is_late: bool = False
     """The late calls of each process decided."""
 
@@ -137,6 +137,7 @@ class Reference(Record, frozen=True, kw_only=True):
     """Under load, the latency at evenly spaced percentiles."""
     prompts: dict[str, Annotated[tuple[Size | None, ...], Meta(max_length=MAX_PROMPTS)]] = {}
     """For each gated metric of a trial, the figure of each prompt."""
+    exchanges: Annotated[tuple[Exchange, ...], Meta(max_length=MAX_PROMPTS)] = ()
     carried: tuple[str, ...] = ()
     """The metrics whose change includes a loss that earlier updates let through."""
 
@@ -169,7 +170,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     stages: dict[str, Figure] = {}
     """Seconds in each part that a pipeline marked."""
     curve: CurveShape | None = None
-    slower_prompts: dict[str, SlowerPrompts] = {}
+    slower_prompts: dict[str, SlowerParts] = {}
     """By metric."""
     ratios: dict[str, Ratio] = {}
     """In a `compare()`, by metric, against its first side."""

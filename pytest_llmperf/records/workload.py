@@ -18,13 +18,15 @@ from pytest_llmperf.records.limits import (
 from pytest_llmperf.records.model_spec import Task
 
 Messages = Sequence[Mapping[str, Any]]
-PROMPT_KEYWORDS = ("prompt", "messages", "prompt_tokens", "prompts")
-WORKLOAD_KEYWORDS = (*PROMPT_KEYWORDS, "new_tokens", "batch_size", "cached_tokens", "generate", "audio_s", "items")
+PROMPT_KEYWORDS = ("prompt", "messages", "prompt_tokens", "prompts", "conversation")
+_OF_A_GENERATION = (*PROMPT_KEYWORDS, "images", "new_tokens", "batch_size", "cached_tokens", "generate")
+_OF_A_PASSAGE = (*PROMPT_KEYWORDS[:-1], "batch_size")
+WORKLOAD_KEYWORDS = (*_OF_A_GENERATION, "audio_s", "items")
 NATURAL = "natural"
 KEYWORDS_OF: dict[Task, tuple[str, ...]] = {
-    "generate": (*PROMPT_KEYWORDS, "new_tokens", "batch_size", "cached_tokens", "generate"),
-    "embed": (*PROMPT_KEYWORDS, "batch_size"),
-    "rerank": (*PROMPT_KEYWORDS, "batch_size"),
+    "generate": _OF_A_GENERATION,
+    "embed": _OF_A_PASSAGE,
+    "rerank": _OF_A_PASSAGE,
     "transcribe": ("audio_s", "new_tokens", "batch_size", "generate"),
 }
 _DEFAULT_PROMPT_TOKENS = 512
@@ -58,8 +60,12 @@ class Workload:
     def from_keywords(cls, keywords: Mapping[str, Any], task: Task = "generate") -> "Workload":
         prompts = [name for name in PROMPT_KEYWORDS if name in keywords]
         if len(prompts) > 1:
-            raise InputError(f"Give one of prompt, prompts, messages and prompt_tokens, not {' and '.join(prompts)}.")
+            raise InputError(f"Give one of {', '.join(PROMPT_KEYWORDS)}, not {' and '.join(prompts)}.")
         batch_size = whole_number("batch_size", keywords.get("batch_size", 1), most=MAX_BATCH_SIZE)
+        if "conversation" in keywords and (batch_size > 1 or keywords.get("cached_tokens")):
+            raise InputError(
+                "A conversation is one user's, and fills its own cache. Leave out batch_size= and cached_tokens=."
+            )
         lengths = None
         if prompts in ([], ["prompt_tokens"]) and task != "transcribe":
             usual = _DEFAULT_PROMPT_TOKENS if task == "generate" else _DEFAULT_PASSAGE_TOKENS

@@ -5,13 +5,13 @@ from statistics import geometric_mean
 from msgspec.structs import replace
 
 from pytest_llmperf.judge import counts, lost
-from pytest_llmperf.judge.curve import DepthRange, place_of
 from pytest_llmperf.judge.figures import deciding, leading
 from pytest_llmperf.judge.messages import change_in_words, shown_ratio
+from pytest_llmperf.records import parts
 from pytest_llmperf.records.answers import CHANGED, DRIFT
 from pytest_llmperf.records.metrics import METRICS, title_in
 from pytest_llmperf.records.units import counted, figure, relative, some
-from pytest_llmperf.records.verdicts import MetricVerdict, Outcome
+from pytest_llmperf.records.verdicts import MetricVerdict, Outcome, SlowerParts
 
 _SPEED = "tokens_per_second"
 _NAMED_PROMPTS = 16
@@ -98,15 +98,20 @@ def against_first(side: Outcome, name: str) -> str:
 
 
 def on_show(outcome: Outcome, name: str) -> MetricVerdict | None:
-    """Where a depth range or some prompts decide, their figures: the whole's median need not have moved."""
-    metric, (depths, points) = outcome.metrics.get(name), _regressed_part(outcome, name)
-    if metric and (part := outcome.slower_prompts.get(name)):
-        return replace(metric, value=part.value, baseline=part.baseline)
-    if metric is None or depths is None:
-        return metric
-    inside = [pair for depth, pair in points.items() if depths[0] <= depth <= depths[1]]
-    now, before = map(geometric_mean, zip(*inside, strict=True))
-    return replace(metric, value=now, baseline=before)
+    """Where some parts decide, their figures: the whole's median need not have moved."""
+    metric, part = outcome.metrics.get(name), slower_part(outcome, name)
+    return replace(metric, value=part.value, baseline=part.baseline) if metric and part else metric
+
+
+def slower_part(outcome: Outcome, name: str) -> SlowerParts | None:
+    """The prompts, exchanges or depths that decide a metric."""
+    if name != _SPEED or outcome.curve is None or (depths := outcome.curve.worse) is None:
+        return outcome.slower_prompts.get(name)
+    inside = [
+        (depth, new, old) for depth, new, old in outcome.curve.points if new and old and depths[0] <= depth <= depths[1]
+    ]
+    places, now, before = zip(*inside, strict=True)
+    return SlowerParts(places, geometric_mean(now), geometric_mean(before))
 
 
 def slower_prompts(outcome: Outcome) -> str | None:
@@ -119,23 +124,20 @@ def slower_prompts(outcome: Outcome) -> str | None:
         return None
     if first not in outcome.slower_prompts:
         return f"all {len(measurement.prompts)} alike"
-    tokens = {trial.prompt: trial.prompt_tokens for trial in measurement.trials}
+    tokens, numbers = {trial.prompt: trial.prompt_tokens for trial in measurement.trials}, parts.numbers(measurement)
 
     def named(place: int) -> str:
-        number, characters = measurement.prompts[place]
-        count = tokens.get(place)
-        return f"#{number} ({counted(count, 'token') if count else counted(characters, 'character')})"
+        count, characters = tokens.get(place), measurement.prompts[place][1]
+        return f"#{numbers[place]} ({counted(count, 'token') if count else counted(characters, 'character')})"
 
     return some(map(named, outcome.slower_prompts[first].places), _NAMED_PROMPTS)
 
 
 def _place(outcome: Outcome, name: str) -> str:
     """Such as "before token 30" or "from depth 4,000". It is empty for a change of the whole generation."""
-    depths, points = _regressed_part(outcome, name)
-    if depths is not None:
-        return place_of(depths, max(points))
-    if part := outcome.slower_prompts.get(name):
-        return f"on {len(part.places)} of {len(outcome.measurement.prompts)} prompts"
+    if part := slower_part(outcome, name):
+        compared = [depth for depth, new, old in outcome.curve.points if new and old] if outcome.curve else []
+        return parts.where(outcome.measurement, part.places, max(compared, default=0))
     metric = outcome.metrics[name]
     return f"before token {metric.position}" if metric.position and metric.verdict != "pass" else ""
 
@@ -151,13 +153,6 @@ def _allowance(outcome: Outcome, name: str) -> str:
     if outcome.paired:
         return "judged pair by pair"
     if outcome.measurement.prompts or outcome.curve:
-        return f"judged {'depth by depth' if outcome.curve else 'prompt by prompt'}"
+        return "judged {0} by {0}".format(parts.noun(outcome.measurement))
     knows_machine = outcome.measurement.machine or any(trial.probe_us for trial in outcome.measurement.trials)
     return f"allowing for {'the machine' if knows_machine else 'noise'}"
-
-
-def _regressed_part(outcome: Outcome, name: str) -> tuple[DepthRange | None, dict[int, tuple[float, float]]]:
-    """The depth range, and by depth the speeds now and before."""
-    if name != _SPEED or outcome.curve is None or (depths := outcome.curve.worse) is None:
-        return None, {}
-    return depths, {depth: (new, old) for depth, new, old in outcome.curve.points if new and old}

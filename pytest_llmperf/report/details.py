@@ -1,18 +1,23 @@
-"""What the summary table has no room for: curves over depth and load, stages, and the sides of a comparison."""
+"""What the summary table has no room for: curves, exchanges, stages, and the sides of a comparison."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from pytest_llmperf.judge import load_curve
 from pytest_llmperf.judge.outcomes import comparisons
+from pytest_llmperf.records import parts
 from pytest_llmperf.records.answers import DRIFT
 from pytest_llmperf.records.measurement import label
 from pytest_llmperf.records.metrics import METRICS, metrics_in
+from pytest_llmperf.records.samples import Exchange
 from pytest_llmperf.records.units import duration, figure, relative
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, curve, load, wording
 from pytest_llmperf.report.lines import block, printable
 from pytest_llmperf.report.table import Row, aligned, fitted
 
+EXCHANGE_TITLES = ("first token", "decode", "prompt tokens", "reused")
+_MOST_EXCHANGES = 12
 _OF_A_LEVEL = ("requests_per_second", "goodput_per_second", "ttft_p95_s", "latency_s", "latency_p95_s")
 
 
@@ -24,6 +29,9 @@ def lines(outcomes: Sequence[Outcome], width: int, *, verbose: bool = False) -> 
         if outcome.curve and (outcome.curve.points[1:] or any(curve.shape(outcome.curve))):
             found += ["", *block(f"speed over depth: {name}", curve.shape(outcome.curve)).splitlines()]
             found += curve.plot(outcome.curve, outcome.measurement.unit)
+        if rows := list(exchanges(outcome)):
+            found += ["", printable(f"conversation: {name}")]
+            found += [line for line, _ in fitted(Row("exchange", list(EXCHANGE_TITLES)), rows, width)]
         if outcome.stages:
             found += ["", printable(f"stages: {name}"), *aligned(list(_stages(outcome)))]
     for levels in load_curve.curves(outcomes):
@@ -35,6 +43,21 @@ def lines(outcomes: Sequence[Outcome], width: int, *, verbose: bool = False) -> 
         heading = f"side by side: {label((sides[0].id, variant.comparison))}, against {variant.label}"
         found += ["", printable(heading), *_sides(sides, width, verbose)]
     return found
+
+
+def exchanges(outcome: Outcome) -> Iterator[Row]:
+    """Of a long conversation, evenly spaced ones and the last."""
+    now, numbers = parts.exchanges(outcome.measurement), parts.numbers(outcome.measurement)
+    before = dict(enumerate(outcome.reference.exchanges if outcome.reference else ()))
+
+    def cell(place: int, name: str) -> str:
+        was, value = (getattr(each, name, None) for each in (before.get(place), now[place]))
+        if value is None or name in METRICS:
+            return "" if value is None else figure(name, value, outcome.measurement.unit)
+        return f"{value:,}" if was is None or was == value else f"{was:,} -> {value:,}"
+
+    for place in reversed(range(len(now))[:: -math.ceil(len(now) / _MOST_EXCHANGES) or 1]):
+        yield Row(numbers[place], [cell(place, name) for name in Exchange.__struct_fields__])
 
 
 def _stages(outcome: Outcome) -> Iterator[tuple[str, ...]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pytest_llmperf.records.formulas import requests_and_failures
 from pytest_llmperf.records.measurement import LOG_LINE
+from pytest_llmperf.records.parts import noun
 from pytest_llmperf.records.units import counted, percent, relative, some
 from pytest_llmperf.records.verdicts import CodeChange, Outcome, PackageChange
 from pytest_llmperf.report import changes, wording
@@ -53,7 +54,7 @@ def evidence(outcome: Outcome, *, verbose: bool = False) -> Rows:
     for name in changes.further(outcome):
         yield "also", changes.sentence(outcome, name)
     if prompts := changes.slower_prompts(outcome):
-        yield "prompts", prompts
+        yield f"{noun(outcome.measurement)}s", prompts
     yield from _unseen(outcome)
     for cause in outcome.causes[: None if verbose else _FIRST_CAUSES]:
         yield "cause", cause

@@ -32,7 +32,7 @@ def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
     new, old = ([each for each in alike if each.side is side] for side in (judging.new, case.old))
     in_turns, steady_s = len(new) == len(old), dict[Side, float | None]()
     # The first call on each prompt of a set is timed as it warms up, so that takes the machine alone.
-    has_prompts = any(each.prompts for each in cast(Ready, first.question).measurements)
+    has_prompts = any(each.prompts and not each.conversations for each in cast(Ready, first.question).measurements)
     for pairs in [list(zip(new, old, strict=True))] if in_turns else [[(each,)] for each in alike]:
         members = [each for pair in pairs for each in pair]
         turns = _Turns(pairs, case, judging)
@@ -66,7 +66,7 @@ class _Turns:
     def take(self, workers: int) -> Steps[bool]:
         """Returns whether all got through. A side's time is shared among so many `workers`."""
         going = [[each for each in self._trials if each[0] in pair] for pair in self._pairs]
-        pace, rng, spent_s = self._pace(workers), random.Random(), 0.0
+        pace, rng, elapsed_s, timed_s = self._pace(workers), random.Random(), 0.0, 0.0
         for turn in count():
             with_health = not self._in_turns and policies.is_check_due(pace, turn + 1)
             for member, place in policies.order_of_turn(going, rng):
@@ -79,11 +79,12 @@ class _Turns:
                 else:
                     self._latest[member, place] = said.process
                     self._trials[member, place] += said.process.trials
-                    spent_s += max(time.monotonic() - started_s, said.process.trials[-1].seconds) / len(self._trials)
+                    elapsed_s += time.monotonic() - started_s
+                    timed_s += said.process.trials[-1].seconds
             if self._ready.measurements[0].ends_by_itself:
                 if not any(going):
                     break
-            elif policies.enough(pace, turn + 1, spent_s, self._is_settled):
+            elif policies.enough(pace, turn + 1, max(elapsed_s, timed_s) / len(self._trials), self._is_settled):
                 break
         return True
 

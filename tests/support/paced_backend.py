@@ -37,7 +37,11 @@ class PacedEngine:
         gpu["free"] -= self._size
 
     def tokenize(self, text):
-        return list(str(text).encode())[:: self._bytes_a_token]
+        chat = text if isinstance(text, str) else "".join(f"|{each['content']}" for each in text) + "|"
+        return list(chat.encode())[:: self._bytes_a_token]
+
+    def detokenize(self, ids):
+        return bytes(ids).decode()
 
     def reset(self):
         self._cache = []

@@ -120,6 +120,10 @@ class GeneratorEngine:
         add_bos = (self.tokenizer.tokenizer_config_dict or {}).get("add_bos_token", False)
         return list(self.tokenizer.encode(text, add_bos=add_bos, encode_special_tokens=True)[0].tolist())
 
+    def detokenize(self, ids: Sequence[int]) -> str:
+        is_own = self.tokenizer is self.model.tokenizer
+        return hf_tokenizer.decode(self._chat_tokenizer if is_own else self.tokenizer, ids)
+
     def reset(self) -> None:
         self.model.clear_queue()
         self.model.reset_page_table()

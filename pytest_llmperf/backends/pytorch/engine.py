@@ -1,13 +1,14 @@
 """An engine over transformers' `generate`, which the AWQ and GPTQ libraries also hand their work to."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import torch
 
 from pytest_llmperf.backends import hf_tokenizer
 from pytest_llmperf.backends.protocol import Reply, Request, not_a_model
-from pytest_llmperf.backends.pytorch import description, devices, forcing, memory, quantization, traffic
+from pytest_llmperf.backends.pytorch import description, devices, forcing, memory, quantization, traffic, vision
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Finding, Setup
 from pytest_llmperf.records.samples import Memory
@@ -65,7 +66,8 @@ class GenerateEngine:
         self.model = model
         self._backend = backend
         self._inner = model if inner is None else inner
-        self._tokenizer = tokenizer
+        self._tokenizer = self._source = tokenizer
+        self._processor: Any = None
         self._settings = settings or {}
         self._warnings = tuple(warnings)
         self._findings = tuple(findings)
@@ -84,6 +86,16 @@ class GenerateEngine:
 
     def tokenize(self, text: str | Messages) -> Sequence[int]:
         return hf_tokenizer.encode(self.tokenizer, text)
+
+    def detokenize(self, ids: Sequence[int]) -> str:
+        return hf_tokenizer.decode(self._processor or self.tokenizer, ids)
+
+    def process(self, chats: Sequence[Messages]) -> tuple[list[list[int]], Mapping[str, Any]]:
+        self._processor = self._processor or vision.processor_of(self._inner, self._source)
+        return vision.process(self._processor, chats, self._inner)
+
+    def around_encoder(self, mark: Callable[[], AbstractContextManager[object]]) -> AbstractContextManager[None]:
+        return vision.around_encoder(self._inner, mark)
 
     def reset(self) -> None:
         self._cache = None
@@ -109,9 +121,11 @@ class GenerateEngine:
         if seed is not None:
             torch.manual_seed(seed)
         keeps_cache = request.cached_tokens is not None and self._can_resume()
-        cache, cached = self._take_cache(
-            (request.cached_tokens or 0) if keeps_cache and self._can_pad(request.prompts) else 0
-        )
+        wanted = (request.cached_tokens or 0) if keeps_cache and self._can_pad(request.prompts) else 0
+        # `generate` encodes all of a prompt's images or none.
+        is_of_use = not request.pixels or wanted >= vision.after_the_last_image(self._inner, request.prompts[0])
+        cache, cached = self._take_cache(wanted * is_of_use)
+        sampling |= {} if cached else request.pixels or {}
         ids = _padded(request.prompts, pad, after=cached)
         mask = _padded([[1] * len(row) for row in request.prompts], 0, after=cached)
         if keeps_cache:

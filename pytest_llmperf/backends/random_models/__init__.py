@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from pytest_llmperf.backends.random_models.shapes import SHAPES, Shape
 from pytest_llmperf.machine import user_cache
-from pytest_llmperf.records.errors import unknown_name
+from pytest_llmperf.records.errors import InputError, unknown_name
 
 PREFIX = "random:"
 # Part of the cache's path. Raise it whenever the files that are written change.
@@ -28,6 +28,8 @@ def shape_of(name: str) -> Shape:
 def checkpoint(name: str, file_format: str, progress: Callable[[str], None]) -> Path:
     """The folder of this model. `file_format` names a module here that has `write(shape, folder)`."""
     shape = shape_of(name)
+    if shape.takes_images and file_format != "dense":
+        raise InputError(f"Only the transformers backend loads {name}. Leave out backend=.")
     folder = user_cache.folder("models") / f"{name.removeprefix(PREFIX)}-{file_format}-{_REVISION}"
     if folder.is_dir():
         return folder

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import save_file
 
-from pytest_llmperf.backends.random_models import vocabulary
+from pytest_llmperf.backends.random_models import vision, vocabulary
 from pytest_llmperf.backends.random_models.shapes import EXPERTS_PER_TOKEN, Shape, Weight, shards
 
 Quantize = Callable[[Weight], Mapping[str, NDArray[Any]]]
@@ -23,6 +24,9 @@ def write_folder(
 ) -> None:
     # The Marlin and Machete kernels refuse a checkpoint in several files. A quantized one is small enough for one.
     groups = [list(chain.from_iterable(shards(shape)))] if quantize else list(shards(shape))
+    if shape.takes_images:
+        groups = [[replace(each, name=f"language_model.{each.name}") for each in group] for group in groups]
+        groups.append(list(vision.weights(shape)))
     weight_map: dict[str, str] = {}
     total_size = 0
     for number, weights in enumerate(groups, 1):
@@ -41,6 +45,8 @@ def write_folder(
         "config.json": {**model_config(shape), "torch_dtype": dtype, **(config or {})},
         **vocabulary.tokenizer_files(shape.vocabulary),
     }
+    if shape.takes_images:
+        files = vision.files(shape, files["config.json"])
     if len(groups) > 1:
         files["model.safetensors.index.json"] = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
     for name, content in files.items():

@@ -21,6 +21,7 @@ class Shape:
     dtype: str
     """Of the dense checkpoint. Most CPUs are slow in 16 bits, and the tiny models are meant for them."""
     experts: int = 0
+    takes_images: bool = False
 
 
 SHAPES = {
@@ -28,6 +29,7 @@ SHAPES = {
     "llama-1b": Shape(22, 2048, 32, 4, 5632, vocabulary=32000, positions=131072, dtype="bfloat16"),
     "llama-7b": Shape(32, 4096, 32, 32, 11008, vocabulary=32000, positions=131072, dtype="bfloat16"),
     "moe-tiny": Shape(4, 256, 8, 2, 512, vocabulary=2048, positions=8192, dtype="float32", experts=4),
+    "vlm-tiny": Shape(4, 256, 8, 2, 768, vocabulary=2048, positions=8192, dtype="float32", takes_images=True),
 }
 EXPERTS_PER_TOKEN = 2
 # Small enough that activations stay finite in float16 through 32 layers.
@@ -46,7 +48,7 @@ class Weight:
 
     def values(self) -> NDArray[np.float32]:
         if len(self.size) == 1:
-            return np.ones(self.size, np.float32)
+            return np.full(self.size, not self.name.endswith("bias"), np.float32)
         values = self.generator().random(self.size, np.float32)
         values -= 0.5
         values *= SPREAD

@@ -19,19 +19,20 @@ def tokens(size: int) -> list[str]:
     return known + [f"{alphabet[ord(' ')]}w{id_}" for id_ in range(len(known), size)]
 
 
-def tokenizer_files(size: int) -> dict[str, Any]:
-    """The contents of the files that transformers reads, by name."""
+def tokenizer_files(size: int, last: str | None = None) -> dict[str, Any]:
+    """The contents of the files that transformers reads, by name. `last` is a special token in place of a word."""
+    listed = tokens(size)
+    listed[-1] = last or listed[-1]
+    special = [*enumerate(SPECIAL_TOKENS), *([(size - 1, last)] if last else [])]
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     return {
         "tokenizer.json": {
             "version": "1.0",
-            "added_tokens": [
-                {"id": id_, "content": token, "special": True, **flags} for id_, token in enumerate(SPECIAL_TOKENS)
-            ],
+            "added_tokens": [{"id": id_, "content": token, "special": True, **flags} for id_, token in special],
             "pre_tokenizer": byte_level,
             "decoder": byte_level,
-            "model": {"type": "BPE", "vocab": {token: id_ for id_, token in enumerate(tokens(size))}, "merges": []},
+            "model": {"type": "BPE", "vocab": {token: id_ for id_, token in enumerate(listed)}, "merges": []},
         },
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",

@@ -24,12 +24,12 @@ def parse_same_answers(given: object) -> bool | float | None:
 class Notebook:
     def __init__(self, plan: TrialPlan) -> None:
         self._plan = plan
-        self._by_prompt: dict[Subject, Answers | None] = {}
+        self._by_prompt: dict[int | None, Answers | None] = {}
 
-    def note(self, subject: Subject, read: ReadAnswer) -> None:
-        """After a trial."""
+    def note(self, place: int | None, read: ReadAnswer) -> None:
+        """After a trial on the prompt of that place."""
         if self._plan.same_answers is not False:
-            self._by_prompt[subject] = in_common(self._by_prompt.get(subject), _if_it_can(read))
+            self._by_prompt[place] = in_common(self._by_prompt.get(place), _if_it_can(read))
 
     def finish(self, subject: Subject, *, asks: bool, varies: bool) -> Answers | None:
         """Only a worker that `asks` gives a model our text. Where its greedy output `varies`, it does so twice."""

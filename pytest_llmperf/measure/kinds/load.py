@@ -10,7 +10,7 @@ from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.measure import event_loop
 from pytest_llmperf.measure.callable_subject import CallableSubject
 from pytest_llmperf.measure.kinds.stream import Repeats, StreamKind
-from pytest_llmperf.measure.load import arrivals, senders
+from pytest_llmperf.measure.load import arrivals, chats, senders
 from pytest_llmperf.measure.load.log import RequestLog
 from pytest_llmperf.measure.load.plan import ALONE, LoadPlan
 from pytest_llmperf.measure.load.usage import Usage
@@ -29,9 +29,13 @@ _T = TypeVar("_T")
 
 
 class LoadKind(StreamKind):
-    def __init__(self, subjects: Sequence[Subject], longest: int, plan: TrialPlan, load_plan: LoadPlan) -> None:
+    def __init__(
+        self, subjects: Sequence[Subject], longest: int, plan: TrialPlan, load_plan: LoadPlan, *, is_conversation: bool
+    ) -> None:
         super().__init__(subjects[longest], plan)
-        self._subjects, self._load = subjects, load_plan
+        self._subjects, self._load, self._is_conversation = subjects, load_plan, is_conversation
+        self._scripts = [getattr(each, "script", [None]) for each in subjects]
+        self._parts = sum(map(len, self._scripts))
         self._alone: list[Trial] = []
         if not (self.server or isinstance(self._subject, CallableSubject)):
             raise InputError(
@@ -58,8 +62,10 @@ class LoadKind(StreamKind):
         self.requests = log.requests
         self._require_valid(log)
         run = load.process_of(
-            self.requests, seconds, slo=self._load.slo, users=self._load.level.users, prompts=len(self._subjects)
+            self.requests, seconds, slo=self._load.slo, users=self._load.level.users, prompts=self._parts
         )
+        if self._is_conversation:
+            run = replace(run, exchanges=load.exchanges_of(self.requests, self._parts))
         self.trials = usage.charged_to(run.trials)
         streaming_s = sum(each.latency_s - each.ttft_s for each in self.requests if each.ttft_s is not None)
         signs = {
@@ -73,7 +79,9 @@ class LoadKind(StreamKind):
 
     def process(self, trials: Sequence[Trial], *, with_health: bool = True) -> Process:
         whole, process = self._whole, super().process(self.trials, with_health=False)
-        return replace(process, under_load=whole.under_load, health=whole.health, signs=whole.signs)
+        return replace(
+            process, under_load=whole.under_load, exchanges=whole.exchanges, health=whole.health, signs=whole.signs
+        )
 
     def _begin(self) -> None:
         """A server that we started also gets one request from each user, since that is when its memory is counted."""
@@ -114,18 +122,18 @@ class LoadKind(StreamKind):
 
     def _through(self, log: RequestLog, work: Callable[[arrivals.Send], Awaitable[_T]]) -> _T:
         timeout_s = self._plan.deadline.seconds
-        sender: AbstractAsyncContextManager[arrivals.Send]
+        sender: AbstractAsyncContextManager[chats.Ask]
         if self.server:
-            requests = [each.request() for each in self._subjects if isinstance(each, ModelSubject)]
-            sender = senders.to_server(self.server, requests, timeout_s, log)
+            models = [each for each in self._subjects if isinstance(each, ModelSubject)]
+            sender = senders.to_server(self.server, models, timeout_s, log)
         else:
             assert isinstance(self._subject, CallableSubject)
             subjects = [each for each in self._subjects if isinstance(each, CallableSubject)]
             sender = senders.to_callable(subjects, self._subject, timeout_s, log)
 
         async def run() -> _T:
-            async with sender as send:
-                return await work(send)
+            async with sender as ask:
+                return await work(chats.sending(ask, self._scripts))
 
         return event_loop.run(run())
 

@@ -25,7 +25,7 @@ class PromptSetKind(StreamKind):
     def turn(self, number: int | None) -> Trial:
         place = len(self.trials) % len(self._subjects)
         subject = self._subjects[place]
-        self.trials.append(replace(self._timed(subject, number), prompt=place, prompt_tokens=subject.prompt_tokens))
+        self.trials.append(replace(self._timed(subject, number, place), prompt_tokens=subject.prompt_tokens))
         if subject.kind != self.kind:
             raise InvalidMeasurementError(
                 "unstable_workload",

@@ -44,7 +44,7 @@ class StreamKind:
         """Under load, the requests."""
         self._subject = subject
         self._plan = plan
-        self._outputs: defaultdict[Subject, set[str | None]] = defaultdict(set)
+        self._outputs: defaultdict[int | None, set[str | None]] = defaultdict(set)
         self._editions: list[int] = []
         self._notebook = Notebook(plan)
 
@@ -189,11 +189,15 @@ class StreamKind:
             return None
         return each[0] if len(each) == 1 else digest(each).removeprefix("sha256:")
 
-    def _timed(self, subject: Subject, turn: int | None) -> Trial:
-        """Of the subject that was warmed up, or of other work on its engine."""
+    def _timed(
+        self, subject: Subject, turn: int | None, place: int | None = None, plan: TrialPlan | None = None
+    ) -> Trial:
+        """Of the subject that was warmed up, or of other work on its engine, such as the prompt of that `place`."""
         start_us = round(1e6 * (probe.now() - self._began_s))
-        trial = run_trial(subject, self._plan, self._server_ids, partial(self._notebook.note, subject), self._meter)
-        self._outputs[subject].add(subject.output())
+        trial = run_trial(
+            subject, plan or self._plan, self._server_ids, partial(self._notebook.note, place), self._meter
+        )
+        self._outputs[place].add(subject.output())
         self._editions.append(subject.seen.counted_so_since)
         self._watch.sample()
-        return replace(trial, start_us=start_us, turn=turn)
+        return replace(trial, start_us=start_us, turn=turn, prompt=place)

@@ -13,10 +13,9 @@ from pytest_llmperf.backends.failure import Failure
 from pytest_llmperf.backends.protocol import SEED
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.load.plan import LoadPlan
-from pytest_llmperf.records.limits import MAX_REQUESTS
 
 Send = Callable[[int | None, float], Awaitable[Failure | None]]
-"""From a request's number and when it was due. One with no number only brings the load up, or keeps it up."""
+"""From an arrival's number and when it was due. One with no number only brings the load up, or keeps it up."""
 _RECENT, _IN_A_ROW = 15, 3
 # A server that asks everyone to wait so long after its last answer has no more to give, as when a quota is used up.
 _PATIENCE_S = 60.0
@@ -26,7 +25,7 @@ async def run(send: Send, plan: LoadPlan, prompts: int, alone_s: float) -> float
     """Returns the seconds that the numbered requests stand for. `alone_s` is how long an answer took before."""
     if plan.level.users:
         return await _Users(send, plan, plan.level.users, prompts, alone_s).run()
-    return await _at_a_rate(send, plan, plan.level.rate or 1, prompts)
+    return await _at_a_rate(send, plan, plan.arrivals_per_second or 1, prompts)
 
 
 async def wave(send: Send, users: int) -> None:
@@ -70,7 +69,7 @@ class _Users:
 
     def _wants_another(self) -> bool:
         sent, is_early = self._sent, probe.now() < self._end_s
-        has_time = not self._plan.requests and sent < MAX_REQUESTS and (is_early or sent % self._prompts > 0)
+        has_time = not self._plan.requests and sent < self._plan.most and (is_early or sent % self._prompts > 0)
         if sent >= self._fewest and not has_time:
             self._over.set()
         return not self._over.is_set()

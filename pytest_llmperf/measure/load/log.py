@@ -4,6 +4,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
+from pytest_llmperf.measure.load.chats import Question
+from pytest_llmperf.measure.subject import Heard
 from pytest_llmperf.records.formulas import decode_speed
 from pytest_llmperf.records.load import SentRequest
 from pytest_llmperf.records.samples import Process, Trial, to_waits_us
@@ -26,18 +28,19 @@ class RequestLog:
 
     def note(
         self,
-        number: int | None,
-        prompt: int,
-        due_s: float,
+        question: Question,
         times: Sequence[float],
+        heard: Heard,
         *,
         error: str | None = None,
         is_one_call: bool = False,
     ) -> None:
+        number, due_s = question.number, question.due_s
         self._ticks.update([int((due_s + time) * _TICKS_A_SECOND) for time in times])
         if number is None:
             return
-        request = SentRequest(due_s, times[-1], error=error, prompt=prompt)
+        request = SentRequest(due_s, times[-1], error=error, prompt=question.part)
+        request = request._replace(prompt_tokens=heard.prompt_tokens, reused_tokens=heard.reused_tokens)
         if not (error or is_one_call):
             trial = Trial(waits_us=to_waits_us(times))
             speed = decode_speed(Process(trials=(trial,)), trial)

@@ -1,5 +1,6 @@
 """The arguments of `under_load()`."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -36,23 +37,36 @@ class LoadPlan:
     """Those that count. By default, as many as fit in the budget."""
     slo: Mapping[str, float]
     budget_s: float
+    length: float = 1
+    """The requests of one arrival, which may be a whole conversation. The methods count arrivals."""
+    longest: int = 1
+
+    @property
+    def arrivals_per_second(self) -> float:
+        return (self.level.rate or 0) / self.length
 
     def fewest(self, prompts: int) -> int:
         if self.requests:
-            return self.requests
-        in_budget = round((self.level.rate or 0) * self.budget_s)
-        count = max(_FEWEST_REQUESTS, _FEWEST_EACH * max(self.level.users or 0, prompts), in_budget)
-        return min(count + -count % prompts, MAX_REQUESTS)
+            return math.ceil(self.requests / self.length)
+        in_budget = round(self.arrivals_per_second * self.budget_s)
+        for_each = math.ceil(_FEWEST_EACH / self.length) * max(self.level.users or 0, prompts)
+        count = max(math.ceil(_FEWEST_REQUESTS / self.length), for_each, in_budget)
+        return min(count + -count % prompts, self.most)
+
+    @property
+    def most(self) -> int:
+        return int(MAX_REQUESTS / self.length)
 
     def ramp(self, requests: int) -> int:
         """How many are sent before those that count."""
         return self.level.users or max(2, round(_RAMP_SHARE * requests))
 
     def most_sent(self, warmup: int | None) -> int:
-        """With `requests`, in one process. Each user also sends one to keep the load up until the end."""
+        """Requests in one process, given `requests`. Each user also sends one to keep the load up until the end."""
         first_tries = ALONE + 1
         alone = first_tries + (ALONE - 1 if warmup is None else warmup)
-        return alone + self.ramp(self.requests or 0) + (self.requests or 0) + max((self.level.users or 0) - 1, 0)
+        counted = self.fewest(1)
+        return alone + self.longest * (self.ramp(counted) + counted + max((self.level.users or 0) - 1, 0))
 
     @property
     def declared(self) -> dict[str, Any]:

@@ -5,20 +5,25 @@ import marshal
 import tempfile
 import time
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from itertools import cycle
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
+from pytest_llmperf.backends import words
 from pytest_llmperf.backends.failure import Failure
 from pytest_llmperf.backends.protocol import Request, Server
 from pytest_llmperf.machine import probe
-from pytest_llmperf.measure import callable_subject, chunks
+from pytest_llmperf.measure import callable_subject, chunks, images
 from pytest_llmperf.measure.callable_subject import CallableSubject
+from pytest_llmperf.measure.chat_subjects import ChatModel, heard_by
 from pytest_llmperf.measure.items import ItemClock
-from pytest_llmperf.measure.load.arrivals import Send
+from pytest_llmperf.measure.load.chats import Ask, Question
 from pytest_llmperf.measure.load.log import RequestLog
+from pytest_llmperf.measure.model_subject import ModelSubject
+from pytest_llmperf.measure.subject import Heard
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_USERS
 
@@ -31,50 +36,63 @@ _T = TypeVar("_T")
 
 @asynccontextmanager
 async def to_server(
-    server: Server, requests: Sequence[Request], timeout_s: float | None, log: RequestLog
-) -> AsyncIterator[Send]:
+    server: Server, subjects: Sequence[ModelSubject], timeout_s: float | None, log: RequestLog
+) -> AsyncIterator[Ask]:
     """Answers are only put aside, and read once the run is over. That leaves the CPU to the clock and the server."""
-    others, count = cycle(range(len(requests))), 0
+    plain = [None if isinstance(each, ChatModel) else each.request() for each in subjects]
+    sent: list[tuple[Question, Request]] = []
 
-    async def send(number: int | None, due_s: float) -> Failure | None:
-        nonlocal count
-        prompt, times, parts = next(others) if number is None else number % len(requests), [], []
+    async def ask(question: Question) -> Failure | Heard:
+        subject, request, due_s = subjects[question.subject], plain[question.subject], question.due_s
+        if isinstance(subject, ChatModel) and question.chat:
+            make, start_s = (
+                partial(subject.request_for, question.chat, question.tag, goes_on=question.goes_on),
+                probe.now(),
+            )
+            request = await asyncio.to_thread(make) if images.of(question.chat) else make()
+            due_s += probe.now() - start_s  # New pixels are our work.
+        assert request is not None
+        times, parts, heard = list[float](), list[bytes](), Heard("")
 
         def on_part(part: bytes) -> None:
             times.append(probe.now() - due_s)
             parts.append(part)
 
-        failure = await _within(post(requests[prompt], on_part), timeout_s)
-        if failure is None and parts and b"error" in parts[0]:  # A refusal can be an event, and its user must know now.
+        failure = await _within(post(request, on_part), timeout_s)
+        end_s = probe.now() - due_s
+        # A refusal can be an event, and its user must know now.
+        if failure is None and (question.needs_reply or (parts and b"error" in parts[0])):
             try:
-                _token_times(server, requests[prompt], times, parts)
+                heard = _read(server, request, times, parts)[1]
             except InvalidMeasurementError as problem:
                 failure = Failure(problem.reason)
-        error = failure and failure.reason
-        marshal.dump(
-            (number, prompt, due_s, probe.now() - due_s, error, zlib.compress(marshal.dumps((times, parts)), 1)), aside
+        marshal.dump((end_s, failure and failure.reason, zlib.compress(marshal.dumps((times, parts)), 1)), aside)
+        sent.append(
+            (question._replace(due_s=due_s, chat=None), replace(request, chat=None) if request.chat else request)
         )
-        count += 1
-        return failure
+        return heard if failure is None else failure
 
     with tempfile.TemporaryFile() as aside:
         async with server.many_at_once() as post:
             start_s, cpu_s = probe.now(), time.thread_time()
-            yield send
+            yield ask
             log.is_client_bound = time.thread_time() - cpu_s > _SATURATED * (probe.now() - start_s)
         log.end_of_run()
         aside.seek(0)
-        for _ in range(count):
-            number, prompt, due_s, end_s, error, packed = marshal.load(aside)
-            times: Sequence[float] = ()
+        for question, request in sent:
+            end_s, error, packed = marshal.load(aside)
+            times, heard = [end_s], Heard("")
             try:
-                times = () if error else _token_times(server, requests[prompt], *marshal.loads(zlib.decompress(packed)))
+                times, heard = (
+                    (times, heard) if error else _read(server, request, *marshal.loads(zlib.decompress(packed)))
+                )
             except InvalidMeasurementError as problem:
                 error = problem.reason
-            log.note(number, prompt, due_s, times or [end_s], error=error)
+            log.note(question, times, heard, error=error)
 
 
-def _token_times(server: Server, request: Request, arrivals: list[float], parts: list[bytes]) -> list[float]:
+def _read(server: Server, request: Request, arrivals: list[float], parts: list[bytes]) -> tuple[list[float], Heard]:
+    """The time of each token, and the reply."""
     times, now = list[float](), 0.0
 
     def replayed() -> Iterator[bytes]:
@@ -84,49 +102,48 @@ def _token_times(server: Server, request: Request, arrivals: list[float], parts:
             yield part
 
     reply = server.read(request, replayed(), lambda: times.append(now))
-    return chunks.token_times(times, reply)[0]
+    return chunks.token_times(times, reply)[0], Heard.of(reply)
 
 
 @asynccontextmanager
 async def to_callable(
     subjects: Sequence[CallableSubject], warmed: CallableSubject, timeout_s: float | None, log: RequestLog
-) -> AsyncIterator[Send]:
+) -> AsyncIterator[Ask]:
     """An async one runs on our loop, and any other in a thread for each open request.
 
     The `warmed` subject has run alone, so it knows whether an answer is to be a stream or a finished value.
     """
-    others, our_cpu_s = cycle(range(len(subjects))), 0.0
-    threads = ThreadPoolExecutor(MAX_USERS, "llmperf-user")
+    our_cpu_s, threads = 0.0, ThreadPoolExecutor(MAX_USERS, "llmperf-user")
 
-    def in_a_thread(subject: CallableSubject, clock: ItemClock) -> Sequence[float]:
-        callable_subject.drain(subject.start(), clock)
+    def in_a_thread(start: Callable[[], object], clock: ItemClock) -> Sequence[float]:
+        callable_subject.drain(start(), clock)
         return warmed.times_of(clock)
 
-    async def call(subject: CallableSubject, clock: ItemClock) -> Sequence[float]:
+    async def call(start: Callable[[], object], clock: ItemClock) -> Sequence[float]:
         if not warmed.is_async:
-            return await asyncio.get_running_loop().run_in_executor(threads, in_a_thread, subject, clock)
-        await callable_subject.drain_async(subject.start(), clock)
+            return await asyncio.get_running_loop().run_in_executor(threads, in_a_thread, start, clock)
+        await callable_subject.drain_async(start(), clock)
         return warmed.times_of(clock)
 
-    async def send(number: int | None, due_s: float) -> Failure | None:
+    async def ask(question: Question) -> Failure | Heard:
         nonlocal our_cpu_s
-        prompt = next(others) if number is None else number % len(subjects)
-        subject = subjects[prompt]
-        clock = ItemClock(subject.name, due_s=due_s, shares_a_loop=warmed.is_async)
+        subject, chat = subjects[question.subject], question.chat and words.tagged(question.chat, question.tag)
+        clock = ItemClock(subject.name, due_s=question.due_s, shares_a_loop=warmed.is_async)
         try:
-            times = await _within(call(subject, clock), timeout_s)
+            times = await _within(call(partial(subject.start, chat), clock), timeout_s)
         except Exception as error:
             times = _failure(error)
-        if isinstance(times, Failure):
-            log.note(number, prompt, due_s, [probe.now() - due_s], error=times.reason)
-        else:
-            log.note(number, prompt, due_s, times, is_one_call=warmed.kind == "call")
         our_cpu_s += _OUR_REQUEST_S + _OUR_ITEM_S * (0 if isinstance(times, Failure) else len(times))
-        return times if isinstance(times, Failure) else None
+        if isinstance(times, Failure):
+            log.note(question, [probe.now() - question.due_s], Heard(""), error=times.reason)
+            return times
+        heard = heard_by(clock) if chat else Heard("")
+        log.note(question, times, heard, is_one_call=warmed.kind == "call")
+        return heard
 
     start_s, cpu_s = probe.now(), time.process_time()
     try:
-        yield send
+        yield ask
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     log.is_client_bound = _SATURATED * (probe.now() - start_s) < time.process_time() - cpu_s < our_cpu_s

@@ -8,11 +8,12 @@ from statistics import fmean
 
 from pytest_llmperf.explain import stages
 from pytest_llmperf.plugin.results.trial import TrialResult, at_percentile, figures_of, parse_percentile, trials_needed
+from pytest_llmperf.records import parts
 from pytest_llmperf.records.errors import InputError, LimitError
 from pytest_llmperf.records.formulas import longest_gap
 from pytest_llmperf.records.measurement import Kind, Measurement
 from pytest_llmperf.records.metrics import METRICS, summarize
-from pytest_llmperf.records.samples import Trial
+from pytest_llmperf.records.samples import Exchange, Trial
 from pytest_llmperf.records.units import counted, figure
 
 __tracebackhide__ = True
@@ -74,6 +75,8 @@ class Result:
     """When each token came, in this process's trial of median length."""
     stages_s: dict[str, float]
     """The time in each part that the pipeline marked with `llmperf.stage()`."""
+    exchanges: tuple[Exchange, ...]
+    """For each message of `conversation=`. Those of several conversations follow each other."""
 
     _sample = "trial"
 
@@ -92,6 +95,7 @@ class Result:
         vars(self).update(summarize(measurement))
         trials = sorted(measurement.processes[-1].trials, key=lambda trial: sum(trial.waits_us))
         self.token_times_s = () if measurement.kind in ("call", "load") else trials[len(trials) // 2].token_times_s
+        self.exchanges = parts.exchanges(measurement)
         self.stages_s = stages.seconds(measurement.processes)
 
     def __repr__(self) -> str:

@@ -28,7 +28,7 @@ class TrialResult:
     token_times_s: tuple[float, ...] = ()
     stages_s: dict[str, float] | None = None
     prompt: int | None = None
-    """Its number in `prompts=`, from 1."""
+    """Its number in `prompts=`, or that of its conversation, from 1."""
     error: str | None = None
     """Under load, why the request failed."""
 

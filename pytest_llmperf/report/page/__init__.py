@@ -6,11 +6,12 @@ from pathlib import Path
 from pytest_llmperf.judge import load_curve
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import label
+from pytest_llmperf.records.parts import noun
 from pytest_llmperf.records.units import percent, some
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.report import advice, changes, explanation, load, wording
+from pytest_llmperf.report import advice, changes, details, explanation, load, wording
 from pytest_llmperf.report.lines import printable
-from pytest_llmperf.report.page import bars, depth, processes, prompts, timeline, trend, under_load
+from pytest_llmperf.report.page import bars, parts, processes, timeline, trend, under_load
 from pytest_llmperf.store import shards
 from pytest_llmperf.store.run_file import Run
 
@@ -35,7 +36,8 @@ def render(runs: Sequence[Run], baselines: Path | None) -> str:
         advice=advice,
         bars=bars,
         changes=changes,
-        depth=depth,
+        details=details,
+        noun=noun,
         explanation=explanation,
         label=label,
         load=load,
@@ -43,7 +45,7 @@ def render(runs: Sequence[Run], baselines: Path | None) -> str:
         under_load=under_load,
         percent=percent,
         processes=processes,
-        prompts=prompts,
+        parts=parts,
         slot=shards.slot,
         timeline=timeline,
         wording=wording,

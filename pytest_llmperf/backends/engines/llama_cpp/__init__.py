@@ -109,6 +109,11 @@ class LlamaEngine:
         prompt = text if isinstance(text, str) else self._chat_formatter(list(text))
         return list(self.model.tokenize(prompt.encode(errors="replace"), add_bos=isinstance(text, str), special=True))
 
+    def detokenize(self, ids: Sequence[int]) -> str:
+        if self._tokenizer is not None:
+            return hf_tokenizer.decode(self._tokenizer, ids)
+        return str(self.model.detokenize(list(ids)).decode(errors="replace"))
+
     def reset(self) -> None:
         # A cache from set_cache() needs no emptying: only create_completion() reads it.
         self.model.reset()

@@ -63,6 +63,10 @@ class ServerEngine:
         self._repeats = self._recomputes = False
         self._takes_logprobs = True
 
+    @property
+    def tag(self) -> str:
+        return self._prompts.tag
+
     def tokenize(self, text: str | Messages) -> Sequence[int]:
         if self._endpoint == "completions" and not isinstance(text, str):
             raise InputError('The "completions" endpoint takes no messages. Give prompt=, or leave out "endpoint".')
@@ -73,7 +77,8 @@ class ServerEngine:
             self._prompts.new_tag()
 
     def generate(self, request: Request, on_step: Callable[[Sequence[int]], None]) -> Reply:
-        stream, endpoint = self._send(request, self._prompts.decode(request.only_prompt("openai")), on_step)
+        ids = request.only_prompt("openai")
+        stream, endpoint = self._send(request, request.chat or self._prompts.decode(ids), on_step)
         # A server may give the path of its file as the model, and a path is no part of a baseline.
         told = {"endpoint": endpoint, "served_model": PureWindowsPath(stream.model).name, "build": stream.build}
         self._settings = {name: value for name, value in told.items() if value}
@@ -110,7 +115,9 @@ class ServerEngine:
     @asynccontextmanager
     async def many_at_once(self) -> AsyncIterator[Send]:
         async def send(request: Request, on_part: Callable[[bytes], None]) -> Failure | None:
-            prompt = self._prompts.decode_anew(request.only_prompt("openai"), request.cached_tokens or 0)
+            prompt = request.chat or self._prompts.decode_anew(
+                request.only_prompt("openai"), request.cached_tokens or 0
+            )
             endpoint = self._endpoint_for(prompt)
             body = json.dumps(self._body(request, prompt, endpoint, self._refused)).encode()
             return await post(PATHS[endpoint], body, on_part)

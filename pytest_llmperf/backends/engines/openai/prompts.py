@@ -4,19 +4,18 @@ Text is cut into pieces of about a token each and numbered, so that it can be co
 token ids of any other engine. The server's usage report then gives the true count.
 """
 
-import random
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_llmperf.backends.words import WORDS
+from pytest_llmperf.backends import words
+from pytest_llmperf.backends.words import TAG_WORDS, WORDS
 from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.workload import Messages
 
-_TAG_WORDS = 4
 _PIECE = re.compile(r"\s?[A-Za-z]{1,12}|\s?\d{1,3}|\s?\S|\s+")
 _WORD = f"(?:{'|'.join(WORDS)})"
-_FROM_A_TAG_ON = re.compile(rf"{_WORD}(?: {_WORD}){{{_TAG_WORDS - 1}}}.*")
+_FROM_A_TAG_ON = re.compile(rf"{_WORD}(?: {_WORD}){{{TAG_WORDS - 1}}}.*")
 
 
 class Prompts:
@@ -25,14 +24,10 @@ class Prompts:
         self._pieces: list[str | Mapping[str, Any]] = [f" {word}" for word in WORDS]
         """Text, or the start of a message: all of it but its text."""
         self._encoded: list[tuple[object, list[int]]] = []
-        # The user's tests may seed the shared generator, and then every process would draw the same tags.
-        self._random = random.SystemRandom()
         self.new_tag()
 
     def new_tag(self) -> None:
-        """Words, so that nearly all tags have as many tokens. Even the first differs from the last tag's."""
-        first = self._random.choice([word for word in WORDS if word != self.tag.partition(" ")[0]])
-        self.tag = " ".join([first, *self._random.choices(WORDS, k=_TAG_WORDS - 1)])
+        self.tag = words.new_tag(self.tag)
 
     def encode(self, text: str | Messages) -> list[int]:
         """Remembered, since this runs on the clock and is no part of the server's time."""
@@ -52,7 +47,7 @@ class Prompts:
         """For requests that overlap. Each has a tag of its own, after the first pieces, which they all share."""
         if not shared:
             self.new_tag()
-        own = self._random.choices(range(len(WORDS)), k=_TAG_WORDS if shared else 0)
+        own = words.RANDOM.choices(range(len(WORDS)), k=TAG_WORDS if shared else 0)
         return self.decode([*ids[:shared], *own, *ids[shared:]])
 
     def decode(self, ids: Sequence[int]) -> str | Messages:
@@ -61,18 +56,15 @@ class Prompts:
         starts = [index for index, piece in enumerate(pieces) if not isinstance(piece, str)]
         parts: Any = pieces
         if not starts:
-            return self._tagged("".join(parts))
+            return words.tagged_text("".join(parts), self.tag)
         messages = [dict(parts[start]) for start in starts]
         for message, start, end in zip(messages, starts, [*starts[1:], len(pieces)], strict=True):
             if end > start + 1:
                 message["content"] = "".join(parts[start + 1 : end])
-        first = messages[0].get("content")
-        messages[0]["content"] = (
-            [{"type": "text", "text": self.tag}, *first] if isinstance(first, list) else self._tagged(first or "")
-        )
         # A prefix that warms a cache can end before the user's turn, and some templates refuse that.
         is_cut = all(ids[-1] != whole[-1] for _, whole in self._encoded)
-        return [*messages, {"role": "user", "content": "."}] if is_cut and messages[-1]["role"] != "user" else messages
+        closing = [{"role": "user", "content": "."}] if is_cut and messages[-1]["role"] != "user" else []
+        return words.tagged([*messages, *closing], self.tag)
 
     def count_words(self, ids: Sequence[int]) -> int:
         return len("".join(piece for id_ in ids if isinstance(piece := self._pieces[id_], str)).split())
@@ -80,6 +72,3 @@ class Prompts:
     def left_out_of(self, log: str, *secrets: object) -> str:
         """A server may log any part of a prompt. What follows a tag is one, however short."""
         return scrub(_FROM_A_TAG_ON.sub("<...>", log), [whole for whole, _ in self._encoded], secrets)
-
-    def _tagged(self, text: str) -> str:
-        return f"{self.tag}{'' if text.startswith(' ') else ' '}{text}"

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
-from pytest_llmperf.backends.chat_chunks import Piece, read_chunk
+from pytest_llmperf.backends.chat_chunks import Piece, read_chunk, usage_in
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS
 
@@ -134,17 +134,13 @@ class Stream:
             self._read_usage(chunk)
 
     def _read_usage(self, chunk: dict[str, Any]) -> None:
-        self.prompt_tokens = _count(chunk, "usage", "prompt_tokens") or self.prompt_tokens
+        self.prompt_tokens, self.cached_tokens = usage_in(chunk, (self.prompt_tokens, self.cached_tokens))
         self.reasoned = _count(chunk, "usage", "completion_tokens_details", "reasoning_tokens") or self.reasoned
         if completion := _count(chunk, "usage", "completion_tokens"):
             # OpenAI's count of the completion includes the reasoning. Others have it only in the total.
             rest = (_count(chunk, "usage", "total_tokens") or 0) - (self.prompt_tokens or 0) - completion
             self.is_reasoning_on_top = self.reasoned > completion or rest == self.reasoned > 0
             self._generated = completion + self.reasoned * self.is_reasoning_on_top
-        # The second is llama-server's own.
-        for place in (("usage", "prompt_tokens_details", "cached_tokens"), ("timings", "cache_n")):
-            if (cached := _count(chunk, *place)) is not None:
-                self.cached_tokens = cached
         if isinstance(prefill_ms := _at(chunk, "timings", "prompt_ms"), int | float):
             self.prefill_s = prefill_ms / 1e3
         details = _at(chunk, "usage", "completion_tokens_details")
