@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from pytest_llmperf.records import parts
 from pytest_llmperf.records.measurement import Measurement, Setup
 from pytest_llmperf.records.phases import in_phase
+from pytest_llmperf.records.samples import Exchange
 from pytest_llmperf.records.units import counted, duration, size
 from pytest_llmperf.records.work import PHASES, Work
 
@@ -31,16 +32,22 @@ def changes(old: Measurement, new: Measurement) -> Iterator[str]:
 def _lost_reuse(old: Measurement, new: Measurement) -> Iterator[str]:
     """Names the exchange that lost most."""
     exchanges = zip(parts.numbers(new), parts.exchanges(old), parts.exchanges(new), strict=False)
-    reused = ((number, before.reused_tokens, after.reused_tokens) for number, before, after in exchanges)
     lost = [
         (was - now, number, was, now)
-        for number, was, now in reused
-        if was and now is not None and was > _SAME_REUSE * now
+        for number, before, after in exchanges
+        if (was := before.reused_tokens) and (now := after.reused_tokens) is not None
+        # Shorter replies leave less to reuse, and as little to compute.
+        if was > _SAME_REUSE * now and _computed(after) > _SAME_REUSE * _computed(before)
     ]
     if lost:
         _, number, was, now = max(lost)
         others = f", and fewer in {counted(len(lost) - 1, 'more exchange')}" if lost[1:] else ""
         yield f"prompt cache: {was:,} -> {now:,} tokens reused in exchange {number}{others}"
+
+
+def _computed(exchange: Exchange) -> float:
+    """The prompt's tokens that came from no cache. It is below zero where only those that did are known."""
+    return (exchange.prompt_tokens or 0) - (exchange.reused_tokens or 0)
 
 
 def changes_of_build(old: Measurement, new: Measurement) -> Iterator[str]:

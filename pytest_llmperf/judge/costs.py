@@ -107,7 +107,7 @@ def medians(keys: Integers, values: Floats) -> dict[int, float]:
     return dict(zip(distinct.tolist(), middles.tolist(), strict=True))
 
 
-def by_worker(workers: Integers, values: Floats) -> dict[int, list[float]]:
+def by_worker(workers: Integers, values: Floats | Integers) -> dict[int, list[float]]:
     """Of one side."""
     ends, listed = [0, *(np.flatnonzero(workers[1:] != workers[:-1]) + 1).tolist(), len(workers)], values.tolist()
     return {int(workers[start]): listed[start:stop] for start, stop in pairwise(ends)}

@@ -6,6 +6,7 @@ A worker is one sample, since its trials share its noise. Where the old side ran
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -202,6 +203,9 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
     """By worker. Few trials can look calm by chance, so none is taken to be calmer than is usual on its side."""
     workers = by_worker(table.worker[rows], reading.costs[rows])
     found = {worker: _trimmed(costs, is_quick=reading.is_quick) for worker, costs in workers.items()}
+    for worker, members in by_worker(table.worker[rows], table.part[rows]).items():
+        if steps := _within_parts(workers[worker], members):
+            found[worker] = found[worker][0], _trimmed(steps, is_quick=False)[1] / math.sqrt(2)
     usual = median(jitter for _, jitter in found.values())
     freedom = sum(len(costs) - 1 for costs in workers.values())
     if freedom > 1 and not table.knows_jitter:
@@ -217,6 +221,16 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
         variance = of_processes + of_jitter + lasting * of_a_trial + (delay - least_delay) ** 2
         samples[worker] = _Sample(cost, variance, of_jitter, delay)
     return samples
+
+
+def _within_parts(costs: Sequence[float], members: Sequence[float]) -> list[float]:
+    """The steps from each trial to the next of its part, if there are several parts and they repeat.
+
+    That some parts have slowed down more than others is no noise.
+    """
+    ordered = sorted(zip(members, costs, strict=True), key=lambda each: each[0])
+    steps = [after - before for (part, before), (other, after) in pairwise(ordered) if part == other]
+    return steps if len(costs) / 2 <= len(steps) < len(costs) - 1 else []
 
 
 def _trimmed(costs: Sequence[float], *, is_quick: bool) -> tuple[float, float]:

@@ -21,7 +21,7 @@ from pytest_llmperf.records.limits import MAX_IMAGE_SIDE, MAX_IMAGES, MAX_PIXELS
 __tracebackhide__ = True
 
 _SOURCES = ("image_url", "image", "url", "path", "base64")
-# A corner gets four squares of random colours, each as large as a block of JPEG. They survive any usual scaling.
+# The middle gets four squares of random colours, each as large as a block of JPEG. They survive scaling and cropping.
 _STAMP, _JPEG_QUALITY = 32, 90
 _DETAIL_OF_A_MADE_UP_ONE = 8
 
@@ -45,7 +45,9 @@ class Picture:
             raise PromptError("An image in the messages is damaged, or in no format that Pillow reads. Check its data.")
         image = (ImageOps.exif_transpose(opened := Image.open(io.BytesIO(self.file))) or opened).convert("RGB")
         colours = Image.frombytes("RGB", (2, 2), random.Random(seed).randbytes(12))
-        image.paste(colours.resize((min(_STAMP, *image.size),) * 2, Image.Resampling.NEAREST))
+        side = min(_STAMP, *image.size)
+        corner = (image.width - side) // 2, (image.height - side) // 2
+        image.paste(colours.resize((side, side), Image.Resampling.NEAREST), corner)
         return image
 
     def url(self, seed: str) -> str:

@@ -18,6 +18,8 @@ from pytest_llmperf.report.table import Row, aligned, fitted
 
 EXCHANGE_TITLES = ("first token", "decode", "prompt tokens", "reused")
 _MOST_EXCHANGES = 12
+# Each conversation has its own tag and its own replies, so its tokens vary a little.
+_SAME_COUNT = 0.05
 _OF_A_LEVEL = ("requests_per_second", "goodput_per_second", "ttft_p95_s", "latency_s", "latency_p95_s")
 
 
@@ -54,7 +56,7 @@ def exchanges(outcome: Outcome) -> Iterator[Row]:
         was, value = (getattr(each, name, None) for each in (before.get(place), now[place]))
         if value is None or name in METRICS:
             return "" if value is None else figure(name, value, outcome.measurement.unit)
-        return f"{value:,}" if was is None or was == value else f"{was:,} -> {value:,}"
+        return f"{value:,}" if was is None or math.isclose(was, value, rel_tol=_SAME_COUNT) else f"{was:,} -> {value:,}"
 
     for place in reversed(range(len(now))[:: -math.ceil(len(now) / _MOST_EXCHANGES) or 1]):
         yield Row(numbers[place], [cell(place, name) for name in Exchange.__struct_fields__])

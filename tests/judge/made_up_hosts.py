@@ -12,6 +12,9 @@ from pytest_llmperf.records.samples import Process, Trial
 
 NO_GPU = Machine(cpu="Xeon", cores=2)
 OF_A_STREAM = [name for name, metric in METRICS.items() if "stream" in metric.kinds]
+# The others have tests of their own.
+BY_THE_COMMON_RULE = [name for name in OF_A_STREAM if name not in ("slow_calls_s", "answer_drift")]
+BY_THE_COMMON_RULE = [name for name in BY_THE_COMMON_RULE if not METRICS[name].noise]
 
 
 @dataclass
@@ -107,5 +110,8 @@ def made_up(seed=0, *, between=0.013, jitter=0.02, turns=9, in_turns=True, first
 
 def of_a_callable(process: Process, kept_bytes: int) -> Process:
     """With what the metrics of a callable need."""
-    trials = tuple(replace(trial, reasoning=0, tail_us=0) for trial in process.trials)
-    return replace(process, trials=trials, kept_bytes=kept_bytes, audio_s=1.0)
+    trials = tuple(
+        replace(trial, reasoning=0, tail_us=0, cpu_us=trial.whole_us, millijoules=trial.whole_us // 10)
+        for trial in process.trials
+    )
+    return replace(process, trials=trials, kept_bytes=kept_bytes, audio_s=1.0, import_s=trials[0].seconds)

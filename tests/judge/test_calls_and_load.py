@@ -14,7 +14,8 @@ def costing(metric, cost):
     if "call" in METRICS[metric].kinds:
         return measurement(kind="call", processes=(process(round(100_000 * cost), count=1, items=8),) * 5)
     failing = range(0, 200, round(10 / cost**2)) if metric == "error_rate" else ()
-    requests = [load.SentRequest(0, cost, cost / 2, 8, 14 / cost, "429" * (place in failing)) for place in range(200)]
+    usual = load.SentRequest(0, cost, cost / 2, 8, 14 / cost, token_gap_s=cost / 10)
+    requests = [usual._replace(error="429" * (place in failing)) for place in range(200)]
     return measurement(kind="load", processes=(load.process_of(requests, 50 * cost, slo={"ttft_s": 9}, users=4),) * 5)
 
 

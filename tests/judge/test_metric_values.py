@@ -33,8 +33,11 @@ def test_a_sweep_has_no_figure_that_counts_from_the_start():
 def test_each_metric_by_its_definition():
     fields = {"prompt_tokens": 500, "load_s": 3.0, "first_call_s": 2.0, "memory": Memory(7, "cuda")}
     fields["unseen"] = process([100, 200, 200]).trials
+    fields |= {"load_peak": Memory(8, "host"), "idle_cores": 0.25, "import_s": 1.5}
+    fields["first_calls"] = (Trial(prompt=0, queued_us=95_000, waits_us=(600_000,)),)
     made = process([100, 20, 60, 20], batch_size=2, kept_bytes=9, **fields)
-    trials = [replace(made.trials[0], reasoning=2, tail_us=tail_us) for tail_us in (5000, 5000, 5000, 400_000)]
+    usual = replace(made.trials[0], reasoning=2, prompt=0, cpu_us=80_000, millijoules=4000)
+    trials = [replace(usual, tail_us=tail_us) for tail_us in (5000, 5000, 5000, 400_000)]
     figures = summarize([replace(made, trials=tuple(trials), audio_s=2.0)])
     assert {name: each for name, each in figures.items() if "stream" in METRICS[name].kinds} == pytest.approx(
         {
@@ -54,6 +57,12 @@ def test_each_metric_by_its_definition():
             "load_s": 3.0,
             "first_call_s": 2.0,
             "answer_drift": None,
+            "load_peak_bytes": 8,
+            "idle_cores": 0.25,
+            "import_s": 1.5,
+            "cpu_per_token_s": 0.01,
+            "joules_per_token": 0.5,
+            "new_input_s": 0.3,
         }
     )
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from made_up_hosts import OF_A_STREAM, Host, made_up, of_a_callable, rewritten, slowed
+from made_up_hosts import BY_THE_COMMON_RULE, Host, made_up, of_a_callable, rewritten, slowed
 from msgspec.structs import replace
 from schedule import DEFAULTS, both_sides, judge, measured
 from scipy import stats
@@ -189,13 +189,13 @@ def at_new_lengths(process, new_us, known_us):
     return replace(process, unseen=unseen, seen_again=again)
 
 
-@pytest.mark.parametrize("metric", [name for name in OF_A_STREAM if name not in ("slow_calls_s", "answer_drift")])
+@pytest.mark.parametrize("metric", BY_THE_COMMON_RULE)
 @pytest.mark.parametrize(("cost", "verdict"), [(1, "pass"), (2, "regressed"), (0.5, "improved")])
 def test_every_metric_can_be_gated(metric, cost, verdict):
     def costing(process, cost):
         fields = {"load_s": 3 * cost, "first_call_s": cost, "memory": Memory(round(cost * 2**30), "cuda")}
-        process = of_a_callable(process, round(cost * 2**30))
-        return at_new_lengths(replace(slowed(process, first=cost, decode=cost), **fields), round(20_000 * cost), 20_000)
+        process = of_a_callable(slowed(process, first=cost, decode=cost), round(cost * 2**30))
+        return at_new_lengths(replace(process, **fields), round(20_000 * cost), 20_000)
 
     pairs = [(costing(old, 1), costing(new, cost)) for old, new in islice(made_up(prompt_tokens=512), 8)]
     judgement, _ = in_pairs(pairs, {metric: 0.1})

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from made_up_hosts import OF_A_STREAM, Host, of_a_callable, rewritten, slowed
+from made_up_hosts import BY_THE_COMMON_RULE, OF_A_STREAM, Host, of_a_callable, rewritten, slowed
 from msgspec.structs import replace
 from schedule import DEFAULTS, check, judge
 
@@ -131,9 +131,7 @@ def test_tolerances(tolerance, decode, verdict):
     assert check(baseline, run, resolve_tolerances(tolerance))[0].verdict == verdict
 
 
-@pytest.mark.parametrize(
-    "metric", [name for name in OF_A_STREAM if name not in ("unseen_tokens_per_second", "slow_calls_s", "answer_drift")]
-)
+@pytest.mark.parametrize("metric", [name for name in BY_THE_COMMON_RULE if name != "unseen_tokens_per_second"])
 def test_every_metric_of_the_timed_trials_can_be_gated(metric):
     def side(count, cost):
         fields = {"load_s": 3 * cost, "first_call_s": cost, "memory": Memory(cost * GIB, "cuda"), "prompt_tokens": 512}

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_llmperf import InputError
-from pytest_llmperf.measure import prompts
+from pytest_llmperf.measure import conversations, prompts
 from pytest_llmperf.records.limits import MAX_PROMPTS_IN_FILE
 
 TEXTS = ["Où est la gare, s'il vous plaît?", 'Say "hi"; twice']
@@ -101,3 +101,36 @@ def test_the_names_of_a_data_frames_columns_are_not_taken_for_prompts(tmp_path):
 
     with pytest.raises(InputError, match="Give one column"):
         prompts.read(Frame(Frame.columns), tmp_path)
+
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+LOGGED = [[*CHAT, {"role": "assistant", "content": "Hi"}, {"role": "user", "content": text}] for text in TEXTS]
+AS_SHAREGPT = [
+    [{"from": "human", "value": "Hello"}, {"from": "gpt", "value": ""}, {"from": "human", "value": text}]
+    for text in TEXTS
+]
+CELLS = ['"' + json.dumps(["Hello", text]).replace('"', '""') + '"' for text in TEXTS]
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", f"\nHello \n{TEXTS[0]}\n \n\nHello\n{TEXTS[1]}"),
+        ("a.json", json.dumps([["Hello", text] for text in TEXTS], indent=1)),
+        ("a.jsonl", "\n".join(json.dumps({"id": 1, "Messages": chat}) for chat in LOGGED)),
+        ("a.jsonl", "\n".join(json.dumps({"question_id": 1, "turns": ["Hello", text]}) for text in TEXTS)),
+        ("a.json", json.dumps([{"id": 1, "conversations": chat} for chat in AS_SHAREGPT])),
+        ("a.csv", f"id,conversation\n1,{CELLS[0]}\n2,{CELLS[1]}\n"),
+    ],
+)
+def test_every_form_gives_the_same_conversations(tmp_path, name, text, encoding, newline):
+    (tmp_path / name).write_text(text, encoding=encoding, newline=newline)
+    found = [each.text for each in conversations.read(name, tmp_path)]
+    assert found == [[*CHAT, {"role": "user", "content": text}] for text in TEXTS]
+
+
+def test_a_file_may_be_one_conversation_whose_system_prompt_goes_with_the_first_message(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps([SYSTEM, *LOGGED[0]]))
+    (only,) = conversations.read("a.json", tmp_path)
+    assert conversations.script_of(only.text) == [[SYSTEM, *CHAT], LOGGED[0][2:]]

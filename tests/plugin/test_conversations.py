@@ -15,8 +15,9 @@ SERVICE = f"""
 
     def prefill(messages):
         texts = [each["content"] for each in messages]
+        texts[0] = texts[0][:400]  # Tags differ in length.
         if "CLOCK" in os.environ:
-            texts.insert(0, f"{{next(clock):03x}}"[-3:])
+            texts.insert(0, f"{{next(clock):03x}}")
         prefixes = list(itertools.accumulate(texts))
         reused = max((len(each) for each in prefixes if each in known), default=0)
         known.update(prefixes, [prefixes[-1] + "word " * 4])
@@ -63,8 +64,8 @@ def test_a_model_that_loses_its_cache_is_red_at_the_first_token_from_baseline_to
 
     result.assert_outcomes(failed=1)
     cause = "prompt cache: 2,049 -> 0 tokens reused in exchange 6, and fewer in 4 more exchanges"
-    result.stdout.fnmatch_lines(["regressed: first token * slower from exchange * (*", f"*cause*{cause}"])
-    result.stdout.fnmatch_lines(["conversation: *test_chat", "*6 * 2,452 * 2,049 -> 0"])
+    result.stdout.fnmatch_lines(["regressed: first token * slower from exchange 2*", f"*cause*{cause}"])
+    result.stdout.fnmatch_lines(["conversation: *test_chat", "* 2,452 * 2,049 -> 0  6"])
     assert project.entries[0]["metrics"]["tokens_per_second"]["verdict"] == "pass"
     assert project.llmperf("report", "--html=page.html").ret == 0
     page = (project.path / "page.html").read_text()
@@ -93,7 +94,7 @@ def test_a_clock_at_the_start_of_a_callables_prompt_is_red(project, call):
     assert project.check().ret == 0
     result = project.check(CLOCK=1)
     assert project.verdicts == ["regressed"]
-    result.stdout.fnmatch_lines(["regressed: first token*", "*prompt cache: 2,1?? -> 0 tokens reused in exchange 6*"])
+    result.stdout.fnmatch_lines(["regressed: first token*", "*prompt cache: 2,100 -> 0 tokens reused in exchange 6*"])
 
 
 def test_a_callable_gets_the_real_replies_and_setup_runs_between_conversations(project):

@@ -69,3 +69,24 @@ def test_a_remote_server_needs_a_count_and_a_model_in_the_process_is_refused(pro
     result = project.check("--llmperf-machine=theirs", "--llmperf-confirm=never", NO_PROXY="*")
     result.assert_outcomes(passed=2)
     result.stdout.fnmatch_lines(["*up to 19 requests from each process, and up to 57 in all"])
+
+
+def test_a_pause_in_some_answers_is_red_although_their_pace_is_the_same(project):
+    project.write("""
+        import asyncio, itertools
+        from support.injected import skip_waits
+
+        def test_chat(llmperf, monkeypatch):
+            skip_waits(monkeypatch)
+            numbers = itertools.count()
+
+            async def answer():
+                pauses = "PAUSE" in os.environ and next(numbers) % 4 == 0
+                for token, wait_s in enumerate([0.1, 0.32, *[0.01] * 8] if pauses else [0.1, *[0.4 / 9] * 9]):
+                    await asyncio.sleep(wait_s)
+                    yield token
+
+            llmperf.under_load(answer, users=4, requests=40).assert_token_gap(max_s=0.05)
+    """)
+    project.update().assert_outcomes(passed=1)
+    project.check(PAUSE=1).stdout.fnmatch_lines(["regressed: longest gap p95 620% longer (44.4 ms -> 320 ms)"])

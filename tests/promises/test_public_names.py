@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[2]
 TYPES = {
     **dict.fromkeys(["LLMPerf", "Models", "Model", "Result"], (object,)),
     **dict.fromkeys(["Curve", "Race"], (Mapping,)),
-    "TrialResult": (object,),
+    **dict.fromkeys(["TrialResult", "Exchange"], (object,)),
     "LoadResult": (pytest_llmperf.Result,),
     "LoadCurve": (Mapping,),
 }
@@ -41,6 +41,7 @@ ASSERTIONS = {
     "assert_token_gap": lambda max_s: ...,
     "assert_latency": lambda max_s: ...,
     "assert_peak_memory": lambda max_gib: ...,
+    "assert_energy": lambda max_joules_per_token: ...,
     "assert_on_gpu": lambda: ...,
 }
 
@@ -72,9 +73,10 @@ METHODS = {
 }
 METRIC_NAMES = """ttft_s tokens_per_second token_gap_s peak_memory_bytes unseen_tokens_per_second latency_s
     end_to_end_tokens_per_second prefill_tokens_per_second load_s first_call_s"""
-LATER_METRIC_NAMES = "answer_s call_s slow_calls_s kept_bytes items_per_second real_time_factor answer_drift"
+LATER_METRIC_NAMES = """answer_s call_s slow_calls_s kept_bytes items_per_second real_time_factor answer_drift
+    new_input_s load_peak_bytes idle_cores import_s cpu_per_token_s joules_per_token"""
 LOAD_METRIC_NAMES = """ttft_p95_s latency_p95_s requests_per_second output_tokens_per_second goodput_per_second
-    error_rate"""
+    error_rate token_gap_p95_s"""
 TRIAL_NAMES = """ttft_s tokens_per_second token_gap_s answer_s latency_s call_s items_per_second real_time_factor
     token_times_s stages_s prompt error"""
 LOAD_KEYWORDS = {
@@ -271,7 +273,7 @@ def test_commands(command, capsys, monkeypatch):
 
 def test_backends_models_metrics_and_verdicts():
     assert [registry.by_name(name).name for name in BACKENDS.split()] == BACKENDS.split()
-    assert missing("llama-tiny moe-tiny llama-1b llama-7b", SHAPES) == []
+    assert missing("llama-tiny moe-tiny vlm-tiny llama-1b llama-7b", SHAPES) == []
     assert missing(METRIC_NAMES, METRICS) == []
     assert missing("pass improved new inconclusive stale regressed invalid", BEST_TO_WORST) == []
 

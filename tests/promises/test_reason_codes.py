@@ -61,6 +61,7 @@ BY_REASON = {
     "within_tolerance": ("pass", side(), side()),
     "slower": ("regressed", side(), side(*SLOW)),
     "more_memory": ("regressed", memory(1), memory(2)),
+    "more_cpu": ("regressed", side(idle_cores=0.0), side(idle_cores=1.0)),
     "more_errors": ("regressed", under_load(0), under_load(10)),
     "out_of_memory": ("regressed", side(depths=(0, 1000, 2000)), side(depths=(0, 1000), out_of_memory_at=2000)),
     "answers_changed": ("regressed", answering([0.6, 0.8]), answering([0.8, 0.6])),

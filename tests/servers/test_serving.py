@@ -260,3 +260,16 @@ def test_each_process_and_each_side_of_a_pair_has_a_server_of_its_own(project):
 def test_a_server_does_not_outlive_a_killed_pytest(project):
     assert project.check("--llmperf-in-process", HANG=1).ret == -signal.SIGKILL
     assert is_gone(*started(project))
+
+
+@pytest.mark.parametrize("call", ["measure(server, trials=3, ", "under_load(server, users=2, requests=6, "])
+def test_a_server_that_caches_images_by_hash_encodes_each_anew(project, call):
+    project.configure(injected=False)
+    project.write(f"""
+        def test_image(llmperf, llmperf_models):
+            command = [{sys.executable!r}, {paced_server.__file__!r}, "--port={{port}}", "--encode=0.1", "--first=0"]
+            server = llmperf_models.serve(command, model="m")
+            result = llmperf.{call}images=[(64, 48), (32, 32)], new_tokens=2)
+            assert min(each.ttft_s for each in result.trials) > 0.19  # It sleeps, so no machine can be faster.
+    """)
+    project.check(*QUICK).assert_outcomes(passed=1)

@@ -4,7 +4,10 @@ import argparse
 import asyncio
 import json
 import os
+import re
+import threading
 import time
+import zlib
 from contextlib import suppress
 
 HEAD = b"HTTP/1.1 %d X\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -22,6 +25,9 @@ parser.add_argument("--reuse", action="store_true", help="report a prompt that w
 parser.add_argument("--die-after", type=int, default=-1, help="requests")
 parser.add_argument("--loading", type=int, default=0, help="requests for /health that get 503, as all work does")
 parser.add_argument("--api-key")
+parser.add_argument("--spin", action="store_true", help="keep a core busy")
+parser.add_argument("--load-mib", type=int, default=0, help="to hold for a while before it listens")
+parser.add_argument("--encode", type=float, default=0, help="seconds for each image that it has not seen")
 
 
 def framed(data):
@@ -39,7 +45,7 @@ class Server:
     def __init__(self, flags):
         self.flags, self.slots = flags, asyncio.Semaphore(flags.parallel)
         self.requests = self.active = self.queued_s = 0
-        self.kept, self.prompts = [], {}
+        self.kept, self.prompts, self.images = [], {}, set()
 
     async def connection(self, reader, writer):
         with suppress(ConnectionError, asyncio.IncompleteReadError):
@@ -69,6 +75,8 @@ class Server:
             self.active, self.queued_s = self.active + 1, self.queued_s + time.monotonic() - came_s
             writer.write(HEAD % 200)
             due_s = time.monotonic() + flags.first * (self.active if flags.late_among_others else 1)
+            images = set(map(hash, re.findall(r"data:image[^']*", str(request))))
+            due_s, self.images = due_s + flags.encode * len(images - self.images), self.images | images
             for _ in range(count):
                 due_s += max(0, flags.stall - due_s % 5)
                 await asyncio.sleep(due_s - time.monotonic())
@@ -84,8 +92,19 @@ class Server:
         writer.write(event(choices=[{"index": 0, "delta": {}, "finish_reason": "length"}], usage=usage))
 
 
+def spin():
+    block = bytes(2**20)
+    while True:
+        zlib.crc32(block)  # It lets other threads run.
+
+
 async def main(flags):
     print("starting with", flags, flush=True)
+    held = b"x" * (flags.load_mib << 20)
+    time.sleep(0.5 * bool(held))
+    del held
+    if flags.spin:
+        threading.Thread(target=spin, daemon=True).start()
     server = await asyncio.start_server(Server(flags).connection, "127.0.0.1", flags.port, backlog=2048)
     await server.serve_forever()
 

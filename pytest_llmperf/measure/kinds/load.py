@@ -30,7 +30,13 @@ _T = TypeVar("_T")
 
 class LoadKind(StreamKind):
     def __init__(
-        self, subjects: Sequence[Subject], longest: int, plan: TrialPlan, load_plan: LoadPlan, *, is_conversation: bool
+        self,
+        subjects: Sequence[Subject],
+        longest: int,
+        plan: TrialPlan,
+        load_plan: LoadPlan,
+        *,
+        is_conversation: bool = False,
     ) -> None:
         super().__init__(subjects[longest], plan)
         self._subjects, self._load, self._is_conversation = subjects, load_plan, is_conversation

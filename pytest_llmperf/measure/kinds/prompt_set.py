@@ -51,7 +51,8 @@ class PromptSetKind(StreamKind):
         """Each prompt once, since a kernel may plan for each length."""
         others = [each for each in self._subjects if each is not self._subject] if self._plan.warmup is None else []
         count = super()._warm()
-        self._first_calls = {each: run_trial(each, self._plan) for each in others} | {self._subject: self._first_call}
+        # The very first call pays for what all prompts share, such as compiling. Only the others' can show a cache.
+        self._first_calls = {each: run_trial(each, self._plan) for each in others} or {self._subject: self._first_call}
         return count + len(others)
 
     def _repeats(self) -> Iterator[Repeats]:
