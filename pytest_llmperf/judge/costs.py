@@ -156,8 +156,18 @@ def _of_whole_runs(table: Costs) -> Costs:
     of_runs = medians(run, clock)
     whole = np.array([of_runs[each] for each in run.tolist()])
     steps = (clock - whole)[~table.is_new]
-    jitter = float(np.std(steps)) if steps.any() else table.jitter
+    jitter = _beyond_the_pattern(steps, table.worker[~table.is_new]) if steps.any() else table.jitter
     return replace(table, readings=(Reading(whole),), jitter=jitter, knows_jitter=True)
+
+
+def _beyond_the_pattern(steps: Floats, workers: Integers) -> float:
+    """Their standard deviation. Each worker sends the same traffic, so what a slice shows in all is no noise."""
+    place = np.arange(len(workers)) - np.searchsorted(workers, workers)
+    counts = np.bincount(place)
+    if len(steps) < 2 * len(counts):
+        return float(np.std(steps))
+    rest = steps - (np.bincount(place, steps) / counts)[place]
+    return math.sqrt((rest**2).sum() / (len(steps) - len(counts)))
 
 
 def _turn_by_turn(table: Costs) -> Costs:

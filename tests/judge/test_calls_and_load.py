@@ -33,3 +33,13 @@ def test_each_can_be_gated(metric, paired):
 def test_only_a_servers_memory_may_vary_by_chance(source, mib, verdict):
     old, new = (measurement(processes=(process(memory=Memory(each * 2**20, source)),) * 5) for each in (233, mib))
     assert judge(new, old, {"peak_memory_bytes": 0.05}).verdict == verdict
+
+
+@pytest.mark.parametrize(("shifts", "verdict"), [([0] * 5, "pass"), (range(5), "inconclusive")])
+def test_slices_that_are_uneven_in_the_same_way_in_each_process_are_no_noise(shifts, verdict):
+    def run(shift):
+        waits = [(0.02, 0.02, 0.1, 0.3, 0.3)[(place // 8 + shift) % 5] for place in range(40)]
+        return load.process_of([load.SentRequest(0, 1, wait, 8, 14) for wait in waits], 10, users=4)
+
+    old, new = (measurement(kind="load", processes=tuple(map(run, each))) for each in (shifts, [0] * 3))
+    assert judge(new, old, {"ttft_s": 0.05}).verdict == verdict
