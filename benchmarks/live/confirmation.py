@@ -61,7 +61,21 @@ def test_work(llmperf, llmperf_models):
     handle.model.register_forward_hook(waste)
     llmperf.measure(handle, prompt_tokens={prompt_tokens}, new_tokens=8, setup=restart)
 """
+# It has a figure for each gate on new inputs, loading, an idle server and pauses.
+SERVED = f"""
+import sys
+
+def test_work(llmperf, llmperf_models):
+    command = [sys.executable, {str(Path(__file__).resolve().parents[2] / "tests/support/paced_server.py")!r}]
+    first_s = f"--first={{0.03 * (1 + SHARE)}}"
+    server = llmperf_models.serve([*command, "--port={{port}}", "--load-mib=100", first_s], model="m")
+    llmperf.under_load(server, users=4, requests=40, new_tokens=8)
+"""
 WORK = {
+    "served": SERVED,
+    "prompts": MODEL.replace("prompt_tokens={prompt_tokens}", "prompts=['word ' * n for n in (4, 8, 16, 32)]").format(
+        model="random:llama-tiny"
+    ),
     "quick": QUICK,
     "llama-tiny": MODEL.format(model="random:llama-tiny", prompt_tokens=64),
     "llama-1b": MODEL.format(model="random:llama-1b", prompt_tokens=512),
