@@ -24,6 +24,7 @@ _LINE = re.compile(r"[^\s\ufeff].*")
 _BLOCK = re.compile(r"(?:^.*\S.*\n?)+", re.MULTILINE)
 _OF_MESSAGES = re.compile(r'\[\s*(?:"|\{\s*"(?:role|content|from|value)")')
 _SPEAKERS = ("system", "developer", "user")
+_REPLIERS = ("assistant", "ai", "model", "bot", "gpt", "chatgpt", "bing", "bard", "tool", "function", "observation")
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _NO_DELIMITER = "\x1f"
 # Of a table's only column. Anything but one word is a title or the first prompt.
@@ -120,12 +121,13 @@ def conversation_in(value: Any) -> Messages | None:
 def _message(value: Any) -> dict[str, Any]:
     if isinstance(value, str):
         return {"role": "user", "content": value.rstrip()}
-    if isinstance(value, Mapping) and "from" in value:
-        speaker = str(value["from"]).strip().lower()
-        return {"role": "user" if speaker in _SHAREGPT_USERS else speaker, "content": value.get("value")}
-    if isinstance(value, Mapping) and "role" in value:
-        return dict(value)
-    raise ValueError('a message is a text, or a dict such as {"role": "system", "content": "Be brief."}')
+    if not isinstance(value, Mapping) or not {"role", "from"} & value.keys():
+        raise ValueError('a message is a text, or a dict such as {"role": "system", "content": "Be brief."}')
+    role = str(value.get("role", value.get("from"))).strip().lower()
+    if role not in (*_SPEAKERS, *_SHAREGPT_USERS, *_REPLIERS):
+        raise ValueError("a message has a role that is unknown. Make it user, assistant or system")
+    fields = value if "role" in value else {"content": value.get("value")}
+    return {**fields, "role": "user" if role in _SHAREGPT_USERS else role}
 
 
 PROMPTS = Kind(("prompt", "messages", "conversations"), _prompt_in)

@@ -12,6 +12,8 @@ import pytest
 
 from pytest_llmperf.environments import borrowing
 
+pytestmark = pytest.mark.slow
+
 IN_PYTHON = """
     import contextlib, os, pathlib, shutil, sqlite3, subprocess, sys
     def harm(top):

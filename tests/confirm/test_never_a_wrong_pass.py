@@ -8,6 +8,8 @@ import pytest
 
 from support.servers import chunk, scripted
 
+pytestmark = pytest.mark.slow
+
 
 def unguarded(app, advice, *flags, setup=True, **variables):
     result = app.check(*flags, **variables)

@@ -11,6 +11,8 @@ import pytest
 
 from support.servers import scripted
 
+pytestmark = pytest.mark.slow
+
 SAME = "--llmperf-machine=there"
 TWO = "--llmperf-processes=2"
 

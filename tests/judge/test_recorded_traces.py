@@ -11,6 +11,8 @@ from schedule import DEFAULTS, check, judge
 from pytest_llmperf.judge.renewal import smallest_shown
 from support.records import measurement
 
+pytestmark = pytest.mark.slow
+
 LEAST_PASSED = {"h100": 0.95, "h200": 0.5, "cpu-idle": 0.5}
 PLAIN = dict.fromkeys(["decode +50%", "first token +100%", "stall"], 0.95)
 # What is not listed is left to the old side on that host. What is asked there is that it seldom passes.

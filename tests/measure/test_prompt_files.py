@@ -121,6 +121,7 @@ CELLS = ['"' + json.dumps(["Hello", text]).replace('"', '""') + '"' for text in 
         ("a.jsonl", "\n".join(json.dumps({"id": 1, "Messages": chat}) for chat in LOGGED)),
         ("a.jsonl", "\n".join(json.dumps({"question_id": 1, "turns": ["Hello", text]}) for text in TEXTS)),
         ("a.json", json.dumps([{"id": 1, "conversations": chat} for chat in AS_SHAREGPT])),
+        ("a.json", json.dumps(LOGGED).replace('"user"', '" User "', 1).replace('"user"', '"human"', 1)),
         ("a.csv", f"id,conversation\n1,{CELLS[0]}\n2,{CELLS[1]}\n"),
     ],
 )

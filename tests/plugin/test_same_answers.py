@@ -10,6 +10,8 @@ from support import paced_backend
 from support.project import QUICK
 from support.servers import DONE, chunk, scripted, usage
 
+pytestmark = pytest.mark.slow
+
 MODEL = """
     @pytest.mark.llmperf(model="steady", backend="paced", new_tokens=4, options=dict(predicts=True), {})
     def test_chat(llmperf):
@@ -225,7 +227,6 @@ def test_a_server(project, before, now, same_answers, reason):
     assert result(project)[1] == reason
 
 
-@pytest.mark.slow
 @pytest.mark.engine("transformers")
 def test_a_changed_model_file_is_red_on_any_machine_until_it_is_accepted(project):
     from transformers import AutoModelForCausalLM, AutoTokenizer
