@@ -60,7 +60,7 @@ def test_a_child_is_counted_where_the_kernel_lists_none(monkeypatch, tmp_path):
 
 
 def test_children_are_counted_under_load():
-    usage, start_s = Usage([], on_gpu=False), time.perf_counter()
+    usage, start_s = Usage([], None, on_gpu=False), time.perf_counter()
     subprocess.call(CHILD)
     usage.stop()
     (trial,) = usage.charged_to([Trial(waits_us=(round(1e6 * (time.perf_counter() - start_s)),))])

@@ -91,7 +91,7 @@ def test_the_page_shows_commits_pairs_prompts_and_load():
         "compared 3 pairs against git:main",
         "files app.py next git diff 1a1a1a1a -- app.py",
         "Each pair: a line joins",
-        "First token in ms, by the number of the prompt",
+        "First token in ms, by prompt",
         "#20, 200 characters: 21",
         "#20, 200 characters: 27",
         "The most load that meets the slo: 4 users.",

@@ -5,6 +5,7 @@ import os
 import socketserver
 import threading
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from pytest_llmperf.backends.engines import openai
 from pytest_llmperf.backends.failure import Failure
 from pytest_llmperf.backends.protocol import Request
 from pytest_llmperf.measure.load import senders
+from pytest_llmperf.measure.load.chats import Question
 from pytest_llmperf.measure.load.log import RequestLog
 from support.servers import DONE, chunk, refusing, scripted
 
@@ -31,8 +33,10 @@ def remote(monkeypatch):
 
 def send_one(url, **options):
     async def send():
-        async with senders.to_server(engine, [Request([[0]], 1, {})], 30, RequestLog()) as send:
-            return await send(0, 0)
+        subject = SimpleNamespace(request=lambda: Request([[0]], 1, {}))
+        async with senders.to_server(engine, [subject], 30, RequestLog()) as ask:
+            answer = await ask(Question(0, 0, 0, 0))
+            return answer if isinstance(answer, Failure) else None
 
     with closing(openai.load(ModelSpec("m", "openai", options={"base_url": url, **options}))) as engine:
         return asyncio.run(send())

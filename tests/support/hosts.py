@@ -35,9 +35,11 @@ def measured(project, name):
 
 
 def recorded(folder, *, variables=True):
-    """The files of a folder of baselines, less the counted work, which holds real times, and the host's own name."""
+    """The files of a folder of baselines, less the real times of imports and of work, and the host's own name."""
     found = {each.relative_to(folder): json.loads(each.read_text()) | {"work": None} for each in folder.glob("*/*")}
     for each in found.values():
+        for figures in (each.get("summary", {}), *each.get("processes", ())):
+            figures.pop("import_s", None)
         each.get("source", {}).get("variables", {}).pop("HOST_NAME", None)
         if not variables:
             each.get("source", {}).pop("variables", None)
