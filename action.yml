@@ -17,6 +17,12 @@ inputs:
   strict:
     description: Whether a missing baseline, engine or GPU fails, and a run that measured nothing
     default: "true"
+  changed:
+    description: For check, whether to measure only what a change can affect
+    default: "false"
+  comment:
+    description: "For report, whether to keep one comment on the pull request. The job needs pull-requests: write"
+    default: "false"
   shard:
     description: I/N, for one job of a matrix
     default: ""
@@ -60,11 +66,16 @@ runs:
         ACTION_PYTHON: ${{ inputs.python }}
         ACTION_STRICT: ${{ inputs.strict }}
         ACTION_INSTALL: ${{ inputs.install }}
+        ACTION_CHANGED: ${{ inputs.changed }}
+        ACTION_COMMENT: ${{ inputs.comment }}
         ACTION_SHARD: ${{ inputs.shard }}
       run: |
         refuse() { echo "::error title=pytest-llmperf::$1"; exit 2; }
         [[ $ACTION_MODE =~ ^(check|record|ab|bisect|report)$ ]] || refuse "mode must be check, record, ab, bisect or report."
-        [[ "$ACTION_STRICT $ACTION_INSTALL" =~ ^(true|false)\ (true|false)$ ]] || refuse "strict and install must be true or false."
+        [[ "$ACTION_STRICT $ACTION_INSTALL $ACTION_CHANGED $ACTION_COMMENT " =~ ^((true|false)\ ){4}$ ]] ||
+          refuse "strict, install, changed and comment must be true or false."
+        [[ $ACTION_COMMENT == false || $ACTION_MODE == report ]] ||
+          refuse "comment needs mode report, in a job of its own that runs none of the pull request's code."
         [[ -z $ACTION_SHARD || "$ACTION_MODE $ACTION_SHARD" =~ ^(check|record)\ [0-9]+/[0-9]+$ ]] ||
           refuse "shard must be I/N, such as 2/4, with mode check or record."
         command -v "$ACTION_PYTHON" >/dev/null || refuse "python names no interpreter. Install your project in an earlier step."
@@ -85,11 +96,21 @@ runs:
         folder=$(mktemp -d "$RUNNER_TEMP/llmperf.XXXXXX")
         mkdir "$folder/results" "$folder/recorded"
         touch "$folder/started"
+        passes=$PWD/.llmperf/passes
         {
           echo "folder=$folder"
           echo "results=$folder/results"
+          echo "passes=${passes#"$GITHUB_WORKSPACE"/}"
           echo "suffix=${ACTION_SHARD:+-${ACTION_SHARD/\//-of-}}"
         } >>"$GITHUB_OUTPUT"
+
+    - name: Recall how each test last ended
+      if: ${{ inputs.mode == 'check' }}
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ steps.prepare.outputs.passes }}
+        key: ${{ inputs.artifact }}-passes${{ steps.prepare.outputs.suffix }}.${{ github.run_id }}.${{ github.run_attempt }}
+        restore-keys: ${{ inputs.artifact }}-passes${{ steps.prepare.outputs.suffix }}.
 
     - name: Measure
       shell: bash
@@ -98,6 +119,7 @@ runs:
         ACTION_MODE: ${{ inputs.mode }}
         ACTION_PYTHON: ${{ inputs.python }}
         ACTION_ARGS: ${{ inputs.args }}
+        ACTION_CHANGED: ${{ inputs.changed }}
         ACTION_STRICT: ${{ inputs.strict }}
         ACTION_SHARD: ${{ inputs.shard }}
         ACTION_OLD: ${{ inputs.old }}
@@ -117,7 +139,10 @@ runs:
         }
 
         case $ACTION_MODE in
-          check) command+=(pytest --llmperf) ;;
+          check)
+            command+=(pytest --llmperf)
+            [[ $ACTION_CHANGED == false ]] || command+=(--llmperf-changed)
+            ;;
           record) command+=(pytest --llmperf-update) ;;
           ab)
             command+=(pytest_llmperf ab "--json=$results/run.json")
@@ -134,7 +159,7 @@ runs:
             # The folder is missing if no shard has uploaded anything.
             [[ ! -d $ACTION_RUNS ]] || find "$ACTION_RUNS" -name run.json -print0 >"$ACTION_FOLDER/words"
             [[ -s $ACTION_FOLDER/words ]] || { echo "::error title=pytest-llmperf::There is no run.json under runs."; exit 2; }
-            command+=(pytest_llmperf report "--json=$results/run.json")
+            command+=(pytest_llmperf report "--json=$results/run.json" "--comment=$ACTION_FOLDER/comment.md")
             add_words
             exec "${command[@]}"
             ;;
@@ -158,6 +183,13 @@ runs:
         fi
         # In place of the shell, so that it gets the signal when the job is cancelled.
         exec "${command[@]}"
+
+    - name: Remember how each test ended
+      if: ${{ !cancelled() && steps.prepare.outputs.folder && inputs.mode == 'check' }}
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ steps.prepare.outputs.passes }}
+        key: ${{ inputs.artifact }}-passes${{ steps.prepare.outputs.suffix }}.${{ github.run_id }}.${{ github.run_attempt }}
 
     - name: Gather the results
       id: gather
@@ -199,6 +231,7 @@ runs:
         [[ ! -f $ACTION_FOLDER/summary.md ]] || head -c 1000000 "$ACTION_FOLDER/summary.md" >>"$GITHUB_STEP_SUMMARY"
 
     - name: Upload the results
+      id: upload
       if: ${{ !cancelled() && steps.prepare.outputs.folder && inputs.artifact }}
       uses: actions/upload-artifact@v7
       with:
@@ -206,6 +239,39 @@ runs:
         path: ${{ steps.prepare.outputs.results }}
         if-no-files-found: ignore
         overwrite: true
+
+    - name: Comment
+      if: ${{ success() && inputs.comment == 'true' && github.event.pull_request.number }}
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        GH_TOKEN: ${{ github.token }}
+        GH_ENTERPRISE_TOKEN: ${{ github.token }}
+        ACTION_PULL_REQUEST: ${{ github.event.pull_request.number }}
+        ACTION_PAGE: ${{ steps.upload.outputs.artifact-url }}
+        ACTION_FOLDER: ${{ steps.prepare.outputs.folder }}
+      run: |
+        issues=$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/issues
+        link="[The job summary]($GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID)"
+        link="${ACTION_PAGE:+[The page with plots]($ACTION_PAGE) · }$link"
+        # Each workflow has its own comment. Anyone can quote the mark, but only a bot's comment is ours.
+        MARK="<!-- llmperf $(printf %s "$GITHUB_WORKFLOW/$GITHUB_JOB" | cksum) -->"
+        export MARK
+        cannot() {
+          echo "::notice title=pytest-llmperf::No comment was made. That takes pull-requests: write, which a fork never gets."
+          exit 0
+        }
+        ours=$(gh api --paginate "$issues/$ACTION_PULL_REQUEST/comments" \
+          --jq '.[] | select(.user.type == "Bot" and (.body | startswith(env.MARK))) | .id') || cannot
+        if [[ -s $ACTION_FOLDER/comment.md ]]; then
+          text=$(<"$ACTION_FOLDER/comment.md")
+        else
+          [[ $ours ]] || exit 0
+          text=$'## 🟢 llmperf: resolved\n\nThe latest check is green.'
+        fi
+        target=(--method POST "$issues/$ACTION_PULL_REQUEST/comments")
+        [[ -z $ours ]] || target=(--method PATCH "$issues/comments/${ours%%$'\n'*}")
+        printf '%s\n\n%s\n\n%s\n' "$MARK" "$text" "$link" | gh api --silent "${target[@]}" --field body=@- || cannot
 
     - name: Upload the new baselines
       if: ${{ !cancelled() && steps.prepare.outputs.folder && inputs.artifact && inputs.mode == 'record' }}

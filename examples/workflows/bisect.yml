@@ -4,6 +4,8 @@ name: llmperf bisect
 
 on:
   pull_request:
+  push:
+    branches: [main]
 
 permissions:
   contents: read
@@ -15,7 +17,7 @@ concurrency:
 jobs:
   check:
     # Code from a fork must never run on your own machine. Both bots push to branches of your repository.
-    if: github.event.pull_request.head.repo.full_name == github.repository
+    if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
     # Register one runner for each GPU, with CUDA_VISIBLE_DEVICES in its .env file. A runner takes one job at a time.
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 240
@@ -34,6 +36,7 @@ jobs:
         uses: OWNER/pytest-llmperf@main
         with:
           python: .venv/bin/python
+          changed: ${{ github.event_name == 'pull_request' }}
       - name: Find the release
         # By the author of the pull request: the actor is whoever pushed last.
         if: >-

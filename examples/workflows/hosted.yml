@@ -4,6 +4,8 @@ name: llmperf
 
 on:
   pull_request:
+  push:
+    branches: [main]
 
 permissions:
   contents: read
@@ -33,3 +35,26 @@ jobs:
       - uses: OWNER/pytest-llmperf@main
         with:
           python: .venv/bin/python
+          changed: ${{ github.event_name == 'pull_request' }}
+
+  # The only job that may write. It runs none of the pull request's code.
+  comment:
+    needs: check
+    if: ${{ !cancelled() && github.event_name == 'pull_request' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      pull-requests: write
+    steps:
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.12"
+      - uses: actions/download-artifact@v8
+        with:
+          name: llmperf-check
+          path: check
+      - uses: OWNER/pytest-llmperf@main
+        with:
+          mode: report
+          runs: check
+          comment: true

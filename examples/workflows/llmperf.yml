@@ -1,4 +1,4 @@
-# Checks each pull request. Baselines that are missing are recorded, and handed back as the artifact llmperf-baselines.
+# Checks what each pull request can affect, and everything on main. Missing baselines come back as an artifact.
 # Copy it to .github/workflows/, and replace OWNER with the account that holds pytest-llmperf.
 name: llmperf
 
@@ -36,6 +36,7 @@ jobs:
         uses: OWNER/pytest-llmperf@main
         with:
           python: .venv/bin/python
+          changed: ${{ github.event_name == 'pull_request' }}
       # The job stays red until someone has looked at these baselines and committed them.
       - name: Record what has no baseline
         if: failure() && (contains(steps.check.outputs.verdicts, 'new') || contains(steps.check.outputs.verdicts, 'stale'))
@@ -43,3 +44,25 @@ jobs:
         with:
           mode: record
           python: .venv/bin/python
+
+  # The only job that may write. It runs none of the pull request's code.
+  comment:
+    needs: check
+    if: ${{ !cancelled() && github.event_name == 'pull_request' && needs.check.result != 'skipped' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      pull-requests: write
+    steps:
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.12"
+      - uses: actions/download-artifact@v8
+        with:
+          name: llmperf-check
+          path: check
+      - uses: OWNER/pytest-llmperf@main
+        with:
+          mode: report
+          runs: check
+          comment: true

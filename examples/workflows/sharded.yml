@@ -4,6 +4,8 @@ name: llmperf sharded
 
 on:
   pull_request:
+  push:
+    branches: [main]
 
 permissions:
   contents: read
@@ -15,7 +17,7 @@ concurrency:
 jobs:
   check:
     # Code from a fork must never run on your own machine.
-    if: github.event.pull_request.head.repo.full_name == github.repository
+    if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
     strategy:
       fail-fast: false
       matrix:
@@ -36,6 +38,7 @@ jobs:
       - uses: OWNER/pytest-llmperf@main
         with:
           python: .venv/bin/python
+          changed: ${{ github.event_name == 'pull_request' }}
           shard: ${{ matrix.shard }}
 
   # Make this the required check. It is red if any shard is, also after a cancel: a skipped job would count as passed.
@@ -44,6 +47,9 @@ jobs:
     if: always() && needs.check.result != 'skipped'
     runs-on: ubuntu-latest
     timeout-minutes: 10
+    # For the comment. This job runs none of the pull request's code.
+    permissions:
+      pull-requests: write
     steps:
       - uses: actions/setup-python@v7
         with:
@@ -56,6 +62,7 @@ jobs:
         with:
           mode: report
           runs: shards
+          comment: true
       - name: Fail if a shard did
         if: needs.check.result != 'success'
         run: exit 1

@@ -10,6 +10,7 @@ ABORT = 128
 OUTPUTS = {
     "html": "one page with plots, which works offline",
     "markdown": "the verdicts and figures as Markdown",
+    "comment": "only what is not green, as Markdown for a pull request; empty if all is green",
     "csv": "a row for each figure of each run",
     "github-action-benchmark": "the JSON that its tool customSmallerIsBetter reads",
     "json": "the shards of one run, merged into one run file",

@@ -12,7 +12,7 @@ from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.machine.text_files import shown, write_atomically
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.metrics import resolve_tolerances
-from pytest_llmperf.report import exports, markdown, page
+from pytest_llmperf.report import comment, exports, markdown, page
 from pytest_llmperf.store import documents, input_file, last_runs, shards
 from pytest_llmperf.store.run_file import Run
 
@@ -26,6 +26,7 @@ def run(arguments: Namespace) -> int:
     renderers: dict[str, Callable[[], str]] = {
         "html": lambda: page.render(runs, arguments.baselines or _above(latest.baselines or "baselines")),
         "markdown": lambda: markdown.render(latest.tests),
+        "comment": lambda: comment.render(latest),
         "csv": lambda: exports.as_csv(runs),
         "github-action-benchmark": lambda: exports.for_benchmark_action(latest.tests),
         "json": lambda: documents.render(msgspec.to_builtins(shards.merge(files))),

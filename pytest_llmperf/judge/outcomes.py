@@ -70,7 +70,7 @@ def judge(
         else None,
         answers=found.lines,
         answers_changed=found.changed,
-        reference=_reference(compared, tolerances) if compared else None,
+        reference=_reference(compared, run, tolerances) if compared else None,
         machine_state=judgement.machine_state,
         **differences(baseline, run, old_packages, new_packages),
         findings=findings.of(run, limit),
@@ -176,7 +176,7 @@ def _last_quarter(side: Measurement) -> Measurement:
     return replace(side, processes=tuple(late))
 
 
-def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
+def _reference(baseline: Measurement, run: Measurement, tolerances: Tolerances) -> Reference:
     processes, names = baseline.processes, [name for name in tolerances if baseline.kind in METRICS[name].kinds]
     figures = {name: [METRICS[name].value([process]) for process in processes] for name in names}
     known = {name: tuple(each for each in values if each is not None) for name, values in figures.items()}
@@ -188,6 +188,7 @@ def _reference(baseline: Measurement, tolerances: Tolerances) -> Reference:
         spread_us=spread_us(processes),
         prompts={name: each for name in names if any(each := parts.figure_of_each(name, baseline))},
         exchanges=parts.exchanges(baseline),
+        stacks=baseline.work.stacks if baseline.work and run.work else (),
         carried=tuple(name for name, factor in carried.items() if factor > 1),
     )
 

@@ -74,9 +74,13 @@ def digest_of(content: bytes) -> str:
 
 
 def python_files(root: Path) -> Iterator[str]:
+    return (each for each in all_files(root) if each.endswith(".py"))
+
+
+def all_files(root: Path) -> Iterator[str]:
     for folder, children, names in os.walk(root):
         children[:] = sorted(e for e in children if not (e.startswith(".") or places.holds_no_input(f"{folder}/{e}")))
-        yield from (str(Path(folder, name)) for name in names if name.endswith(".py"))
+        yield from (str(Path(folder, name)) for name in names if not name.endswith(".pyc"))
 
 
 def is_dotenv(name: str) -> bool:

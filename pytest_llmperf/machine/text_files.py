@@ -13,6 +13,7 @@ from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.limits import MAX_FILE_BYTES
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|={7}|>{7})(\s|$)", re.MULTILINE)
+_CONFLICT = re.compile(r"(?ms)^<{7}[^\n]*\n(.*?)(?:^\|{7}.*?)?^={7}\n(.*?)^>{7}[^\n]*\n?")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -73,6 +74,10 @@ def decode(path: Path, content: bytes) -> str:
 def conflict_line(text: str) -> int | None:
     marker = _CONFLICT_MARKER.search(text)
     return text.count("\n", 0, marker.start()) + 1 if marker else None
+
+
+def sides_of_conflict(text: str) -> tuple[str, str]:
+    return _CONFLICT.sub(r"\1", text), _CONFLICT.sub(r"\2", text)
 
 
 def without_colours(text: str) -> str:

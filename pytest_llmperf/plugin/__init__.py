@@ -28,7 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     asked = vars(early_config.known_args_namespace)
-    no_use = any(map(asked.get, ("llmperf_in_process", "numprocesses", "tx", "collectonly")))
+    no_use = any(map(asked.get, ("llmperf_in_process", "llmperf_changed", "numprocesses", "tx", "collectonly")))
     if any(map(asked.get, options.ASKING)) and not no_use and not _is_worker(early_config):
         from pytest_llmperf.plugin.parent import head_start
 

@@ -1,6 +1,6 @@
 """Which tests use the same model, as far as that is known before any of them runs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypedDict
 
 import pytest
@@ -25,6 +25,15 @@ def plan(items: Iterable[pytest.Item], id_of: Callable[[pytest.Item], str] = lam
         by_model=[list(map(id_of, group)) for group in groups],
         on_one_gpu=[[id_of(item) for item in group if _may_fit_on_one_gpu(item)] for group in groups],
     )
+
+
+def without(plan: TestPlan, tests: Collection[str]) -> TestPlan:
+    kept = [
+        ([each for each in group if each not in tests] for group in both)
+        for both in zip(plan["by_model"], plan["on_one_gpu"], strict=True)
+    ]
+    groups = [(every, on_one) for every, on_one in kept if every]
+    return TestPlan(by_model=[every for every, _ in groups], on_one_gpu=[on_one for _, on_one in groups])
 
 
 def tests_of(plan: TestPlan) -> list[str]:

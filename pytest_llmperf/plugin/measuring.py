@@ -92,7 +92,7 @@ class Measuring:
                     (item.location[1] or 0) + 1,
                     escape_commands(self._decision.inconclusive),
                 )
-                setattr(report, selection.INCONCLUSIVE, True)
+                setattr(report, selection.VERDICT, "inconclusive")
             crash = getattr(report.longrepr, "reprcrash", None)
             # Where the variable CI is set, pytest's short summary would print all of it a second time.
             if crash and (failure := escape_commands(self._decision.failure or "")) and failure in crash.message:

@@ -2,7 +2,7 @@
 
 import pytest
 
-ASKING = ("llmperf", "llmperf_update", "llmperf_against")
+ASKING = ("llmperf", "llmperf_update", "llmperf_changed", "llmperf_against")
 _SWITCHES = {
     "strict": "also fail a missing baseline, engine or GPU, and a run that measured nothing",
     "fail_inconclusive": "fail a result that is too noisy to judge",
@@ -26,6 +26,9 @@ def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("llmperf", "LLM inference speed")
     group.addoption("--llmperf", action="store_true", help="measure, check the limits and compare with the baselines")
     group.addoption("--llmperf-update", action="store_true", help="record the baselines that are missing or outdated")
+    group.addoption(
+        flag("changed"), action="store_true", help="as --llmperf, but skip what no change can have affected"
+    )
     against = "judge against this, live: git:REF, a requirement, a lock file, a Python, cmd:PREFIX or baseline"
     group.addoption(flag("against"), action="append", default=[], metavar="SPEC", help=f"{against}; repeatable")
     parser.addini("llmperf_against", against, type="linelist", default=[])

@@ -5,7 +5,7 @@ import pytest
 MARKER = "llmperf"
 WORKER = "llmperf-worker"
 MEASURING = "llmperf-measuring"
-INCONCLUSIVE = "llmperf_inconclusive"
+VERDICT = "llmperf_verdict"
 """The attribute of a skipped report that makes it an outcome of its own."""
 _FIXTURES = ("llmperf", "llmperf_models")
 _MARKED_BY_US = pytest.StashKey[bool]()

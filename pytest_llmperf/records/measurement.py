@@ -6,6 +6,7 @@ from msgspec import Meta, field
 from msgspec.structs import force_setattr
 
 from pytest_llmperf.records.answers import Answers
+from pytest_llmperf.records.footprint import Footprint
 from pytest_llmperf.records.limits import MAX_PROCESSES, MAX_PROMPTS
 from pytest_llmperf.records.samples import Amount, Count, Process, Record, Trial, Unit
 from pytest_llmperf.records.work import Work
@@ -148,6 +149,8 @@ class Source(Record, frozen=True):
     """The names of the files that an old side had from the working tree."""
     refused: tuple[str, ...] = ()
     """What an old side tried to do beyond its limits."""
+    footprint: Footprint | None = None
+    """Of the whole test."""
     root: str | None = None
     """A digest of the way from the folder of baselines to the rootdir. It tells apart projects that share a folder."""
     commit: Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}\Z")] | None = None
@@ -205,6 +208,10 @@ class Measurement(Record, frozen=True, kw_only=True):
     @property
     def trials(self) -> list[Trial]:
         return [trial for process in self.processes for trial in process.trials]
+
+    @property
+    def commit(self) -> str | None:
+        return self.source.commit if self.source else None
 
     @property
     def key(self) -> Key:

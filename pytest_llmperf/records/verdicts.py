@@ -8,8 +8,9 @@ from msgspec import Meta, Struct, field
 from pytest_llmperf.records.limits import LARGEST_NUMBER, MAX_NEW_TOKENS, MAX_PROCESSES, MAX_PROMPTS
 from pytest_llmperf.records.measurement import Finding, Key, Measurement
 from pytest_llmperf.records.samples import Count, Exchange, PromptTokens, Record
+from pytest_llmperf.records.work import Stacks
 
-Verdict = Literal["pass", "improved", "new", "inconclusive", "stale", "regressed", "invalid"]
+Verdict = Literal["unaffected", "pass", "improved", "new", "inconclusive", "stale", "regressed", "invalid"]
 BEST_TO_WORST: tuple[Verdict, ...] = get_args(Verdict)
 
 Size = Annotated[float, Meta(ge=0, le=LARGEST_NUMBER)]
@@ -138,6 +139,7 @@ class Reference(Record, frozen=True, kw_only=True):
     prompts: dict[str, Annotated[tuple[Size | None, ...], Meta(max_length=MAX_PROMPTS)]] = {}
     """For each gated metric of a trial, the figure of each prompt."""
     exchanges: Annotated[tuple[Exchange, ...], Meta(max_length=MAX_PROMPTS)] = ()
+    stacks: Annotated[Stacks, Meta(max_length=1000)] = ()
     carried: tuple[str, ...] = ()
     """The metrics whose change includes a loss that earlier updates let through."""
 
@@ -150,11 +152,20 @@ class Paired(Struct, frozen=True):
     """What the old side was, such as a SPEC or a file."""
 
 
+class ChangedFunction(Struct, frozen=True):
+    file: str
+    name: str
+    line: Count
+    """The first of its lines that has changed."""
+
+
 class CodeChange(Struct, frozen=True):
     old_commit: str | None
     new_commit: str | None
     files: tuple[str, ...] | None
-    """Those that differ, of all that the test loads. `None` where a side has no digests."""
+    """Those that differ in what the test uses, the likeliest first. `None` where a side has no digests."""
+    function: ChangedFunction | None = None
+    """One that has changed, and that a cause names."""
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -192,6 +203,11 @@ class Outcome(Struct, frozen=True, kw_only=True):
     needs_more: bool = field(default=False, name="suspect")
     tolerances: dict[str, Tolerance]
     measurement: Measurement
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether it leaves nothing to look at or to do."""
+        return self.verdict in ("pass", "unaffected")
 
     @property
     def key(self) -> Key:

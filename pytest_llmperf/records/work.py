@@ -14,6 +14,8 @@ Quantity = Annotated[float, Meta(ge=0, le=1e18)]
 Row = tuple[Quantity, Quantity, Quantity, Quantity]
 """Calls and amount in prefill, then the same for a decoded token. An amount is microseconds, or bytes."""
 Table = dict[str, Row]
+Stacks = tuple[tuple[Annotated[int, Meta(ge=0, le=1000)], str, Quantity, Quantity], ...]
+"""A call tree, callers first. A row has a depth, a function, and its own microseconds in prefill and in a token."""
 MATH_FALLBACK = "math fallback"
 UNLISTED = "(largest unlisted)"
 """The row that bounds whatever was cut from a table. A table without it is complete."""
@@ -58,6 +60,7 @@ class Work(Record, frozen=True, kw_only=True):
     operators: Table = {}
     kernels: Table = {}
     allocations: Table = {}
+    stacks: Annotated[Stacks, Meta(max_length=1000)] = ()
     details: dict[str, str] = {}
     """For a function: who calls it, and where its time goes. A baseline does without."""
     notes: tuple[str, ...] = ()

@@ -29,7 +29,7 @@ def next_step(outcome: Outcome, settings: Settings | None) -> str | None:
         return _for_doubt(outcome, settings, test)
     if outcome.verdict == "invalid":
         return f"once that is fixed: {_again(settings, test)}"
-    return None if outcome.verdict == "pass" or _is_live(settings) else f"{record(settings)} {test}"
+    return None if outcome.is_quiet or _is_live(settings) else f"{record(settings)} {test}"
 
 
 def record(settings: Settings) -> str:

@@ -32,7 +32,7 @@ def below_a_traceback(outcome: Outcome, settings: Settings, *, verbose: bool) ->
 
 def remarks(outcome: Outcome, settings: Settings | None, *, verbose: bool) -> str:
     """For a terminal, where the table says enough of most passes."""
-    if outcome.verdict != "pass" or verbose:
+    if not outcome.is_quiet or verbose:
         return explain(outcome, settings, verbose=verbose)
     rows = [*(compared(outcome) if outcome.paired else ()), *(("note", note) for note in outcome.notes)]
     return block("", rows).strip("\n")

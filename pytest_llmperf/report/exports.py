@@ -12,7 +12,7 @@ from pytest_llmperf.report import wording
 from pytest_llmperf.report.lines import printable
 from pytest_llmperf.store.run_file import Run
 
-_COLUMNS = "id name machine finished verdict reason metric depth value baseline change tolerance"
+_COLUMNS = "id name machine finished verdict reason metric depth value baseline change tolerance commit"
 _UNITS = {"bytes": ("MiB", 2**-20), "share": ("%", 100.0), "ratio": ("ms a second", 1e3)}
 
 
@@ -26,7 +26,7 @@ def as_csv(runs: Iterable[Run]) -> str:
         for outcome in run.tests:
             machine = wording.machine_name(outcome.measurement.machine)
             about = {"id": outcome.id, "name": outcome.name, "machine": machine, "finished": run.finished}
-            about |= {"verdict": outcome.verdict, "reason": outcome.reason}
+            about |= {"verdict": outcome.verdict, "reason": outcome.reason, "commit": outcome.measurement.commit}
             for figures in list(_figures(outcome)) or [{}]:
                 writer.writerow({column: _no_formula(cell) for column, cell in (about | figures).items()})
     return text.getvalue()

@@ -38,19 +38,20 @@ def publish(
     tests: Mapping[str, PytestResult] | None = None,
     describe: markdown.Describe = explain,
     recorded: Collection[Key] = (),
+    root: Path = Path(),
     write_line: Callable[[str], object] = print,
 ) -> None:
     """Add to the job summary and annotate. Anywhere but under GitHub Actions, this does nothing.
 
-    What was `recorded` as a baseline needs nobody's attention, and gets no annotation.
+    What was `recorded` as a baseline needs nobody's attention, and gets no annotation. `root` is pytest's.
     """
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
     tests = tests or {}
     failures = {test_id: test.failure for test_id, test in tests.items() if test.failure}
     by_level: dict[str, list[str]] = {}
-    unsettled = wording.urgent_first(each for each in outcomes if each.verdict != "pass" and each.key not in recorded)
-    for level, title, message, test in _annotations(unsettled, tests, describe):
+    unsettled = wording.urgent_first(each for each in outcomes if not each.is_quiet and each.key not in recorded)
+    for level, title, message, test in _annotations(unsettled, tests, describe, root):
         title, message = _cut(printable(title), _TITLE_LENGTH), _cut(message, _MESSAGE_LENGTH)
         by_level.setdefault(level, []).append(command(level, message, **_place(test), title=title))
     for level, lines in by_level.items():
@@ -70,13 +71,15 @@ def publish(
 
 
 def _annotations(
-    outcomes: Sequence[Outcome], tests: Mapping[str, PytestResult], describe: markdown.Describe
+    outcomes: Sequence[Outcome], tests: Mapping[str, PytestResult], describe: markdown.Describe, root: Path
 ) -> Iterator[tuple[str, str, str, PytestResult | None]]:
     for outcome in outcomes:
         level, test = _LEVELS.get(outcome.verdict, "error"), tests.get(outcome.id)
         # Flags make a failure of `new` or `inconclusive`, and xfail lets a regression pass.
         if test and level != "notice" and not test.failure:
             level = "error" if test.failed else "warning"
+        if function := outcome.code and outcome.code.function:
+            test = PytestResult(root / function.file, function.line)
         yield level, f"llmperf {outcome.verdict}: {label(outcome.key)}", describe(outcome), test
     for test_id, test in tests.items():
         if test.failure:

@@ -13,7 +13,7 @@ from pytest_llmperf.report.explanation import explain
 from pytest_llmperf.report.lines import printable
 
 Describe = Callable[[Outcome], str]
-_SIGNS = {"pass": "🟢", "improved": "🟢", "new": "🟡", "inconclusive": "🟡"}
+_SIGNS = {"pass": "🟢", "improved": "🟢", "new": "🟡", "inconclusive": "🟡", "unaffected": "⚪"}
 _RED = "🔴"
 _CUT = "\n\nThe rest is left out for its size. `llmperf report --html=report.html` shows everything.\n"
 # So that the table is still on the first screens. The other explanations follow it.
@@ -28,7 +28,11 @@ def render(
     most_bytes: int = sys.maxsize,
 ) -> str:
     """`failures` holds, by id, the tests that failed for something other than a verdict, such as a limit."""
-    parts = list(_parts(wording.urgent_first(outcomes), describe, failures or {}))
+    return cut_to(most_bytes, list(_parts(wording.urgent_first(outcomes), describe, failures or {})))
+
+
+def cut_to(most_bytes: int, parts: Sequence[str]) -> str:
+    """The text can end after any of its parts."""
     sizes = list(accumulate(len(part.encode()) for part in parts))
     if sizes[-1] <= most_bytes:
         return "".join(parts)
@@ -36,34 +40,44 @@ def render(
     return "".join([*kept, _CUT]) if kept else ""
 
 
-def _parts(outcomes: Sequence[Outcome], describe: Describe, failures: Mapping[str, str]) -> Iterator[str]:
-    """The text can end after any of them."""
-    yield _heading(outcomes, failures)
-    machines, columns = wording.machines(outcomes), wording.columns(outcomes)
-
-    def name(outcome: Outcome) -> str:
-        machine = wording.machine_name(outcome.measurement.machine) if len(machines) > 1 else ""
-        return _code(label(outcome.key)) + (f" on {_code(machine)}" if machine else "")
-
-    blocks = [_block(f"{_RED} {_code(test)}", text) for test, text in failures.items()]
-    blocks += [
-        _block(f"{_sign(outcome)} {name(outcome)}", describe(outcome))
-        for outcome in outcomes
-        if outcome.verdict != "pass"
+def blocks(
+    told: Sequence[Outcome], outcomes: Sequence[Outcome], describe: Describe, failures: Mapping[str, str]
+) -> list[str]:
+    """For each failure, and for those of the outcomes that are to be `told`."""
+    name = _namer(outcomes)
+    return [
+        *(_block(f"{_RED} {_code(test)}", text) for test, text in failures.items()),
+        *(_block(f"{_sign(each)} {name(each)}", describe(each)) for each in told),
     ]
-    yield from blocks[:_ABOVE_TABLE]
+
+
+def _parts(outcomes: Sequence[Outcome], describe: Describe, failures: Mapping[str, str]) -> Iterator[str]:
+    yield heading(outcomes, failures)
+    columns, name = wording.columns(outcomes), _namer(outcomes)
+    explained = blocks([each for each in outcomes if not each.is_quiet], outcomes, describe, failures)
+    yield from explained[:_ABOVE_TABLE]
     if outcomes:
         titles = " | ".join(wording.title(each, outcomes) for each in columns)
-        yield f"| Verdict | Measurement | {titles} |\n|:--|:--|{'--:|' * len(columns)}\n"
+        yield f"| Verdict | Measurement |{f' {titles} |' if titles else ''}\n|:--|:--|{'--:|' * len(columns)}\n"
     for outcome in outcomes:
         # A table is split into cells before code is recognised.
         cells = [f"{_sign(outcome)}&nbsp;{outcome.verdict}", name(outcome).replace("|", r"\|")]
         yield f"| {' | '.join([*cells, *(_cell(outcome, metric) for metric in columns)])} |\n"
     yield f"\n{wording.LEGEND}\n\n" if outcomes else "\n"
-    yield from blocks[_ABOVE_TABLE:]
+    yield from explained[_ABOVE_TABLE:]
 
 
-def _heading(outcomes: Sequence[Outcome], failures: Mapping[str, str]) -> str:
+def _namer(outcomes: Sequence[Outcome]) -> Describe:
+    has_several_machines = len(wording.machines(outcomes)) > 1
+
+    def name(outcome: Outcome) -> str:
+        machine = wording.machine_name(outcome.measurement.machine) if has_several_machines else ""
+        return _code(label(outcome.key)) + (f" on {_code(machine)}" if machine else "")
+
+    return name
+
+
+def heading(outcomes: Sequence[Outcome], failures: Mapping[str, str]) -> str:
     sign, title = _sign(outcomes[0]) if outcomes else _SIGNS["new"], wording.conclusion(outcomes)
     if failures and sign != _RED:
         sign, title = _RED, f"{counted(len(failures), 'test')} failed"

@@ -29,6 +29,7 @@ _BY_URGENCY: dict[Verdict, str] = {
     "new": "had no baseline",
     "improved": "improved",
     "pass": "passed",
+    "unaffected": "could not be affected",
 }
 
 

@@ -67,7 +67,9 @@ def choose(root: Path, ids: Sequence[str]) -> list[Choice]:
         runs.append(run)
         # A test that ran again may have stopped taking a measurement.
         newer = {test_id for test_id, _ in latest}
-        latest |= {each.key: (place, each) for each in run.tests if each.id not in newer}
+        latest |= {
+            each.key: (place, each) for each in run.tests if each.id not in newer and each.verdict != "unaffected"
+        }
     chosen = {each.key: (place, each) for given in ids or [""] for place, each in _meant(given, latest.values())}
     for _, each in chosen.values():
         if each.verdict == "invalid":

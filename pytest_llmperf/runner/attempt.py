@@ -36,6 +36,8 @@ class TestEnded:
     """The old side's."""
     fails: bool = False
     """For a verdict."""
+    is_whole: bool = False
+    """Its body ran to its end."""
 
 
 class Attempt:
@@ -124,7 +126,7 @@ class Attempt:
         outcomes = with_ratios([*outcomes, *(judging.missing(case.id, outcomes) if self._is_final else ())])
         failing = list(filter(judging.fails, outcomes)) if self._is_final else []
         before = [table.old for key, table in case.tables.items() if table.old and key in self._pooling.decided]
-        self._ended = TestEnded(Finished(case.id, passed=True), outcomes, before=before, fails=bool(failing))
+        self._ended = TestEnded(Finished(case.id, passed=True), outcomes, {}, before, bool(failing), not body.raised)
         decision = self._word(outcomes, failing) if self._word else Decision()
         return structs.replace(decision, again=again, inconclusive=decision.inconclusive if self._is_final else None)
 
@@ -148,6 +150,7 @@ class Attempt:
         ends = {member: cast(Finished, member.question) for member in crew.present}
         finished = ends.get(cast(Member, crew.leader(new)))
         for member, its in ends.items():
+            member.side.traces += filter(None, [its.trace])
             if its.count_later:
                 self.counting_later.append(member)
             elif member is crew.leader(member.side):

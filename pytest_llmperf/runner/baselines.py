@@ -1,5 +1,6 @@
 """A run's baselines: which one a measurement has, what its times say, and what an update writes."""
 
+from collections.abc import Collection
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,9 @@ from pytest_llmperf.judge.outcomes import by_answers_alone, differences, judge
 from pytest_llmperf.machine.source import changed_variables
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.measurement import Key, Machine, Measurement, Packages, Source
-from pytest_llmperf.records.metrics import Tolerances
+from pytest_llmperf.records.metrics import Tolerances, resolve_tolerances
 from pytest_llmperf.records.verdicts import CodeChange, Outcome
-from pytest_llmperf.runner import unguarded
+from pytest_llmperf.runner import conflicts, unguarded
 from pytest_llmperf.runner.orphans import Orphans
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import Side
@@ -31,8 +32,16 @@ class Baselines:
         self.store, self._settings = Store(Path(settings.baselines)), settings
         self._packages = cache(self.store.packages)
         self._find = lru_cache(_KEPT)(self._read)
+        self.merged: dict[Path, Key] = {}
         self._unchanged: dict[Key, bool] = {}
         self._orphans = Orphans(Path(settings.root), self.store)
+
+    def prepare(self, test_ids: Collection[str]) -> None:
+        """Before any model loads. An update first resolves what a merge has left."""
+        if self._settings.update:
+            merged = conflicts.resolve(self.store.of_tests(test_ids), resolve_tolerances(*self._settings.tolerances))
+            self.merged |= {self.store.path(each.key, each.machine): each.key for each in merged if each.machine}
+        self.store.verify(test_ids)
 
     def own(self, run: Measurement) -> Baseline | None:
         return self._find(run.key, run.machine)[0]
@@ -86,13 +95,13 @@ class Baselines:
         if outcome.verdict in ("new", "stale"):
             return Baseline.of(run)
         baseline = None if outcome.answers_changed else self.own(run)
-        if not (baseline and (outcome.verdict == "improved" or renewal.is_steadier(run, baseline, outcome.tolerances))):
+        # The code that a merge has made stands for both of its sides.
+        is_gain = outcome.verdict == "improved" or (outcome.verdict == "pass" and run.key in self.merged.values())
+        if not (baseline and (is_gain or renewal.is_steadier(run, baseline, outcome.tolerances))):
             return None
         # One metric's gain must not reset another's loss, or small steps that each pass would add up unseen.
-        unchanged = self._unchanged[run.key] and outcome.verdict != "improved"
-        carried = renewal.loss_to_carry(
-            outcome, {} if outcome.verdict == "improved" else baseline.carried, unchanged=unchanged
-        )
+        unchanged = self._unchanged[run.key] and not is_gain
+        carried = renewal.loss_to_carry(outcome, {} if is_gain else baseline.carried, unchanged=unchanged)
         return None if carried is None else Baseline.of(run, carried=carried)
 
     def _is_unchanged(

@@ -27,6 +27,7 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner import obstacles, unguarded
 from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.case import Case
+from pytest_llmperf.runner.footprints import blame
 from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.messages import Counted
 from pytest_llmperf.runner.old_sides import OldSides, Sought
@@ -212,6 +213,8 @@ class Judging:
             outcome = replace(outcome, **self._baselines.changes(baseline, run, packages))
             if outcome.paired and outcome.code and (commit := sought.rebuilt.built.code.checkout.commit):
                 outcome = replace(outcome, code=replace(outcome.code, old_commit=commit))
+        recorded = (baseline or self._baselines.own(run) or run).source
+        outcome = blame.narrowed(outcome, recorded.footprint if recorded else None, Path(self.plan.settings.root))
         return Decided(replace(outcome, measurement=run) if records else outcome, wants)
 
     def _reference(self, run: Measurement) -> Baseline | None:

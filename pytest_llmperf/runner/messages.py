@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.footprint import Trace
 from pytest_llmperf.records.measurement import Key, Measurement, Packages
 from pytest_llmperf.records.samples import Process
 from pytest_llmperf.records.work import Work
@@ -21,7 +22,7 @@ OTHER_RELEASE = "One side has another release of pytest-llmperf. Install the sam
 Location = tuple[str, int | None, str]
 
 # A worker in a container may be of another release. The number rises with each change to this file's types.
-_PROTOCOL = 9
+_PROTOCOL = 10
 _LINE = re.compile(r"llmperf-(\d+):(.*)")
 # The parent keeps millions of waits, most of them equal to others. Sharing those takes a fifth of the memory.
 _shared_int = lru_cache(maxsize=2**15)(int)
@@ -59,6 +60,8 @@ class Job(_Line, frozen=True):
     """Other workers may be alive beside it."""
     leads: bool = True
     """It is the first of its side."""
+    traces: bool = False
+    """It says after each test what that depended on."""
     waits: bool = False
     """It runs none of the user's code until it gets another job, and until then it only imports."""
 
@@ -238,6 +241,7 @@ class Finished(_Line, frozen=True):
     """Its worker can run no further test, as after a CUDA fault."""
     count_later: bool = False
     """It runs once more after all tests are timed, since tracing GPU kernels leaves every later launch slower."""
+    trace: Trace | None = None
 
 
 class Proceed(_Line, frozen=True):

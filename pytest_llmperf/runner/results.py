@@ -23,10 +23,11 @@ class RunResults:
         self.unwritten: dict[str, str] = {}
         """By test, why its baseline could not be written."""
         self.failed_tests: set[str] = set()
-        self._settings = settings
+        self._settings, self._failed = settings, dict[str, bool]()
         self._environments: dict[str, Packages] = {}
 
     def add(self, ended: TestEnded) -> None:
+        self._failed[ended.finished.id] = not (ended.finished.passed or ended.finished.skipped)
         for outcome in ended.outcomes:
             self.outcomes[outcome.key] = outcome
             # The last word counts, since a plugin may run a failed test again.
@@ -40,10 +41,11 @@ class RunResults:
         except ValueError:  # On another drive.
             baselines = self._settings.baselines
         finished = datetime.now(timezone.utc).isoformat(timespec="seconds")
-        return Run(tuple(self.outcomes.values()), self._environments, baselines, finished, bool(self._settings.hosts))
+        failed, on_hosts = tuple(filter(self._failed.get, self._failed)), bool(self._settings.hosts)
+        return Run(tuple(self.outcomes.values()), self._environments, baselines, finished, on_hosts, failed)
 
     def remember(self) -> None:
-        if self.outcomes:
+        if any(each.verdict != "unaffected" for each in self.outcomes.values()):
             LastRuns(Path(self._settings.root)).add(self.run())
 
     def update_baselines(self, baselines: Baselines, warn: Callable[[str], None]) -> None:

@@ -13,6 +13,7 @@ from pytest_llmperf.environments import builds, checkouts
 from pytest_llmperf.environments.checkouts import Checkout
 from pytest_llmperf.environments.environment import Environment
 from pytest_llmperf.records.errors import InputError
+from pytest_llmperf.records.footprint import Trace
 from pytest_llmperf.records.measurement import Key, Measurement, Packages, Source
 from pytest_llmperf.records.scrubbing import scrub
 from pytest_llmperf.records.work import Work
@@ -84,6 +85,7 @@ class Side:
     """What its first worker collected."""
     work: dict[Key, tuple[Work, str | None]] = field(default_factory=dict)
     """With the path of its trace. Work repeats, so it is counted once."""
+    traces: list[Trace] = field(default_factory=list)
 
     @cached_property
     def commit(self) -> str | None:

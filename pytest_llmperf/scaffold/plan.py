@@ -12,13 +12,15 @@ from pytest_llmperf.scaffold.dependencies import Dependencies
 from pytest_llmperf.scaffold.model_choice import ChosenModel
 from pytest_llmperf.scaffold.project import Project
 
+_FOLDED = "# A pull request's diff folds these files.\n*/*.json linguist-generated\n"
+
 
 @dataclass(frozen=True)
 class Plan:
     project: Project
     dependencies: Dependencies
     files: dict[Path, str | None]
-    """The test, the settings and the workflow. `None` stays as it is."""
+    """The test, the settings, the workflow and git's attributes. `None` stays as it is."""
     to_commit: list[Path]
     notes: list[str]
 
@@ -53,13 +55,18 @@ def make(start: Path, model_name: str | None, file: str | None) -> Plan:
         notes += [source.note, *_about_runners(project, model, listed)]
 
     baselines = project.rootdir / str(values.get(settings.BASELINES) or settings.DEFAULT_FOLDER)
+    attributes = baselines / ".gitattributes"
+    files[attributes] = None if os.path.lexists(attributes) else _FOLDED
     # git knows a folder only by what is in it.
     ignored = [
-        path for path in (*files, baselines) if project.ignores(path / "any.json" if path == baselines else path)
+        path
+        for path in (*files, baselines)
+        if path != attributes and project.ignores(path / "any.json" if path == baselines else path)
     ]
     notes += [f"git ignores {shown(path)}, which a runner needs. Take it out of .gitignore." for path in ignored]
     read = [path for path in listed.files if not project.ignores(path)]
-    return Plan(project, listed, files, list(dict.fromkeys([*files, *read, baselines])), list(filter(None, notes)))
+    to_commit = [path for path in dict.fromkeys([*files, *read, baselines]) if path != attributes]
+    return Plan(project, listed, files, to_commit, list(filter(None, notes)))
 
 
 def _about_runners(project: Project, model: ChosenModel, listed: Dependencies) -> Iterator[str]:

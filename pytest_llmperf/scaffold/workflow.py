@@ -19,11 +19,13 @@ from pytest_llmperf.scaffold.own_source import OwnSource
 from pytest_llmperf.scaffold.project import Project
 
 _HEAD = """\
-# Checks each pull request for slowdowns. The baselines may come from any machine.
+# Checks what each pull request can affect, and everything once it is merged. The baselines may come from any machine.
 name: {name}
 
 on:
   pull_request:
+  push:
+    branches: [main, master]
 
 permissions:
   contents: read
@@ -38,6 +40,30 @@ jobs:
     timeout-minutes: 60
     steps:
 """
+_COMMENT = """
+  # The only job that may write. It runs none of the pull request's code.
+  comment:
+    needs: check
+    if: ${{{{ !cancelled() && github.event_name == 'pull_request' }}}}
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      pull-requests: write
+    steps:
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.12"
+      - uses: actions/download-artifact@v8
+        with:
+          name: llmperf-check
+          path: check
+      - uses: {action}
+        with:
+          mode: report
+          runs: check
+          comment: true
+"""
+_IS_PULL_REQUEST = "github.event_name == 'pull_request'"
 _SET_UP = {"uv": "astral-sh/setup-uv@v7", "pip": "actions/setup-python@v7", "poetry": "actions/setup-python@v7"}
 
 
@@ -67,7 +93,8 @@ def text(project: Project, model: ChosenModel, dependencies: Dependencies, sourc
         *_install(project, model, dependencies, source),
         *_check(project, dependencies, source),
     ]
-    return _HEAD.format(name=path_in(project).stem) + "".join(f"      {line}\n" for line in steps)
+    comment = _COMMENT.format(action=_scalar(source.action)) if source.action else ""
+    return _HEAD.format(name=path_in(project).stem) + "".join(f"      {line}\n" for line in steps) + comment
 
 
 def _checkout(project: Project, model: ChosenModel) -> Iterator[str]:
@@ -105,16 +132,28 @@ def _install(project: Project, model: ChosenModel, dependencies: Dependencies, s
 def _check(project: Project, dependencies: Dependencies, source: OwnSource) -> Iterator[str]:
     paths = [f"./{path.relative_to(project.rootdir).as_posix()}" for path in project.paths_to_collect]
     folder = _working_directory(project, project.rootdir)
-    yield "- name: Check"
     if source.action:
         inputs = [*folder, *(f"args: {_scalar(shlex.quote(path))}" for path in paths)]
-        inputs += ['install: "false"'] * (OURS in dependencies.names)
-        yield f"  uses: {_scalar(source.action)}"
-        yield from ["  with:"] * bool(inputs)
-        yield from (f"    {line}" for line in inputs)
+        inputs += [f"changed: ${{{{ {_IS_PULL_REQUEST} }}}}", *['install: "false"'] * (OURS in dependencies.names)]
+        yield from (
+            "- name: Check",
+            f"  uses: {_scalar(source.action)}",
+            "  with:",
+            *(f"    {line}" for line in inputs),
+        )
     else:
-        command = ["python", "-m", "pytest", "-m", "llmperf", "--llmperf", "--llmperf-strict", *paths]
-        yield from (f"  {line}" for line in (*folder, f"run: {_scalar(shlex.join(command))}"))
+        passes = (project.rootdir.relative_to(project.top) / ".llmperf/passes").as_posix()
+        key = f"{path_in(project).stem}-passes-"
+        yield from ("- uses: actions/cache@v5", "  with:", f"    path: {_scalar(passes)}")
+        yield from (f"    key: {key}${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}", f"    restore-keys: {key}")
+        command = ["python", "-m", "pytest", "-m", "llmperf", "--llmperf-strict", *paths]
+        yield from (
+            "- name: Check",
+            *(f"  {line}" for line in folder),
+            "  run: >-",
+            f"    {_inert(shlex.join(command))}",
+        )
+        yield f"    ${{{{ {_IS_PULL_REQUEST} && '--llmperf-changed' || '--llmperf' }}}}"
 
 
 def _working_directory(project: Project, folder: Path) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import asdict, replace
 
+from pytest_llmperf.machine.text_files import BadFileError, conflict_line, read_text
 from pytest_llmperf.records.answers import for_a_baseline
 from pytest_llmperf.records.measurement import Measurement, Processes
 from pytest_llmperf.records.metrics import METRICS, summarize
@@ -31,7 +32,9 @@ class Baseline(Measurement, frozen=True, kw_only=True):
 
 
 def read(path: Path) -> Baseline:
-    return documents.read(path, Baseline, ADVICE)
+    if line := conflict_line(text := read_text(path)):
+        raise BadFileError(path, line, "merge-conflict markers. `pytest --llmperf-update` resolves them.")
+    return documents.parse(path, text, Baseline, ADVICE)
 
 
 def render(baseline: Baseline) -> str:

@@ -43,11 +43,13 @@ class Store:
         folder = names.machine_folder(machine) if machine else "*"
         return sorted(path for path in self.folder.glob(f"{folder}/*.json") if _OUR_FILE.fullmatch(path.name))
 
+    def of_tests(self, test_ids: Iterable[str]) -> list[Path]:
+        stems = set(map(names.stem_of_test, test_ids))
+        return [path for path in self.files() if path.name.partition(".")[0] in stems]
+
     def verify(self, test_ids: Iterable[str]) -> None:
         """Read every file of these tests, so that a damaged one is reported before any model loads."""
-        stems = set(map(names.stem_of_test, test_ids))
-        paths = (path for path in self.files() if path.name.partition(".")[0] in stems)
-        for environment in {baseline_file.read(path).environment for path in paths}:
+        for environment in {baseline_file.read(path).environment for path in self.of_tests(test_ids)}:
             self.packages(environment)
 
     def packages(self, environment: str | None) -> Packages | None:

@@ -130,7 +130,9 @@ def _of_document(path: Path, text: str) -> InputFile:
     if "tests" in document or "id" not in document:
         run = run_file.convert(path, text, document, _ADVICE)
         tolerances = {outcome.key: outcome.tolerances for outcome in run.tests}
-        return InputFile([outcome.measurement for outcome in run.tests], run.environments, tolerances)
+        return InputFile(
+            [each.measurement for each in run.tests if each.verdict != "unaffected"], run.environments, tolerances
+        )
     baseline = documents.convert(path, text, document, baseline_file.Baseline, baseline_file.ADVICE)
     packages = Store(path.resolve().parent.parent).packages(baseline.environment)
     return InputFile([baseline], {str(baseline.environment): packages} if packages else {}, is_baseline=True)

@@ -21,13 +21,13 @@ class LastRuns:
 
     def save_trace(self, key: Key, text: str) -> str:
         """In place of the measurement's last one. Returns the path from the root."""
-        self._ignore_itself()
+        self.ignore_itself()
         path = f"{FOLDER}/traces/{names.file_name(key)}"
         write_atomically(self.root / path, text)
         return path
 
     def add(self, run: Run) -> None:
-        self._ignore_itself()
+        self.ignore_itself()
         now = datetime.now(timezone.utc)
         run_file.write(self.root / FOLDER / "runs" / f"{now:%Y%m%d-%H%M%S-%f}-{os.getpid()}.json", run)
         for path in self._newest_first()[_KEPT:]:
@@ -37,7 +37,7 @@ class LastRuns:
         """The newest first."""
         return (run_file.read(path, "Delete it, and run `pytest --llmperf` again.") for path in self._newest_first())
 
-    def _ignore_itself(self) -> None:
+    def ignore_itself(self) -> None:
         if not (ignore := self.root / FOLDER / ".gitignore").exists():
             write_atomically(ignore, "*\n")
 

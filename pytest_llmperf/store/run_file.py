@@ -29,6 +29,8 @@ class Run(Record, frozen=True):
     """ISO 8601, in UTC."""
     on_hosts: bool = False
     """It was measured through `--tx`."""
+    failed: tuple[str, ...] = ()
+    """The tests that failed, for a verdict or for anything else."""
 
 
 def read(path: Path, advice: str = _ADVICE) -> Run:
@@ -66,7 +68,7 @@ def _contradiction(outcome: Outcome) -> str | None:
     """What no run writes, and every report relies on."""
     if outcome.key != outcome.measurement.key:
         return "holds the measurement of another test"
-    if not outcome.measurement.processes and (outcome.verdict != "invalid" or outcome.metrics):
+    if not outcome.measurement.processes and (outcome.verdict not in ("invalid", "unaffected") or outcome.metrics):
         return "has figures or a verdict, but no times"
     if any(
         place >= len(outcome.measurement.prompts) for each in outcome.slower_prompts.values() for place in each.places

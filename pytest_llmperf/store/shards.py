@@ -36,6 +36,7 @@ def latest(runs: Sequence[Run]) -> Run:
         environments={digest: packages for run in runs for digest, packages in run.environments.items()},
         baselines=folders.pop() if len(folders) == 1 else None,
         finished=max((run.finished for run in runs if run.finished), default=None),
+        failed=tuple(dict.fromkeys(each for run in runs for each in run.failed)),
     )
 
 

@@ -12,7 +12,9 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from markdown_it import MarkdownIt
 
+from support.github_api import GitHub
 from support.wheels import Shop
 
 ROOT = Path(__file__).parents[2]
@@ -35,6 +37,7 @@ def action(project, tmp_path):
         temp = Path(tempfile.mkdtemp(dir=tmp_path))
         given = {"python": sys.executable, "install": "false"} | keywords
         context = {f"inputs.{name}": given.get(name, spec["default"]) for name, spec in ACTION["inputs"].items()}
+        context |= {"github.token": "any", "github.event.pull_request.number": given.get("pull_request", "")}
         runner = {name: str(value) for name, value in keywords.items() if name.isupper()} | {
             "GITHUB_ACTIONS": "true",
             "GITHUB_ACTION_PATH": str(ROOT),
@@ -50,12 +53,16 @@ def action(project, tmp_path):
             return re.sub(r"\$\{\{ (\S+) }}", lambda match: context.get(match[1], ""), text)
 
         for step in ACTION["runs"]["steps"]:
-            if not (holds(step["if"], context) if "if" in step else result.green):
+            if not (holds(step.get("if", "success()"), context | {"success()": result.green})):
+                continue
+            if step.get("uses", "").startswith("actions/cache/"):
+                use_cache(step["uses"], project.path / fill(step["with"]["path"]), tmp_path / "cache")
                 continue
             if "uses" in step:
                 name, hidden = fill(step["with"]["name"]), step["with"].get("include-hidden-files")
                 left_out = None if hidden else shutil.ignore_patterns(".*")
                 result.artifacts[name] = shutil.copytree(fill(step["with"]["path"]), temp / name, ignore=left_out)
+                context[f"steps.{step.get('id')}.outputs.artifact-url"] = f"https://example.invalid/{name}"
                 continue
             (temp / "output").write_text("")
             (temp / "step.sh").write_text(step["run"])
@@ -77,6 +84,12 @@ def action(project, tmp_path):
         return result
 
     return run
+
+
+def use_cache(uses, path, cache):
+    source, target = (cache, path) if "restore" in uses else (path, cache)
+    if source.exists():
+        shutil.copytree(source, target, dirs_exist_ok=True)
 
 
 def holds(condition, context):
@@ -169,6 +182,67 @@ def test_a_red_check_is_bisected(action, tmp_path, monkeypatch):
     assert json.loads((found.artifacts["llmperf-bisect"] / "bisect.json").read_text())["culprits"]
 
 
+@pytest.mark.slow
+def test_a_pass_is_remembered_from_one_checkout_to_the_next(project, action):
+    project.write()
+    project.update()
+    project.write("def test_chat(llmperf):\n    llmperf.measure(lambda: stream())")
+    project.commit()
+    for changed, verdict in [("true", "pass"), ("true", "unaffected"), ("false", "pass")]:
+        shutil.rmtree(project.path / ".llmperf")
+        result = action(changed=changed)
+        assert (result.green, result.verdicts) == (True, verdict)
+
+
+@pytest.mark.program("gh", install="micromamba create -p DIR -c conda-forge gh")
+def test_one_comment_is_made_edited_and_resolved(project, action, tmp_path):
+    project.write("""
+        @pytest.mark.parametrize("name", ["@octocat `<img src=x>` #1"])
+        def test_chat(llmperf, name):
+            llmperf.measure(stream)
+    """)
+    project.update()
+    (tmp_path / "runs").mkdir()
+
+    def push(**variables):
+        project.check(**variables)
+        shutil.copy(project.path / "run.json", tmp_path / "runs")
+        result = action(
+            mode="report", runs=str(tmp_path / "runs"), comment="true", pull_request="7", **github.variables
+        )
+        assert result.green
+        return result
+
+    with GitHub(tmp_path) as github:
+        push()
+        assert not github.comments
+
+        push(DECODE=2)
+        (first,) = github.bodies
+        assert "decode 100% slower" in first
+        assert "llmperf accept" in first or "llmperf bisect" in first
+        assert "(https://example.invalid/llmperf-report)" in first
+        rendered = MarkdownIt().render(first)
+        assert "@octocat" in rendered
+        assert not re.search("@octocat|<img|#1", re.sub(r"(?s)<code.*?</code>", "", rendered))
+
+        # Those who quote it come first, and fill more than a page.
+        github.comments[:0] = [{"id": 100 + each, "user": {"type": "User"}, "body": first} for each in range(3)]
+        push(DECODE=3)
+        assert github.bodies[:-1] == [first] * 3
+        assert "decode 200% slower" in github.bodies[-1]
+
+        push()
+        assert github.bodies[:-1] == [first] * 3
+        assert "resolved" in github.bodies[-1]
+        assert "slower" not in github.bodies[-1]
+
+        github.may_write = False
+        refused = push(DECODE=2)
+        assert "No comment was made" in refused.log
+        assert "decode 100% slower" in refused.summary
+
+
 def test_record_pushes_the_baselines_to_a_branch(project, tmp_path):
     step = yaml.safe_load((ROOT / "examples/workflows/record.yml").read_text())["jobs"]["hand-back"]["steps"][-1]
     git("init")
@@ -199,6 +273,8 @@ def test_arguments_are_split_and_never_run(project, action):
     [
         ({"mode": "update"}, "mode must be check, record"),
         ({"strict": "no"}, "must be true or false"),
+        ({"changed": "yes"}, "must be true or false"),
+        ({"comment": "true"}, "comment needs mode report"),
         ({"shard": "1/2\nfolder=/"}, "shard must be I/N"),
         ({"shard": "1/2", "mode": "ab"}, "with mode check or record"),
         ({"python": ".venv/bin/python"}, "python names no interpreter"),
@@ -242,6 +318,8 @@ def test_a_workflow_gives_away_no_more_than_it_must(path):
         assert not any("${{" in step.get("run", "") for step in job["steps"])
         if any(step.get("uses") == PLACEHOLDER and step["with"].get("mode") is None for step in job["steps"]):
             assert job["steps"][0]["with"]["fetch-depth"] == 0
+        if "pull-requests" in job.get("permissions", {}):
+            assert not any("checkout" in step.get("uses", "") for step in job["steps"])
         if "self-hosted" in job["runs-on"]:
             assert "permissions" not in job
             assert job["steps"][0]["with"]["persist-credentials"] is False

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from pytest_llmperf.machine import kernel_files, packages, process_trees, source
+from pytest_llmperf.machine import kernel_files, packages, process_trees, source, user_cache
 from pytest_llmperf.machine.distribution import Origin
 from pytest_llmperf.machine.inputs import owners, places, variables
 from pytest_llmperf.machine.inputs.watching import Watch
@@ -35,6 +35,7 @@ def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_s
     paths |= set(server.files if server else ())
     files, outside = _sorted_out(paths, modules, watch, f"{places.relative(baselines.resolve(), root)}/")
     for name in _private([*files, *outside]):
+        watch.has_unrecorded_inputs = True
         outside[f"<...>{source.digest_of(os.fsencode(name))}"] = (files if name in files else outside).pop(name)
     timed = [] if timed_since is None else [path for each in watch.commands("ran", since=timed_since) for path in each]
     for path in filter(process_trees.does_work, [*timed, *children.programs]):
@@ -45,10 +46,12 @@ def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_s
     used, elsewhere = owners.of(opened)
     used = tuple(sorted({*used, *owners.of(paths - opened)[0]}))
     origins = {name: _address(each.origin, root) for name, each in packages.distributions().items() if each.origin.url}
-    others = dict(_model_files(paths, root)) | (
-        {"server/Python's packages": server.python} if server and server.python else {}
-    )
+    models = list(_model_files(paths, root))
+    others = {name: told for name, told, _ in models}
+    others |= {"server/Python's packages": server.python} if server and server.python else {}
     every = files | outside
+    watch.inputs |= {*every.values(), *(each for _, _, path in models for each in _what_picks(path))}
+    watch.has_unrecorded_inputs |= bool(server and server.python)
     of_files = _digests({name: path for name, path in files.items() if not watch.limits.is_own_build(path)})
     of_outside = _digests(outside)
     return Source(
@@ -82,9 +85,11 @@ def _sorted_out(
         name = name or places.in_project(path, watch.limits.todays_root)
         is_foreign = places.is_outside(os.path.dirname(path), watch.root, watch.limits.todays_root)
         is_outside = path in installed or (is_foreign and not owners.is_installed(path))
-        if not (name or is_outside) or not os.path.isfile(path) or watch.is_written(path) or places.may_hold_keys(path):
+        if not (name or is_outside) or not os.path.isfile(path) or watch.is_written(path):
             continue
-        if name and not name.startswith(baselines):
+        if places.may_hold_keys(path):
+            watch.has_unrecorded_inputs |= bool(name)
+        elif name and not name.startswith(baselines):
             files[name] = path if name not in files or watch.limits.is_todays(path) else files[name]
         elif not (name or path.endswith(_WEIGHTS)):
             outside[modules.get(path) or _label(path)] = path
@@ -117,16 +122,24 @@ def _modules() -> Iterator[tuple[str, str]]:
                 yield name, file
 
 
-def _model_files(paths: Iterable[str], root: Path) -> Iterator[tuple[str, str]]:
+def _model_files(paths: Iterable[str], root: Path) -> Iterator[tuple[str, str, Path]]:
     """Outside the project. Weights count by their size, which is what their speed depends on."""
     for path in (Path(each) for each in paths if each.endswith(("config.json", *_WEIGHTS))):
         if path.is_file() and not (places.in_project(str(path), root) or owners.is_in_a_site(str(path))):
             beside = [each for suffix in _WEIGHTS for each in path.parent.glob(f"*{suffix}") if each.exists()]
             # The hub's cache has a folder for each revision.
             folder = next((part for part in path.parts if part.startswith("models--")), path.parent.name)
-            yield from ((f"{folder}/{each.name}", str(each.stat().st_size)) for each in beside)
+            yield from ((f"{folder}/{each.name}", str(each.stat().st_size), each) for each in beside)
             if beside and path.suffix == ".json":
-                yield f"{folder}/{path.name}", str(source.first_digest(path))
+                yield f"{folder}/{path.name}", str(source.first_digest(path)), path
+
+
+def _what_picks(model_file: Path) -> list[str]:
+    """In the hub's cache, a branch names its revision. A `random:` model is the same wherever it is made."""
+    if model_file.is_relative_to(user_cache.folder("models")):
+        return []
+    branches = (each / "refs/main" for each in model_file.parents if each.name.startswith("models--"))
+    return [str(each) for each in (model_file, *branches)]
 
 
 def _installed_copy_of(path: str, root: Path) -> str | None:

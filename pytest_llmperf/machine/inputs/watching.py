@@ -15,6 +15,7 @@ from pathlib import Path
 from pytest_llmperf.machine import caches
 from pytest_llmperf.machine.distribution import Distribution
 from pytest_llmperf.machine.inputs import owners, places
+from pytest_llmperf.machine.inputs.functions import Functions
 from pytest_llmperf.machine.inputs.limits import Limits
 from pytest_llmperf.machine.inputs.opened import OpenedFiles
 from pytest_llmperf.machine.startup import llmperf_audit as audit
@@ -40,7 +41,16 @@ class Watch:
         self._opened = OpenedFiles(self._watched_folders(), places.holds_no_input) if whole_tree else None
         self._by_anyone: set[str] = set()
         self._which = cache(shutil.which)
-        audit.start(str(self._folder), is_worker=True)
+        # An installed copy of the project's code has the same name.
+        self._top_names = {each.stem for folder in (self.root, self.root / "src") for each in folder.glob("*")}
+        places.in_project(str(self.root / "any"), self.root)  # Its first call imports.
+        self.functions = Functions(self._is_of_the_project)
+        self.read_by_children: set[str] = set()
+        self.inputs: set[str] = set()
+        """The paths of all that its records have held."""
+        self.has_unrecorded_inputs = False
+        """Such as a file whose name or content may be private."""
+        audit.start(str(self._folder), self.functions.follow)
         self._follow_children(whole_tree)
 
     @property
@@ -57,7 +67,9 @@ class Watch:
             log.seek(self._logged)
             *entries, _unfinished = log.read().split(b"\0")
             self._logged += sum(map(len, entries)) + len(entries)
-            audit.notes += [(kind, text) for kind, _, text in (os.fsdecode(each).partition(":") for each in entries)]
+            notes = [(kind, text) for kind, _, text in (os.fsdecode(each).partition(":") for each in entries)]
+            audit.notes += notes
+            self.read_by_children.update(text for kind, text in notes if kind == "read")
         return len(audit.notes)
 
     def noted(self, *kinds: str, since: int = 0) -> list[str]:
@@ -125,6 +137,11 @@ class Watch:
         finally:
             if is_paused:
                 self._follow_children(True)
+
+    def _is_of_the_project(self, path: str) -> bool:
+        if owners.is_in_a_site(path):
+            return path.partition("-packages/")[2].partition("/")[0].removesuffix(".py") in self._top_names
+        return os.path.isabs(path) and bool(places.in_project(path, self.root))
 
     def _follow_children(self, on: bool) -> None:
         """The file is for a test that has kept a copy of the variables."""

@@ -10,7 +10,8 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from collections.abc import Callable
+    from types import CodeType, FrameType
     from typing import Any
 
 WATCH = "_LLMPERF_WATCH"
@@ -44,7 +45,10 @@ _ON_NAMES = {
 }
 _ON_TARGETS = {"os.truncate": [(0, 2)], "os.chmod": [(0, 2)], "os.chown": [(0, 3)], "os.utime": [(0, 3)]}
 _STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
-_EVENTS = frozenset(("open", "import", "socket.connect", "sqlite3.connect", *_STARTS, *_ON_NAMES, *_ON_TARGETS))
+_LISTINGS, _ON_CODE = ("os.listdir", "os.scandir"), ("exec", "code.__new__", "os.fork")
+_ON_FILES = ("open", "import", "sqlite3.connect", *_LISTINGS, *_ON_NAMES, *_ON_TARGETS)
+_EVENTS = frozenset(("socket.connect", *_ON_FILES, *_STARTS, *_ON_CODE))
+_LOADERS = ("importlib._bootstrap", "importlib.metadata", "importlib_metadata", "_pytest", "pytest_llmperf")
 
 
 class RefusedError(PermissionError):
@@ -105,8 +109,9 @@ def _writing(path: str) -> str:
     return f"write to {os.path.realpath(path)}. Write within the project, or to pytest's tmp_path."
 
 
-def start(watch: str, *, is_worker: bool = False) -> None:
-    listener = _Listener(watch, os.getpid() if is_worker else None)
+def start(watch: str, on_code: Callable[[CodeType], None] | None = None) -> None:
+    """Only the worker has `on_code`, which gets each module before it runs."""
+    listener = _Listener(watch, on_code)
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
         if event in _EVENTS:
@@ -121,8 +126,8 @@ def start(watch: str, *, is_worker: bool = False) -> None:
 
 
 class _Listener:
-    def __init__(self, watch: str, worker: int | None) -> None:
-        self._log, self._worker = os.path.join(watch, "log"), worker
+    def __init__(self, watch: str, on_code: Callable[[CodeType], None] | None) -> None:
+        self._log, self._worker, self._on_code = os.path.join(watch, "log"), on_code and os.getpid(), on_code
         self._listening = read_list(os.path.join(watch, "listening")).get("at", [])
         limits = read_limits()
         self._writable = tuple(os.path.join(each, "") for each in (*limits.get("write", ()), *limits.get("device", ())))
@@ -133,11 +138,11 @@ class _Listener:
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            kind = "wrote" if arguments[2] & _WRITING else "read"
-            opened = kind, arguments[0], "" if os.path.isabs(arguments[0]) else os.getcwd()
-            if opened not in self._opened:  # Each trial opens the same files again.
-                self._use(kind, _absolute(arguments[0]))
-                self._opened.add(opened)
+            self._open(arguments[0], "wrote" if arguments[2] & _WRITING else "read")
+        elif event in _LISTINGS:
+            self._note_unless_loading("listed", arguments[0] or ".", depth=3)
+        elif event in _ON_CODE:
+            self._use_code(event, arguments)
         elif event == "import":  # Only an extension module comes with its file.
             self._use("read", _absolute(arguments[1]))
         elif event == "socket.connect":
@@ -151,6 +156,35 @@ class _Listener:
                 path = _absolute(arguments[place], *arguments[start : start + 1])
                 if event != "os.mkdir" or not os.path.lexists(path):
                     self._use("changed" if event in _ON_NAMES else "touched", path)
+
+    def _open(self, path: Any, kind: str) -> None:
+        opened = kind, path, "" if os.path.isabs(path) else os.getcwd()
+        if opened not in self._opened:  # Each trial opens the same files again.
+            self._use(kind, _absolute(path))
+            self._opened.add(opened)
+        if str(path).endswith(".py"):
+            self._note_unless_loading("source", path, depth=4)
+
+    def _note_unless_loading(self, kind: str, path: Any, depth: int) -> None:
+        """Finding and loading modules takes both. So many frames up lies the code that has caused the event."""
+        if (noted := (kind, _absolute(path))) in self._seen:
+            return
+        frame: FrameType | None = sys._getframe(depth)
+        while frame and not (module := str(frame.f_globals.get("__name__"))).startswith(_LOADERS):
+            if module == "linecache" or module.partition(".")[0] not in sys.stdlib_module_names:
+                self._seen.add(noted)
+                self._note(*noted)
+                break
+            frame = frame.f_back
+
+    def _use_code(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """What runs in a fork, or as a copy of a function's code, is not seen."""
+        if event != "exec":
+            if (noted := ("source", arguments[1]) if arguments else ("forked", "")) not in self._seen:
+                self._seen.add(noted)
+                self._note(*noted)
+        elif self._on_code and hasattr(arguments[0], "co_consts"):
+            self._on_code(arguments[0])
 
     def _use(self, kind: str, path: str) -> None:
         if (kind, path) in self._seen:

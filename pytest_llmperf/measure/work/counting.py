@@ -123,6 +123,7 @@ def _python_part(passes: list[_Pass]) -> Work:
         decode=Totals(python_calls=total[2], python_us=total[3]),
         modules=tables.shortened(modules, _ROOM["modules"]),
         functions=kept,
+        stacks=python_work.stacks(traced),
         details={name: text for name, text in python_work.details(traced[-1][0]).items() if name in kept and text},
     )
 

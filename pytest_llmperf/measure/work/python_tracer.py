@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
@@ -28,10 +29,12 @@ class Function:
 
 @dataclass(eq=False)
 class Site:
-    """A place where time passes. `owner` is `None` within our own code."""
+    """A place where time passes."""
 
-    caller: Function | None
+    stack: tuple[Function, ...]
+    """Empty within our own code. A recursion goes back to where it began."""
     owner: Function | None
+    """The last of those."""
     inside: str
     """The plumbing that is running on the owner's behalf, if any."""
     calls: list[int] = field(default_factory=lambda: [0, 0])
@@ -45,7 +48,7 @@ class Tracer:
     def __init__(self, *, keep_timeline: bool = False) -> None:
         self.phase = 0
         self.threads = 0
-        self.sites: dict[tuple[Function | None, Function | None, str], Site] = {}
+        self.sites: dict[tuple[tuple[Function, ...], str], Site] = {}
         self.timeline: list[tuple[int, Function | None]] = []
         """When the calling thread's time passed to another owner."""
         self._keep_timeline = keep_timeline
@@ -73,7 +76,7 @@ class Tracer:
 
     def _hook(self, keep_timeline: bool) -> Callable[[FrameType, str, Any], None]:
         self.threads += 1
-        stack, timeline, since = [Site(None, None, "")], self.timeline, perf_counter_ns()
+        stack, timeline, since = [Site((), None, "")], self.timeline, perf_counter_ns()
 
         def hook(frame: FrameType, event: str, argument: Any) -> None:
             nonlocal since
@@ -99,19 +102,18 @@ class Tracer:
     def _site(self, parent: Site, frame: FrameType, key: object) -> Site:
         module = str(frame.f_globals.get("__name__", ""))
         package = module.partition(".")[0]
-        place: tuple[Function | None, Function | None, str]
         if isinstance(key, str):
-            place = parent.caller, parent.owner, key
+            stack, inside = parent.stack, key
         elif package in _PLUMBING or not module:
-            place = parent.caller, parent.owner, module
+            stack, inside = parent.stack, module
         elif package == "pytest_llmperf":
-            place = None, None, ""
+            stack, inside = (), ""
         else:
             name = getattr(frame.f_code, "co_qualname", frame.f_code.co_name).replace(".<locals>", "")
             # A comprehension is part of its function, as it is from Python 3.12 on.
             owner = Function(module, name.partition(".<")[0])
-            place = (parent.caller if owner == parent.owner else parent.owner), owner, ""
-        return self.sites.get(place) or self.sites.setdefault(place, Site(*place))
+            stack, inside = (*takewhile(owner.__ne__, parent.stack), owner), ""
+        return self.sites.setdefault((stack, inside), Site(stack, stack[-1] if stack else None, inside))
 
 
 def _native_name(function: Any) -> str:

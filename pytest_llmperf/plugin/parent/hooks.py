@@ -8,17 +8,20 @@ from functools import partial
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_llmperf.environments.environment import Environment
+from pytest_llmperf.machine import packages
 from pytest_llmperf.plugin import grouping, selection
 from pytest_llmperf.plugin.parent import head_start, other_hosts, replay, terminal
 from pytest_llmperf.plugin.parent.decisions import worded
+from pytest_llmperf.plugin.parent.unaffected import Unaffected
 from pytest_llmperf.runner.attempt import TestEnded
 from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.hosts.host import Host
 from pytest_llmperf.runner.hosts.host_job import take_turn
 from pytest_llmperf.runner.loop import Loop
-from pytest_llmperf.runner.messages import Job, Notice
+from pytest_llmperf.runner.messages import Finished, Job, Location, Notice
 from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.progress import Progress
 from pytest_llmperf.runner.results import RunResults
@@ -44,6 +47,13 @@ class Parent:
         self._from_workers = grouping.plan([])
         self._workers = 0
         self._environment = Environment.current(config.invocation_params.dir)
+        # What another host runs, or a side that the user has named, cannot be checked from here.
+        is_checkable = not (self._settings.hosts or (self._settings.against and not self._settings.update))
+        self._unaffected = Unaffected(config, self._settings, baselines) if is_checkable else None
+
+    def pytest_sessionfinish(self) -> None:
+        if self._unaffected:
+            self._unaffected.remember()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: list[object]) -> None:
@@ -68,21 +78,33 @@ class Parent:
         if self._workers:
             plan = self._from_workers
             session.testscollected += len(tests := grouping.tests_of(plan))
-            self._baselines.store.verify(tests)
+            self._baselines.prepare(tests)
+        if self._config.getoption("llmperf_changed") and not self._settings.update:
+            locations = {item.nodeid: item.location for item in everything if selection.is_ours(item)}
+            left_out = [each for each in grouping.tests_of(plan) if self._leave_out(each, locations.get(each))]
+            plan = grouping.without(plan, set(left_out))
         if plan["by_model"]:
             with ending_as_on_ctrl_c(), terminal.display(self._config):
                 self._measure(session, plan)
         return result
 
+    def _leave_out(self, test_id: str, location: Location | None) -> bool:
+        if outcomes := self._unaffected and self._unaffected.outcomes(test_id):
+            self._results.add(TestEnded(Finished(test_id, passed=True), outcomes, packages.installed()))
+            replay.unaffected(self._config, outcomes, location)
+        return bool(outcomes)
+
     def _measure(self, session: pytest.Session, plan: grouping.TestPlan) -> None:
         started, seed = self._config.invocation_params, self._config.getoption("randomly_seed", None)
         added = [f"-p{plugin}" for plugin in started.plugins or () if isinstance(plugin, str)]
         job = Job((*added, *map(str, started.args)), seed=seed if isinstance(seed, int) else None)
+        job = replace(job, traces=bool(self._unaffected))
         word = worded(self._config, self._settings, self._baselines)
         loop = Loop(self._plan, self._baselines, Side(self._environment), job, self._say, word=word)
         with closing(self._run(loop, plan)) as tests:
             for ended in tests:
-                self._results.add(ended)
+                traces, loop.side.traces = loop.side.traces, []
+                self._results.add(self._unaffected.note(ended, traces) if self._unaffected else ended)
                 if len(added) < len(started.plugins or ()) and _NO_FIXTURE.search(ended.finished.why or ""):
                     self._progress(_PLUGIN_OBJECTS)
                 terminal.display(self._config).clear()

@@ -13,6 +13,8 @@ from pytest_llmperf.report.explanation import headline
 from pytest_llmperf.report.lines import printable
 from pytest_llmperf.report.workflow_commands import escape_commands
 
+_LETTERS = {"inconclusive": "?", "unaffected": "u"}
+
 
 class OurReports:
     def __init__(self, config: pytest.Config) -> None:
@@ -33,15 +35,15 @@ class OurReports:
         self._places[report.nodeid] = self._config.rootpath / path, None if index is None else index + 1
         if report.failed:
             self._failed.setdefault(report.nodeid, report)
-        elif isinstance(report.longrepr, tuple) and not hasattr(report, selection.INCONCLUSIVE):
+        elif isinstance(report.longrepr, tuple) and not hasattr(report, selection.VERDICT):
             self.skip_reasons[report.longrepr[2].removeprefix("Skipped: ")] += 1
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(
         self, report: pytest.TestReport
     ) -> tuple[str, str, tuple[str, dict[str, bool]]] | None:
-        is_inconclusive = hasattr(report, selection.INCONCLUSIVE)
-        return ("inconclusive", "?", ("INCONCLUSIVE", {"yellow": True})) if is_inconclusive else None
+        verdict = getattr(report, selection.VERDICT, None)
+        return (verdict, _LETTERS[verdict], (verdict.upper(), {"yellow": True})) if verdict else None
 
     def failure_on_screen(self, test_id: str) -> str:
         """What pytest's own section of failures shows of a test."""

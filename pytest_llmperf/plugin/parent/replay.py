@@ -2,11 +2,14 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import pytest
 
+from pytest_llmperf.plugin import selection
+from pytest_llmperf.records.verdicts import Outcome
+from pytest_llmperf.report import exports
 from pytest_llmperf.report.workflow_commands import escape_commands
 from pytest_llmperf.runner.messages import Finished, Location
 
@@ -22,16 +25,34 @@ def finished(config: pytest.Config, event: Finished) -> None:
         )
 
 
+def unaffected(config: pytest.Config, outcomes: Sequence[Outcome], location: Location | None) -> None:
+    test_id, properties = outcomes[0].id, [pair for each in outcomes for pair in exports.junit_properties(each)]
+    location = _or_guessed(location, test_id)
+    why = str(config.rootpath / location[0]), (location[1] or 0) + 1, f"unaffected: {outcomes[0].message}"
+    call = pytest.TestReport(test_id, location, {}, "skipped", why, "call", user_properties=properties)
+    setattr(call, selection.VERDICT, "unaffected")
+    _log_call(config, call)
+
+
 def _lost(config: pytest.Config, event: Finished) -> None:
-    """A failure of the call, between the two other phases that JUnit and others expect."""
-    path, _, name = event.id.partition("::")
-    location = event.location or (path, None, name)
+    location, why = _or_guessed(event.location, event.id), event.why and escape_commands(event.why)
+    _log_call(config, pytest.TestReport(event.id, location, {}, "failed" if why else "passed", why, "call"))
 
-    def report(when: Literal["setup", "call", "teardown"], cause: str | None = None) -> pytest.TestReport:
-        return pytest.TestReport(event.id, location, {}, "failed" if cause else "passed", cause, when)
 
-    why = event.why and escape_commands(event.why)
-    _log(config, event.id, location, [report("setup"), report("call", why), report("teardown")])
+def _or_guessed(location: Location | None, test_id: str) -> Location:
+    path, _, name = test_id.partition("::")
+    return location or (path, None, name)
+
+
+def _log_call(config: pytest.Config, call: pytest.TestReport) -> None:
+    """Between the two other phases that JUnit and others expect."""
+
+    def passed(when: Literal["setup", "teardown"]) -> pytest.TestReport:
+        return pytest.TestReport(
+            call.nodeid, call.location, {}, "passed", None, when, user_properties=call.user_properties
+        )
+
+    _log(config, call.nodeid, call.location, [passed("setup"), call, passed("teardown")])
 
 
 def _log(config: pytest.Config, test_id: str, location: Location, reports: Iterable[pytest.TestReport]) -> None:

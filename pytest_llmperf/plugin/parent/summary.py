@@ -27,7 +27,6 @@ from pytest_llmperf.runner.baselines import Baselines
 from pytest_llmperf.runner.results import RunResults
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.store import run_file
-from pytest_llmperf.store.baseline_folder import Store
 
 _COLOURS = {"": "bold", "pass": "green", "improved": "green", "new": "yellow", "inconclusive": "yellow"}
 
@@ -55,9 +54,7 @@ class Summary:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         """An interrupted run writes nothing. One that `-x` ended keeps what it finished."""
         try:
-            Store(Path(self._settings.baselines)).verify(
-                item.nodeid for item in filter(selection.is_ours, session.items)
-            )
+            self._baselines.prepare([item.nodeid for item in filter(selection.is_ours, session.items)])
             result = yield
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
@@ -76,6 +73,7 @@ class Summary:
             tests=self._reports.for_github(outcomes),
             describe=self._describe,
             recorded=self._results.written,
+            root=self._config.rootpath,
             write_line=lines.append,
         )
         # A command has to start its line, and pytest's line of progress may be unfinished.
@@ -93,15 +91,20 @@ class Summary:
 
         terminalreporter.section("llmperf")
         width = self._config.get_terminal_writer().fullwidth
-        for text, verdict in table.summary(outcomes, width) if outcomes else [("Nothing was measured.", "")]:
+        measured = [each for each in outcomes if each.verdict != "unaffected"]
+        for text, verdict in table.summary(measured, width) if measured else [("Nothing was measured.", "")]:
             line(text, **{_COLOURS.get(verdict, "red"): True})
+        if left_out := len(outcomes) - len(measured):
+            line(f"No change can have affected {counted(left_out, 'measurement')}.")
         for text in details.lines(outcomes, width, verbose=self._verbose):
             line(text)
         self._spell_out(line)
         # pytest hides these unless it is asked, and a missing engine would look like a green run.
         for reason, count in self._reports.skip_reasons.items():
             line(f"\n{counted(count, 'test')} skipped: {printable(reason)}", yellow=True)
-        if self._results.written:
+        for path in self._baselines.merged:
+            line(f"\nResolved the merge conflict in {shown(path)}.")
+        if self._results.written or self._baselines.merged:
             line(f"\nCommit the changes under {shown(Path(self._settings.baselines))}.")
         for error in self._errors:
             line(error, red=True)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import import_time, packages
+from pytest_llmperf.machine.inputs.tracing import Tracing
 from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.plugin import grouping, selection
 from pytest_llmperf.plugin.configuration import read_hosts, read_settings, read_shard
@@ -78,6 +79,7 @@ class WorkerHooks:
         state = WorkerState(self._settings, self.job, asking.ask, pool, self._watch)
         register(measuring := Measuring(state), selection.MEASURING)
         self._state, self._measuring = state, measuring
+        self._tracing = Tracing(self._watch, Path(self._settings.baselines))
         if self.job.survey and (shard := read_shard(config)):
             register(Sharding(config, *shard))
 
@@ -182,6 +184,7 @@ class WorkerHooks:
 
     def _finished(self, item: pytest.Item) -> Finished:
         hook, first = item.config.hook, next((report for report in self._reports if not report.passed), None)
+        names = getattr(item, "originalname", item.name), *getattr(item, "fixturenames", ())
         return replace(
             self._measuring.finished(item.nodeid),
             location=item.location,
@@ -192,6 +195,7 @@ class WorkerHooks:
             why=first and self._why(first),
             skipped=bool(first and first.skipped),
             leaves=bool(first and devices.broken()),
+            trace=self._tracing.of_test(item.nodeid, names, self._state.test_began) if self.job.traces else None,
         )
 
     def _why(self, report: pytest.CollectReport | pytest.TestReport) -> str:

@@ -11,7 +11,7 @@ from pytest_llmperf.records.units import percent, some
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import advice, changes, details, explanation, load, wording
 from pytest_llmperf.report.lines import printable
-from pytest_llmperf.report.page import bars, parts, processes, timeline, trend, under_load
+from pytest_llmperf.report.page import bars, flames, parts, processes, timeline, trend, under_load
 from pytest_llmperf.store import shards
 from pytest_llmperf.store.run_file import Run
 
@@ -39,6 +39,7 @@ def render(runs: Sequence[Run], baselines: Path | None) -> str:
         details=details,
         noun=noun,
         explanation=explanation,
+        flames=flames,
         label=label,
         load=load,
         load_curve=load_curve,
@@ -65,8 +66,7 @@ def render(runs: Sequence[Run], baselines: Path | None) -> str:
 
 def _compared(outcomes: Sequence[Outcome]) -> list[str]:
     """For the whole run: the commits, and what ran in turns with it."""
-    sources = (each.measurement.source for each in outcomes)
-    new = dict.fromkeys(source.commit[:8] for source in sources if source and source.commit)
+    new = dict.fromkeys(commit[:8] for each in outcomes if (commit := each.measurement.commit))
     old = dict.fromkeys(each.code.old_commit[:8] for each in outcomes if each.code and each.code.old_commit)
     against = dict.fromkeys(each.paired.against for each in outcomes if each.paired)
     commits = " \N{RIGHTWARDS ARROW} ".join(dict.fromkeys(some(each) for each in (old, new) if each))

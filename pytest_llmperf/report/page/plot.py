@@ -20,12 +20,13 @@ class Mark:
 
 @dataclass
 class Plot:
-    """The vertical axis starts at zero, so that a change looks as large as it is."""
+    """The vertical axis includes zero, so that a change looks as large as it is."""
 
     title: str
     left: float
     right: float
     top: float
+    bottom: float = 0.0
     x_ticks: Sequence[tuple[float, str]] = ()
     y_ticks: Sequence[tuple[float, str]] = ()
     lines: list[tuple[str, str]] = field(default_factory=list)
@@ -37,17 +38,17 @@ class Plot:
 
     @classmethod
     def around(cls, title: str, points: Sequence[Point]) -> "Plot":
-        xs = [x for x, _ in points]
-        plot = cls(title, min(xs), max(xs), 1.15 * max(y for _, y in points) or 1)
+        xs, ys = [x for x, _ in points], [0, *(1.15 * y for _, y in points)]
+        plot = cls(title, min(xs), max(xs), max(ys) or 1, min(ys))
         plot.x_ticks = [(plot.x(x), f"{x:,.0f}") for x in ticks(plot.left, plot.right) if x.is_integer()]
-        plot.y_ticks = [(plot.y(y), f"{y:,g}") for y in ticks(0, plot.top)]
+        plot.y_ticks = [(plot.y(y), f"{y:,g}") for y in ticks(plot.bottom, plot.top)]
         return plot
 
     def x(self, value: float) -> float:
         return 2 + 96 * (value - self.left) / (self.right - self.left) if self.right > self.left else 50
 
     def y(self, value: float) -> float:
-        return 100 - 100 * value / self.top
+        return 100 * (self.top - value) / (self.top - self.bottom)
 
     def line(self, kind: str, points: Iterable[Point]) -> None:
         self.lines.append((kind, " ".join(f"{self.x(x):.2f},{self.y(y):.1f}" for x, y in points)))

@@ -1,32 +1,38 @@
 """A measurement over time: its runs, and the versions that its baseline has had in git."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_llmperf.machine import packages
 from pytest_llmperf.records.measurement import Packages
 from pytest_llmperf.records.metrics import metrics_in, value
-from pytest_llmperf.records.verdicts import Outcome, PackageChange
+from pytest_llmperf.records.units import relative
+from pytest_llmperf.records.verdicts import MetricVerdict, Outcome, PackageChange
 from pytest_llmperf.report import wording
 from pytest_llmperf.report.page.plot import Plot
 from pytest_llmperf.store import history, shards
 from pytest_llmperf.store.baseline_folder import Store
 from pytest_llmperf.store.run_file import Run
 
+# More names than this would overlap on a narrow plot.
+_NAMED_POINTS = 4
+
 
 @dataclass(frozen=True)
 class _TrendPoint:
     time: str | None
     source: str
-    figures: dict[str, tuple[float | None, str]]
-    """By metric, the figure and its kind: a verdict, or "baseline"."""
+    """Its commit, where that is known."""
+    figures: Mapping[str, MetricVerdict]
+    kind: str
+    """A verdict, or "baseline"."""
     packages: Packages | None
     accepted: str | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.time[:10]}, {self.source}" if self.time else self.source
+        return f"{self.source}, {self.time[:10]}" if self.time else self.source
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Milestone:
 
 @dataclass(frozen=True)
 class Trend:
+    title: str
     plots: Sequence[Plot]
     events: Sequence[Milestone]
 
@@ -47,27 +54,31 @@ class Trend:
         return sorted({dot.kind for plot in self.plots for dot in plot.dots})
 
 
-def of_all(runs: Sequence[Run], baselines: Path | None) -> dict[shards.Slot, Trend]:
-    """A measurement that has only one run and one baseline has no trend."""
+def of_all(runs: Sequence[Run], baselines: Path | None) -> dict[shards.Slot, list[Trend]]:
     outcomes = {shards.slot(outcome.measurement): outcome for outcome in shards.latest(runs).tests}
     recorded: dict[shards.Slot, list[_TrendPoint]] = {slot: [] for slot in outcomes}
     measured: dict[shards.Slot, list[_TrendPoint]] = {slot: [] for slot in outcomes}
-    figures: dict[str, tuple[float | None, str]]
     for run in runs:
-        for outcome in run.tests:
+        for outcome in (each for each in run.tests if each.verdict != "unaffected"):
             points = measured[shards.slot(outcome.measurement)]
-            figures = {name: (each.value, each.verdict or outcome.verdict) for name, each in outcome.metrics.items()}
+            commit = (outcome.measurement.commit or "")[:8] or f"run {len(points) + 1}"
             installed = run.environments.get(str(outcome.measurement.environment))
-            points.append(_TrendPoint(run.finished, f"run {len(points) + 1}", figures, installed))
+            points.append(_TrendPoint(run.finished, commit, outcome.metrics, outcome.verdict, installed))
     for slot, version in _versions(outcomes, baselines) if baselines else ():
-        figures = {metric: (value(metric, version.baseline), "baseline") for metric in metrics_in("summary")}
-        source, accepted = f"baseline in {version.commit}", version.baseline.accepted
-        recorded[slot].append(_TrendPoint(version.committed, source, figures, version.packages, accepted))
-    return {
-        slot: _trend(outcome, [*recorded[slot], *measured[slot]])
-        for slot, outcome in outcomes.items()
-        if len(recorded[slot]) > 1 or len(measured[slot]) > 1
-    }
+        figures = {name: MetricVerdict(value=value(name, version.baseline)) for name in metrics_in("summary")}
+        about = "baseline", version.packages, version.baseline.accepted
+        recorded[slot].append(_TrendPoint(version.committed, version.commit, figures, *about))
+    return {slot: list(_trends(outcome, recorded[slot], measured[slot])) for slot, outcome in outcomes.items()}
+
+
+def _trends(outcome: Outcome, recorded: list[_TrendPoint], measured: list[_TrendPoint]) -> Iterator[Trend]:
+    """A run's raw times show how busy its machine was, so they stand only where no change was judged."""
+    judged = _trend("Each run against its baseline", outcome, measured, as_change=True)
+    raw = recorded if judged.plots else [*recorded, *measured]
+    if judged.plots:
+        yield judged
+    if recorded[1:] or (measured[1:] and not judged.plots):
+        yield _trend("Each baseline" if judged.plots else "Trend", outcome, raw, as_change=False)
 
 
 def _versions(outcomes: dict[shards.Slot, Outcome], folder: Path) -> Iterator[tuple[shards.Slot, history.Version]]:
@@ -78,11 +89,12 @@ def _versions(outcomes: dict[shards.Slot, Outcome], folder: Path) -> Iterator[tu
             yield slot, version
 
 
-def _trend(outcome: Outcome, points: list[_TrendPoint]) -> Trend:
+def _trend(title: str, outcome: Outcome, points: list[_TrendPoint], *, as_change: bool) -> Trend:
     if all(point.time for point in points):
         points.sort(key=lambda point: str(point.time))
     events = list(_events(points))
-    return Trend([plot for metric in metrics_in("summary") if (plot := _plot(outcome, metric, points, events))], events)
+    plots = (_plot(outcome, metric, points, events, as_change) for metric in metrics_in("summary"))
+    return Trend(title, list(filter(None, plots)), events)
 
 
 def _events(points: Sequence[_TrendPoint]) -> Iterator[Milestone]:
@@ -94,18 +106,26 @@ def _events(points: Sequence[_TrendPoint]) -> Iterator[Milestone]:
         installed = point.packages or installed
 
 
-def _plot(outcome: Outcome, metric: str, points: Sequence[_TrendPoint], events: Sequence[Milestone]) -> Plot | None:
-    unit, factor = wording.axis(outcome, metric)
-    figures = [point.figures.get(metric, (None, "")) for point in points]
-    known = {index: each for index, (each, _) in enumerate(figures) if each is not None}
+def _plot(
+    outcome: Outcome, metric: str, points: Sequence[_TrendPoint], events: Sequence[Milestone], as_change: bool
+) -> Plot | None:
+    unit, factor = ("% worse", 100.0) if as_change else wording.axis(outcome, metric)
+    figures = {index: point.figures[metric] for index, point in enumerate(points) if metric in point.figures}
+    known = {index: y for index, each in figures.items() if (y := each.change if as_change else each.value) is not None}
     if len(known) < 2:
         return None
     line, last = [(index, each * factor) for index, each in known.items()], len(points) - 1
-    plot = Plot.around(f"{wording.title(metric, [outcome])}, in {unit}", [*line, (0, 0), (last, 0)])
-    plot.x_ticks = [(plot.x(index), points[index].name.partition(",")[0]) for index in (0, last)]
+    # Without the tolerance, the scale would make noise look like a change.
+    allowed = [(index, factor * (figures[index].tolerance or 0)) for index in known if as_change]
+    plot = Plot.around(f"{wording.title(metric, [outcome])}, in {unit}", [*line, *allowed, (0, 0), (last, 0)])
+    named = sorted({round(last * step / (_NAMED_POINTS - 1)) for step in range(_NAMED_POINTS)})
+    plot.x_ticks = [(plot.x(index), points[index].source) for index in named]
+    if allowed:
+        plot.line("tolerance", allowed)
     plot.line("before", line)
     for index, height in line:
-        text = f"{points[index].name}: {wording.amount(outcome, metric, known[index])}"
-        plot.dots.append(plot.mark(figures[index][1], (index, height), text))
+        amount = relative(1 + known[index], metric) if as_change else wording.amount(outcome, metric, known[index])
+        kind = figures[index].verdict or points[index].kind
+        plot.dots.append(plot.mark(kind, (index, height), f"{points[index].name}: {amount}"))
     plot.rules = [plot.mark("event", (event.point, 0), str(number)) for number, event in enumerate(events, 1)]
     return plot
