@@ -100,7 +100,7 @@ class Unaffected:
 def _with(footprint: Footprint, outcome: Outcome) -> Outcome:
     """No path of this machine is committed. Without those, a footprint can only say which functions ran."""
     if any(map(os.path.isabs, [*footprint.files, *footprint.code])):
-        code = {place: each for place, each in footprint.code.items() if not os.path.isabs(place)}
+        code = {place: each for place, each in footprint.code.items() if not Path(place).is_absolute()}
         footprint = Footprint(code=code, exact="", listing="", reach="")
     run = outcome.measurement
     return replace(outcome, measurement=replace(run, source=run.source and replace(run.source, footprint=footprint)))
