@@ -26,6 +26,7 @@ from pytest_llmperf.runner.workers import ending_as_on_ctrl_c
 
 _REFUSED = {
     "--llmperf-update": "This command records nothing. Run `pytest --llmperf-update` for that.",
+    "--llmperf-changed": "It measures every test that is selected. Choose tests by their ids, or with -k.",
     "--llmperf-in-process": "Each side needs processes of its own. To debug one, run pytest there.",
     "--llmperf-against": "Give the old side with --old or --good.",
     "--llmperf-confirm": "It always runs the old side.",

@@ -36,4 +36,5 @@ class Passes:
         write_atomically(self._path(test_id), msgspec.json.encode(end).decode())
 
     def _path(self, test_id: str) -> Path:
-        return self.root / last_runs.FOLDER / "passes" / f"{names.stem_of_test(test_id)}.json"
+        """Without the suffix of a baseline, so that no search for one finds it."""
+        return self.root / last_runs.FOLDER / "passes" / names.stem_of_test(test_id)

@@ -24,7 +24,7 @@ OBEYED = {
     "json",
     "build",
 }
-REFUSED = {"update", "in-process", "against", "confirm"}
+REFUSED = {"update", "changed", "in-process", "against", "confirm"}
 
 
 def ab(project, *flags, **variables):

@@ -220,7 +220,7 @@ def test_one_comment_is_made_edited_and_resolved(project, action, tmp_path):
         push(DECODE=2)
         (first,) = github.bodies
         assert "decode 100% slower" in first
-        assert "llmperf accept" in first or "llmperf bisect" in first
+        assert re.search(r"next +llmperf \w+", first), first
         assert "(https://example.invalid/llmperf-report)" in first
         rendered = MarkdownIt().render(first)
         assert "@octocat" in rendered

@@ -27,7 +27,11 @@ TEST, WORKFLOW = "tests/test_llmperf.py", ".github/workflows/llmperf.yml"
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 ENGINES = {"transformers": "5.1.0", "torch": "2.9.0+cpu", "llama-cpp-python": "0.3.9", "huggingface-hub": "1.0"}
 PINS = "transformers==5.1.0 torch==2.9.0"
-CHECK = "python -m pytest -m llmperf --llmperf --llmperf-strict"
+IS_PULL_REQUEST = "github.event_name == 'pull_request'"
+CHECK = (
+    f"python -m pytest -m llmperf --llmperf-strict ${{{{ {IS_PULL_REQUEST} && '--llmperf-changed' || '--llmperf' }}}}"
+)
+CHANGED = {"changed": f"${{{{ {IS_PULL_REQUEST} }}}}"}
 APP = '[project]\nname = "app"\nversion = "1"\n'
 LOCK = '[[package]]\nname = "transformers"\n[[package]]\nname = "torch"\n'
 
@@ -93,9 +97,9 @@ def marker(path=TEST):
     return test.pytestmark[0].kwargs
 
 
-def test_an_empty_folder_gets_three_files_and_two_commands(init, monkeypatch):
+def test_an_empty_folder_gets_four_files_and_two_commands(init, monkeypatch):
     result = init(TINY)
-    assert set(everything()) == {TEST, "pytest.ini", WORKFLOW}
+    assert set(everything()) == {TEST, "pytest.ini", WORKFLOW, "baselines/.gitattributes"}
     assert marker() == {"model": TINY, "prompt_tokens": 32, "new_tokens": 8}
     assert steps()[0]["with"] == {"persist-credentials": False, "fetch-depth": 0}
     assert result.commands[0].endswith("pytest -m llmperf --llmperf-update")
@@ -106,6 +110,7 @@ def test_an_empty_folder_gets_three_files_and_two_commands(init, monkeypatch):
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
     subprocess.run(result.commands[1], shell=True, check=True)
     assert git("status", "--porcelain") == "?? notes.txt\n"
+    assert git("check-attr", "linguist-generated", "baselines/machine/test.json").endswith(": set\n")
 
 
 def test_a_second_run_changes_nothing(init):
@@ -113,7 +118,8 @@ def test_a_second_run_changes_nothing(init):
     first, before = init(TINY), everything()
     again = init("random:moe-tiny", missing=["transformers"])
     assert (everything(), again.commands) == (before, first.commands)
-    assert f"kept {TEST} kept pyproject.toml kept {WORKFLOW} {TEST} was there already" in again.said
+    assert f"kept {TEST} kept pyproject.toml kept {WORKFLOW} kept llmperf-baselines/.gitattributes" in again.said
+    assert f"{TEST} was there already" in again.said
 
 
 @pytest.mark.parametrize(
@@ -150,7 +156,7 @@ def test_pytest_takes_the_settings_and_collects_the_test_under_its_own_names(ini
     only_ours = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     out = subprocess.check_output([sys.executable, "-m", "pytest", *options, "-m", *record], env=only_ours, text=True)
     assert out.splitlines()[:2] == ["baselines", "tests/check_llmperf.py::it_llmperf"]
-    assert steps()[-1]["with"] == {"args": "./tests"}
+    assert steps()[-1]["with"] == {"args": "./tests", **CHANGED}
 
 
 def test_setup_cfg_can_still_be_read_as_setuptools_reads_it(init):
@@ -249,7 +255,7 @@ def test_settings_that_a_monorepo_shares_are_not_hidden(init, here, monkeypatch)
     monkeypatch.chdir("chat")
     assert init(TINY).commands[0].endswith("--llmperf-update tests")
     assert Path("pyproject.toml").read_text() == APP
-    assert steps(here / ".github/workflows/llmperf-chat.yml")[-1]["with"] == {"args": "./chat/tests"}
+    assert steps(here / ".github/workflows/llmperf-chat.yml")[-1]["with"] == {"args": "./chat/tests", **CHANGED}
 
 
 def test_nothing_above_the_project_is_changed(init):
@@ -297,7 +303,7 @@ def test_our_name_is_looked_up_only_in_the_users_index(init):
 def test_a_project_that_lists_us_decides_the_release(init):
     write({"requirements.txt": "pytest-llmperf @ git+https://github.com/acme/perf\n"})
     assert "development dependencies" not in init(TINY).said
-    assert steps()[-1]["with"] == {"install": "false"}
+    assert steps()[-1]["with"] == {"install": "false", **CHANGED}
 
 
 @pytest.mark.parametrize(

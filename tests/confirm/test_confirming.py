@@ -57,7 +57,7 @@ def test_nothing_is_rebuilt_for_a_clear_pass(app):
     app.commit()
     app.edit(0.02, "innocent")
     app.check(SAME).assert_outcomes(passed=1)
-    assert (app.workers, app.entries[0]["code"]["files"]) == (1, ["app.py"])
+    assert (app.workers, app.entries[0]["code"]["files"]) == (1, [])  # Only a comment has changed.
 
 
 @pytest.mark.slow

@@ -82,20 +82,20 @@ def test_a_bad_setting_is_a_usage_error(project, flags, message):
     result.stderr.fnmatch_lines([f"ERROR: {message}"])
 
 
-@pytest.mark.parametrize("flag", ["--llmperf", "--llmperf-update"])
-def test_a_baseline_with_conflict_markers_is_a_usage_error_and_is_kept(project, flag):
+@pytest.mark.parametrize(("flag", "last_marker"), [("--llmperf", ">>>>>>> bump"), ("--llmperf-update", "")])
+def test_conflict_markers_that_cannot_be_resolved_are_a_usage_error_and_are_kept(project, flag, last_marker):
     project.write()
     project.update(processes=1)
     (path,) = project.baselines()
     lines = path.read_text().splitlines()
-    lines[4:5] = ["<<<<<<< HEAD", lines[4], "=======", lines[4], ">>>>>>> bump"]
+    lines[4:5] = ["<<<<<<< HEAD", lines[4], "=======", lines[4], last_marker]
     path.write_text("\n".join(lines))
     before = project.files()
 
     result = project.pytest(flag)
 
     assert (result.ret, project.workers) == (pytest.ExitCode.USAGE_ERROR, 0)
-    result.stderr.fnmatch_lines([f"ERROR: baselines/*/{path.name}, line 5: merge-conflict markers*"])
+    result.stderr.fnmatch_lines([f"ERROR: baselines/*/{path.name}, line 5: *"])
     assert project.files() == before
 
 

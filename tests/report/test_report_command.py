@@ -127,8 +127,8 @@ def test_repeats_are_a_trend_in_the_order_of_time():
     paths = saved(run(outcome(first_us=200_000)), run(outcome(packages=PACKAGES), finished=EARLIER, packages=PACKAGES))
     words = page(*paths)
     assert "1 measurement regressed" in words
-    assert re.search("run 1: 10. ms 2026-03-02, run 2: (199|20.) ms", words)
-    assert "2026-03-02, run 2 transformers 4.53.3 → 4.54.1" in words
+    assert re.search(r"run 1, 2026-03-01: (same|0\.\d% \w+) run 2, 2026-03-02: (9\d|10\d)% slower", words)
+    assert "run 2, 2026-03-02 transformers 4.53.3 → 4.54.1" in words
 
 
 def test_repeats_are_not_merged(capsys):
@@ -155,7 +155,9 @@ def test_the_history_of_the_baselines_is_a_trend(tmp_path, monkeypatch, reason):
     monkeypatch.chdir(path.parent)
     words = page()
     assert "an older run" not in words
-    assert re.search(r"2026-02-01, baseline in \w+: 100 ms 2026-02-03, baseline in \w+: (29.|30.) ms 2026-03-02", words)
+    assert re.search(
+        r"[0-9a-f]{7,}, 2026-02-01: 100 ms [0-9a-f]{7,}, 2026-02-03: (29.|30.) ms run 1, 2026-03-02", words
+    )
     assert f"transformers 4.53.3 → 4.54.1 accepted: {printable(reason)}" in words
 
 

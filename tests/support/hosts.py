@@ -35,11 +35,13 @@ def measured(project, name):
 
 
 def recorded(folder, *, variables=True):
-    """The files of a folder of baselines, less the real times of imports and of work, and the host's own name."""
+    """A folder of baselines, less real times, the host's own name, and the footprint, which no other host makes."""
     found = {each.relative_to(folder): json.loads(each.read_text()) | {"work": None} for each in folder.glob("*/*")}
     for each in found.values():
         for figures in (each.get("summary", {}), *each.get("processes", ())):
             figures.pop("import_s", None)
+            figures.pop("tests_before", None)  # It says when two times of imports are alike.
+        each.get("source", {}).pop("footprint", None)
         each.get("source", {}).get("variables", {}).pop("HOST_NAME", None)
         if not variables:
             each.get("source", {}).pop("variables", None)

@@ -12,7 +12,7 @@ from pytest_llmperf.records.work import Stacks, Table
 
 # A share of a function's time that is worth pointing at.
 _NOTABLE = 0.15
-_MOST_STACKS = 48
+_MOST_STACKS = 36
 
 
 def table(tracer: Tracer, decoded_tokens: int, name: Callable[[Function], str]) -> Table:
