@@ -31,6 +31,12 @@ def python():
     rows = [{"role": "user", "content": f"word {each}"} for each in range(20_000)]
     return lambda: sorted(json.loads(json.dumps(rows)), key=lambda row: row["content"])
 
+def step(total):
+    return total + 1
+
+def calls():
+    return lambda: sum(step(each) for each in range(200_000))
+
 def files():
     paths = sorted(pathlib.Path("data").iterdir())
     return lambda: [len(set(path.read_text().split())) for path in paths]
@@ -119,5 +125,5 @@ if __name__ == "__main__":
         for number in range(100):
             Path("data", f"{number}.txt").write_text(" ".join(map(str, range(5_000))))
         print("| Work | A trial | Audited events | Added | A check | Of that, recording |\n" + "|---" * 6 + "|")
-        for name in sys.argv[1:] or ("model", "child", "python", "files", "copies"):
+        for name in sys.argv[1:] or ("model", "child", "python", "calls", "files", "copies"):
             print(f"| `{name}` | {in_a_trial(name)} | {in_a_check(name)} |", flush=True)

@@ -62,6 +62,16 @@ def test_a_history_is_by_commit_and_plots_the_judged_change():
     assert [dot.kind for dot in first_token.dots] == ["pass", "regressed"]
 
 
+def test_the_line_of_a_history_leaves_out_what_could_not_be_judged():
+    runs = [at(commit, day, first_us=100_000) for day, commit in enumerate("abc", 1)]
+    (second,) = runs[1].tests
+    noisy = {"ttft_s": replace(second.metrics["ttft_s"], verdict="inconclusive", change=0.3)}
+    runs[1] = replace(runs[1], tests=(replace(second, metrics=noisy),))
+    ((history,),) = trend.of_all(runs, None).values()
+    assert [dot.kind for dot in history.plots[0].dots] == ["pass", "inconclusive", "pass"]
+    assert len(history.plots[0].lines[-1][1].split()) == 2
+
+
 def test_the_csv_names_each_commit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runs = {"a": at("a", 1, first_us=100_000), "b": at("b", 2, first_us=150_000)}

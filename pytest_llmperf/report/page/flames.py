@@ -61,7 +61,8 @@ def _boxes(old: dict[_Path, float], new: dict[_Path, float]) -> Iterator[Box]:
         edges[path] = left = edges[path[:-1]]
         edges[path[:-1]] += (width := 100 * widths[path] / (widths[()] or 1))
         own = f"{duration(abs(gain))} {'more' if gain > 0 else 'less'} in the function itself"
-        text = f"{path[-1]}: {duration(before[path])} -> {duration(after[path])}, {own}"
+        then, now = (duration(each[path]) if each[path] else "negligible" for each in (before, after))
+        text = f"{path[-1]}: {then} -> {now}, {own}"
         if width:
             yield Box(
                 path[-1], len(path) - 1, left, width, "worse" if gain > 0 else "better", 100 * abs(gain) / hottest, text

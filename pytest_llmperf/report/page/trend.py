@@ -122,7 +122,9 @@ def _plot(
     plot.x_ticks = [(plot.x(index), points[index].source) for index in named]
     if allowed:
         plot.line("tolerance", allowed)
-    plot.line("before", line)
+    # An inconclusive change may be the machine's.
+    if settled := [each for each in line if not as_change or figures[each[0]].verdict != "inconclusive"]:
+        plot.line("before", settled)
     for index, height in line:
         amount = relative(1 + known[index], metric) if as_change else wording.amount(outcome, metric, known[index])
         kind = figures[index].verdict or points[index].kind
