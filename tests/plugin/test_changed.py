@@ -101,6 +101,14 @@ def test_only_the_test_that_runs_a_function_is_measured_and_its_pass_is_kept(rec
     assert changed(recorded, "--llmperf-tolerance=1%")["chat"] == "pass"
 
 
+def test_a_file_that_reads_docstrings_counts_by_them_and_by_function(project):
+    record(project, app=APP + "\n\nPROMPT = pause.__doc__\n")
+    edit(project, "app.py", "return 1", "return 2")
+    assert set(changed(project).values()) == {"unaffected"}
+    edit(project, "app.py", "Before each token.", "A longer prompt.")
+    assert set(changed(project).values()) == {"pass"}
+
+
 def test_a_red_test_stays_red_and_the_annotation_is_on_the_changed_line(project):
     record(project, app=APP.replace("count = 1", "import other"), other="def idle():\n    pass\n")
     edit(project, "app.py", "    sleep(GAP_S)", "    sleep(GAP_S)\n    import time; time.sleep(0.002); sleep(GAP_S)")

@@ -106,18 +106,23 @@ class Outline:
 
 @cache
 def of(path: Path) -> Outline | None:
-    """`None` if it is no Python, or if it reads its own docstrings."""
+    """`None` if it is no Python. If it reads docstrings, its own count with its top level."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(content := path.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError):
         return None
-    if re.search(rb"\b(__doc__|getdoc)\b", content):
-        return None
+    docstrings = list(_docstrings(tree)) if re.search(rb"\b(__doc__|getdoc)\b", content) else []
     functions = list(_taken_out(tree, (), ""))
     heads = [node for each in functions if each.has_effects for node in each.head]
-    return Outline(_digest([ast.dump(tree)]), _mentions([tree, *heads]), functions)
+    return Outline(_digest([ast.dump(tree), *docstrings]), _mentions([tree, *heads]), functions)
+
+
+def _docstrings(tree: ast.Module) -> Iterator[str]:
+    for each in ast.walk(tree):
+        if isinstance(each, ast.Module | ast.ClassDef | _Definition) and (text := ast.get_docstring(each, clean=False)):
+            yield from (getattr(each, "name", ""), text)
 
 
 def _taken_out(node: ast.AST, classes: tuple[str, ...], position: str) -> Iterator[Function]:
