@@ -95,7 +95,7 @@ def test_conflict_markers_that_cannot_be_resolved_are_a_usage_error_and_are_kept
     result = project.pytest(flag)
 
     assert (result.ret, project.workers) == (pytest.ExitCode.USAGE_ERROR, 0)
-    result.stderr.fnmatch_lines([f"ERROR: baselines/*/{path.name}, line 5: *"])
+    result.stderr.fnmatch_lines([f"ERROR: baselines/*/{path.name}, line 5: merge-conflict markers*"])
     assert project.files() == before
 
 

@@ -19,7 +19,7 @@ class Tracing:
         watch = self._watch
         so_far, started = record.of(watch, self._baselines), watch.functions.take()
         missing = (each for each in watch.noted("read") if self._is_an_input(each) and not os.path.lexists(each))
-        paths = {*watch.inputs, *started, *(each for each in missing if each not in watch.noted("wrote", "changed"))}
+        paths = {*watch.inputs, *started, *set(missing).difference(watch.noted("wrote", "changed"))}
         new, self._told = paths - self._told, self._told | paths
         is_hidden = bool(watch.noted("forked")) or functions.have_been_compiled()
         of_others = (places.source_of(each, None) for each in watch.read_by_children)
