@@ -169,8 +169,8 @@ def hub_errors(spec: ModelSpec) -> Iterator[None]:
         raise InputError(f"Model {spec.model!r} was not found: no such file or folder. Check the path.")
     if importlib.util.find_spec("huggingface_hub") is None:
         raise UnavailableError(
-            f"{spec.model!r} is no file or folder here, and fetching it needs huggingface_hub. "
-            "Install it with: pip install huggingface_hub"
+            f"{spec.model!r} is not a local file or folder, and downloading a model needs huggingface_hub. Install it "
+            "with: pip install huggingface_hub"
         )
     try:
         yield
@@ -179,6 +179,7 @@ def hub_errors(spec: ModelSpec) -> Iterator[None]:
     except Exception as error:  # The client's errors share no base class across its releases.
         cause = scrub(str(error)).strip().partition("\n")[0][:160]
         raise InputError(
-            f"Model {spec.model!r} was not found: it is no folder here, and the hub gave {type(error).__name__} "
-            f"({cause}). Check the name and revision, the network, and `hf auth login` for a private model."
+            f"Model {spec.model!r} was not found: there is no such folder, and the Hugging Face Hub gave "
+            f"{type(error).__name__} ({cause}). Check the name, the revision and the network. For a private model, "
+            "run `hf auth login`."
         ) from None

@@ -71,7 +71,7 @@ class Loader:
             devices.require_gpu(spec.device)  # Before gigabytes are written or fetched.
         if name.startswith(random_models.PREFIX):
             if entry.random_format is None:
-                raise InputError(f"The {entry.name} backend has no random: models. Give it a model of its own.")
+                raise InputError(f"The {entry.name} backend has no random: models. Name a real model.")
             spec = replace(spec, model=str(random_models.checkpoint(name, entry.random_format, self._progress)))
         # What an earlier model has set up or freed, this one need not add.
         source = f"after {self._loads} other models" + ", with CUDA started" * bool(devices.cuda_in_use())

@@ -14,7 +14,7 @@ QUERY = "what is the reason for this change"
 def of(workload: Workload, count_tokens: Callable[[str], int], context: int | None) -> tuple[list[str], int]:
     """Also their tokens in all. `count_tokens` includes the special ones, and a reranker's query."""
     if workload.messages:
-        raise PromptError(f"A model cannot {workload.task} a chat. Give it text.")
+        raise PromptError(f"A model cannot {workload.task} a chat. Give prompt= instead of messages=.")
     if lengths := workload.prompt_tokens:
         require_room(lengths, context)
         made = {length: _words(length, count_tokens) for length in {*lengths}}
@@ -29,7 +29,8 @@ def of(workload: Workload, count_tokens: Callable[[str], int], context: int | No
 def require_room(lengths: Sequence[int], context: int | None) -> None:
     if context is not None and max(lengths) > context:
         raise PromptError(
-            f"{max(lengths):,} prompt tokens do not fit the context of {context:,}, and would be cut off. Shorten it."
+            f"{max(lengths):,} prompt tokens do not fit the context of {context:,}, and would be cut off. Shorten the "
+            "prompt."
         )
 
 

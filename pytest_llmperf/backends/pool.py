@@ -122,8 +122,8 @@ class Pool:
             self.unload(slot)
             raise InvalidMeasurementError(
                 "cpu_fallback",
-                f"device={spec.device!r} was asked for, but {spec.backend} put none of the weights there. "
-                "Free the GPU's memory, and check options= for a setting that keeps them on the CPU.",
+                f"device={spec.device!r} was asked for, but {spec.backend} put none of the weights there. Free the "
+                "GPU's memory, and check options= for a setting that keeps the weights on the CPU.",
             )
 
     def _load_evicting(self, slot: Slot, spec: ModelSpec) -> None:

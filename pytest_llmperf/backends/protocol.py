@@ -217,6 +217,6 @@ class Backend(Protocol):
 def not_a_model(model: object) -> InputError:
     """The error for an object that `wrap()` cannot time."""
     return InputError(
-        f"wrap() takes the model object of one of the backends, and a {type(model).__name__} is none. "
-        "To time anything else, give measure() a function, such as lambda: model(inputs)."
+        f"wrap() takes the model object of one of the backends, not a {type(model).__name__}. To time anything else, "
+        "give measure() a function, such as lambda: model(inputs)."
     )

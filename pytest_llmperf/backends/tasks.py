@@ -9,7 +9,7 @@ from transformers.models.auto import modeling_auto
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.model_spec import Task
 
-WAY_ROUND = "load it yourself and give measure() a function, such as lambda: model(**inputs)"
+WAY_ROUND = "load the model yourself and give measure() a function, such as lambda: model(**inputs)"
 
 
 def choose(config: Mapping[str, Any], saved_by: str | None = None) -> Task:
@@ -31,8 +31,8 @@ def choose(config: Mapping[str, Any], saved_by: str | None = None) -> Task:
     elif "For" not in name and "vocab_size" in config:
         return "embed"
     raise InputError(
-        f"A {name:.60} fits none of the tasks generate, embed, rerank and transcribe. "
-        f"If it serves one, name that with task=. Else {WAY_ROUND}."
+        f"A {name:.60} fits none of the tasks generate, embed, rerank and transcribe. Name the model's task with "
+        f"task=, or {WAY_ROUND}."
     )
 
 

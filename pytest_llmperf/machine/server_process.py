@@ -46,7 +46,7 @@ class ServerProcess:
         except (OSError, ValueError) as error:
             self._guardian.communicate()
             self._log.close()
-            cause = getattr(error, "strerror", "a word is no valid text")
+            cause = getattr(error, "strerror", "an argument is not valid text")
             raise InputError(f"Cannot run {name} ({cause}). Install it, or check its name and permissions.") from None
         assert self._guardian.stdin
         self._guardian.stdin.write(b"%d\n" % self._process.pid)

@@ -57,7 +57,7 @@ def read_bytes(path: Path) -> bytes:
         raise _unreadable(path, error) from None
     if len(content) > MAX_FILE_BYTES:
         raise BadFileError(
-            path, None, f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split it, or keep a part."
+            path, None, f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB. Split or shorten the file."
         )
     return content
 

@@ -30,8 +30,7 @@ _SLOW_FIRST_CALL_US = 10_000
 _INSTANT_US, _INSTANT_ON_A_GPU_US = 1_000, 100
 _ADVICE = {
     "cached_tokens": "Warm its cache in setup=.",
-    "prompt": "Give prompts=[...], and it gets each as its argument.",
-    "messages": "Give prompts=[...], and it gets each as its argument.",
+    **dict.fromkeys(("prompt", "messages"), "Give prompts=[...], and the callable gets each prompt as its argument."),
 }
 
 
@@ -87,17 +86,18 @@ class CallableSubject:
         if self._has_run and kind != self.kind:
             raise InvalidMeasurementError(
                 "unstable_workload",
-                f"{self.name} returns a stream on some calls and a finished value on others. Check for an error.",
+                f"{self.name} returns a stream on some calls and a finished value on others. Check whether some calls "
+                "return an error.",
             )
         self.kind, self._has_run = kind, True
         self.unit = "tokens" if clock.are_token_ids else "items"
         if kind == "stream" and self.items:
-            raise InputError(f"items= is for a finished value, and {self.name} returns a stream. Leave it out.")
+            raise InputError(f"items= is for a finished value, and {self.name} returns a stream. Leave out items=.")
         if kind == "stream" and clock.count < self._least_tokens:
             raise InvalidMeasurementError(
                 "short_output" if times else "no_output",
-                f"{self.name} gave {clock.count} {self.unit}, and at least {self._least_tokens} must come. "
-                'Check that it makes a new, complete stream on every call. If it may end, give new_tokens="natural".',
+                f"{self.name} gave {clock.count} {self.unit}, and at least {self._least_tokens} must come. Check that "
+                'every call returns a new, complete stream. If the answer may end early, give new_tokens="natural".',
             )
         return times
 
@@ -137,7 +137,8 @@ class CallableSubject:
             raise InvalidMeasurementError(
                 "cache_hit",
                 f"{self.name} took {first_call.seconds * 1e3:.0f} ms on the first call and {warm_us / 1e3:.1f} ms "
-                "after it, so a cache answers the repeats. Clear it in setup=, or warm it there if it is to be timed.",
+                "after it, so a cache answers the repeats. Clear the cache in setup=. To time cache hits, warm the "
+                "cache there instead.",
             )
 
     def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:

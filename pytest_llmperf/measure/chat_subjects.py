@@ -39,7 +39,9 @@ class ChatModel(ModelSubject):
         self._in_cache: list[int] = []
         self.say(script[0], goes_on=False)
         if script[1:] and not (isinstance(engine, Server) or hasattr(engine, "detokenize")):
-            raise InputError("This backend cannot turn an answer into text, so it can hold no conversation.")
+            raise InputError(
+                "This backend cannot turn an answer into text, which conversation= needs. Give messages= instead."
+            )
         workload = replace(workload, prompt=None, prompt_tokens=None, messages=images.without(script[0]))
         if self._sees:
             first = engine.process([images.for_a_processor(script[0], "")])[0][0]  # type: ignore[attr-defined]

@@ -28,7 +28,9 @@ def read(given: object, root: Path) -> list[Prompt]:
         listed = given[: MAX_PROMPTS + 1] if are_several and isinstance(given, list | tuple) else [given]
         found = [_listed(each, number) for number, each in enumerate(listed, 1)]
     if sum(len(script_of(each.text)) for each in found) > MAX_PROMPTS:
-        raise InputError(f"The conversations of a measurement may have {MAX_PROMPTS:,} messages in all. Keep fewer.")
+        raise InputError(
+            f"The conversations of a measurement may have at most {MAX_PROMPTS:,} messages in all. Remove some."
+        )
     return found
 
 
@@ -60,7 +62,7 @@ def _listed(given: object, number: int) -> Prompt:
     except ValueError as problem:
         raise error(f"{problem}.") from None
     if chat is None:
-        raise error('It has no message of the user\'s. Give a list such as ["Hello", "Tell me more"].')
+        raise error('The conversation has no message of the user\'s. Give a list such as ["Hello", "Tell me more"].')
     return Prompt(chat, number, error)
 
 

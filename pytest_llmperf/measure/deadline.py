@@ -17,8 +17,8 @@ __tracebackhide__ = True
 # Time to clean up after a time-out, before it is raised again.
 _RINGS_AGAIN_S = 1.0
 _BLOCKED_LOOP = (
-    "The test's own event loop stood still meanwhile. If the call waits for a task there, "
-    "make it async and use asyncio's own loop, or run that task in another thread. "
+    "The test's own event loop was blocked during the trial. If the callable waits for a task on that loop, make the "
+    "callable async and use asyncio's own loop, or run the task in another thread. "
 )
 
 

@@ -92,7 +92,9 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str) ->
 
 def _plain(value: Any, root: Path, depth: int = 0) -> Any:
     if depth > MAX_NESTING:
-        raise InputError(f"options and generate may be nested {MAX_NESTING} deep. Check that none contains itself.")
+        raise InputError(
+            f"options= and generate= may be nested {MAX_NESTING} deep at most. Check that no value contains itself."
+        )
     if isinstance(value, enum.Enum):
         return value.name
     if value is None or isinstance(value, bool | int):

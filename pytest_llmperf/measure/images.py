@@ -17,11 +17,11 @@ _TYPES = ("image", "image_url")
 def within(chat: Messages, root: Path, more: Sequence[Picture] = (), *, at: int = -1) -> Messages:
     """The chat with a `Picture` for each image part. The user's message of that place starts with `more`."""
     if len(more) + sum(map(_is_image, _parts(chat))) > MAX_IMAGES:
-        raise PromptError(f"A chat may hold {MAX_IMAGES} images. Keep fewer.")
+        raise PromptError(f"A chat may hold {MAX_IMAGES} images at most. Remove some.")
     found = _each_part(chat, lambda part: of_part(part, root) if _is_image(part) else part)
     if more:
         if not (asked := [each for each in found if each["role"] == "user"]):
-            raise PromptError("images= go with a message of the user's, and this chat has none. Add one.")
+            raise PromptError("images= needs a message with the role user, and this chat has none. Add one.")
         asked[at]["content"] = [*more, *_as_parts(asked[at].get("content") or [])]
     return found
 

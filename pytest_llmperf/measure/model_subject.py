@@ -56,8 +56,8 @@ class ModelSubject:
             raise PromptError("The tokenizer made no tokens of this text. Check tokenizer=, or give prompt_tokens=.")
         if workload.cached_tokens >= min(lengths):
             raise PromptError(
-                f"cached_tokens={workload.cached_tokens:,} is a part of the prompt, which has {min(lengths):,} tokens. "
-                "Lower it, or lengthen the prompt."
+                f"cached_tokens={workload.cached_tokens:,} must be only a part of the prompt, which has "
+                f"{min(lengths):,} tokens. Lower cached_tokens, or lengthen the prompt."
             )
         self._workload = workload = replace(workload, new_tokens=self._fitted(max(lengths), workload.new_tokens))
         self._ids = varied_prompts(lengths, engine.vocabulary_size) if workload.prompt_tokens else None
@@ -159,7 +159,7 @@ class ModelSubject:
         if self._unstreamed:
             return (
                 f"The server counts {self._unstreamed:,} tokens, far more than it streamed, as when it hides its "
-                "reasoning. So chunks are counted.",
+                "reasoning. The speed is therefore given in chunks.",
             )
         if self.cached_tokens is None or 2 * self.cached_tokens >= asked:
             return ()

@@ -77,7 +77,9 @@ def of_part(part: Mapping[str, Any], root: Path) -> Picture:
     try:
         file = base64.b64decode(text)
     except ValueError:
-        raise PromptError("The data of an image in the messages is no valid base64. Check that it is whole.") from None
+        raise PromptError(
+            "The data of an image in the messages is not valid base64. Check that the data is complete."
+        ) from None
     with suppress(_UnreadableError):
         return replace(_of_file(file, "An image in the messages"), settings=settings)
     return Picture(_digest(file), file, head.partition(";")[0], False, settings)
@@ -96,7 +98,10 @@ def _picture(source: Any, root: Path) -> Picture:
             f"An image is a size such as (1024, 768), a path or a PIL image, not {type(source).__name__}."
         )
     if str(source).startswith(("http://", "https://")):
-        raise PromptError("An image at an address cannot be made new for each trial. Save it, and give its path.")
+        raise PromptError(
+            "An image at a URL cannot be varied for each trial, so a cache could answer. Download the image, and give "
+            "its path."
+        )
     name = url2pathname(urlsplit(str(source)).path) if str(source).startswith("file://") else source
     path = root / Path(name).expanduser()
     return _of_file(read_bytes(path), shown(path))
@@ -118,14 +123,19 @@ def _of_file(file: bytes, name: str) -> Picture:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise _too_large(name) from None
     except (OSError, SyntaxError, EOFError):
-        raise _UnreadableError(f"{name} is damaged, or no image that Pillow reads. Save it as PNG or JPEG.") from None
+        raise _UnreadableError(
+            f"{name} is damaged, or not an image that Pillow reads. Save it as PNG or JPEG."
+        ) from None
 
 
 def _made_up(width: object, height: object) -> Picture:
     """Smooth, so that its file is about as large as a photograph's."""
     from PIL import Image
 
-    size = whole_number("An image's width", width, most=MAX_PIXELS), whole_number("Its height", height, most=MAX_PIXELS)
+    size = (
+        whole_number("An image's width", width, most=MAX_PIXELS),
+        whole_number("An image's height", height, most=MAX_PIXELS),
+    )
     _require_size(size, "An image")
     across, down = (-(-each // _DETAIL_OF_A_MADE_UP_ONE) for each in size)
     coarse = Image.frombytes("RGB", (across, down), hashlib.shake_128().digest(3 * across * down))

@@ -125,7 +125,7 @@ def _message(value: Any) -> dict[str, Any]:
         raise ValueError('a message is a text, or a dict such as {"role": "system", "content": "Be brief."}')
     role = str(value.get("role", value.get("from"))).strip().lower()
     if role not in (*_SPEAKERS, *_SHAREGPT_USERS, *_REPLIERS):
-        raise ValueError("a message has a role that is unknown. Make it user, assistant or system")
+        raise ValueError("a message has a role that is unknown. Use user, assistant or system")
     fields = value if "role" in value else {"content": value.get("value")}
     return {**fields, "role": "user" if role in _SHAREGPT_USERS else role}
 
@@ -186,7 +186,9 @@ def _heading(path: Path, text: str, known: Sequence[str]) -> tuple[int, str, lis
     elif _ONLY_NAME.fullmatch(first):
         return headings[0]
     else:
-        problem = f"this is no column's name. Put a line that says {known[0]} right above the first {known[0]}."
+        problem = (
+            f"this line is not a column heading. Put a line that says {known[0]} right above the first {known[0]}."
+        )
     raise BadFileError(path, text.count("\n", 0, start) + 1, problem)
 
 

@@ -46,12 +46,12 @@ def read(given: object, root: Path) -> list[Prompt]:
     if isinstance(given, str | os.PathLike):
         return sample(root / Path(given).expanduser(), prompt_files.PROMPTS, _SAMPLED)
     if hasattr(given, "columns"):  # A data frame iterates over the names of its columns.
-        raise InputError('prompts is a whole table here. Give one column of it, as in table["prompt"].')
+        raise InputError('prompts= was given a whole table. Give one column, as in table["prompt"].')
     listed = list(islice(given, MAX_PROMPTS + 1)) if isinstance(given, Iterable) else []
     if isinstance(given, set | frozenset | dict) or not 0 < len(listed) <= MAX_PROMPTS:
         raise InputError(f"prompts must be a file's path, or a list of 1 to {MAX_PROMPTS:,} texts or chats.")
     if is_chat(listed):
-        raise InputError("prompts is one chat here. Put it in a list, or give it as messages=.")
+        raise InputError("prompts= was given one chat. Put the chat in a list, or give it as messages=.")
     prompts = [_listed(text, number) for number, text in enumerate(listed, 1)]
     for prompt in prompts:
         if not ((isinstance(prompt.text, str) and prompt.text.strip()) or is_chat(prompt.text)):

@@ -48,19 +48,22 @@ def require_finished(value: Any, subject: str) -> None:
                 f"{start} whose body is not read yet. Read it in the callable, or yield its lines as they come."
             )
         if status >= _FIRST_ERROR_STATUS:
-            raise HTTPStatusError(status, f"{start} with HTTP {status}, so an error would be timed. Mend the request.")
+            raise HTTPStatusError(status, f"{start} with HTTP {status}, so an error would be timed. Fix the request.")
         return
     if _is_running(value):
-        raise InputError(f"{start}, whose work goes on. Wait for it in the callable, as with .result() or await.")
+        raise InputError(
+            f"{start}, which may still be running. Wait for the result in the callable, as with .result() or await."
+        )
     if any(map(hasattr, [type(value)] * 2, ("__enter__", "__aenter__"))) and not _is_data(value):
         raise InputError(
-            f"{start}, a context manager, which works only once it is entered. "
-            "Write a function that does so: with ... as stream: yield from stream"
+            f"{start}, a context manager, which works only once it is entered. Enter it in the callable, as in: with "
+            "... as stream: yield from stream"
         )
     for part in islice(_parts(value), _MOST_PARTS):
         if (isinstance(part, Iterator | AsyncIterable) and not _is_file(part)) or _is_running(part):
             raise InputError(
-                f"{start} that holds an unfinished {type(part).__name__}. Return only that, or finish it first."
+                f"{start} that holds an unfinished {type(part).__name__}. Return the {type(part).__name__} itself, or "
+                "finish it in the callable."
             )
 
 

@@ -39,7 +39,9 @@ class Stages:
             if self._spans is not None:
                 self._spans[name].append(span)
                 if len(self._spans) > MAX_STAGES:
-                    raise InputError(f"A pipeline may mark {MAX_STAGES} stages. Give repeats of a stage one name.")
+                    raise InputError(
+                        f"A pipeline may mark {MAX_STAGES} stages at most. Use one name for all repeats of a stage."
+                    )
         try:
             yield
         finally:

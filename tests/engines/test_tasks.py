@@ -104,7 +104,7 @@ def test_a_decoder_that_takes_audio_in_its_prompt_is_refused_for_speech_and_gene
         ("BertForSequenceClassification", None, "fits none of the tasks"),
         ("BertModel", "generate", r"lacks weights that a BertLMHeadModel needs to generate: cls\..*task="),
         ("BertModel", "rerank", "lacks weights .*classifier"),
-        ("BertModel", "transcribe", "no class in which this model can transcribe"),
+        ("BertModel", "transcribe", "no class that can transcribe with this model"),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, name, task, error):

@@ -117,7 +117,7 @@ def test_wrap_takes_the_users_model_and_tokenizer(pool, folder):
     assert model.generation_config.to_dict() == settings
     with pytest.raises(InputError, match="Text needs a tokenizer"):
         pool.engine(pool.wrap(model, None)).tokenize("Hello")
-    with pytest.raises(InputError, match=r"a \w*Tokenizer\w* is none"):
+    with pytest.raises(InputError, match=r"one of the backends, not a \w*Tokenizer"):
         pool.wrap(engine.tokenizer, None)
 
 

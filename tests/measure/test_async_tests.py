@@ -80,4 +80,4 @@ def test_a_time_out_says_if_the_loop_stood_still(is_async):
             timed(CallableSubject(call, {}), timeout_s=0.1)
         return str(raised.value)
 
-    assert ("event loop stood still" in asyncio.run(main())) != is_async
+    assert ("event loop was blocked" in asyncio.run(main())) != is_async

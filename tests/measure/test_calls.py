@@ -98,7 +98,7 @@ def test_what_has_not_done_its_work_is_refused(value, advice):
 def test_a_running_thread_is_refused():
     done = threading.Event()
     thread = threading.Thread(target=done.wait)
-    with pytest.raises(InputError, match="work goes on"):
+    with pytest.raises(InputError, match="may still be running"):
         timed(CallableSubject(lambda: (thread.start(), thread)[1], {}))
     done.set()
 

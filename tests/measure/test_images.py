@@ -61,7 +61,7 @@ def test_a_photograph_is_turned_as_its_camera_says(tmp_path):
     [
         (["none.png"], "none.png: cannot be read"),
         (["cut.png"], "cut.png is damaged"),
-        (["text.png"], "text.png is damaged, or no image"),
+        (["text.png"], "text.png is damaged, or not an image"),
         (["huge.png"], "huge.png is past the limit of 64,000,000 pixels"),
         ([(9000, 9000)], "past the limit"),
         ([(70_000, 1)], "65,000 a side"),
@@ -69,7 +69,7 @@ def test_a_photograph_is_turned_as_its_camera_says(tmp_path):
         ([(8, 8)] * 65, "1 to 64"),
         ([], "1 to 64"),
         ([b"raw"], "not bytes"),
-        (["https://example.invalid/a.png"], "Save it, and give its path"),
+        (["https://example.invalid/a.png"], "Download the image, and give its path"),
     ],
 )
 def test_bad_images_are_named(tmp_path, given, error):

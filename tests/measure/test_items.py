@@ -78,7 +78,9 @@ def test_an_endless_stream_of_long_texts_ends_by_name_and_keeps_none(monkeypatch
 
 def test_a_cached_callable_is_invalid():
     answer = lru_cache(lambda: list(stream()))
-    with pytest.raises(InvalidMeasurementError, match=r"400 ms on the first call .* Clear it in setup=") as raised:
+    with pytest.raises(
+        InvalidMeasurementError, match=r"400 ms on the first call .* Clear the cache in setup="
+    ) as raised:
         observed(lambda: iter(answer()))
     assert raised.value.reason == "cache_hit"
     assert observed(lambda: spaced(*answer()), setup=answer.cache_clear)[1]["ttft_s"] == 0.5

@@ -198,7 +198,7 @@ def test_failures_as_common_as_before_pass_and_one_is_no_proof():
     ("arguments", "error"),
     [
         ({}, "Give users="),
-        ({"users": 1, "rate": 1}, "Not both"),
+        ({"users": 1, "rate": 1}, "but not both"),
         ({"users": 1025}, "1 to 1,024"),
         ({"users": [1, 2.5]}, "whole number"),
         ({"users": itertools.count(1)}, "1 to 32"),

@@ -54,8 +54,8 @@ def test_a_chat_ends_before_its_recorded_answer(tmp_path):
     [
         ("a.txt", " \n", r"a.txt, line 1: holds no prompt"),
         ("a.csv", "prompt\n", r"a.csv, line 1: holds no prompt"),
-        ("a.csv", "What is the time?\nAnd the date?\n", r"a.csv, line 1: this is no column's name"),
-        ("a.csv", "Sales report\nid,question\n1,Hi\n", r"a.csv, line 1: this is no column's name"),
+        ("a.csv", "What is the time?\nAnd the date?\n", r"a.csv, line 1: this line is not a column heading"),
+        ("a.csv", "Sales report\nid,question\n1,Hi\n", r"a.csv, line 1: this line is not a column heading"),
         ("a.json", "[]", r"a.json, line 1: holds no prompt"),
         ("a.csv", "\nid,question\n1,Hi\n", r"a.csv, line 2: no column is prompt or messages.*id, question"),
         ("a.csv", 'id,prompt\n1,"two\nlines"\n2,Hi, you\n', r"line 4: the row has 3 cells"),

@@ -82,7 +82,7 @@ def test_the_speed_is_the_same_wherever_the_reasoning_is(measure, new_tokens, sc
     found = measure(*script, new_tokens=new_tokens)
     assert summarize(found)["tokens_per_second"] == pytest.approx(100)
     assert (len(found.trials[0].waits_us), found.unit, found.processes[0].counted_so_since) == (count, unit, edition)
-    assert any("So chunks are counted" in note for note in found.notes) == (unit == "chunks")
+    assert any("therefore given in chunks" in note for note in found.notes) == (unit == "chunks")
 
 
 @pytest.mark.parametrize("text", [" a b c d", "1234", "河水流过", "🌊", "abcdabcdabcdabcd", " de rivière"])

@@ -100,7 +100,7 @@ def test_a_warm_prefix_is_shared_and_what_answers_report_is_kept():
 
 def test_a_client_that_cannot_keep_up_is_invalid(pool, monkeypatch):
     monkeypatch.setattr(time, "thread_time", time.perf_counter)
-    with pytest.raises(InvalidMeasurementError, match="kept a core busy"):
+    with pytest.raises(InvalidMeasurementError, match="kept a whole core busy"):
         under_load(serve(pool))
 
 

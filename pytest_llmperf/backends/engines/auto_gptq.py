@@ -22,7 +22,7 @@ from pytest_llmperf.records.model_spec import ModelSpec
 
 _KEYWORDS = inspect.signature(AutoGPTQForCausalLM.from_quantized).parameters
 if "disable_exllama" not in _KEYWORDS:
-    raise InputError("This auto-gptq is too old to say which kernel it uses. Install 0.4 or later.")
+    raise InputError("This release of auto-gptq is too old to report its kernel. Install 0.4 or later.")
 
 _NO_EXTENSION = Finding(
     "missing_kernels",

@@ -20,7 +20,7 @@ from pytest_llmperf.records.model_spec import ModelSpec
 
 _KEYWORDS = inspect.signature(AutoAWQForCausalLM.from_quantized).parameters
 if "device_map" not in _KEYWORDS:
-    raise InputError("This autoawq cannot be told where to put a model. Install 0.1.7 or later.")
+    raise InputError("This release of autoawq has no device_map argument. Install 0.1.7 or later.")
 
 # One test must run on both sides of a bump, so either spelling is taken and this release's is passed on.
 _CONTEXT = "max_seq_len" if "max_seq_len" in _KEYWORDS else "max_new_tokens"

@@ -43,8 +43,8 @@ def wrap(model: Any, tokenizer: Any, context: int | None = None, warned: Sequenc
         raise not_a_model(model)
     if not isinstance(model.model, torch.nn.Module):
         raise InputError(
-            "This GPTQModel hands its work to another runtime, which streams no tokens. Choose one of its own "
-            "kernels, such as options={'backend': 'gptq_triton'}, or give measure() a callable."
+            "This GPTQModel hands its work to another runtime, which does not stream tokens. Choose a kernel of "
+            "gptqmodel, such as options={'backend': 'gptq_triton'}, or give measure() a callable."
         )
     config = model.quantize_config
     method = getattr(config, "method", None) or config.quant_method

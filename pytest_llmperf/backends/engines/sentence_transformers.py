@@ -21,7 +21,7 @@ def load(spec: ModelSpec) -> "SentenceEngine":
     saved_by = checkpoints.sentence_class(spec)
     task = spec.task or tasks.choose(checkpoints.read_config(spec), saved_by)
     if task not in _CLASSES:
-        raise InputError(f"This model's task is to {task}, which sentence-transformers cannot. Leave out backend=.")
+        raise InputError(f"This model's task is to {task}, which sentence-transformers cannot do. Leave out backend=.")
     name = saved_by if task == "embed" and saved_by not in (None, "CrossEncoder") else _CLASSES[task]
     model_class: Any = getattr(sentence_transformers, str(name), None)
     if not hasattr(model_class, "encode" if task == "embed" else "predict"):

@@ -83,13 +83,13 @@ def _library_class(model: Any) -> str:
 
 
 def _from_pretrained(spec: ModelSpec, task: Task, config: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-    other_way = f"Name its own task with task=, or {tasks.WAY_ROUND}."
+    other_way = f"Name the model's own task with task=, or {tasks.WAY_ROUND}."
     try:
         model, report = _class_for(task, config).from_pretrained(spec.model, output_loading_info=True, **options)
     except ValueError as error:
         if not str(error).startswith("Unrecognized configuration class"):
             raise
-        raise InputError(f"transformers has no class in which this model can {task}. {other_way}") from None
+        raise InputError(f"transformers has no class that can {task} with this model. {other_way}") from None
     # A quantizer names its tensors in its own way, and an embedder leaves the pooler unused.
     own = () if config.get("quantization_config") else (name for name, _ in model.named_parameters())
     unused = ("pooler.",) if task == "embed" else ()

@@ -115,7 +115,7 @@ class GenerateEngine:
         self._sampling = request.sampling
         if (self._setting("num_beams") or 1) > 1:
             raise InputError(
-                "A beam search knows no token until it has ended, so it has no first token and no pace. "
+                "A beam search streams no tokens, so it has no time to first token and no decode speed. "
                 'Give generate={"num_beams": 1}, or give measure() a function that runs the whole search.'
             )
         if seed is not None:

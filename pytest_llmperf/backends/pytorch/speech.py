@@ -41,7 +41,7 @@ class SpeechEngine(TorchTaskEngine):
             )
         room = getattr(self.model.config, "max_target_positions", None)
         if streams and room and workload.new_tokens > room - _OWN_TOKENS:
-            raise InputError(f"This model makes at most {room - _OWN_TOKENS} tokens. Lower new_tokens.")
+            raise InputError(f"This model generates at most {room - _OWN_TOKENS} tokens. Lower new_tokens.")
         rows = self._audio(workload.audio_s or 0) * workload.batch_size
         seed, sampling = Request((), 0, workload.generate).sampler()
 
@@ -72,7 +72,7 @@ class SpeechEngine(TorchTaskEngine):
     def _extractor(self) -> Any:
         extractor = getattr(self.tokenizer, "feature_extractor", self.tokenizer)
         if not hasattr(extractor, "sampling_rate"):
-            raise InputError("A speech model takes its processor in wrap(), and not its tokenizer.")
+            raise InputError("wrap() needs the processor of a speech model, not its tokenizer. Pass the processor.")
         return extractor
 
     def _audio(self, seconds: float) -> list[Any]:

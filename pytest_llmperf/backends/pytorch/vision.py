@@ -18,9 +18,11 @@ def processor_of(model: Any, source: Any) -> Any:
         raise PromptError(f"A {type(model).__name__} takes no images. Name a vision-language model.")
     processor = hf_tokenizer.load(source, "AutoProcessor") if isinstance(source, ModelSpec) else source
     if not hasattr(processor, "image_processor"):
-        raise PromptError("Images need the model's processor. Give that in place of the tokenizer.")
+        raise PromptError("Images need the model's processor. Pass the processor in place of the tokenizer.")
     if not processor.chat_template:
-        raise PromptError("This model's processor has no chat template, which would place the images. Give it one.")
+        raise PromptError(
+            "This model's processor has no chat template to place the images in the prompt. Set its chat_template."
+        )
     return processor
 
 

@@ -95,7 +95,7 @@ class LoadKind(StreamKind):
         self._alone.append(self._first_call)
         if self._subject.kind == "call" and (unknown := sorted(self._load.slo.keys() - {"latency_s"})):
             raise InputError(
-                f"{self._subject.name} returns a finished value, so it has no {unknown[0]}. Give slo a latency_s."
+                f"{self._subject.name} returns a finished value, so it has no {unknown[0]}. Use latency_s in slo=."
             )
         if self._where == "started":
             self._through(RequestLog(), lambda send: arrivals.wave(send, self._load.level.users or 1))
@@ -148,10 +148,12 @@ class LoadKind(StreamKind):
             self.server.require_alive()
         if all(each.error for each in self.requests):
             reasons = some(sorted({str(each.error) for each in self.requests}))
-            raise InvalidMeasurementError("no_output", f"Every request failed under this load ({reasons}). Lower it.")
+            raise InvalidMeasurementError(
+                "no_output", f"Every request failed under this load ({reasons}). Lower users= or rate=."
+            )
         if log.is_client_bound:
             raise InvalidMeasurementError(
                 "client_bound",
-                "Sending the requests and noting their answers kept a core busy, so the times would be ours. "
+                "The load generator kept a whole core busy, so the times would show its speed and not the target's. "
                 "Lower users= or rate=.",
             )

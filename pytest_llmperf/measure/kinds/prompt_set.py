@@ -29,7 +29,8 @@ class PromptSetKind(StreamKind):
         if subject.kind != self.kind:
             raise InvalidMeasurementError(
                 "unstable_workload",
-                f"{subject.name} returns a stream for some prompts and one value for others. Check for an error.",
+                f"{subject.name} returns a stream for some prompts and one value for others. Check whether some "
+                "prompts return an error.",
             )
         return self.trials[-1]
 

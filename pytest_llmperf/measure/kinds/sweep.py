@@ -21,7 +21,9 @@ _WARMUP_TOKENS = 8
 # The warm-up and the pairs at unseen lengths need about this many lengths, which should lie in no window.
 _WARMUP_ROOM = 48
 _LONGEST_WARMUP_PROMPT = 1024
-_NO_REUSE = "The engine could not grow its cache, so each depth was computed from the start. The speeds hold."
+_NO_REUSE = (
+    "The engine could not grow its cache, so each depth was computed from the start. The speeds are still valid."
+)
 
 
 def at_depth(depth: int, new_tokens: int, *, warm: bool = False) -> Workload:

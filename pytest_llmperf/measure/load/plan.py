@@ -79,12 +79,14 @@ def parse(
 ) -> list[LoadPlan]:
     """One for each level, the lightest first."""
     if (users is None) == (rate is None):
-        raise InputError("Give users=, who each wait for their answer, or rate=, in requests a second. Not both.")
+        raise InputError(
+            "Give users= for a number of concurrent users, or rate= for requests per second, but not both."
+        )
     given = rate if users is None else users
     is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
     values = list(islice(given, MAX_LEVELS + 1)) if isinstance(given, Iterable) and is_list else [given]
     if not 0 < len(values) <= MAX_LEVELS:
-        raise InputError(f"A list of users or rates takes 1 to {MAX_LEVELS} of them.")
+        raise InputError(f"A list in users= or rate= must have 1 to {MAX_LEVELS} values.")
     curve = (name or "") if is_list else None
     if users is None:
         rates = {positive_number("rate", each, most=MAX_RATE) for each in values}
@@ -95,7 +97,7 @@ def parse(
     count = None if requests is None else whole_number("requests", requests, most=MAX_REQUESTS)
     plans = [LoadPlan(level, count, _slo(slo), _DEFAULT_BUDGET_S if budget_s is None else budget_s) for level in levels]
     if (lightest := levels[0].rate) and plans[0].fewest(1) / lightest > MAX_WAIT_US / 1e6:
-        raise InputError(f"At a rate of {lightest:g}, the run would last over a day. Raise it, or lower requests=.")
+        raise InputError(f"At a rate of {lightest:g}, the run would last over a day. Raise rate=, or lower requests=.")
     return plans
 
 

@@ -32,9 +32,14 @@ def wrap(model: Any, tokenizer: Any) -> ServerEngine:
 def _check(spec: ModelSpec) -> None:
     for name in ("device", "revision", "file", "tokenizer"):
         if getattr(spec, name) is not None:
-            raise InputError(f"{name}= has no effect on a server. Leave it out, and set it where the server starts.")
+            raise InputError(
+                f"{name}= has no effect on a server. Leave it out, and set it in the server's own command."
+            )
     if "api_key" in spec.options:
-        raise InputError('Keep the key out of the test: put it in a variable, and name that with "api_key_env".')
+        raise InputError(
+            "Keep the API key out of the test. Put the key in an environment variable, and name the variable in the "
+            'option "api_key_env".'
+        )
     for name in spec.options.keys() - _OPTIONS:
         raise unknown_name("openai option", name, _OPTIONS)
     if (endpoint := spec.options.get("endpoint")) not in (None, *PATHS):

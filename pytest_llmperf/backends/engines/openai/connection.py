@@ -111,7 +111,9 @@ class Connection:
     def _explain(self, error: BaseException, stream: Stream, tag: str) -> BaseException:
         if isinstance(error, ErrorEvent):
             said = self._quoted(str(error), tag)
-            return InvalidMeasurementError("server_error", f"The server sent an error: {said}. Look in its log.")
+            return InvalidMeasurementError(
+                "server_error", f"The server sent an error: {said}. Look in the server's log."
+            )
         if isinstance(error, TrialTimeoutError):
             state = f"stalled after {stream.chunks} chunks" if stream.chunks else "sent no token"
             return InvalidMeasurementError("server_timeout", f"{self._shown} {state}. {error}")
@@ -125,15 +127,18 @@ class Connection:
     def _refusal(self, status: int, text: str, tag: str) -> InvalidMeasurementError:
         start = f"{self._shown} answered HTTP {status}"
         if status in (401, 403):  # Its own words are left out, since they often hold a part of the key.
-            step = "Check the key in the variable" if self._key else "Put its key in a variable"
+            step = "Check the key in the variable" if self._key else "Put the API key in an environment variable"
             return InvalidMeasurementError("unauthorized", f'{start}. {step} that the option "api_key_env" names.')
         if status == 429:
             return InvalidMeasurementError(
                 "rate_limited",
-                f"{start}, so a wait would be timed and not the model. Raise the limit, or lower trials=.",
+                f"{start}, so the times would include waits for its rate limit. Raise the rate limit, or lower "
+                "trials=.",
             )
         step = (
-            "Look in its log." if status >= 500 else "Check the model's name, generate= and that base_url ends in /v1."
+            "Look in the server's log."
+            if status >= 500
+            else "Check the model's name, generate= and that base_url ends in /v1."
         )
         return InvalidMeasurementError("server_error", f"{start}: {self._quoted(text, tag) or 'no reason'}. {step}")
 
@@ -156,9 +161,12 @@ def _address(base_url: object) -> httpx.URL:
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host:
-        raise InputError(f"base_url is no HTTP address. Write it as in {_EXAMPLE}.")
+        raise InputError(f"base_url is not an HTTP address. Write it as in {_EXAMPLE}.")
     if url.userinfo:
-        raise InputError('base_url must hold no password. Put the key in a variable, and name that with "api_key_env".')
+        raise InputError(
+            "base_url must not hold a password. Put the API key in an environment variable, and name the variable in "
+            'the option "api_key_env".'
+        )
     return url
 
 
@@ -176,7 +184,7 @@ def _key(variable: object) -> str | None:
     if not key:
         # It may be the key itself, given by mistake.
         shown = f" {variable}" if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", str(variable)) else ""
-        raise InputError(f'The variable{shown} that "api_key_env" names is not set. Set it to the key.')
+        raise InputError(f'The variable{shown} that "api_key_env" names is not set. Set it to the API key.')
     if not (key.isascii() and key.isprintable()):
         del key
         raise InputError(f"The key in {variable} holds a character that HTTP cannot send. Copy it again.")

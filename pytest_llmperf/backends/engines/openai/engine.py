@@ -225,6 +225,6 @@ class ServerEngine:
         if not (request.cached_tokens or self._repeats) and cached > _TEMPLATE_TOKENS + max((read or 0) - len(ids), 0):
             raise InvalidMeasurementError(
                 "cache_hit",
-                f"The server took {cached:,} prompt tokens from a cache, although the prompt starts with a new tag. "
-                "Switch off its reuse of later parts, such as --cache-reuse, or declare cached_tokens=.",
+                f"The server took {cached:,} prompt tokens from a cache, although each prompt starts with new random "
+                "words. Turn off the reuse of partial prompts, such as --cache-reuse, or declare cached_tokens=.",
             )

@@ -73,7 +73,9 @@ def _proxy_for(url: str) -> str | None:
     if not proxy or proxy_bypass(address.netloc):
         return None
     if proxy.startswith("socks"):
-        raise InputError("Load cannot go through a SOCKS proxy. Name an HTTP proxy, or put the server in NO_PROXY.")
+        raise InputError(
+            "under_load() cannot go through a SOCKS proxy. Use an HTTP proxy, or add the server to NO_PROXY."
+        )
     return proxy if "://" in proxy else f"http://{proxy}"
 
 

@@ -31,16 +31,25 @@ class ServedEngine(ServerEngine):
     def __init__(self, spec: ModelSpec, command: Sequence[str], ready_s: float) -> None:
         port, address = str(free_port()), spec.options.get("base_url")
         if address is None and not any(_PORT in word for word in command):
-            raise InputError(f'The command must say where to listen. Put {_PORT} in it, as in "--port", "{_PORT}".')
+            raise InputError(
+                f'The server\'s command must say where to listen. Put {_PORT} in the command, as in "--port", '
+                f'"{_PORT}".'
+            )
         address = str(address or f"http://127.0.0.1:{_PORT}/v1").replace(_PORT, port)
         super().__init__(spec, Connection(address, spec.options.get("api_key_env")))
         if not self._connection.is_local:
-            raise InputError("A server that we start listens on this machine. Leave out base_url, or use load().")
+            raise InputError(
+                "serve() starts a server on this machine, but base_url names another host. Leave out base_url, or use "
+                "load()."
+            )
         self._shown, self._secrets = privacy.of_command(command)
         self._words = [word.replace(_PORT, port) for word in command]
         self._measurements = 0
         if self._connection.get("models", _DYING_S):
-            raise InvalidMeasurementError("server_died", f"Another server holds its port. Put {_PORT} in the command.")
+            raise InvalidMeasurementError(
+                "server_died",
+                f"Another server already listens on this port. Put {_PORT} in the command to get a free one.",
+            )
         self._process = ServerProcess(self._words, self._shown[0])
         try:
             self._await(ready_s)

@@ -87,7 +87,7 @@ class Stream:
         if (ended and self._garbled) or not (ended or self.chunks):
             raise InvalidMeasurementError(
                 "bad_stream",
-                "The server's answer is no stream of OpenAI's chunks. Check base_url, and that streaming is on.",
+                "The server's answer is not an OpenAI-compatible stream. Check base_url, and that streaming is on.",
             )
         if not ended:
             raise cut_off(self.chunks)
@@ -96,13 +96,15 @@ class Stream:
         if not self.chunks:
             raise InvalidMeasurementError(
                 "no_output",
-                f"The server stopped after 0 of {wanted} tokens. Ask for a long answer, and check its context size.",
+                f"The server stopped after 0 of {wanted} tokens. Ask for a long answer, and check the server's "
+                "context size.",
             )
         if count < wanted and not may_stop:
             raise InvalidMeasurementError(
                 "short_output",
-                f"The server stopped after {count} of {wanted} tokens. If a grammar or a tool call ends the answer, or "
-                'the server does not honour ignore_eos, give new_tokens="natural". Else check its context size.',
+                f"The server stopped after {count} of {wanted} tokens. If a grammar or a tool call ends the answer, "
+                'or the server does not honour ignore_eos, give new_tokens="natural". Otherwise check the server\'s '
+                "context size.",
             )
         return self._pieces
 
