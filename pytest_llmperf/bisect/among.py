@@ -1,6 +1,5 @@
 """`llmperf bisect --among`: the first slow one of an ordered list of sides, such as the builds of a server."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -8,7 +7,6 @@ from functools import cache, partial
 from pytest_llmperf.bisect import step
 from pytest_llmperf.bisect.scale import Scale
 from pytest_llmperf.bisect.search import close_in
-from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS
 from pytest_llmperf.bisect.session import Session
 from pytest_llmperf.environments.specs import Spec
 from pytest_llmperf.records.errors import InputError
@@ -60,13 +58,12 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
         """On fresh processes. Those that steered the search here would flatter its choice."""
         if (low, high) == (0, last):
             return comparison.regressed
-        session.steps_left, keys = CONFIRMING_STEPS, [each.key for each in comparison.regressed]
+        keys = [each.key for each in comparison.regressed]
         plan = session.plan(matters=lambda each: each.key in keys, first_workers=step.first_pairs([scale.outcome]))
         title = f"confirming {names[high]} against {names[low]}"
         return session.run(plan, side(high), ids_of(keys), title, old=side(low)).regressed
 
     for quick in (True, False):
-        session.steps_left = math.ceil(math.log2(last)) + CONFIRMING_STEPS
         pairs = close_in(partial(is_slow, quick=quick), 0, last)
         # A slowdown that crept in over several shows only across them.
         for pair in pairs[-1:] if quick else reversed(pairs):

@@ -1,6 +1,5 @@
 """`llmperf bisect` from start to end: find the two ends, confirm that they differ, and trace the difference."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from pytest_llmperf.bisect import step, tracing
 from pytest_llmperf.bisect.answers import Answer
 from pytest_llmperf.bisect.journal import Journal
-from pytest_llmperf.bisect.search_runner import CONFIRMING_STEPS, SearchRunner
+from pytest_llmperf.bisect.search_runner import SearchRunner
 from pytest_llmperf.bisect.session import Session
 from pytest_llmperf.environments.distributions import Interpreter
 from pytest_llmperf.environments.specs import Spec
@@ -22,9 +21,6 @@ from pytest_llmperf.records.verdicts import Outcome, PackageChange
 from pytest_llmperf.runner.comparison import Comparison, ids_of
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.store.baseline_folder import Store
-
-# Before the releases are known: a usual search of them, and its last pair.
-_USUAL_STEPS = 14
 
 
 @dataclass
@@ -68,7 +64,6 @@ def _investigate(runner: SearchRunner, good: _End | None, bad: _End) -> Answer:
         if comparison.regressed:
             tracing.trace(runner, good.packages, bad.packages, comparison, answer)
             return answer
-    session.steps_left = CONFIRMING_STEPS
     if good.given or bad.given:
         comparison = session.compare(*(end.given or runner.side(end.packages) for end in (good, bad)))
         comparison.require_both("good", "bad")
@@ -131,7 +126,6 @@ def _confirm_ends(
     )
 
     def confirm() -> Comparison:
-        session.steps_left = CONFIRMING_STEPS + math.ceil(math.log2(len(answer.changed))) + _USUAL_STEPS
         return runner.run(
             plan,
             bad.packages,

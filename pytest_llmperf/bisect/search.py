@@ -1,6 +1,5 @@
 """The search itself. It builds and measures nothing: a `SearchOracle` answers its questions."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -33,9 +32,6 @@ class SearchOracle(Protocol):
     def foresee(self, coming: Iterator[Packages]) -> None:
         """These are likely to be asked about next, so their answers may be sought side by side."""
 
-    def expect(self, steps: int) -> None:
-        """About so many questions are still to come."""
-
 
 @dataclass(frozen=True)
 class Boundary:
@@ -64,13 +60,12 @@ class Boundary:
 def find_boundaries(oracle: SearchOracle, good: Packages, bad: Packages, spare_steps: int) -> list[Boundary]:
     """One for each package that the slowdown needs. Each gets `spare_steps` to look for a slowdown that went away."""
     boundaries: list[Boundary] = []
-    slow = _narrow(oracle, good, bad, spare_steps)
+    slow = _narrow(oracle, good, bad)
     guilty = _names(good, slow)
     for name in guilty:
         named = {change.package: change.new for boundary in boundaries for change in boundary.changes}
         if name in named or slow.get(name) == good.get(name):
             continue
-        oracle.expect(spare_steps + _steps_for(2 * spare_steps))
         without = oracle.resolve(slow, {**named, name: good.get(name)}, good)
         if without is None and boundaries:
             continue  # It only comes along with one that has been named.
@@ -91,11 +86,7 @@ def _names(old: Packages, new: Packages) -> list[str]:
     return [change.package for change in changes(old, new)]
 
 
-def _steps_for(count: int) -> int:
-    return math.ceil(math.log2(max(count, 1)))
-
-
-def _narrow(oracle: SearchOracle, good: Packages, bad: Packages, later_steps: int) -> Packages:
+def _narrow(oracle: SearchOracle, good: Packages, bad: Packages) -> Packages:
     """`good` with the fewest of the changes that make it slow."""
     suspects = _names(good, bad)
 
@@ -108,7 +99,6 @@ def _narrow(oracle: SearchOracle, good: Packages, bad: Packages, later_steps: in
     needed: list[str] = []
     while suspects and not (needed and oracle.is_slow(applied(needed))):
         # The shortest slow run of suspects ends in a guilty one. Most often that is the first, so it is tried alone.
-        oracle.expect(_steps_for(len(suspects)) + later_steps + _steps_for(2 * later_steps))
         first = len(suspects) == 1 or probe(1)
         low, high = (0, 1) if first else close_in(probe, int(first is False), len(suspects))[-1]
         needed += suspects[low:high]
@@ -164,13 +154,11 @@ class _Releases:
 
     def boundary(self, spare_steps: int) -> Boundary:
         """The last release that brought the slowdown, since an earlier one that was fixed is not the user's trouble."""
-        self._oracle.expect(_steps_for(self._last) + min(spare_steps, self._last - 1 - _steps_for(self._last)))
         pairs = close_in(self._probe, 0, self._last)
         for left in range(spare_steps, 0, -1):
             low, high = pairs[-1]
             if not (coming := list(islice(self._least_known(low, high), left))):
                 break
-            self._oracle.expect(len(coming))
             self._oracle.foresee(filter(None, (self._resolve(each, *self._ends[::-1]) for each in coming)))
             if self._probe(index := coming[0]) is False and index > high:
                 pairs = close_in(self._probe, index, min(each for each in self._with(True) if each > index))

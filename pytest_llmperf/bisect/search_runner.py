@@ -18,8 +18,6 @@ from pytest_llmperf.runner.comparison import Comparison, ids_of
 from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.sides import Side
 
-CONFIRMING_STEPS = 2
-
 
 class SearchRunner:
     def __init__(self, session: Session, journal: Journal) -> None:
@@ -62,10 +60,8 @@ class SearchRunner:
         first_pairs: int | None = None,
     ) -> Comparison:
         """On fresh processes. Those that steered the search here would flatter its choice."""
-        session = self.session
-        session.steps_left = CONFIRMING_STEPS
         return self.run(
-            session.plan(matters=lambda each: each.key in keys and is_notable(each), first_workers=first_pairs),
+            self.session.plan(matters=lambda each: each.key in keys and is_notable(each), first_workers=first_pairs),
             new,
             old,
             ids_of(keys),
@@ -123,9 +119,6 @@ class Steps:
             title = f"trying {' and '.join(differences(each, self.good) for each in both)}"
             plan = step.counting(self._session.settings, self.scale)
             self.runner.run_ahead(plan, both, self._tests, title, self._about)
-
-    def expect(self, steps: int) -> None:
-        self._session.steps_left = steps + CONFIRMING_STEPS
 
     def is_slow(self, packages: Packages) -> bool | None:
         if (key := digest(packages)) not in self._verdicts:

@@ -1,4 +1,4 @@
-"""What one `llmperf ab` or `llmperf bisect` runs with, and how far along it is."""
+"""What one `llmperf ab` or `llmperf bisect` runs with."""
 
 import time
 from collections.abc import Generator, Mapping, Sequence
@@ -51,8 +51,6 @@ class Session:
         self.builder, self.processes, self.tolerance, self.progress = builder, processes, tolerance, progress
         # A broken limit would end its test, and hide the measurements that follow.
         self.job = Job(tuple(pytest_args), check_limits=False)
-        self.steps_left = 0
-        """A step is one crew."""
         self._times_s: list[float] = []
         self._sizes: dict[str, int] = {}
 
@@ -61,7 +59,7 @@ class Session:
 
     @property
     def step_s(self) -> float | None:
-        """How long the recent steps took."""
+        """How long the recent crews of workers took."""
         return median(self._times_s[-5:]) if self._times_s else None
 
     def survey(self, *sides: Side, collect: bool = True) -> list[Suite | None]:
@@ -99,7 +97,7 @@ class Session:
     def run(
         self, plan: Plan, side: Side, tests: Sequence[str], title: str | None = None, *, old: Side | None = None
     ) -> Comparison:
-        """With a `title` it is a part of a search, whose progress is told in place of its own."""
+        """A step of a search prints its `title` and no time left, since each result decides how many steps follow."""
         return self.run_together(plan, [side], tests, title, old=old)[0]
 
     def run_together(
@@ -111,9 +109,8 @@ class Session:
         def on_crew() -> None:
             starts_s.append(time.monotonic())
             self._times_s += [starts_s[-1] - starts_s[-2]] if starts_s[1:] else []
-            if title:
-                self.progress(Progress(title, len(self._times_s), max(self.steps_left, 1), self.step_s))
-            self.steps_left -= 1
+            if title and len(starts_s) == 1:
+                self.progress(title)
 
         def say(said: object) -> None:
             if isinstance(said, Progress) and not title:

@@ -41,9 +41,6 @@ class World:
     def foresee(self, coming):
         self.foreseen.append(list(coming))
 
-    def expect(self, steps):
-        pass
-
 
 def numbers(packages):
     return dict.fromkeys("abc", 0) | {name: int(version) for name, version in packages.items()}

@@ -135,6 +135,7 @@ def test_spare_steps_that_only_count_run_side_by_side_and_find_a_slowdown_that_w
 
     assert [(each["last_good"], each["first_bad"]) for each in ended.json["culprits"]] == [("7", "8")]
     assert re.search(r"trying toy-engine 7 and toy-engine \d", ended.stderr)
+    assert " s left" not in ended.stderr
 
 
 @slow

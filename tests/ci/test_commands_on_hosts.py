@@ -152,7 +152,7 @@ def test_among_searches_on_one_host_under_its_lock(project, monkeypatch):
     (culprit,) = json.loads((project.path / "run.json").read_text())["culprits"]
     assert (culprit["last_good"], culprit["first_bad"]) == ("DECODE=1.0", "DECODE=2")
     result.stdout.fnmatch_lines(["*DECODE=2*"])
-    result.stderr.fnmatch_lines(["llmperf: trying DECODE=1.0*", "llmperf: a: DECODE=1.0: fast"])
+    result.stderr.fnmatch_lines(["llmperf: a: trying DECODE=1.0", "llmperf: a: DECODE=1.0: fast"])
     places = project.path, hosts.folder(project, "a"), hosts.folder(project, "b")
     assert [(each / "locks").exists() for each in places] == [False, True, False]
 
