@@ -44,6 +44,7 @@ def lines(outcomes: Sequence[Outcome], width: int, *, verbose: bool = False) -> 
         assert variant is not None
         heading = f"side by side: {label((sides[0].id, variant.comparison))}, against {variant.label}"
         found += ["", printable(heading), *_sides(sides, width, verbose)]
+        found += [f"  {text}"] if (text := changes.sides_note(sides)) else []
     return found
 
 

@@ -73,7 +73,7 @@ def test_each_figure_has_its_own_title_and_no_unknown_machine_is_allowed_for(com
     monkeypatch.setenv("COLUMNS", "80")
     compare(DATA / "llama-bench-1.json", DATA / "llama-bench-2.csv")
     text = capsys.readouterr().out
-    assert "  call        937 ms (22% faster, allowing for noise)" in text
+    assert "  call        937 ms (22% faster, adjusted for noise)" in text
     assert "for the machine" not in text
 
 

@@ -107,7 +107,7 @@ def test_an_update_does_not_record_a_pipeline_that_broke(recorded):
 def test_an_update_of_a_stale_test_hides_no_slowdown(recorded):
     before = recorded.files()
     recorded.write("def test_chat(llmperf): llmperf.measure(stream, new_tokens=16)")
-    recorded.update(DECODE=3, processes=1).stdout.fnmatch_lines(["*(50.0 -> 16.7 tokens/s)", "*1 failed*"])
+    recorded.update(DECODE=3, processes=1).stdout.fnmatch_lines(["*(50.0 -> 16.7 tokens/s, 67% fewer)", "*1 failed*"])
     assert recorded.files() == before
     recorded.write("def test_chat(llmperf): llmperf.measure(lambda: stream(count=32), new_tokens=32)")
     recorded.update(processes=1).stdout.fnmatch_lines(

@@ -29,7 +29,7 @@ def test_trials_alternate_and_give_ratios(project):
         + """
         assert race["slow"].latency_s == pytest.approx(2 * race["fast"].latency_s, 1e-3)
         race.assert_faster("fast", than="slow", metric="tokens_per_second")
-        with pytest.raises(AssertionError, match="fast is not surely 150% faster than slow.* 2.00 times"):
+        with pytest.raises(AssertionError, match="fast could not be shown to be 150% faster than slow.* 2.00 times"):
             race.assert_faster("fast", than="slow", by="150%")
         with pytest.raises(AssertionError, match="0.50 times"):
             race.assert_faster("slow", than="fast")
@@ -95,7 +95,7 @@ def test_equal_sides_are_not_faster_and_an_invalid_side_is_named(project):
     """)
     result = project.check()
     result.assert_outcomes(failed=2)
-    result.stdout.fnmatch_lines(["*a is not surely 0% faster than b*"])
+    result.stdout.fnmatch_lines(["*a could not be shown to be 0% faster than b*"])
     assert [(each["name"], each["verdict"]) for each in project.entries if "short" in each["id"]] == [("b", "invalid")]
 
 

@@ -55,7 +55,9 @@ def test_slowdown_at_depth_goes_red_and_says_from_where(project):
     result = project.check(DEEP=1.5)
 
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["regressed: decode 50% slower per token from depth 4,000 (62.7 -> 41.8 tokens/s)"])
+    result.stdout.fnmatch_lines(
+        ["regressed: decode 50% slower per token from depth 4,000 (62.7 -> 41.8 tokens/s, 33% fewer)"]
+    )
     assert project.entries[0]["curve"]["worse"] == [4000, 8000]
     assert project.entries[0]["curve"]["cliff"] == {"depth": 4000, "factor": pytest.approx(1.5, 0.01)}
 

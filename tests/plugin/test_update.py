@@ -55,7 +55,10 @@ def test_an_improvement_is_recorded_and_shown_old_and_new(project):
     project.update()
     result = project.update(FIRST=0.5)
     result.stdout.fnmatch_lines(
-        ["recorded baselines/*/test_app-test_chat-*.json", "  change    first token 100% faster (100 ms -> 50.0 ms)"]
+        [
+            "recorded baselines/*/test_app-test_chat-*.json",
+            "  change    first token 100% faster (100 ms -> 50.0 ms, 50% less time)",
+        ]
     )
     assert [each["summary"]["ttft_s"] for each in project.baselines().values()] == [0.05]
 

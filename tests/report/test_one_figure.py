@@ -3,17 +3,19 @@
 import html
 import re
 from argparse import Namespace
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from sample_runs import on_prompts, outcome, paired, processes, run, under_load
+from sample_runs import on_prompts, outcome, paired, processes, run, side, under_load
 
 from pytest_llmperf.cli import verdicts
 from pytest_llmperf.judge.messages import change_in_words
 from pytest_llmperf.judge.outcomes import judge
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.verdicts import MetricVerdict
-from pytest_llmperf.report import changes, github, markdown, page
+from pytest_llmperf.report import changes, comment, details, github, markdown, page, recording
+from pytest_llmperf.report.explanation import explain
 from support.records import baseline, measurement
 from support.runner_log import commands
 
@@ -35,9 +37,9 @@ CASES = {
         lambda: outcome(first_us=216_000, gap_us=21_600, probe_us=5400),
         "ttft_s",
         "98% slower",
-        "allowing for the machine",
+        "adjusted for the machine",
     ),
-    "a carried loss": (after_earlier_updates, "ttft_s", "25% slower", "counting earlier updates"),
+    "a carried loss": (after_earlier_updates, "ttft_s", "25% slower", "including earlier updates"),
 }
 
 
@@ -64,6 +66,55 @@ def test_every_output_has_the_same_figure(make, metric, words, beside, capsys, m
         for start in starts:
             assert set(re.findall(rf"{start}([\d.]+% \w+)", text, re.IGNORECASE)) == {words}
         assert text is judged.message or len(re.findall(rf"{words},? ?{beside}", text)) == text.count(words)
+
+
+@pytest.mark.parametrize(
+    ("metric", "before", "now", "change", "sentence"),
+    [
+        ("ttft_s", 0.1, 0.15, 0.5, "first token 50% slower (100 ms -> 150 ms)"),
+        (
+            "ttft_s",
+            0.016,
+            0.0185,
+            0.005,
+            "first token 0.5% slower, from paired trials (16.0 ms -> 18.5 ms, 16% more time before adjustment)",
+        ),
+        ("ttft_s", 0.5, 0.498, 0.004, "first token 0.4% slower (500 ms -> 498 ms, 0.4% less time before adjustment)"),
+        (
+            "ttft_s",
+            0.1,
+            0.1,
+            0.2,
+            "first token 20% slower, from paired trials (100 ms -> 100 ms, equal before adjustment)",
+        ),
+        ("ttft_s", 0.1, 0.05, -0.5, "first token 100% faster (100 ms -> 50.0 ms, 50% less time)"),
+        ("tokens_per_second", 60, 40, 0.5, "decode 50% slower per token (60.0 -> 40.0 tokens/s, 33% fewer)"),
+        ("tokens_per_second", 40, 60, -1 / 3, "decode 50% faster (40.0 -> 60.0 tokens/s)"),
+    ],
+)
+def test_two_values_never_seem_to_contradict_their_change(metric, before, now, change, sentence):
+    figures = MetricVerdict(value=now, baseline=before, change=change, verdict="regressed", tolerance=0.05)
+    assert changes.sentence(replace(paired(), metrics={metric: figures}), metric) == sentence
+
+
+def test_every_output_with_both_values_gives_their_own_change():
+    judged = CASES["a slower machine"][0]()
+    own = changes.of_values(judged, "ttft_s")
+    assert re.fullmatch(r"11\d% more time before adjustment", own)
+    whole = run(judged)
+    for text in (explain(judged), markdown.render([judged]), comment.render(whole), recording.describe(judged, Path())):
+        assert f" ms, {own})" in text
+    # The card, the verdict's line and the strip.
+    assert page.render([whole], None).count(own) == 3
+
+
+@pytest.mark.parametrize(("ratio", "is_noted"), [(1.3, True), (None, False)])
+def test_sides_say_so_where_a_change_is_not_the_ratio_of_their_medians(ratio, is_noted):
+    first, other = side("eager"), side("4-bit", first_us=150_000)
+    ratio = ratio or other.metrics["ttft_s"].value / first.metrics["ttft_s"].value
+    sides = [first, side("4-bit", {"ttft_s": ratio}, first_us=150_000)]
+    for text in ("\n".join(details.lines(sides, 80)), page.render([run(*sides)], None)):
+        assert ("come from paired trials" in text) == is_noted
 
 
 @pytest.mark.parametrize(

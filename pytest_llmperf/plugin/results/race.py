@@ -53,18 +53,19 @@ class Race(Mapping[str, Result]):
         (ours, result), (theirs, other_result) = self._sides[side], self._sides[than]
         found = variants.ratio(metric, theirs, ours)
         if found is None:
-            raise LimitError(f"{metric} is unknown for {side} or {than}, or was counted in unlike ways.")
+            raise LimitError(f"{metric} is unknown for {side} or {than}, or the two do not count it in the same way.")
         low, high = found.interval
         is_faster = variants.is_faster(found, needed - 1)
         if is_faster or (is_faster is None and self._may_repeat):
             self._undecided |= not is_faster
             return
         unit = ours.unit
-        figures = " against ".join(figure(metric, getattr(each, metric), unit) for each in (result, other_result))
-        doubt = " More --llmperf-processes would narrow it." if found.value >= needed else ""
+        figures = " and ".join(figure(metric, getattr(each, metric), unit) for each in (result, other_result))
+        doubt = " Raise --llmperf-processes to narrow the interval." if found.value >= needed else ""
         raise LimitError(
-            f"{side} is not surely {by.strip()} faster than {than}: {metric} is {figures}. {than} costs "
-            f"{found.value:.2f} times as much, with an interval of {low:.2f} to {high:.2f}.{doubt}"
+            f"{side} could not be shown to be {by.strip()} faster than {than}. In paired trials, {than} costs "
+            f"{found.value:.2f} times as much (95% confidence interval: {low:.2f} to {high:.2f}). "
+            f"Before that pairing, their {metric} is {figures}.{doubt}"
         )
 
 

@@ -11,6 +11,7 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.report import changes, wording
 
 _TONES = {"regressed": "worse", "improved": "better"}
+_NOT_IN_TURNS = "The sides ran one after the other, so a drifting machine may favour one."
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Bar:
 class RaceCharts:
     title: str
     first: Outcome
-    in_turns: bool
+    note: str
     charts: dict[str, list[Bar]]
 
 
@@ -47,13 +48,14 @@ def stages(outcome: Outcome) -> Iterator[Bar]:
 
 
 def levels(outcomes: Iterable[Outcome], metric: str) -> Iterator[Bar]:
-    """Of load."""
+    """An old and a new bar for each level of load."""
     for outcome in outcomes:
         if (figures := outcome.metrics.get(metric)) and figures.value is not None:
             name, kind = str(outcome.measurement.level), _TONES.get(figures.verdict or "", "after")
             if figures.baseline is not None:
                 yield Bar("before", name, figures.baseline, wording.amount(outcome, metric, figures.baseline))
             text, note = wording.amount(outcome, metric, figures.value), changes.told(outcome, metric)
+            note += f" ({own})" if (own := changes.of_values(outcome, metric)) else ""
             yield Bar(kind, name if figures.baseline is None else "", figures.value, text, note)
 
 
@@ -62,8 +64,8 @@ def comparisons(outcomes: Iterable[Outcome]) -> Iterator[RaceCharts]:
     for sides in judged.comparisons(outcomes):
         variants = [side.measurement.variant for side in sides if side.measurement.variant]
         charts = {metric: bars for metric in metrics_in("comparison") if (bars := list(_sides(sides, metric)))}
-        in_turns = all(variant.in_turns for variant in variants)
-        yield RaceCharts(label((sides[0].id, variants[0].comparison)), sides[0], in_turns, charts)
+        note = changes.sides_note(sides) if all(variant.in_turns for variant in variants) else _NOT_IN_TURNS
+        yield RaceCharts(label((sides[0].id, variants[0].comparison)), sides[0], note, charts)
 
 
 def _sides(sides: Sequence[Outcome], metric: str) -> Iterator[Bar]:
