@@ -4,13 +4,17 @@ import ast
 import os
 import re
 import shlex
+import shutil
 import sys
 from itertools import pairwise
 
 import pytest
+import yaml
 
 import pytest_llmperf
 from pytest_llmperf.cli import main
+from pytest_llmperf.cli.arguments import SEARCH_COMMANDS, make_parser
+from pytest_llmperf.explain import findings
 from pytest_llmperf.records.metrics import METRICS
 from pytest_llmperf.records.verdicts import BEST_TO_WORST
 from support import paced_server
@@ -18,7 +22,7 @@ from support.manual import PAGES, ROOT, blocks, examples, text
 from support.project import QUICK
 
 # Their examples need an engine or a server.
-RUN_ELSEWHERE = {"engines.md", "own-backend.md", "servers.md", "load.md"}
+RUN_ELSEWHERE = {"engines.md", "architecture.md", "servers.md"}
 RELEASES = ROOT / "tests/data/releases"
 FLOOR_UNITS = {"ms": 1e-3, "MiB": 2**20, "cores": 1}
 # Their first argument is a reason code.
@@ -30,10 +34,24 @@ def anchors(name):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
+def section(name, heading):
+    return text(name).partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+
+
 def rows(name, heading):
-    """The cells of the tables under a heading and its subheadings."""
-    section = text(name).partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in section.splitlines() if line.startswith("| ")]
+    """The cells of the tables under a heading."""
+    lines = section(name, heading).splitlines()
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("| ")]
+
+
+def commands(name):
+    """The words of each command in a page's `console` blocks. Its `sh` blocks need files or hosts of the reader's."""
+    return [shlex.split(line)[1:] for block in blocks(name, "console") for line in block.splitlines()]
+
+
+def source_nodes():
+    sources = (path.read_text(encoding="utf-8") for path in ROOT.glob("pytest_llmperf/**/*.py"))
+    return [node for source in sources for node in ast.walk(ast.parse(source))]
 
 
 def names_in(cell):
@@ -97,7 +115,31 @@ def test_the_table_in_the_terminal_is_that_of_a_real_run(capsys, monkeypatch):
 
 def test_the_flags_in_the_manual_are_those_of_the_plugin(project):
     flag = re.compile(r"--llmperf[a-z-]*")
-    assert set(flag.findall("".join(map(text, PAGES)))) == set(flag.findall(project.pytest("--help").stdout.str()))
+    real = set(flag.findall(project.pytest("--help").stdout.str()))
+    assert {name for row in rows("reference.md", "Flags") for name in flag.findall(row[0])} == real
+    assert set(flag.findall("".join(map(text, PAGES)))) == real
+
+
+def test_the_commands_that_cannot_run_here_are_well_formed():
+    lines = [line for name in PAGES for block in blocks(name, "sh") for line in block.splitlines()]
+    found = [words for line in lines if "llmperf" in (words := shlex.split(line, comments=True))[:4]]
+    found = [words[words.index("llmperf") + 1 :] for words in found if words[0] != "pytest"]
+    assert len(found) >= 10
+    for words in found:
+        _, for_pytest = make_parser().parse_known_args(words[: words.index("--")] if "--" in words else words)
+        assert all(words[0] in SEARCH_COMMANDS and each.endswith(".py") for each in for_pytest), words
+
+
+def test_the_inputs_of_the_action_are_all_described():
+    documented = {name for row in rows("ci.md", "GitHub Actions") for name in re.findall(r"`([\w-]+)`", row[0])}
+    assert documented == yaml.safe_load((ROOT / "action.yml").read_text(encoding="utf-8"))["inputs"].keys()
+
+
+def test_the_findings_are_those_of_the_code():
+    calls = (node for node in source_nodes() if isinstance(node, ast.Call))
+    codes = (call.args[0] for call in calls if ast.unparse(call.func) == "Finding")
+    real = {getattr(findings, code.id) if isinstance(code, ast.Name) else code.value for code in codes}
+    assert set(names_in(section("reference.md", "Findings"))) == real
 
 
 def test_the_reference_names_every_public_type():
@@ -106,7 +148,7 @@ def test_the_reference_names_every_public_type():
 
 
 def test_the_tables_of_metrics_are_those_of_the_code():
-    documented = {name: row[2] for row in rows("metrics.md", "Metrics") for name in names_in(row[0])}
+    documented = {name: row[2] for row in rows("reference.md", "Metrics") for name in names_in(row[0])}
     assert documented.keys() == METRICS.keys()
     for name, cell in documented.items():
         tolerance, _, floor = cell.partition("; ")
@@ -117,13 +159,12 @@ def test_the_tables_of_metrics_are_those_of_the_code():
 
 
 def test_the_table_of_verdicts_is_that_of_the_code():
-    assert {name for row in rows("verdicts.md", "Verdicts") for name in names_in(row[0])} == {*BEST_TO_WORST}
+    assert {name for row in rows("verdicts.md", "What to do") for name in names_in(row[0])} == {*BEST_TO_WORST}
 
 
 def test_the_tables_of_reasons_are_those_of_the_code():
-    documented = {name for row in rows("verdicts.md", "Reason codes") for name in names_in(row[0])}
-    sources = (path.read_text(encoding="utf-8") for path in ROOT.glob("pytest_llmperf/**/*.py"))
-    nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
+    documented = {name for row in rows("reference.md", "Reason codes") for name in names_in(row[0])}
+    nodes = source_nodes()
     assert {reason for node in nodes for reason in reasons_of(node)} - documented == set()
     assert documented - {word for node in nodes for word in words_of(node)} == set()
 
@@ -134,9 +175,9 @@ def test_the_examples_of_a_started_server_pass(project, tmp_path):
     command = shlex.join([sys.executable, paced_server.__file__])
     stand_in.write_text(f'#!/bin/sh\nshift 4\nexec {command} "$@"\n')
     stand_in.chmod(0o755)
-    # The page's `python` block is for a server that is running already, and tests/servers runs that.
-    (serving,) = blocks("servers.md", "python")[1:]
-    source = "\n".join([serving, *examples("load.md")]).replace('{"ttft_s": 0.5}', '{"ttft_s": 1e6}')
+    # The second example is for a server that is running already, and tests/servers runs that.
+    serving, _, under_load = examples("servers.md")
+    source = f"{serving}\n{under_load}".replace('{"ttft_s": 0.5}', '{"ttft_s": 1e6}')
     project.configure(injected=False)
     project.write(source)
     project.check(*QUICK, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}").assert_outcomes(passed=3)
@@ -163,11 +204,22 @@ def test_getting_started_works_as_written(project):
     tolerance = "ttft_s=9999%,tokens_per_second=9999%,token_gap_s=9999%,unseen_tokens_per_second=9999%"
     project.configure("llmperf_budget = 0", f"llmperf_tolerance = {tolerance}", injected=False)
     (project.path / "test_chat.py").write_text(examples("getting-started.md")[0])
-    for line in blocks("getting-started.md", "console")[0].splitlines():
-        _, program, *arguments = shlex.split(line)
+    for program, *arguments in commands("getting-started.md"):
         assert getattr(project, program)(*arguments).ret == 0
     assert len(project.baselines()) == 1
     assert "test_chat" in (project.path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_the_commands_of_every_page_run(project):
+    project.write()
+    shutil.copytree(ROOT / "tests/data", project.path / "tests/data", ignore=shutil.ignore_patterns("traces", "crews"))
+    project.commit()
+    project.update().assert_outcomes(passed=1)
+    project.commit()
+    for program, *arguments in (words for name in PAGES if name != "getting-started.md" for words in commands(name)):
+        is_of_a_regression = any("4.54.1" in each for each in arguments)
+        assert getattr(project, program)(*arguments).ret == is_of_a_regression, arguments
 
 
 @pytest.mark.slow
