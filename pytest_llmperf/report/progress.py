@@ -33,7 +33,7 @@ class Display:
         self._has_bar = stream.isatty() and not (self._console.is_dumb_terminal or self._console.legacy_windows)
         self._latest: Progress | None = None
         self._is_drawn = False
-        self._last_line_s = time.monotonic()
+        self._last_line_s = self._latest_s = time.monotonic()
 
     def __enter__(self) -> "Display":
         return self
@@ -59,7 +59,7 @@ class Display:
     def _note(self, progress: Progress) -> str | None:
         """The line for a log, if one is due."""
         is_new = progress.text and progress.text != (self._latest and self._latest.text)
-        self._latest = progress
+        self._latest, self._latest_s = progress, time.monotonic()
         if self._has_bar or not (is_new or time.monotonic() - self._last_line_s >= _QUIET_S):
             return None
         return _title(progress) + (f" ({left})" if (left := _time_left(progress)) else "")
@@ -68,7 +68,7 @@ class Display:
         width = self._console.width
         line = Table.grid(Column(width=_BAR_WIDTH), Column(no_wrap=True), Column(ratio=1), padding=(0, 1), expand=True)
         title = Text(printable(scrub(_title(progress), is_ours=True)), no_wrap=True, overflow="ellipsis")
-        left = _time_left(progress)
+        left = _time_left(progress, time.monotonic() - self._latest_s)
         line.add_row(ProgressBar(progress.done + progress.left, progress.done), left and f"{left}:", title)
         with self._console.capture() as drawn:
             self._console.print(line, width=width - 1)
@@ -85,8 +85,9 @@ def _title(progress: Progress) -> str:
     return progress.text or "measuring"
 
 
-def _time_left(progress: Progress) -> str:
-    if progress.each_s is None:
+def _time_left(progress: Progress, elapsed_s: float = 0.0) -> str:
+    """A bar is drawn again after each line of text, and by then its estimate may have run out."""
+    if progress.each_s is None or (left_s := progress.left * progress.each_s - elapsed_s) < 0:
         return ""
-    minutes, seconds = divmod(max(1, round(progress.left * progress.each_s)), 60)
+    minutes, seconds = divmod(max(1, round(left_s)), 60)
     return f"about {f'{minutes} min ' if minutes else ''}{seconds} s left"

@@ -46,6 +46,21 @@ def test_a_terminal_gets_a_bar_that_no_thread_redraws_and_that_gives_way():
     assert len(bar) <= 60
 
 
+def test_a_bar_that_is_drawn_again_counts_down_and_drops_a_time_that_has_run_out(monkeypatch):
+    terminal, now_s = Terminal(), 0
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now_s)
+    display = progress.Display(terminal)
+    display.tell(Progress(None, 1, 3, 10))
+    now_s = 20
+    display.tell("loading")
+    now_s = 40
+    display.tell("loading")
+    first, second, third = terminal.getvalue().split(ERASE)
+    assert "about 30 s left" in first
+    assert "about 10 s left" in second
+    assert "left" not in third
+
+
 def test_the_bar_stands_below_an_unfinished_line_and_the_cursor_returns():
     terminal = Terminal()
     progress.Display(terminal, column=lambda: 13).tell(Progress(None, 1, 1, 1))
