@@ -1,12 +1,12 @@
 name: pytest-llmperf
-description: Catch LLM inference slowdowns. Checks against baselines, records them, compares two sides, or bisects.
+description: Catch LLM inference slowdowns. Checks against baselines, records them, compares two versions, or bisects.
 branding:
   icon: activity
   color: orange
 
 inputs:
   mode:
-    description: check, record, ab, bisect, or report (one page and run file from the runs of shards)
+    description: What to do. One of check, record, ab, bisect and report, which merges the results of other jobs
     default: check
   python:
     description: The interpreter of the environment that holds your project and its engines
@@ -15,34 +15,34 @@ inputs:
     description: More arguments for pytest, split as a shell would split them, with nothing expanded
     default: ""
   strict:
-    description: Whether a missing baseline, engine or GPU fails, and a run that measured nothing
+    description: Whether to fail if a baseline, an engine or a GPU is missing, or if nothing was measured
     default: "true"
   changed:
-    description: For check, whether to measure only what a change can affect
+    description: For check, whether to skip each test whose code, files and packages have not changed
     default: "false"
   comment:
     description: "For report, whether to keep one comment on the pull request. The job needs pull-requests: write"
     default: "false"
   shard:
-    description: I/N, for one job of a matrix
+    description: I/N splits the tests into N parts and measures only part I, for one job of a matrix
     default: ""
   old:
-    description: The old side for ab, or the good one for bisect, one SPEC a line
+    description: The old version for ab, or the good one for bisect. Each line is a value of --old, such as git:main
     default: ""
   new:
-    description: Likewise the new or the bad side. By default it is the environment itself
+    description: The new version for ab, or the bad one for bisect. The default is the installed environment
     default: ""
   runs:
-    description: For report, the folder under which the run.json files of the shards lie
+    description: For report, the folder to search for the other jobs' run.json files
     default: ""
   install:
     description: Whether to install the action's own copy of pytest-llmperf into the environment
     default: "true"
   working-directory:
-    description: Where pytest is run. It must be pytest's rootdir
+    description: The folder to run pytest in, which must be pytest's rootdir
     default: .
   artifact:
-    description: How the names of the artifacts start. With an empty text, nothing is uploaded
+    description: The prefix of the artifacts' names. If it is empty, nothing is uploaded
     default: llmperf
 
 outputs:
@@ -53,7 +53,7 @@ outputs:
     description: The folder that holds run.json, junit.xml and report.html, or bisect.json and bisect.txt
     value: ${{ steps.prepare.outputs.results }}
 
-# Inputs reach the scripts only as variables, so no text of theirs is ever run.
+# Inputs reach the scripts only as variables, so their text is never run as code.
 runs:
   using: composite
   steps:
@@ -158,7 +158,7 @@ runs:
             [[ $ACTION_RUNS == /* ]] || ACTION_RUNS=./$ACTION_RUNS
             # The folder is missing if no shard has uploaded anything.
             [[ ! -d $ACTION_RUNS ]] || find "$ACTION_RUNS" -name run.json -print0 >"$ACTION_FOLDER/words"
-            [[ -s $ACTION_FOLDER/words ]] || { echo "::error title=pytest-llmperf::There is no run.json under runs."; exit 2; }
+            [[ -s $ACTION_FOLDER/words ]] || { echo "::error title=pytest-llmperf::There is no run.json under runs. Download the artifacts of the check into that folder first."; exit 2; }
             command+=(pytest_llmperf report "--json=$results/run.json" "--comment=$ACTION_FOLDER/comment.md")
             add_words
             exec "${command[@]}"
@@ -227,7 +227,7 @@ runs:
         # Under check and record, the plugin has written the summary.
         [[ $ACTION_MODE == check || $ACTION_MODE == record ]] || outputs+=("--markdown=$ACTION_FOLDER/summary.md")
         "$ACTION_PYTHON" -m pytest_llmperf report "$results/run.json" "${outputs[@]}" ||
-          echo "::warning title=pytest-llmperf::The page could not be made. The verdicts stand."
+          echo "::warning title=pytest-llmperf::The HTML report could not be made. The verdicts are not affected."
         [[ ! -f $ACTION_FOLDER/summary.md ]] || head -c 1000000 "$ACTION_FOLDER/summary.md" >>"$GITHUB_STEP_SUMMARY"
 
     - name: Upload the results
@@ -258,7 +258,7 @@ runs:
         MARK="<!-- llmperf $(printf %s "$GITHUB_WORKFLOW/$GITHUB_JOB" | cksum) -->"
         export MARK
         cannot() {
-          echo "::notice title=pytest-llmperf::No comment was made. That takes pull-requests: write, which a fork never gets."
+          echo "::notice title=pytest-llmperf::No comment was made. Commenting needs pull-requests: write, which a pull request from a fork never gets."
           exit 0
         }
         ours=$(gh api --paginate "$issues/$ACTION_PULL_REQUEST/comments" \

@@ -21,11 +21,11 @@ from pytest_llmperf.runner.sides import Side
 class Among:
     names: Sequence[str]
     ends: Sequence[Outcome]
-    """The last against the first."""
+    """The last side compared with the first."""
     boundary: tuple[int, int] | None = None
     """The places of the last fast one and the first slow one."""
     outcomes: Sequence[Outcome] = ()
-    """What regressed across it."""
+    """What regressed across the boundary."""
     skipped: dict[int, str] = field(default_factory=dict)
 
 
@@ -55,7 +55,7 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
         return verdict if isinstance(verdict, bool) else None
 
     def confirmed(low: int, high: int) -> list[Outcome]:
-        """On fresh processes. Those that steered the search here would flatter its choice."""
+        """Measures again, since the times that led the search to this pair are biased towards confirming it."""
         if (low, high) == (0, last):
             return comparison.regressed
         keys = [each.key for each in comparison.regressed]
@@ -74,7 +74,7 @@ def search(session: Session, specs: Sequence[Spec]) -> Among:
 
 
 def names_of(specs: Sequence[Spec]) -> list[str]:
-    """A command is known by the words that the others lack. A key among its arguments is the same in all."""
+    """A command is named by the words that the others lack. That also leaves out an API key, which all share."""
     shared = set.intersection(*({*(spec.prefix or ())} for spec in specs))
     own = [" ".join(word for word in spec.prefix or () if word not in shared) for spec in specs]
     return [scrub(words, is_ours=True) or spec.name for words, spec in zip(own, specs, strict=True)]

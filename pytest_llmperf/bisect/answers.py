@@ -36,7 +36,7 @@ class Answer:
     changed: tuple[PackageChange, ...] = ()
     """What differs between the two ends, as they were built here."""
     left: dict[PackageChange, str] = field(default_factory=dict)
-    """What differs too and could not be tried, and why."""
+    """The changes that could not be tried, each with the reason."""
     ends: list[Outcome] = field(default_factory=list)
     """The bad end against the good one."""
     culprits: list[Culprit] = field(default_factory=list)

@@ -17,6 +17,7 @@ from pytest_llmperf.judge.figures import excess
 from pytest_llmperf.machine.packages import changes
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.measurement import Key, Measurement, Packages
+from pytest_llmperf.records.units import counted
 from pytest_llmperf.records.verdicts import Outcome, PackageChange
 from pytest_llmperf.runner.comparison import Comparison, ids_of
 from pytest_llmperf.runner.sides import Side
@@ -101,7 +102,7 @@ def _recorded(store: Store, first: Comparison) -> tuple[Packages, list[Outcome]]
     if not lists:
         raise InputError(
             f"There is no baseline of these tests in {store.folder} to take the good packages from. "
-            "Say where it was fast, such as: --good transformers==4.52.4"
+            "Name a version without the regression, such as: --good transformers==4.52.4"
         )
     outcomes = [outcome for outcome in first.outcomes if outcome.key in lists]
     doubtful = [outcome for outcome in outcomes if outcome.verdict not in ("pass", "improved")] or outcomes
@@ -109,7 +110,7 @@ def _recorded(store: Store, first: Comparison) -> tuple[Packages, list[Outcome]]
 
 
 def _baseline_of(measurement: Measurement, store: Store) -> Measurement | None:
-    """This machine's, or else another's."""
+    """This machine's baseline, or else that of any other machine."""
     own = measurement.machine and store.find(measurement.key, measurement.machine)
     return own or next(iter(store.on_any_machine(measurement.key)), None)
 
@@ -135,7 +136,7 @@ def _confirm_ends(
             "confirming",
         )
 
-    session.progress(f"packages that differ: {len(answer.changed)}; tests to follow: {len(tests)}")
+    session.progress(f"checking {counted(len(answer.changed), 'changed package')} with {counted(len(tests), 'test')}")
     comparison = confirm()
     added = [change for change in answer.changed if change.old is None]
     if not comparison.before and added:

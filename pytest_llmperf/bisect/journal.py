@@ -49,7 +49,7 @@ class Journal:
         return bool(self._earlier[key])
 
     def add(self, key: str, comparison: Comparison) -> None:
-        """Before it is asked for."""
+        """Stores a comparison that was run before the search asks for it."""
         if self._write(key, comparison):
             self._earlier[key].append(comparison)
 

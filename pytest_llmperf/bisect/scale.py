@@ -54,7 +54,7 @@ class Scale:
 
     @property
     def follows_answers(self) -> bool:
-        """They repeat, so one worker tells whether a step has the good side's."""
+        """Answers repeat exactly, so one worker can tell whether a step gives those of the good side."""
         return self.outcome.reason == CHANGED
 
     @property
@@ -78,7 +78,7 @@ class Scale:
             return {self.metric: _NO_GATE}
         if METRICS[self.metric].unit == "share":
             return {self.metric: _THRESHOLD * ((ends.value or 0) - (ends.baseline or 0))}
-        # Memory that is kept where none was has no share, and its floor is the gate.
+        # Growth from no kept memory has no percentage, so the metric's floor is then the gate.
         return {self.metric: min(math.expm1(_THRESHOLD * _logarithm(ends.change or 0)), _NO_GATE)}
 
     @property

@@ -44,7 +44,7 @@ class SearchRunner:
         )
 
     def run_ahead(self, plan: Plan, all_new: Sequence[Packages], tests: Sequence[str], title: str, about: str) -> None:
-        """Side by side. `run()` then has the results, and repeats alone any that failed."""
+        """Runs several sets of packages at once. `run()` then has the results, and repeats alone any that failed."""
         keys = [_key(new, None, tests, about) for new in all_new]
         if not any(map(self._journal.knows, keys)):
             comparisons = self.session.run_together(plan, list(map(self.side, all_new)), tests, title)
@@ -59,7 +59,7 @@ class SearchRunner:
         is_notable: Callable[[Outcome], bool] = lambda _: True,
         first_pairs: int | None = None,
     ) -> Comparison:
-        """On fresh processes. Those that steered the search here would flatter its choice."""
+        """Measures again, since the times that led the search to this pair are biased towards confirming it."""
         return self.run(
             self.session.plan(matters=lambda each: each.key in keys and is_notable(each), first_workers=first_pairs),
             new,

@@ -35,7 +35,7 @@ class _SharedHost(Host):
 
 class Session:
     settings: Settings
-    """Those of the first side in the latest survey, as its pytest has read them, with the working tree's paths."""
+    """As the first side of the latest survey read them, with its paths mapped back to the working tree."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Session:
         return suites
 
     def begin_with(self, todays: Suite) -> None:
-        """Before a side is built. Today's settings tell how, since an old commit may lack the key."""
+        """Takes the build command from today's settings, since an old commit may not have `llmperf_build`."""
         self._adopt(todays, None)
         self.builder.how_to_build = Build(self.settings.build, Path(self.settings.root))
 
@@ -88,7 +88,7 @@ class Session:
         return suite.tests if suite else ()
 
     def compare(self, old: Side, new: Side) -> Comparison:
-        """Every test of the new side."""
+        """Runs every test of the new side on both sides."""
         ours, theirs = self.survey(new, old)
         if not (tests := comparable_tests(new, ours, old, theirs)):
             return Comparison(old=old.log, new=new.log)
@@ -103,7 +103,7 @@ class Session:
     def run_together(
         self, plan: Plan, sides: Sequence[Side], tests: Sequence[str], title: str | None, *, old: Side | None = None
     ) -> list[Comparison]:
-        """Several sides disturb each other's times."""
+        """Several sides disturb each other's times, so give several only for counting work or comparing answers."""
         starts_s: list[float] = []
 
         def on_crew() -> None:

@@ -16,13 +16,13 @@ from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.settings import Settings
 from pytest_llmperf.runner.sides import SideLog
 
-# Of each side, in a quick step. A careful one may take twice as many.
+# Workers of each side in a quick step. A careful step may take twice as many.
 _MOST_WORKERS = 4
-# For the turns beyond the fewest. A large slowdown needs no more, and starting workers takes far longer.
+# The time for turns beyond the minimum. A large slowdown needs no more, and starting workers takes far longer.
 _QUICK_BUDGET_S = 0.5
 
 Run = Callable[[Plan, bool], Comparison]
-"""Of the side that is tried. It is told whether the good side runs too."""
+"""Runs the side that is being tried. Its second argument says whether the good side runs too."""
 
 
 def take(settings: Settings, scale: Scale, run: Run, *, quick: bool) -> bool | str:
@@ -57,7 +57,7 @@ def counting(settings: Settings, scale: Scale) -> Plan:
 
 
 def first_pairs(outcomes: Sequence[Outcome]) -> int | None:
-    """For confirming a slowdown that these have shown."""
+    """How many pairs of workers to start with, to confirm the slowdown in these outcomes."""
     if any(each.reason == CHANGED for each in outcomes):
         return 1
     return 2 if any(is_gross(each.metrics) for each in outcomes) else None

@@ -54,7 +54,7 @@ def trace(runner: SearchRunner, good: Packages, bad: Packages, comparison: Compa
 
 
 def _blamed(runner: SearchRunner, boundary: Boundary, fast: Measurement, slow: Measurement) -> str | None:
-    """No run can part packages that move only together, but the counted work shows whose modules grew."""
+    """No run can separate packages that move only together, but the counted work shows whose modules grew."""
     if not (fast.work and slow.work and boundary.changes[1:]):
         return None
     catalogue, owners = runner.session.builder.environments.catalogue, dict[str, str]()
@@ -85,8 +85,8 @@ def _search(
         if all(confirmed):
             return boundaries, confirmed[-1]
         runner.session.progress(
-            "the last pair is not confirmed, so "
-            + ("searching again, with more processes" if quick else "trying a wider one")
+            "the suspected release was not confirmed, so "
+            + ("searching again with more processes" if quick else "trying a wider range of releases")
         )
     # A slowdown that crept in over several releases shows only across them.
     for wider in boundaries[0].wider if len(boundaries) == 1 else ():
@@ -96,7 +96,7 @@ def _search(
 
 
 def _regressed(runner: SearchRunner, boundary: Boundary, scale: Scale, keys: Collection[Key]) -> list[Outcome]:
-    """The lead first, and nothing without it."""
+    """What regresses across a boundary, led by the measurement that the search follows. Empty if that one does not."""
     lead = scale.outcome.key
     comparison = runner.confirm(boundary.fast, boundary.slow, keys, first_pairs=step.first_pairs([scale.outcome]))
     found = sorted(comparison.regressed, key=lambda outcome: outcome.key != lead)
@@ -106,7 +106,7 @@ def _regressed(runner: SearchRunner, boundary: Boundary, scale: Scale, keys: Col
 def _rests(
     runner: SearchRunner, scale: Scale, ranges: Iterable[tuple[Packages, Packages]]
 ) -> Iterator[tuple[Packages, Packages, Comparison, list[Outcome]]]:
-    """Those with a further slowdown. Their workers end as soon as it looks too small."""
+    """The ranges that hold a further slowdown. A comparison ends as soon as the slowdown looks too small."""
     for old, new in ranges:
         if old != new:
             found = runner.confirm(old, new, [scale.outcome.key], lambda each: scale.place_of(each) >= _NOTABLE_REST)

@@ -17,7 +17,7 @@ from pytest_llmperf.runner.settings import parse_processes
 def run(arguments: Namespace) -> int:
     reason = arguments.reason.strip()
     if not reason.strip("."):
-        raise InputError("--reason must say why the new speed is right. It is stored for the next reader.")
+        raise InputError("--reason must say why the change is wanted. The text is stored in the baseline.")
     processes = None if arguments.processes is None else parse_processes(arguments.processes)
     root = acceptance.find_root(Path.cwd())
     choices = acceptance.choose(root, arguments.ids)

@@ -4,29 +4,46 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 SEARCH_COMMANDS = ("ab", "bisect")
-"""Whatever they do not know goes to pytest."""
+"""These pass the arguments that they do not know on to pytest."""
 ABORT = 128
 """`git bisect run` takes any lower exit code for a verdict on the commit."""
 OUTPUTS = {
-    "html": "one page with plots, which works offline",
-    "markdown": "the verdicts and figures as Markdown",
-    "comment": "only what is not green, as Markdown for a pull request; empty if all is green",
-    "csv": "a row for each figure of each run",
-    "github-action-benchmark": "the JSON that its tool customSmallerIsBetter reads",
-    "json": "the shards of one run, merged into one run file",
+    "html": "write one HTML page with plots, which works offline",
+    "markdown": "write the verdicts and figures as Markdown",
+    "comment": "write a pull request comment on the tests that did not pass; it is empty if all passed",
+    "csv": "write a CSV file with a row for each metric of each run",
+    "github-action-benchmark": "write JSON for github-action-benchmark's tool customSmallerIsBetter",
+    "json": "merge the shards of one run into one run file",
 }
 
 _PYTEST_ARGUMENTS = "Arguments after -- go to pytest."
 _SPECS = (
     "A SPEC is a requirement such as transformers==4.52.4, a requirements or lock file, a Python interpreter, git:REF, "
-    "or cmd:PREFIX, a command that pytest is run through. Repeat its flag to combine them. "
+    "or cmd:PREFIX, a command that pytest is run through. Repeat a flag to combine several. "
     "Other arguments go to pytest."
 )
 _OTHER_TOOLS = (
-    "Results are a file from `vllm bench serve`, guidellm, aiperf or llama-bench, or exllamav2's speed log. "
-    "A file is one process, and a folder of them is several."
+    "A run file is what --llmperf-json writes. This command also reads the results of `vllm bench serve`, guidellm, "
+    "aiperf and llama-bench, and exllamav2's speed log. Each such file counts as one process, so give a folder of "
+    "them for a narrower confidence interval."
 )
 _CURRENT = "default: the current environment"
+_MODEL = "a Hugging Face id, a path, or a model with random weights such as random:llama-tiny"
+_TOLERANCE = "the slowdown that still passes: one percentage, or one for each metric"
+_LOADING = {
+    "backend": "the engine that loads the model, such as transformers or llama-cpp (default: detected)",
+    "task": "generate, embed, rerank or transcribe (default: detected)",
+    "device": "where the model runs, such as cpu or cuda (default: the GPU if there is one)",
+    "revision": "the branch, tag or commit of a model on Hugging Face",
+    "file": "the GGUF file to load, if the model has several",
+    "tokenizer": "the id or path of a tokenizer to use instead of the model's own",
+}
+_SIZES = {
+    "context": "the size of the context window, in tokens",
+    "prompt-tokens": "the length of the prompt, in tokens",
+    "new-tokens": "how many tokens to generate",
+    "batch-size": "how many sequences to run at once",
+}
 
 
 def make_parser() -> ArgumentParser:
@@ -36,56 +53,82 @@ def make_parser() -> ArgumentParser:
     def command(name: str, text: str, epilog: str | None = None) -> ArgumentParser:
         return commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.", epilog=epilog)
 
-    init = command("init", "write a first test, the settings and a GitHub workflow; it overwrites nothing")
-    init.add_argument("model", nargs="?", metavar="MODEL", help="a hub id, a path or a random: name (default: SmolLM2)")
-    init.add_argument("--file", help="as in load()")
+    init = command("init", "write a first test, the settings and a GitHub workflow, without overwriting any file")
+    init.add_argument("model", nargs="?", metavar="MODEL", help=f"{_MODEL} (default: SmolLM2)")
+    init.add_argument("--file", help=_LOADING["file"])
 
-    compare = command("compare", "judge one file of timings against another, with no model and no GPU", _OTHER_TOOLS)
-    compare.add_argument("old", type=Path, metavar="OLD", help="a run file, a baseline, timings, a curve, or results")
-    compare.add_argument("new", type=Path, metavar="NEW", help="the same, for the run to be judged")
-    compare.add_argument("--tolerance", metavar="5%", help="as --llmperf-tolerance (default: what NEW ran with)")
-    compare.add_argument("--json", type=Path, metavar="PATH", help="write the verdicts here")
+    compare = command(
+        "compare", "check one file of timings for a regression from another, without running a model", _OTHER_TOOLS
+    )
+    compare.add_argument(
+        "old",
+        type=Path,
+        metavar="OLD",
+        help="a run file, a baseline, a CSV or JSON Lines file of timings, or another tool's results",
+    )
+    compare.add_argument("new", type=Path, metavar="NEW", help="the timings to check, in any of the same formats")
+    compare.add_argument("--tolerance", metavar="5%", help=f"{_TOLERANCE} (default: as stored in NEW)")
+    compare.add_argument("--json", type=Path, metavar="PATH", help="write the verdicts to this JSON file")
 
-    accept = command("accept", "make the last run the baseline", _PYTEST_ARGUMENTS)
+    accept = command("accept", "keep a change that you meant, by making the last run the baseline", _PYTEST_ARGUMENTS)
     accept.add_argument("ids", nargs="*", metavar="ID", help="tests or test files (default: all that regressed)")
-    accept.add_argument("--reason", required=True, help="why; it is stored in the baseline")
-    accept.add_argument("--processes", metavar="N", help="top the run up to so many processes (default: 5)")
+    accept.add_argument("--reason", required=True, help="why the change is wanted; this text is stored in the baseline")
+    accept.add_argument(
+        "--processes", metavar="N", help="measure again until the baseline has N processes (default: 5)"
+    )
 
     prune = command("prune", "delete this machine's baselines of tests that no longer exist", _PYTEST_ARGUMENTS)
     prune.add_argument("--dry-run", action="store_true", help="only say what would be deleted")
 
-    doctor = command("doctor", "check this machine's fitness for timing, or say whether a model's speed is normal")
-    doctor.add_argument("model", nargs="?", metavar="MODEL", help="a hub id, a path or a random: name")
-    for name in ("backend", "task", "device", "revision", "file", "tokenizer"):
-        doctor.add_argument(f"--{name}", help="as in load()")
-    for name in ("context", "prompt-tokens", "new-tokens", "batch-size"):
-        doctor.add_argument(f"--{name}", type=int, metavar="N", help="as in the marker")
-    for name, text in (("option", "an option of the engine"), ("generate", "a keyword of its generation")):
+    doctor = command(
+        "doctor", "check whether this machine is quiet enough for timing, or whether a model's speed is normal"
+    )
+    doctor.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
+    for name, text in _LOADING.items():
+        doctor.add_argument(f"--{name}", help=text)
+    for name, text in _SIZES.items():
+        doctor.add_argument(f"--{name}", type=int, metavar="N", help=text)
+    for name, text in (("option", "an option for loading the model"), ("generate", "an option for generating")):
         doctor.add_argument(f"--{name}", action="append", default=[], metavar="NAME=VALUE", help=f"{text}; repeatable")
     doctor.add_argument("--before", metavar="CODE", help="Python to run before the model loads, to try out a fix")
-    doctor.add_argument("--json", type=Path, metavar="PATH", help="write the model's results here, as a run file")
-    ab = command("ab", "run the tests on two sides in turns, and judge one against the other", _SPECS)
-    _side(ab, "--old", "the side to compare with", required=True)
-    _side(ab, "--new", f"the side to be judged ({_CURRENT})")
+    doctor.add_argument("--json", type=Path, metavar="PATH", help="write the model's results to this JSON file")
+    ab = command(
+        "ab", "compare two versions of the code or its packages, by running the tests on both in turns", _SPECS
+    )
+    _side(ab, "--old", "the version to compare with", required=True)
+    _side(ab, "--new", f"the version to check for a regression ({_CURRENT})")
     _shared(ab, "the verdicts", "--llmperf-json")
 
-    bisect = command("bisect", "find the package and the release that made it slow", _SPECS)
-    _side(bisect, "--good", "where it was fast (default: the packages stored in the baseline)")
-    _side(bisect, "--bad", f"where it is slow ({_CURRENT})")
-    _side(bisect, "--among", "one of an ordered list, such as builds of a server; it names the first slow one")
-    bisect.add_argument(
-        "--git-step", action="store_true", help="for `git bisect run`: exit with 0 if good, 1 if bad, 125 if unknown"
+    bisect = command("bisect", "find the package and the release that caused a regression", _SPECS)
+    _side(bisect, "--good", "a version without the regression (default: the packages stored in the baseline)")
+    _side(bisect, "--bad", f"a version with the regression ({_CURRENT})")
+    _side(
+        bisect,
+        "--among",
+        "search a list instead, such as the builds of a server; repeat the flag for each, oldest first",
     )
-    _shared(bisect, "the culprits")
+    bisect.add_argument(
+        "--git-step",
+        action="store_true",
+        help="check one commit for `git bisect run`: exit with 0 if it is good, 1 if bad, and 125 if unknown",
+    )
+    _shared(bisect, "the guilty releases")
 
-    report = command("report", "turn runs into a page, Markdown, CSV or JSON", _OTHER_TOOLS)
+    report = command("report", "turn runs into an HTML page, Markdown, CSV or JSON", _OTHER_TOOLS)
     report.add_argument(
-        "runs", nargs="*", type=Path, metavar="RUN", help="run files or results (default: the last run in .llmperf/)"
+        "runs",
+        nargs="*",
+        type=Path,
+        metavar="RUN",
+        help="run files or another tool's results (default: the last run in .llmperf/)",
     )
     for name, text in OUTPUTS.items():
         report.add_argument(f"--{name}", dest=name, type=Path, metavar="PATH", help=text)
     report.add_argument(
-        "--baselines", type=Path, metavar="DIR", help="whose git history gives the trend (default: the run's folder)"
+        "--baselines",
+        type=Path,
+        metavar="DIR",
+        help="the folder of baselines whose git history is plotted (default: the folder that the run used)",
     )
     for each in (compare, accept, ab, bisect):
         each.add_argument("-v", "--verbose", action="store_true", help="show how each verdict was reached")
@@ -98,9 +141,19 @@ def _side(parser: ArgumentParser, flag: str, text: str, *, required: bool = Fals
 
 def _shared(parser: ArgumentParser, written: str, *other_names: str) -> None:
     parser.allow_abbrev = False  # Else pytest's --no-header or --new-first could be taken for one of ours.
-    parser.add_argument("--tolerance", metavar="5%", help="as --llmperf-tolerance")
-    parser.add_argument("--processes", metavar="N", help="the most that each side of a comparison takes (default: 8)")
-    parser.add_argument("--find-links", action="append", default=[], metavar="DIR", help="more wheels; repeatable")
-    parser.add_argument("--no-index", action="store_true", help="ask no package index")
+    parser.add_argument("--tolerance", metavar="5%", help=_TOLERANCE)
+    parser.add_argument(
+        "--processes",
+        metavar="N",
+        help="the most processes for each version in a comparison (default: 8, or 10 with eight or more cores)",
+    )
+    parser.add_argument(
+        "--find-links",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="also look for wheels in this folder; repeatable",
+    )
+    parser.add_argument("--no-index", action="store_true", help="do not use a package index")
     parser.add_argument("--offline", action="store_true", help="use only local wheels and uv's cache")
-    parser.add_argument("--json", *other_names, type=Path, metavar="PATH", help=f"write {written} here")
+    parser.add_argument("--json", *other_names, type=Path, metavar="PATH", help=f"write {written} to this JSON file")

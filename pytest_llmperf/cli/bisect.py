@@ -17,13 +17,14 @@ from pytest_llmperf.report.workflow_commands import print_as_text
 from pytest_llmperf.store import documents
 
 _STEP_CODES = {"good": 0, "bad": 1, "cannot tell": 125}
+_TO_POST = "A report for the package's maintainers. Check it for anything private before you post it:"
 
 
 def run(arguments: Namespace) -> int:
     """Exits with 1 only for a slowdown that is confirmed and could not be traced."""
     if arguments.among and (arguments.good or arguments.bad or arguments.git_step or len(arguments.among) < 2):
         raise InputError(
-            "Give --among for each of two or more, the fast one first, and no --good, --bad or --git-step."
+            "Give --among at least twice, with the fast version first. Leave out --good, --bad and --git-step."
         )
     return _step_or_abort(arguments) if arguments.git_step else _here_or_there(arguments)
 
@@ -38,7 +39,7 @@ def _here_or_there(arguments: Namespace) -> int:
 
 
 def search(command: Command) -> int:
-    """On this machine."""
+    """Runs the search on this machine."""
     arguments = command.arguments
     if arguments.among:
         return _among(command)
@@ -48,9 +49,7 @@ def search(command: Command) -> int:
         answer = investigation.investigate(session, good, bad)
     # The answer comes last, where it stays on the screen.
     for culprit in answer.culprits:
-        print_as_text(
-            f"To post upstream, once you have read it for anything private:\n\n{upstream.markdown(culprit)}\n"
-        )
+        print_as_text(f"{_TO_POST}\n\n{upstream.markdown(culprit)}\n")
     print_as_text(culprits.describe(answer))
     if arguments.json:
         write_atomically(arguments.json, documents.render({"culprits": culprits.entries(answer)}))

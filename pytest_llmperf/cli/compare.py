@@ -18,7 +18,7 @@ from pytest_llmperf.runner.settings import Tolerance, parse_tolerance
 from pytest_llmperf.store import input_file
 from pytest_llmperf.store.pairing import pair_up
 
-_UNPAIRED = "No generation has a partner of the same turn on the other side, so they were not judged as pairs."
+_UNPAIRED = "No turn number occurs in both files, so the generations were not compared in pairs."
 _FAILING = ("regressed", "stale", "invalid")
 
 
@@ -38,7 +38,9 @@ def run(arguments: Namespace) -> int:
         print_as_text(f"\nOnly in {arguments.old}: {printable(', '.join(missing))}")
     in_doubt = [each.measurement for each in outcomes if each.verdict == "inconclusive"]
     if new.takes_a_folder and any(len(each.processes) < FULL_RUN for each in in_doubt):
-        print("\nA file is one process. For a closer verdict, give each side as a folder of three to five runs.")
+        print(
+            "\nEach file counts as one process. For a narrower confidence interval, give folders of three to five runs."
+        )
     if problem := idle_gates(tolerance, outcomes):
         raise InputError(problem)
     has_failed = any(each.verdict in _FAILING or each.reason == "nothing_to_compare" for each in outcomes)

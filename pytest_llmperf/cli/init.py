@@ -44,7 +44,7 @@ def _record(plan: Plan) -> str:
 
 
 def _pytest(plan: Plan) -> list[str]:
-    """The one of this environment."""
+    """The command that runs the pytest of this environment."""
     if "UV_RUN_RECURSION_DEPTH" in os.environ:  # Then it is on PATH only until we end.
         return ["uv", "run", "pytest"]
     if plan.dependencies.installer == "poetry":

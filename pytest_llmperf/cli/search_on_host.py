@@ -101,9 +101,11 @@ def _git_state() -> list[str | None]:
 
 
 def _search(agent: Agent, request: _Request) -> _Reply:
-    """On the host."""
+    """Runs in the agent on the other host."""
     if request.git_state and request.git_state != _git_state():
-        raise InputError(f"Its git is at another commit, or not in this `git bisect`. {_COPY_AT_EACH_STEP}")
+        raise InputError(
+            f"The checkout on this host is at another commit, or not in this `git bisect`. {_COPY_AT_EACH_STEP}"
+        )
     with TemporaryDirectory(prefix="llmperf-") as folder, redirect_stdout(io.StringIO()) as printed:
         baselines, json = Path(folder, "baselines"), Path(folder, "answer.json")
         for name, text in (request.baselines or {}).items():

@@ -26,10 +26,10 @@ from pytest_llmperf.runner.workers import ending_as_on_ctrl_c
 
 _REFUSED = {
     "--llmperf-update": "This command records nothing. Run `pytest --llmperf-update` for that.",
-    "--llmperf-changed": "It measures every test that is selected. Choose tests by their ids, or with -k.",
+    "--llmperf-changed": "This command measures every selected test. Choose tests by their ids, or with -k.",
     "--llmperf-in-process": "Each side needs processes of its own. To debug one, run pytest there.",
     "--llmperf-against": "Give the old side with --old or --good.",
-    "--llmperf-confirm": "It always runs the old side.",
+    "--llmperf-confirm": "This command always runs the old code.",
     "--llmperf-json": "Give --json=PATH.",
 }
 
@@ -51,7 +51,7 @@ class Command:
 
 
 class NoPytestError(InputError):
-    """It does not start here, so the hosts that it was given are not known."""
+    """pytest does not start here, so the hosts that it was given are not known."""
 
 
 def look(arguments: Namespace, *, collect: bool = False) -> Command:
@@ -65,7 +65,9 @@ def look(arguments: Namespace, *, collect: bool = False) -> Command:
     with ending_as_on_ctrl_c():
         (suite,) = survey([side], Job(tuple(arguments.pytest_args), survey=collect))
     if suite is None and flags.split(flags.with_variable(arguments.pytest_args))[0]:
-        raise NoPytestError(f"pytest must start here to use the hosts, and it does not: {side.log.why_not()}")
+        raise NoPytestError(
+            f"To use other hosts, pytest must also start on this one, but it failed: {side.log.why_not()}"
+        )
     return Command(arguments, suite)
 
 

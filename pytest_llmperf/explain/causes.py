@@ -38,7 +38,7 @@ def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *,
 def _in_time(
     old: Measurement, new: Measurement, before: Work, after: Work, phase: Phase, sure: bool, stall: stalls.Stall | None
 ) -> list[Iterable[str]]:
-    # A slower host explains a slower row. A faster one blames none, since native code need not follow the probe.
+    # A slower host explains a slower row. A faster one is ignored, since native code need not follow the probe.
     least, host = _LEAST_SHARE * time_us(old, phase), max(host_ratio(old, new), 1.0)
     each = in_phase(new, phase)
 

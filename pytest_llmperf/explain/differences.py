@@ -12,7 +12,7 @@ _MORE_CALLS = 1.1
 _DEARER = 1.3
 # A row that gained about what a vanished one had is the same work under another name.
 _RENAMED = 1.35
-# Rank a growth that counts back above one that only times show.
+# A growth that the call counts confirm ranks above one that only times show.
 _COUNTED_WEIGHT = 3
 
 

@@ -51,7 +51,7 @@ def _computed(exchange: Exchange) -> float:
 
 
 def changes_of_build(old: Measurement, new: Measurement) -> Iterator[str]:
-    """These move with many a harmless update, so they come after all other evidence."""
+    """These change in many harmless updates, so they come after all other evidence."""
     before, after = (each.setup.settings.get("build") if each.setup else None for each in (old, new))
     if before and after and before != after:
         yield f"build: {before} -> {after}"

@@ -84,5 +84,7 @@ def _measuring(config: pytest.Config) -> Measuring:
         pytest.skip(_NOT_ASKED)
     measuring: Measuring | None = config.pluginmanager.get_plugin(selection.MEASURING)
     if measuring is None:
-        pytest.fail("This test asks for an llmperf fixture only as it runs. Add @pytest.mark.llmperf.", pytrace=False)
+        pytest.fail(
+            "This test requests an llmperf fixture dynamically, so it needs @pytest.mark.llmperf.", pytrace=False
+        )
     return measuring

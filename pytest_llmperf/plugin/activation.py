@@ -34,7 +34,7 @@ def _activate_run(config: pytest.Config, settings: Settings) -> None:
     elif settings.hosts:
         raise pytest.UsageError("--llmperf-in-process and --pdb measure on this host. Leave out --tx, or add -n 0.")
     elif config.getoption("dist", "no") != "no":
-        raise pytest.UsageError("--llmperf-in-process would time tests beside each other under xdist. Add -n 0.")
+        raise pytest.UsageError("Under xdist, --llmperf-in-process would time several tests at once. Add -n 0.")
     else:
         from pytest_llmperf.plugin.parent.in_process import InProcess
 

@@ -41,7 +41,7 @@ def read_settings(config: pytest.Config) -> Settings:
 
 
 def read_hosts(config: pytest.Config) -> Hosts | None:
-    """None where they are only what `-n` stands for. They are read as given, since `-n` overwrites the option."""
+    """`None` if `--tx` names only local processes. It is read as the user gave it, since `-n` overwrites it."""
     given = vars(config.known_args_namespace)
     named = [] if given.get("numprocesses") == 0 else given.get("tx") or []
     if all(map(_THIS_HOST.fullmatch, named)):

@@ -56,7 +56,7 @@ class LLMPerf:
         The workload is one of `prompt`, `prompts`, `messages`, `conversation` and `prompt_tokens`, with `images`,
         `new_tokens`, `batch_size`, `cached_tokens` and `generate`; or `audio_s` for speech, and `items` for a call.
         `setup` runs before each trial, off the clock. `same_answers` says whether changed answers fail the test, or
-        from which drift on.
+        gives the largest drift that passes.
         The comparison with the baseline fails the test after its body has run.
         """
         given = {"name": name, "tolerance": tolerance, "trials": trials, "warmup": warmup, "setup": setup, **workload}

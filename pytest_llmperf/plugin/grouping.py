@@ -37,7 +37,7 @@ def without(plan: TestPlan, tests: Collection[str]) -> TestPlan:
 
 
 def tests_of(plan: TestPlan) -> list[str]:
-    """With those of one model together, so that no model is evicted and loaded again."""
+    """With the tests of one model together, so that no model is evicted and loaded again."""
     return [test_id for group in plan["by_model"] for test_id in group]
 
 
@@ -45,11 +45,12 @@ def by_model(items: Iterable[pytest.Item]) -> list[list[pytest.Item]]:
     """Our tests. Those of no known model are grouped by file."""
     groups: dict[str, list[pytest.Item]] = {}
     for item in filter(selection.is_ours, items):
-        groups.setdefault(str(_marker(item).get("model") or _model_fixtures(item) or item.path), []).append(item)
+        groups.setdefault(str(marker_of(item).get("model") or _model_fixtures(item) or item.path), []).append(item)
     return list(groups.values())
 
 
-def _marker(item: pytest.Item) -> dict[str, Any]:
+def marker_of(item: pytest.Item) -> dict[str, Any]:
+    """The keywords of all the test's markers, where the closest one wins."""
     return keywords.merge(*(mark.kwargs for mark in item.iter_markers(selection.MARKER)))
 
 
@@ -70,7 +71,7 @@ def _identity(parameter: object) -> object:
 
 
 def _may_fit_on_one_gpu(item: pytest.Item) -> bool:
-    marker = _marker(item)
+    marker = marker_of(item)
     device, options = marker.get("device"), marker.get("options")
     if spanning.is_placed_elsewhere(device, options if isinstance(options, Mapping) else {}):
         return False

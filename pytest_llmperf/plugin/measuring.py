@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 import pytest
 
 from pytest_llmperf.machine.inputs import connections
-from pytest_llmperf.plugin import keywords, selection
+from pytest_llmperf.plugin import grouping, selection
 from pytest_llmperf.plugin.fixtures import LLMPerf, Models
 from pytest_llmperf.plugin.parent import benchmark_rows
 from pytest_llmperf.plugin.recorder import TestRecorder
@@ -35,7 +35,7 @@ class Measuring:
         return LLMPerf(self._recorder_for(item), strict=self._state.settings.strict)
 
     def finished(self, test_id: str) -> Finished:
-        """Once all phases of the test have run."""
+        """Call it once all phases of the test have run."""
         finished = Finished(test_id, self._passed, count_later=self._passed and self._count_later)
         self._recorder = None
         self._state.end_test()
@@ -45,7 +45,7 @@ class Measuring:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         # Here and not around the whole protocol, which a plugin may use to run a test several times.
         self._recorder, self._decision, self._passed = None, Decision(), True
-        exclusive = keywords.merge(*(mark.kwargs for mark in item.iter_markers(selection.MARKER))).get("exclusive")
+        exclusive = grouping.marker_of(item).get("exclusive")
         exclusive = exclusive if isinstance(exclusive, bool) else None
         self._state.ask(Started(item.nodeid, item.location, self._state.timing_over, exclusive))
         self._state.test_began = connections.now(self._state.watch)

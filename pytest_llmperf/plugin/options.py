@@ -4,34 +4,57 @@ import pytest
 
 ASKING = ("llmperf", "llmperf_update", "llmperf_changed", "llmperf_against")
 _SWITCHES = {
-    "strict": "also fail a missing baseline, engine or GPU, and a run that measured nothing",
-    "fail_inconclusive": "fail a result that is too noisy to judge",
-    "in_process": "measure in this process, for debugging; verdicts are weaker",
+    "strict": "Also fail if a baseline, an engine or a GPU is missing, or if nothing was measured",
+    "fail_inconclusive": "Fail a test whose result is inconclusive, instead of skipping it",
+    "in_process": "Measure in pytest's own process, for debugging. The verdicts are less reliable",
 }
 _SETTINGS = {
-    "baselines": ("DIR", "the folder of baselines (default: baselines, under the rootdir)"),
-    "machine": ("NAME", "key baselines by this name and not by the hardware"),
-    "tolerance": ("5%", "allowed slowdown of first token and decode, or by metric: ttft_s=10%,latency_s=5%"),
-    "processes": ("N", "fresh processes that an update takes (default: 5), and the most for each side of a check"),
-    "budget": ("SECONDS", "time for a measurement's trials beyond the first three, in each process"),
-    "timeout": ("SECONDS", "the longest that a trial may take; 0 is no limit (default: 600)"),
-    "confirm": ("auto|never", "whether doubt is settled by running the baseline's code too (default: auto)"),
-    "build": ("COMMAND", "build the project's extensions and programs in place, when its old code is run"),
-    "shard": ("I/N", "measure only the I-th of N parts of the suite, for a CI matrix"),
-    "json": ("PATH", "write the verdicts and the raw times here"),
+    "baselines": ("DIR", "The folder that holds the baselines (default: baselines, under the rootdir)"),
+    "machine": ("NAME", "Store and look up baselines under this name, instead of under the detected hardware"),
+    "tolerance": (
+        "5%",
+        "The slowdown that still passes: one percentage, or one for each metric, as in ttft_s=10%,latency_s=5%",
+    ),
+    "processes": (
+        "N",
+        "How many fresh processes record a baseline (default: 5). In a check, the most processes that run the old "
+        "code, and likewise the new code",
+    ),
+    "budget": ("SECONDS", "How long each process may spend on a measurement's trials, beyond the first three trials"),
+    "timeout": ("SECONDS", "Fail a trial that takes longer than this. 0 means no limit (default: 600)"),
+    "confirm": (
+        "auto|never",
+        "Whether to confirm a suspected regression by running the baseline's commit and packages too (default: auto)",
+    ),
+    "build": ("COMMAND", "The command that builds the project's extensions and programs in a checkout of older code"),
+    "shard": ("I/N", "Split the tests into N parts and measure only part I, for one job of a CI matrix"),
+    "json": ("PATH", "Write the verdicts and the raw times to this JSON file"),
 }
+_AGAINST = (
+    "Compare with older code that runs now, instead of with stored times. Name it by git:REF, a requirement, "
+    "a lock file, a Python interpreter, cmd:PREFIX, or the word baseline"
+)
 
 
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("llmperf", "LLM inference speed")
-    group.addoption("--llmperf", action="store_true", help="measure, check the limits and compare with the baselines")
-    group.addoption("--llmperf-update", action="store_true", help="record the baselines that are missing or outdated")
     group.addoption(
-        flag("changed"), action="store_true", help="as --llmperf, but skip what no change can have affected"
+        "--llmperf", action="store_true", help="Run the llmperf tests, and fail those that regress from their baselines"
     )
-    against = "judge against this, live: git:REF, a requirement, a lock file, a Python, cmd:PREFIX or baseline"
-    group.addoption(flag("against"), action="append", default=[], metavar="SPEC", help=f"{against}; repeatable")
-    parser.addini("llmperf_against", against, type="linelist", default=[])
+    group.addoption("--llmperf-update", action="store_true", help="Record the baselines that are missing or outdated")
+    group.addoption(
+        flag("changed"),
+        action="store_true",
+        help="Like --llmperf, but skip each test whose code, files and packages have not changed",
+    )
+    group.addoption(
+        flag("against"),
+        action="append",
+        default=[],
+        metavar="SPEC",
+        help=f"{_AGAINST}. Repeat the flag to combine them",
+    )
+    parser.addini("llmperf_against", _AGAINST, type="linelist", default=[])
     for name, text in _SWITCHES.items():
         group.addoption(flag(name), action="store_true", help=text)
         parser.addini(f"llmperf_{name}", text, type="bool", default=False)

@@ -60,7 +60,9 @@ class TestRecorder:
             raise InputError("This test has several measurements. Assert on the result that measure() returned.")
         result = self._results[0] if self._results else self.measure(None, {})
         if not isinstance(result, Result):
-            raise InputError(f"This test has no single result. Assert on the {type(result).__name__} that you got.")
+            raise InputError(
+                f"This test has no single result. Assert on the {type(result).__name__} that was returned."
+            )
         return result
 
     def measure(self, target_given: object, given: Mapping[str, Any]) -> Result:
@@ -196,7 +198,7 @@ class TestRecorder:
     def _name(self, given: Mapping[str, Any]) -> str | None:
         name = keywords.merge(given, self._marker).get("name")
         if not (name is None or (isinstance(name, str) and name)):
-            raise InputError(f"name must be a string with text in it, not {name!r:.60}.")
+            raise InputError(f"name must be a non-empty string, not {name!r:.60}.")
         return name
 
     def _unused(self, name: str | None) -> str | None:
@@ -224,7 +226,7 @@ def _require_known(named: Sequence[str], measurement: Measurement) -> None:
     for name in named:
         if measurement.kind in METRICS[name].kinds and value(name, measurement) is None:
             why = why_unknown(name, measurement.kind)
-            message = f"tolerance= gates {name}, which is unknown: {why}. Leave it out, or see what it needs."
+            message = f"tolerance= names {name}, which is unknown: {why}. Provide what it needs, or leave it out."
             raise InvalidMeasurementError("unknown_metric", message)
 
 

@@ -42,17 +42,17 @@ class Target:
     declared: dict[str, Any]
     slot: Slot | None
     open: Callable[[TrialPlan], StreamKind]
-    """It loads the model."""
+    """Loads the model."""
     to_count: Callable[[Measurement, TrialPlan], tuple[Subject, TrialPlan]]
-    """From what was timed."""
+    """The subject whose work is counted, chosen by what was timed."""
     prompts: Sequence[Prompt] = ()
-    """Or the exchanges of its conversations."""
+    """For conversations, their exchanges."""
     conversations: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Those of one test."""
+    """Makes the targets of one test."""
 
     marker: Mapping[str, Any]
     settings: Settings
@@ -94,7 +94,7 @@ class Targets:
         make_room = partial(self.pool.make_room, keep=slot)
 
         def deepest(timed: Measurement, plan: TrialPlan) -> tuple[Subject, TrialPlan]:
-            """Where a cost of depth is largest."""
+            """The deepest point, where a cost that grows with depth is largest."""
             reached = at_depth(timed.processes[-1].prompt_tokens or 0, new_tokens, warm=True)
             return ModelSubject(name, self._engine(slot), reached, self.met), plan
 
@@ -148,7 +148,7 @@ class Targets:
         return Work(declared, slot, listed, subject_for, conversations.layout(listed) if replies else ())
 
     def _of_callable(self, function: Callable[..., Any], described: dict[str, Any]) -> Work:
-        """It brings its own work. Of the marker's, it gets only the prompts, and those only if it needs one."""
+        """A callable brings its own workload. It gets only the marker's prompts, and only if it needs an argument."""
         self._require_pinned()
         if takes(function, 0) is False:
             described = keywords.merge(described, keywords.select(self.marker, texts.LISTS))
@@ -189,7 +189,7 @@ class Targets:
         engine = self.pool.engine(slot)
         if self.settings.machine is None and engine.describe().server == "remote":
             raise InputError(
-                "This server runs on another machine, so our own hardware cannot key its baseline. "
+                "This server runs on another machine, so its baseline cannot be stored under this machine's hardware. "
                 "Name that machine with --llmperf-machine=NAME."
             )
         return engine

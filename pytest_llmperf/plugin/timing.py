@@ -64,7 +64,7 @@ class _EvictedError(Exception):
 
 @dataclass(frozen=True)
 class Timing:
-    """Of one call of `measure()`, `sweep()` or `compare()`."""
+    """The timing of one call of `measure()`, `sweep()` or `compare()`."""
 
     state: WorkerState
     plan: TrialPlan
@@ -90,7 +90,7 @@ class Timing:
         return [replace(first, notes=(*first.notes, _APART)), *rest]
 
     def more_trials(self, target: Target, count: int, each_s: float) -> list[Trial]:
-        """For a percentile. They are no part of the measurement, and there are none if they would take too long."""
+        """Extra trials for a percentile, or none if they would take too long. They are not stored."""
         count += -count % max(len(target.prompts), 1)
         budget_s = _PERCENTILE_S if self.state.settings.budget_s is None else self.state.settings.budget_s
         if self.trials or count > _PERCENTILE_TRIALS or count * each_s > budget_s:
@@ -104,7 +104,7 @@ class Timing:
 
     @contextmanager
     def refusing(self, untimed: Measurement) -> Iterator[None]:
-        """Around all that can find the numbers wrong, so that the verdict is `invalid`."""
+        """Tells the parent of an `InvalidMeasurementError` in the block, so that the verdict is `invalid`."""
         try:
             yield
         except InvalidMeasurementError as error:

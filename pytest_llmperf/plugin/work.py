@@ -28,7 +28,7 @@ class Work:
     declared: dict[str, Any]
     slot: Slot | None
     prompts: Sequence[Prompt]
-    """Or conversations."""
+    """Each is a prompt or a whole conversation."""
     subject_for: Callable[[str | Messages | None], Subject]
     layout: tuple[tuple[int, int], ...]
     """As `Measurement.conversations`."""

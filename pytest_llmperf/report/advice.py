@@ -15,12 +15,12 @@ from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.runner.settings import Settings
 
 _MOST_FILES = 8
-_FOR_OTHER_TIMINGS = {"inconclusive": "Time both sides again, in turns and in more processes."}
+_TIME_AGAIN = "Time both sides again, in turns and in more processes."
 
 
 def next_step(outcome: Outcome, settings: Settings | None) -> str | None:
     if outcome.measurement.machine is None and settings is None:  # No pytest took these times.
-        return _FOR_OTHER_TIMINGS.get(outcome.verdict)
+        return _TIME_AGAIN if outcome.verdict == "inconclusive" else None
     settings = settings or _likely_settings(outcome)
     test = shlex.quote(outcome.id)
     if outcome.verdict == "regressed":
@@ -89,14 +89,14 @@ def _is_live(settings: Settings) -> bool:
 
 
 def _sides(settings: Settings, old: str, new: str) -> str:
-    """A command may hold a secret."""
+    """The flags that name the two sides. A `cmd:` prefix is left out, since it may hold a secret."""
     words = [*((old, word) for word in settings.against), *((new, word) for word in settings.new_side)]
     flags = (f"{flag}={'cmd:...' if word.startswith('cmd:') else scrub(word, is_ours=True)}" for flag, word in words)
     return "".join(f" {shlex.quote(flag)}" for flag in flags) if _is_live(settings) else ""
 
 
 def _flags(settings: Settings) -> str:
-    """Those that say where the baselines are, and where to measure."""
+    """The flags that say where the baselines are, and where to measure."""
     flags = f" --llmperf-machine={settings.machine}" if settings.machine else ""
     if (folder := Path(settings.baselines)) != Path(settings.root, "baselines"):
         flags += f" --llmperf-baselines={shlex.quote(shown(folder))}"
@@ -112,7 +112,7 @@ def _reason(settings: Settings) -> str:
 
 
 def _likely_settings(outcome: Outcome) -> Settings:
-    """As far as a run file tells."""
+    """The settings of the run, as far as its run file shows them."""
     machine, paired = outcome.measurement.machine, outcome.paired
     against = ("SPEC",) if paired and not paired.against.startswith(BASELINE) else ()
     return Settings(root="", baselines="baselines", machine=machine.name if machine else None, against=against)

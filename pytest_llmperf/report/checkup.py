@@ -21,13 +21,13 @@ _STEADY = 0.10
 def of_machine(machine: Machine, driver: str | None, probed: Process) -> str:
     deciles = quantiles([trial.probe_us or 0 for trial in probed.trials] * 2, n=10)
     spread = deciles[-1] / deciles[0] - 1
-    problems = troubles((), [probed]) + ([f"its speed wanders by {spread:.0%}"] if spread > _STEADY else [])
+    problems = troubles((), [probed]) + ([f"its speed varies by {spread:.0%}"] if spread > _STEADY else [])
     gpu = f"{machine.gpu_count} x {machine.gpu}, {machine.gpu_memory_gib} GiB, driver {driver or 'unknown'}"
     rows = [
         ("CPU", f"{machine.cpu}, {machine.cores} usable cores"),
         ("GPU", gpu if machine.gpu else "none found"),
         ("state", describe_machine((), [probed]) or "unknown"),
-        ("steady", f"the speed test took {duration(deciles[0])} to {duration(deciles[-1])} for 80% of the time"),
+        ("steady", f"80% of the runs of a fixed CPU task took {duration(deciles[0])} to {duration(deciles[-1])}"),
     ]
     if not problems:
         return block("This machine is fit for timing right now.", rows)

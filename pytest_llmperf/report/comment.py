@@ -15,7 +15,7 @@ def render(run: Run) -> str:
     unsettled = [each for each in outcomes if each.verdict not in _GREEN]
     explained = {each.id for each in unsettled}
     failures = {
-        each: "It failed, and not for a verdict. The job's log says why."
+        each: "This test failed for a reason other than a regression. See the job's log."
         for each in run.failed
         if each not in explained
     }

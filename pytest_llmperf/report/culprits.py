@@ -17,6 +17,7 @@ from pytest_llmperf.report.explanation import headline
 from pytest_llmperf.report.lines import Rows, block
 
 _NAMED = 8
+_GRADUAL = "The slowdown is gradual, or noise hides it."
 _OWN_CODE = (
     "your own code or the model's files. To find the commit: "
     "git bisect start HEAD GOOD_COMMIT && git bisect run llmperf bisect --git-step"
@@ -27,8 +28,8 @@ def describe(answer: Answer) -> str:
     blocks = [block(f"Culprit: {title(culprit)}", _culprit(culprit, answer)) for culprit in answer.culprits]
     if answer.suspects:
         rows = [*_measured(answer.ends), ("led to", f"{moves(answer.suspects)}, which could not be confirmed")]
-        rows += [("next", "Run it again once the machine is quiet, or with more --processes.")]
-        blocks.append(block("No culprit for this slowdown: it is real, but could not be traced.", rows))
+        rows += [("next", "Run the search again once the machine is quiet, or with more --processes.")]
+        blocks.append(block("No culprit: the slowdown is real, but could not be traced to a release.", rows))
     if not blocks:
         blocks.append(block(_acquittal(answer), _elsewhere(answer)))
     return "\n\n".join(blocks)
@@ -38,7 +39,7 @@ def describe_among(found: Among) -> str:
     names = found.names
     if found.boundary is None:
         is_fine = all(outcome.verdict in ("pass", "improved") for outcome in found.ends)
-        doubts = (("measured", f"{label(each.key)}: {headline(each)}") for each in found.ends if each.verdict != "pass")
+        doubts = (_row(each) for each in found.ends if each.verdict != "pass")
         return block(
             f"No culprit: {names[-1]} {'is no' if is_fine else 'could not be shown to be'} slower than {names[0]}.",
             doubts,
@@ -47,7 +48,7 @@ def describe_among(found: Among) -> str:
     rows = [*_measured(found.outcomes), *(("cause", cause) for cause in found.outcomes[0].causes)]
     rows += [("skipped", f"{names[place]}: {why}") for place, why in sorted(found.skipped.items())]
     if high > low + 1:
-        rows.append(("range", f"It may have come with any of {some(names[low + 1 : high + 1], _NAMED)}."))
+        rows.append(("range", f"The slowdown may have come with any of {some(names[low + 1 : high + 1], _NAMED)}."))
     return block(f"Culprit: number {high + 1} of {len(names)}, last good {names[low]}, first bad {names[high]}", rows)
 
 
@@ -104,14 +105,14 @@ def _culprit(culprit: Culprit, answer: Answer) -> Rows:
         if crept := [each for each in boundary.between if culprit.reasons.get((name, each), TOO_NOISY) == TOO_NOISY]:
             yield (
                 "range",
-                f"No one release stands out among {name} {some(crept, _NAMED)}: it crept in, or noise hides it.",
+                f"No one release stands out among {name} {some(crept, _NAMED)}. {_GRADUAL}",
             )
         if name in culprit.unlisted:
             yield "range", f"Not every release of {name} could be listed: {culprit.unlisted[name]}"
         if slow := some(boundary.also_slow, _NAMED):
-            yield "history", f"It came, went and came again: {name} {slow} measured slow too. This is its last coming."
+            yield "history", f"{name} {slow} measured slow too. The slowdown was fixed after that, and came back."
         if untried := some(boundary.untried, _NAMED):
-            yield "untried", f"{name} {untried}. They are taken to be bad, as the releases around them are."
+            yield "untried", f"{name} {untried}. These releases are assumed to be bad, like those around them."
     yield from _left(answer)
     for index, boundary in enumerate(culprit.boundaries):
         yield "or" if index else "pin", _pin(boundary)
@@ -130,7 +131,7 @@ def _acquittal(answer: Answer) -> str:
         return f"No culprit: no package{' that can be tried here' if answer.left else ''} changed, so none is guilty."
     count = counted(len(answer.changed), "changed package")
     if all(outcome.verdict in ("pass", "improved") for outcome in answer.ends):
-        return f"No culprit: no package is guilty. It is no slower with the {count} than without."
+        return f"No culprit: no package is guilty. The tests are no slower with the {count} than without."
     return f"No culprit: no package was found guilty. No slowdown could be shown from the {count}."
 
 
@@ -147,7 +148,7 @@ def _elsewhere(answer: Answer) -> Rows:
                 f"{label(outcome.key)}: a slowdown under {percent(max(hidden))} could have gone unseen.",
             )
         elif outcome.verdict not in ("pass", "improved"):
-            yield "measured", f"{label(outcome.key)}: {headline(outcome)}"
+            yield _row(outcome)
     yield from _left(answer)
     doubtful = [(each, old) for each, old in answer.otherwise if each.verdict not in ("pass", "improved")]
     for outcome, old in doubtful:
@@ -155,7 +156,10 @@ def _elsewhere(answer: Answer) -> Rows:
         yield from (("cause", cause) for cause in outcome.causes)
         yield from (("look at", place) for place in _places(outcome, old, answer))
     if answer.otherwise and not doubtful:
-        yield "measured", f"Nothing is slower than {answer.against} now. If it was earlier, the machine was busy."
+        yield (
+            "measured",
+            f"Nothing is slower than {answer.against} now. An earlier slowdown may have come from a busy machine.",
+        )
     if not answer.otherwise:
         yield "look at", f"the driver and the machine (llmperf doctor), or {_OWN_CODE}"
 
@@ -182,7 +186,11 @@ def _places(outcome: Outcome, old: Measurement | None, answer: Answer) -> Iterat
 
 
 def _measured(outcomes: Iterable[Outcome]) -> Rows:
-    return (("measured", f"{label(each.key)}: {headline(each)}") for each in outcomes if each.verdict == "regressed")
+    return (_row(each) for each in outcomes if each.verdict == "regressed")
+
+
+def _row(outcome: Outcome) -> tuple[str, str]:
+    return "measured", f"{label(outcome.key)}: {headline(outcome)}"
 
 
 def _left(answer: Answer) -> Rows:
@@ -190,7 +198,7 @@ def _left(answer: Answer) -> Rows:
 
 
 def of_answers(outcome: Outcome) -> Sequence[str]:
-    """The evidence for a change of them."""
+    """The evidence that the answers changed."""
     return outcome.answers[1:]
 
 

@@ -24,7 +24,7 @@ def explain(outcome: Outcome, settings: Settings | None = None, *, verbose: bool
 
 
 def below_a_traceback(outcome: Outcome, settings: Settings, *, verbose: bool) -> str:
-    """What is invalid has been said by the exception."""
+    """For an invalid measurement only the next step, since the exception has already said why."""
     if outcome.verdict == "invalid":
         return block("", _next(outcome, settings)).strip("\n")
     return explain(outcome, settings, verbose=verbose)
@@ -107,7 +107,7 @@ def _detail(outcome: Outcome) -> Rows:
         metric = outcome.metrics[name]
         parts = [changes.sentence(outcome, name)] if outcome.verdict == "inconclusive" else []
         if metric.interval and metric.interval[0] != metric.interval[1]:
-            parts.append("between " + " and ".join(relative(1 + end, name) for end in metric.interval))
+            parts.append("confidence interval " + " to ".join(relative(1 + end, name) for end in metric.interval))
         yield "judged", f"{name}: {', '.join([*parts, f'tolerance {percent(metric.tolerance or 0)}'])}"
     if processes := outcome.measurement.processes:
         requests, dropped = requests_and_failures(processes)[0], sum(each.dropped for each in processes)

@@ -29,7 +29,7 @@ class PytestResult:
     line: int | None
     failed: bool = False
     failure: str | None = None
-    """Why it failed, unless for a verdict."""
+    """Why the test failed, if a verdict was not the cause."""
 
 
 def publish(

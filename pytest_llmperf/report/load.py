@@ -17,4 +17,4 @@ def within_slo(levels: Sequence[Outcome]) -> str | None:
     if not load_curve.has_slo(measurements):
         return None
     most = load_curve.most_within_slo(measurements)
-    return f"The most load that meets the slo: {most}." if most else "Not even the least load meets the slo."
+    return f"The highest load that meets the SLO: {most}." if most else "Not even the lowest load meets the SLO."

@@ -15,7 +15,7 @@ from pytest_llmperf.report.lines import printable
 Describe = Callable[[Outcome], str]
 _SIGNS = {"pass": "🟢", "improved": "🟢", "new": "🟡", "inconclusive": "🟡", "unaffected": "⚪"}
 _RED = "🔴"
-_CUT = "\n\nThe rest is left out for its size. `llmperf report --html=report.html` shows everything.\n"
+_CUT = "\n\nThe rest is left out to fit the size limit. `llmperf report --html=report.html` shows everything.\n"
 # So that the table is still on the first screens. The other explanations follow it.
 _ABOVE_TABLE = 5
 

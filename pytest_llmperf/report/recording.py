@@ -51,5 +51,5 @@ def _coarseness(outcome: Outcome) -> Iterator[tuple[str, str]]:
         and not any(reach[name] <= 2 * reach.get(each, 0) for each in METRICS[name].follows)
     ]
     if coarse:
-        yield "warning", f"This baseline can show only slowdowns of at least {' and '.join(coarse)}."
-        yield "", "Checks will often have to run the old code too. Record it again once the machine is quiet."
+        yield "warning", f"This baseline is noisy, and can show only slowdowns of at least {' and '.join(coarse)}."
+        yield "", "Checks will often have to run the old code too. Record the baseline again once the machine is quiet."

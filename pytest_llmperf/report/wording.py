@@ -10,7 +10,7 @@ from pytest_llmperf.records.units import counted, figure
 from pytest_llmperf.records.verdicts import Outcome, PackageChange, Verdict
 from pytest_llmperf.report import changes
 
-LEGEND = 'Figures are medians. "Slower" is by so much more time, and "faster" by so much more speed.'
+LEGEND = 'Figures are medians. "50% slower" means 50% more time, and "50% faster" means 50% more speed.'
 _AXES = {
     "ratio": ("seconds for each second of speech", 1),
     "drift": ("drift", 1),
@@ -24,12 +24,12 @@ _AXES = {
 _BY_URGENCY: dict[Verdict, str] = {
     "regressed": "regressed",
     "invalid": "gave no valid figure",
-    "stale": "outgrew the baseline",
+    "stale": "had an outdated baseline",
     "inconclusive": "could not be judged",
     "new": "had no baseline",
     "improved": "improved",
     "pass": "passed",
-    "unaffected": "could not be affected",
+    "unaffected": "could not be affected by any change",
 }
 
 

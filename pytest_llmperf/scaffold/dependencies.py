@@ -86,7 +86,7 @@ def _by_poetry(project: Project, listed: Pyproject, wanted: list[str]) -> Depend
 
 
 def _by_pip(project: Project, listed: Pyproject, wanted: list[str]) -> Dependencies:
-    """Or by `uv pip`."""
+    """Also for a project that uses `uv pip`."""
     folder, ours = project.folder, packages.distributions().get(OURS)
     uses_uv = listed.tool.uv is not None or (ours and ours.read("INSTALLER").strip() == "uv")
     installer: Installer = "uv" if uses_uv else "pip"
@@ -117,8 +117,8 @@ def _parts(listed: Pyproject) -> dict[_Part, set[str]]:
 
 
 def _needed(optional: Mapping[_Part, set[str]], required: set[str], wanted: list[str]) -> tuple[list[_Part], set[str]]:
-    """With all that they and `required` list."""
-    # GitHub's runners have no GPU.
+    """The optional lists that bring the `wanted` packages, and all packages that those lists and `required` name."""
+    # A list for the CPU comes first, since GitHub's runners have no GPU.
     ranked = sorted(optional, key=lambda part: ("cpu" not in part[1], not re.search("test|dev", part[1])))
     parts, names = [], set(required)
     for name in wanted:

@@ -21,7 +21,7 @@ class ChosenModel:
     engine: Entry
     task: Task = "generate"
     path: Path | None = None
-    """Of a model on this machine."""
+    """Set for a model that is stored on this machine."""
     note: str | None = None
 
     @property
@@ -39,7 +39,7 @@ def choose(model: str | None, file: str | None) -> ChosenModel:
         except OSError as error:
             raise InputError(f"Model {model!r:.80} cannot be read ({error.strerror}). Check the path.") from None
     if file is not None:
-        raise InputError("--file picks one GGUF file of a MODEL. Name that too.")
+        raise InputError("--file picks one GGUF file of a model. Name the MODEL too.")
     transformers, llama_cpp = map(registry.by_name, ("transformers", "llama-cpp"))
     if transformers.missing and not llama_cpp.missing:
         return ChosenModel(ModelSpec(_STAND_IN, backend=llama_cpp.name), llama_cpp)

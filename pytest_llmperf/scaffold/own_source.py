@@ -20,7 +20,7 @@ from pytest_llmperf.scaffold.project import Project
 # No account can have this name, so a workflow that is pushed as it is runs nobody's code.
 _OWNER = "_OWNER_"
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-# Some hosts keep a token in the path. To take a harmless folder for one costs only a secret.
+# Some hosts keep a token in the path. Mistaking a folder for one only makes the user set a secret.
 _TOKEN = re.compile(r"/(?=[^/]*[\dA-Z])[^/]{16,}/")
 
 

@@ -74,7 +74,7 @@ def path_in(project: Project) -> Path:
 
 
 def pins(model: ChosenModel, dependencies: Dependencies) -> list[str]:
-    """Of the engine's packages that the project does not list. No index has a build such as `+cpu` by default."""
+    """Pins for the engine's packages that the project does not list, without a suffix such as `+cpu`."""
     installed = packages.installed()
     versions = {name: Version(installed[name]) for name in model.packages if name in installed}
     return [

@@ -42,4 +42,4 @@ def test_equal_ends_have_no_culprit(project):
 def test_it_takes_two_and_no_other_side(project, flags):
     result = project.llmperf("bisect", *flags)
     assert result.ret == 2
-    result.stderr.fnmatch_lines(["*Give --among for each of two or more*"])
+    result.stderr.fnmatch_lines(["*Give --among at least twice*"])

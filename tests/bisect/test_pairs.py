@@ -79,7 +79,7 @@ def test_a_command_with_no_stdin_is_told_to_pass_it_on(project):
     project.write()
     result, _ = ab(project, old="""cmd:sh -c 'exec "$@" </dev/null' sh""")
     assert result.ret == 2
-    result.stderr.fnmatch_lines(["*passes on no stdin*For `docker run`, add -i."])
+    result.stderr.fnmatch_lines(["*does not pass on stdin*For `docker run`, add -i."])
 
 
 def test_a_side_of_another_release_is_refused(project):

@@ -102,7 +102,7 @@ def test_a_slowdown_that_came_went_and_came_again_is_told_as_that(trace):
     found, text = trace(lambda a, b, c: 2 if a in (3, 4, 5, 6, 8, 9) else 1)
 
     assert found == [("a", "7", "8")]
-    assert "It came, went and came again: a 3, 4, 5, 6" in text
+    assert "a 3, 4, 5, 6 measured slow too. The slowdown was fixed after that, and came back." in text
 
 
 def test_a_slowdown_that_crept_in_is_a_range(trace):
@@ -110,4 +110,4 @@ def test_a_slowdown_that_crept_in_is_a_range(trace):
 
     assert found
     assert all(int(first_bad) - int(last_good) > 1 for _, last_good, first_bad in found)
-    assert "it crept in" in text
+    assert "The slowdown is gradual" in text

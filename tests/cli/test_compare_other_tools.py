@@ -66,7 +66,7 @@ def test_the_rates_that_a_sweep_chose_are_left_out(compare, tmp_path, capsys):
     (tmp_path / "new").write_text((DATA / "guidellm-sweep.json").read_text().replace('"rate": 0.55', '"rate": 0.6'))
     code, verdicts = compare(DATA / "guidellm-sweep.json", tmp_path / "new")
     assert (code, list(verdicts)) == (0, ["1 user, 6 requests", "512 users, 6 requests"])
-    assert "give each side as a folder" in capsys.readouterr().out
+    assert "give folders of three to five runs" in capsys.readouterr().out
 
 
 def test_each_figure_has_its_own_title_and_no_unknown_machine_is_allowed_for(compare, capsys, monkeypatch):

@@ -55,7 +55,7 @@ def test_what_has_no_partner_is_left_out_and_counted(compare, capsys):
 )
 def test_sides_with_nothing_in_common_are_not_pairs(compare, capsys, new):
     assert "paired" not in compare(lines(), new)[1]
-    assert "not judged as pairs" in " ".join(capsys.readouterr().out.split())
+    assert "not compared in pairs" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(("cost", "verdict"), [(1, "pass"), (1.15, "regressed")])

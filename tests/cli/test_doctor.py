@@ -20,7 +20,7 @@ def test_this_machine(capsys):
     ("probes_us", "health", "answer"),
     [
         ([5000, 5100] * 5, Health(other_cores=0), "fit for timing"),
-        ([5000, 9000] * 5, Health(other_cores=0), "noisy: its speed wanders by 80%"),
+        ([5000, 9000] * 5, Health(other_cores=0), "noisy: its speed varies by 80%"),
         ([5000] * 10, Health(gpu_users=2), "noisy: 2 other programs use the GPU"),
     ],
 )

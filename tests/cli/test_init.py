@@ -375,7 +375,7 @@ def test_without_a_model_it_takes_one_that_can_run_here(init, monkeypatch):
         (["gone.gguf"], {}, "no such file"),
         (["x" * 300], {}, "cannot be read"),
         ([""], {}, "model must be a hub id"),
-        (["--file=a.gguf"], {}, "Name that too"),
+        (["--file=a.gguf"], {}, "Name the MODEL too"),
         ([TINY], {"pyproject.toml": "[project"}, "pyproject.toml: not valid TOML"),
         ([TINY], {"pyproject.toml": "project = 3"}, "pyproject.toml: cannot be read"),
         ([TINY], {"tox.ini": "[tox]\nwhat\n"}, "tox.ini, line 2"),

@@ -72,7 +72,10 @@ def test_an_invalid_measurement_fails_even_if_its_error_is_caught(project):
         (["--llmperf-budget=nan"], "--llmperf-budget: Give a number of seconds*"),
         (["--llmperf-machine=../up"], "--llmperf-machine: A machine's name*"),
         (["-o", "llmperf_timeout=soon"], "llmperf_timeout: Give a number of seconds*"),
-        (["--llmperf-in-process", "-p", "xdist", "-n", "2"], "--llmperf-in-process would time tests*"),
+        (
+            ["--llmperf-in-process", "-p", "xdist", "-n", "2"],
+            "Under xdist, --llmperf-in-process would time several tests*",
+        ),
     ],
 )
 def test_a_bad_setting_is_a_usage_error(project, flags, message):
@@ -111,4 +114,4 @@ def test_a_fixture_asked_for_too_late_points_to_the_marker(project):
     project.write("def test_late(request): request.getfixturevalue('llmperf')")
     result = project.check()
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["*Add @pytest.mark.llmperf*"])
+    result.stdout.fnmatch_lines(["*so it needs @pytest.mark.llmperf*"])

@@ -80,7 +80,7 @@ def test_a_percentile_takes_the_trials_that_it_needs_and_bad_input_is_named(proj
                 result.assert_latency(max_s=1, percentile=0.95)
 
         def test_too_few(llmperf):
-            with pytest.raises(AssertionError, match="needs 20 trials, and 5 are too few. Give trials=20"):
+            with pytest.raises(AssertionError, match="needs 20 trials, and there are only 5. Give trials=20"):
                 llmperf.measure(stream, trials=5).assert_ttft(max_s=1, percentile=95)
 
         @pytest.mark.llmperf(model="m", backend="paced", context=999)

@@ -39,7 +39,7 @@ def test_a_bad_bump_fails_its_test_and_names_the_package(project):
             "*_ test_chat _*",
             "regressed: first token 100% slower (100 ms -> 200 ms)",
             "  changed   engine 1.0 -> 1.1",
-            "  judged    ttft_s: between *% slower and *% slower, tolerance 5%",
+            "  judged    ttft_s: confidence interval *% slower to *% slower, tolerance 5%",
             "  machine   *speed test same",
             "  next      llmperf bisect test_app.py::test_chat",
             '*llmperf accept --reason "..."',

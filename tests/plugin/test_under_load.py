@@ -21,12 +21,12 @@ def test_a_curve_from_baseline_to_page(project):
             curve[1].assert_error_rate(max="1%")
             with pytest.raises(AssertionError, match="3.33 requests/s, under the minimum of 4.00"):
                 curve[1].assert_requests_per_second(min=4)
-            with pytest.raises(AssertionError, match="48 are too few. Give requests=100"):
+            with pytest.raises(AssertionError, match="there are only 48. Give requests=100"):
                 curve[1].assert_latency(max_s=1, percentile=99)
     """)
     result = project.update()
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["under load: *test_chat", "  * 13.3 *8 users", "*meets the slo: 4 users."])
+    result.stdout.fnmatch_lines(["under load: *test_chat", "  * 13.3 *8 users", "*meets the SLO: 4 users."])
 
     result = project.check(SLOTS=2)
 
@@ -37,7 +37,7 @@ def test_a_curve_from_baseline_to_page(project):
     )
     assert project.llmperf("report", "--html=page.html", "--csv=a.csv", "--github-action-benchmark=a.json").ret == 0
     page = (project.path / "page.html").read_text()
-    for text in ("Latency in ms, by requests a second", "Latency in ms, by percentile", "meets the slo: 1 user."):
+    for text in ("Latency in ms, by requests a second", "Latency in ms, by percentile", "meets the SLO: 1 user."):
         assert text in page
 
 

@@ -94,7 +94,7 @@ def test_the_page_shows_commits_pairs_prompts_and_load():
         "First token in ms, by prompt",
         "#20, 200 characters: 21",
         "#20, 200 characters: 27",
-        "The most load that meets the slo: 4 users.",
+        "The highest load that meets the SLO: 4 users.",
         "8 users 13.3 requests/s 6.60 requests/s 102% slower",
         "Latency in ms, by percentile",
     ]

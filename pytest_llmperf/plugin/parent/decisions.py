@@ -18,9 +18,7 @@ from pytest_llmperf.runner.settings import Settings
 
 def plan_of(config: pytest.Config, settings: Settings) -> Plan:
     if config.getoption("llmperf_against") and settings.update:
-        raise pytest.UsageError(
-            "--llmperf-against judges and records nothing. Leave out one of it and --llmperf-update."
-        )
+        raise pytest.UsageError("--llmperf-against records nothing. Leave out either that flag or --llmperf-update.")
     against = () if settings.update else settings.against
     if against and settings.in_process:
         raise pytest.UsageError(

@@ -37,7 +37,7 @@ def cancel(config: pytest.Config) -> None:
 
 def take(config: pytest.Config) -> WorkerProcess | None:
     watcher = config.stash.get(_HEAD_START, None)
-    # A package that the user hid by this trick was there for the worker's transformers to find.
+    # The user may hide a package by setting it to None in sys.modules, but this worker has already seen it.
     if watcher is None or watcher.worker is None or any(module is None for module in list(sys.modules.values())):
         cancel(config)
         return None

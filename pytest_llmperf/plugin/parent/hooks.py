@@ -30,7 +30,7 @@ from pytest_llmperf.runner.worker_process import Output
 from pytest_llmperf.runner.workers import ending_as_on_ctrl_c
 
 _HANDED_BACK = "llmperf_tests"
-# More than torch's own scratch space.
+# More than torch's own scratch space, so this much on the GPU must be the user's.
 _A_MODEL_BYTES = 2**20
 _NO_FIXTURE = re.compile(r"fixture '.*' not found")
 _PLUGIN_OBJECTS = (

@@ -45,7 +45,7 @@ def _or_guessed(location: Location | None, test_id: str) -> Location:
 
 
 def _log_call(config: pytest.Config, call: pytest.TestReport) -> None:
-    """Between the two other phases that JUnit and others expect."""
+    """Adds a passed setup and teardown, which JUnit and other plugins expect."""
 
     def passed(when: Literal["setup", "teardown"]) -> pytest.TestReport:
         return pytest.TestReport(

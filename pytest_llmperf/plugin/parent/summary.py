@@ -133,7 +133,7 @@ class Summary:
         try:
             self._results.remember()
         except InputError as error:  # A read-only checkout can still be checked.
-            self._errors.append(f"`llmperf accept` will not know this run. {error}")
+            self._errors.append(f"This run could not be saved for `llmperf accept`. {error}")
 
     def _spell_out(self, line: Callable[..., None]) -> None:
         together = self._plainly_new()
@@ -149,7 +149,7 @@ class Summary:
             line(f"\n{way_out}")
 
     def _plainly_new(self) -> dict[Key, Outcome]:
-        """Those of a check that would each say the same, if there are several."""
+        """The measurements without a baseline that would each print the same advice, if there are several."""
         found = {
             key: outcome
             for key, outcome in self._results.outcomes.items()

@@ -38,5 +38,5 @@ def display(config: pytest.Config) -> Display:
 
 
 def holding_devices(config: pytest.Config) -> AbstractContextManager[None]:
-    """The wait for them lies between tests, so no time-out counts it. It is told, or the job would seem to hang."""
+    """The wait lies between tests, so no time-out counts it. It is printed even under -q, or the job seems to hang."""
     return device_lock.held(partial(say, config, even_if_quiet=True))

@@ -36,25 +36,35 @@ class Unaffected:
         self._ended: list[tuple[str, LastEnd]] = []
 
     def outcomes(self, test_id: str) -> list[Outcome]:
-        """One for each of its measurements, or none if it must run."""
+        """An `unaffected` outcome for each of the test's measurements, or none if the test must run."""
         recorded, last = self._baselines.of_test(test_id, self._machine), self._passes.find(test_id)
         last = last if last and last.against == self._against(test_id) else LastEnd("")
-        names, holds = {each.name for each in recorded}, self._surroundings.holds
+        names, holds = dict.fromkeys(each.name for each in recorded), self._surroundings.holds
         of_baselines = [each.source and each.source.footprint for each in recorded]
         if not recorded or last.has_failed:
             return []
         if last.footprint and last.tolerances == ascii(self._settings.tolerances) and holds(last.footprint):
-            reason, message = "as_last_pass", "Nothing that it depends on has changed since it last passed."
+            reason, message = "as_last_pass", "Nothing that this test depends on has changed since it last passed."
         elif all(each and each.measurements == len(names) and holds(each) for each in of_baselines):
-            reason, message = "as_baseline", "Nothing that it depends on has changed since its baseline."
+            reason, message = "as_baseline", "Nothing that this test depends on has changed since its baseline."
         else:
             return []
-        told = {"verdict": "unaffected", "reason": reason, "message": message, "metrics": {}, "tolerances": {}}
-        untimed = {each.key: Measurement(id=test_id, name=each.name, machine=self._machine) for each in recorded}
-        return [Outcome(id=test_id, name=each.name, measurement=each, **told) for each in untimed.values()]  # type: ignore[arg-type]
+        return [
+            Outcome(
+                id=test_id,
+                name=name,
+                verdict="unaffected",
+                reason=reason,
+                message=message,
+                metrics={},
+                tolerances={},
+                measurement=Measurement(id=test_id, name=name, machine=self._machine),
+            )
+            for name in names
+        ]
 
     def note(self, ended: TestEnded, traces: Sequence[Trace]) -> TestEnded:
-        """Gives it back with its footprint."""
+        """Notes how a test ended, and returns that end with the test's footprint in each outcome."""
         self._footprints.add(traces)
         finished, outcomes = ended.finished, ended.outcomes
         footprint = self._footprint(finished.id, outcomes) if outcomes and ended.is_whole else None
@@ -66,7 +76,7 @@ class Unaffected:
         return replace_field(ended, outcomes=[_with(footprint, each) for each in outcomes]) if footprint else ended
 
     def remember(self) -> None:
-        """Once the baselines are written. A read-only checkout can still be checked."""
+        """Call it after the baselines are written. It ignores errors, so that a read-only checkout can be checked."""
         with suppress(InputError):
             for test_id, end in self._ended:
                 self._passes.save(test_id, replace(end, against=self._against(test_id)))
@@ -107,7 +117,7 @@ def _with(footprint: Footprint, outcome: Outcome) -> Outcome:
 
 
 def _of_pytest(config: pytest.Config) -> object:
-    """Its settings, and the options that the project has added to it."""
+    """pytest's settings, and the options that the project has added to it."""
     text = config.inipath.read_bytes().replace(b"\r\n", b"\n") if config.inipath else b""
     files = (getattr(each, "__file__", None) or "" for each in config.pluginmanager.get_plugins())
     own = (Path(each) for each in files if each.endswith("conftest.py"))

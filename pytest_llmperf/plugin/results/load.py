@@ -28,7 +28,7 @@ class LoadResult(Result):
     requests_per_second: float
     output_tokens_per_second: float | None
     goodput_per_second: float | None
-    """Of the requests that met the `slo`."""
+    """The rate of the requests that met the `slo`."""
     error_rate: float
 
     _sample = "request"
@@ -64,7 +64,7 @@ class LoadResult(Result):
         )
 
     def assert_requests_per_second(self, min: float) -> None:
-        """Of those that were answered."""
+        """Only requests that were answered count."""
         self._check("requests_per_second", parse_limit("min", min), at_least=True)
 
     def assert_error_rate(self, max: float | str) -> None:

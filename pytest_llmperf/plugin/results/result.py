@@ -22,9 +22,9 @@ _WHY_UNKNOWN = {
     "tokens_per_second": "the output came as one token or one burst, so there is no decode speed",
     "token_gap_s": "there was only one token",
     "peak_memory_bytes": "it cannot be counted for this target on this device",
-    "joules_per_token": "it takes an NVIDIA GPU that no other program uses, and half a second of trials",
-    "new_input_s": "it takes two or more prompts=, and no warmup=",
-    "idle_cores": "it takes a server that serve() starts",
+    "joules_per_token": "it needs an NVIDIA GPU that no other program uses, and half a second of trials",
+    "new_input_s": "it needs two or more prompts=, and no warmup=",
+    "idle_cores": "it needs a server that serve() starts",
 }
 _WHY_NONE: dict[Kind | None, str] = {
     "sweep": "a sweep times only the decoding",
@@ -33,7 +33,7 @@ _WHY_NONE: dict[Kind | None, str] = {
 }
 
 MoreTrials = Callable[[int, float], Sequence[Trial]]
-"""From how many are wanted, and the seconds that each will take."""
+"""Takes more trials, given how many are wanted and the seconds that each will take."""
 
 
 def why_unknown(metric: str, kind: Kind | None) -> str:
@@ -67,7 +67,7 @@ class Result:
     joules_per_token: float | None
     new_input_s: float | None
     answer_drift: float | None
-    """From the baseline's answers, or the old side's."""
+    """How far the answers are from those of the baseline, or of the old code if that ran."""
     load_s: float | None
     import_s: float | None
     first_call_s: float
@@ -105,7 +105,7 @@ class Result:
 
     @cached_property
     def trials(self) -> tuple[TrialResult, ...]:
-        """Of all processes so far, with any that a percentile took."""
+        """The trials of all processes so far, including any that were added for a percentile."""
         measurement = self._measurement
         return tuple(figures_of(measurement, each, trial) for each in measurement.processes for trial in each.trials)
 
@@ -132,20 +132,20 @@ class Result:
         self._check("peak_memory_bytes", parse_limit("max_gib", max_gib) * 2**30)
 
     def assert_energy(self, max_joules_per_token: float) -> None:
-        """By the GPU's own counter."""
+        """Energy for each token, by the GPU's own counter."""
         self._check("joules_per_token", parse_limit("max_joules_per_token", max_joules_per_token))
 
     def assert_on_gpu(self) -> None:
         """All of the weights lie on a GPU."""
         setup = self._measurement.setup
         if setup is None or setup.gpu_share is None:
-            raise LimitError("Where the weights lie is unknown for this target. Measure a loaded or wrapped model.")
+            raise LimitError("The device of the weights is unknown for this target. Measure a loaded or wrapped model.")
         if setup.gpu_share < 1:
             total = sum(setup.weight_bytes.values())
             places = ", ".join(f"{size / total:.1%} on {place}" for place, size in setup.weight_bytes.items())
             raise LimitError(
                 f"The weights are not all on the GPU: {places}. Check device=, the engine's offloading options, "
-                "and that it was built for this GPU."
+                "and that the engine was built for this GPU."
             )
 
     def _check(
@@ -173,7 +173,7 @@ class Result:
         raise LimitError("\n".join(lines))
 
     def _enough(self, metric: str, percentile: float) -> list[float]:
-        """Its figure in as many trials as the percentile needs."""
+        """The metric's value in as many trials as the percentile needs."""
         measurement, needed = self._measurement, trials_needed(percentile)
         if self._more_trials and len(self.trials) < needed:
             more = self._more_trials(needed - len(self.trials), fmean(trial.seconds for trial in measurement.trials))
@@ -182,7 +182,7 @@ class Result:
         if len(figures) < needed:
             raise LimitError(
                 f"Percentile {percentile:g} of {metric} needs {counted(needed, self._sample)}, "
-                f"and {len(figures):,} are too few. "
+                f"and there are only {len(figures):,}. "
                 f"Give {self._sample}s={math.ceil(needed / max(len(measurement.prompts), 1))}, or a lower percentile."
             )
         return figures

@@ -51,7 +51,7 @@ def parse_percentile(value: object) -> float:
 
 
 def trials_needed(percentile: float) -> int:
-    """So that one lies beyond it."""
+    """The fewest trials of which one lies beyond the percentile."""
     return math.ceil(round(100 / min(percentile, 100 - percentile), 6))
 
 

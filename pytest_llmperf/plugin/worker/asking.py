@@ -24,7 +24,7 @@ class Asking:
         has_siblings = self._link.job.has_siblings
         if isinstance(question, Loaded):
             self._relay.stop()
-        if has_siblings and not isinstance(question, Timed):  # After a trial, the order says whether to.
+        if has_siblings and not isinstance(question, Timed):  # After a trial, the parent's order decides.
             idling.come_to_rest()
         with self._off_the_timer(has_siblings or isinstance(question, Measured | BodyEnded)), self._watch.waiting():
             return self._link.ask(question)

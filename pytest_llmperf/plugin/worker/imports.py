@@ -52,7 +52,7 @@ class Relay:
 
 
 def follow(order: Import) -> bool:
-    """Returns whether it could. After one that it could not, the importer's state is no longer ours."""
+    """Imports the module, unless the first worker's variables or hidden packages differ from ours. Says which."""
     if order.module not in sys.modules:
         if order.variables not in (None, _state()):
             return False

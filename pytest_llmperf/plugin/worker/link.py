@@ -22,7 +22,7 @@ from pytest_llmperf.runner.worker_process import MARK, TEARDOWN_S, kill_marked
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 # A command may give us a terminal that nobody types in.
 _FIRST_ORDER_S = 5
-_NO_STDIN = "Its command passes on no stdin, which carries its orders. For `docker run`, add -i."
+_NO_STDIN = "The cmd: prefix does not pass on stdin, which the measuring process needs. For `docker run`, add -i."
 _link: "Link | None" = None
 
 

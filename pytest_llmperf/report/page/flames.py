@@ -35,10 +35,9 @@ class Flame:
 def of(outcome: Outcome) -> Iterator[Flame]:
     """One for each phase in which a metric has moved."""
     old, new = outcome.reference.stacks if outcome.reference else (), outcome.measurement.work
-    for phase in (
-        phases_of([*changes.in_question(outcome), *changes.moved(outcome)]) if old and new and new.stacks else ()
-    ):
-        assert new is not None
+    if not (old and new and new.stacks):
+        return
+    for phase in phases_of(changes.in_question(outcome)):
         if boxes := list(_boxes(_own_times(old, phase), _own_times(new.stacks, phase))):
             yield Flame(f"Where the time goes in {in_phase(outcome.measurement, phase).removeprefix('in ')}", boxes)
 

@@ -20,7 +20,7 @@ class _Part(NamedTuple):
 
 
 def of(outcome: Outcome) -> Plot | None:
-    """Of the metric in question, or else of the first in the table."""
+    """A plot of the metric in question, or else of the first metric in the table."""
     measurement = outcome.measurement
     names = (name for name in (*changes.in_question(outcome), *wording.columns([outcome])) if METRICS[name].of_trial)
     name = next(names, None)

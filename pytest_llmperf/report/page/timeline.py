@@ -57,7 +57,7 @@ def of(outcome: Outcome) -> Timeline | None:
 
 
 def _stalls(waits_us: Sequence[float], times: float = _STALL) -> list[int]:
-    """Their indices, the longest first."""
+    """The indices of the stalls, the longest first."""
     if len(waits_us) < 2:
         return []
     # Where tokens come in bursts, the median wait is nothing.
