@@ -59,6 +59,11 @@ class Case:
             new_done < first if old is None else old not in self.barren and self.done[old, "old"] < min(new_done, most)
         )
 
+    def workers_left(self, plan: Plan, cores: int) -> int | None:
+        """`None` once the number depends on what the next workers show."""
+        left = self.size(plan, cores, None)[0] - self.done[None, "new"]
+        return left if left > 0 and self.old is None else None
+
     def has_more(self, plan: Plan, cores: int, old: Side | None) -> bool:
         """Whether it may have another worker, against that old side."""
         return old not in self.barren and self.done[old, "new"] < self.size(plan, cores, old)[1]
@@ -88,8 +93,8 @@ def _other_work(earlier: Measurement, now: Measurement) -> Problem | None:
     if found := declaration.differences(earlier.declared, now.declared):
         return Problem(
             "unstable_workload",
-            f"The work is not what the earlier process measured: {'; '.join(found)}. "
-            "Make the test declare the same work every time.",
+            f"The workload differs from one process to the next: {'; '.join(found)}. "
+            "Make the test use the same workload every time.",
         )
     if (earlier.environment, earlier.machine) != (now.environment, now.machine):
         return Problem("environment_changed", OTHER_PLACE)

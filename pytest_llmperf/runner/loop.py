@@ -19,7 +19,7 @@ from pytest_llmperf.runner.judging import Judging
 from pytest_llmperf.runner.messages import Job, Notice, Suite
 from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.policies import Seat
-from pytest_llmperf.runner.progress import Progress
+from pytest_llmperf.runner.progress import Forecast, Progress
 from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.worker_process import WorkerProcess
 from pytest_llmperf.runner.workers import Assignment, Member, Say, Workers
@@ -58,10 +58,14 @@ class Loop:
         judging = Judging(self.plan, self.baselines, self.host, self.side, self.old, builds=not first_crew_only)
         early, self.early = self.early, None
         bench = Bench(workers, self.host, self.say, self.side, early)
-        cases, started_s, attempts = [self._open(judging, test_id) for test_id in tests], time.monotonic(), 0
+        cases, forecast, attempts = [self._open(judging, test_id) for test_id in tests], Forecast(), 0
 
         def next_crew(case: Case) -> tuple[object, ...]:
             return case.seats(self.plan, bench.cores), case.old, case.done[case.old, "new"], case.done[None, "new"] > 0
+
+        def report(title: str | None) -> None:
+            left_s = forecast.left_s({case.id: case.workers_left(self.plan, bench.cores) for case in cases})
+            self.say(Progress(title, attempts, len(cases), left_s and left_s / len(cases)))
 
         while cases:
             first = min(cases, key=lambda case: case.crews)
@@ -69,21 +73,22 @@ class Loop:
             seats = first.seats(self.plan, bench.cores)
             title = self._title(first, seats, bench.cores, len(chosen))
             self.on_crew()
-            self.say(
-                Progress(title, attempts, len(cases), (time.monotonic() - started_s) / attempts if attempts else None)
-            )
+            report(title)
+            since_s, done_before = time.monotonic(), {case.id: case.done[None, "new"] for case in chosen}
             for event in self._run_crew(bench, judging, seats, chosen):
                 if event is None:
                     yield None
                     continue
                 case, ended = event
                 attempts, case.crews = attempts + 1, case.crews + 1
+                forecast.add(case.id, time.monotonic() - since_s, case.done[None, "new"] - done_before[case.id])
+                since_s = time.monotonic()
                 self.sizes[case.id] = max(case.need.values(), default=self.sizes.get(case.id, 0))
                 if ended or (first_crew_only and not case.is_short(self.plan, bench.cores)):
                     cases.remove(case)
                     yield from filter(None, [ended])
                 if cases:
-                    self.say(Progress(title, attempts, len(cases), (time.monotonic() - started_s) / attempts))
+                    report(title)
         bench.dismiss(bench.spares)
 
     def _open(self, judging: Judging, test_id: str) -> Case:

@@ -93,7 +93,8 @@ class Dealer:
         parts = list(self._latest.values())
         done, left = sum(each.done for each in parts), sum(each.left for each in parts)
         longest_s = max(each.left * (each.each_s or 0) for each in parts)
-        self._events.put(Progress(None, done, left, longest_s / left if longest_s else None))
+        is_known = all(each.each_s or not each.left for each in parts)
+        self._events.put(Progress(None, done, left, longest_s / left if longest_s and is_known else None))
 
     def _go_on_without(self, host: RemoteHost, share: list[str], running: Sequence[Started]) -> Iterator[TestEnded]:
         """A test that was running is not tried again, since it may be what brings hosts down."""
