@@ -71,7 +71,7 @@ class Environments:
             if change.package == "python":
                 left[change] = "to compare two interpreters, run `llmperf ab --old PATH_OF_THE_OLD_PYTHON`"
             elif self.catalogue.is_own(change.package):
-                left[change] = "it is installed from your own files" if change.package != OURS else "it only measures"
+                left[change] = "it only measures" if change.package == OURS else "it is installed from your own files"
             else:
                 try:
                     version = change.old and self._version(change.package, change.old)
@@ -112,7 +112,7 @@ class Environments:
             )
         alike = [each for each in fixed if each.url or _build(exact(each)) == _build(installed)]
         if installed and not alike and len({_build(exact(each)) for each in fixed}) > 1:
-            raise InstallError(f"No listed build of {name} is like the installed {installed}. Install one that is.")
+            raise InstallError(f"No listed build of {name} is like the installed {installed}. Install a listed build.")
         return max(reversed(alike or fixed), key=lambda each: fits(installed, each.specifier))
 
     def _pinned(self, requirements: Iterable[Requirement]) -> tuple[Packages, list[Requirement]]:
@@ -141,7 +141,7 @@ class Environments:
         if _build(found := self._version(name, version)) not in ("", _build(installed)):
             raise InstallError(
                 f"{name} {found} was found, which is another kind of build than the installed {installed}. "
-                f"Name the index that has your kind, or ask for {name}=={found}."
+                f"Name the index that has your build, or ask for {name}=={found}."
             )
         return found
 

@@ -106,7 +106,7 @@ def _run(build: Build, environment: Environment, tree: Checkout, workspace: Work
         )
         raise InputError(
             f"llmperf_build exited with code {ended.exit_code} at {tree.commit[:8]} ({last:.600}). "
-            "It must build in place, since it can write only within the project."
+            "The command must build in place, since it may write only within the project."
         )
 
 

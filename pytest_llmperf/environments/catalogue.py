@@ -85,7 +85,7 @@ class Catalogue:
             if _is_from(each, url):
                 return each
         try:
-            self._by_url[url] = self._by_url.get(url) or self.fetch(url, f"{name} from its address")
+            self._by_url[url] = self._by_url.get(url) or self.fetch(url, f"{name} from its URL")
         except InstallError as error:
             raise InstallError(f"{name} cannot be installed: {error}") from None
         return self._by_url[url]
@@ -100,7 +100,7 @@ class Catalogue:
         """The version under which it is now known."""
         fetched = self.at(str(requirement.url), name)
         if fetched.name != name:
-            raise InstallError(f"The address given for {name} holds {fetched.name}. Correct the name.")
+            raise InstallError(f"The URL given for {name} holds {fetched.name}. Correct the name.")
         return self._as_own_build(fetched)
 
     def from_index(self, name: str, version: str) -> str:

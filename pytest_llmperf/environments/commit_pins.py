@@ -76,7 +76,7 @@ class CommitPins:
             if is_behind and change.name not in given and not self._catalogue.is_own(change.name):
                 raise InputError(
                     f"{change.file} has moved on from {change.name} {self._catalogue.installed[change.name]}, which is "
-                    "still installed, so both sides would run that. Install what it lists now."
+                    "still installed, so both sides would run that version. Install what the file lists now."
                 )
 
     def require_applicable(self, given: Collection[str]) -> None:
@@ -85,8 +85,8 @@ class CommitPins:
         for change in self._changes:
             if change.name not in known and any(each.url for each in change.theirs) and self._is_met(change.ours):
                 raise InputError(
-                    f"{change.file} has moved {change.name} to an address, from a release that it did not pin. "
-                    f"Beside the commit, give {change.name}==VERSION as a SPEC."
+                    f"{change.file} now takes {change.name} from a URL, and the old commit pinned no release. "
+                    f"Give {change.name}==VERSION as a SPEC, together with the commit."
                 )
         for path in (each for folder in _folders(self._checkout) for name in _BEYOND_UV for each in folder.glob(name)):
             file = path.relative_to(self._checkout.folder)
@@ -94,7 +94,7 @@ class CommitPins:
                 if theirs.is_file() and _versions(theirs) != _versions(path):
                     raise InputError(
                         f"{file} differs between the commits, and its pins cannot be applied. "
-                        f"Beside the commit, give a Python that was set up from its {file.name} as a SPEC."
+                        f"Add a SPEC that names a Python set up from the commit's {file.name}."
                     )
 
     def _read(self, side: Checkout, other: Checkout) -> _Lists:

@@ -42,7 +42,7 @@ def lists_in(path: Path, indexes: Indexes) -> dict[str, Listed]:
     try:
         return {name: Listed(list(_parsed(lines))) for name, lines in reader(read_text(path))}
     except (ValueError, TypeError, SyntaxError, RecursionError, configparser.Error):
-        raise BadFileError(path, None, "its dependencies cannot be read. Give the old ones as a SPEC too.") from None
+        raise BadFileError(path, None, "its dependencies cannot be read. Also give the old pins as a SPEC.") from None
 
 
 def _parsed(lines: Iterable[str]) -> Iterator[Requirement]:

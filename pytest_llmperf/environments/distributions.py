@@ -52,8 +52,8 @@ class Interpreter:
     def markers(self) -> dict[str, str]:
         return {"python_full_version": self.version, "python_version": ".".join(self.version.split(".")[:2])}
 
-    def needs(self, requirement: Requirement, extra: str = "") -> bool:
-        return requirement.marker is None or requirement.marker.evaluate(self.markers | {"extra": extra})
+    def needs(self, requirement: Requirement) -> bool:
+        return requirement.marker is None or requirement.marker.evaluate(self.markers | {"extra": ""})
 
     @property
     def python_path(self) -> list[str]:

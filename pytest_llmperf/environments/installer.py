@@ -141,7 +141,7 @@ class Installer:
         try:
             return programs.run(command, environment=environment, timeout_s=left_s)
         except subprocess.TimeoutExpired:
-            raise InstallError("it takes too long.") from None
+            raise InstallError("uv timed out.") from None
 
 
 def _error(stderr: str) -> InstallError:

@@ -27,7 +27,7 @@ from pytest_llmperf.records.verdicts import PackageChange
 _HARNESS = (OURS, "pytest", "pluggy", "iniconfig", "pygments", "uv")
 # They come and go with the build of torch that suits a machine.
 _FOR_A_GPU = re.compile(r"nvidia-.*|cuda-.*|(pytorch-)?triton.*")
-_ASK = "`pytest --llmperf-against=baseline` does more."
+_ASK = "To fetch without restrictions, run `pytest --llmperf-against=baseline`."
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,9 @@ def unasked(
     wanted = {each.package: each.old for each in _in_reach(environments, changed) if each.old}
     for name, version in wanted.items():
         if name not in installed:
-            raise InputError(f"{name} {version} is no longer installed, so it is not fetched unasked. {_ASK}")
+            raise InputError(f"{name} {version} is no longer installed, so it is not fetched automatically. {_ASK}")
         if installed[name].origin.url or name in old.origins:
-            raise InputError(f"{name} came from a path or an address, so no index is asked for it. {_ASK}")
+            raise InputError(f"{name} came from a path or a URL, so it is not fetched automatically. {_ASK}")
     if sum(_size(installed[name]) for name in wanted) > MAX_UNASKED_BYTES:
         raise InputError(f"the packages to fetch pass the limit of {MAX_UNASKED_BYTES >> 20} MiB. {_ASK}")
     indexes.deadline_s = time.monotonic() + MAX_UNASKED_S
@@ -140,7 +140,7 @@ def _fetch_beside(environments: Environments, indexes: Indexes, ours: Distributi
 
 def _require_source_of(ours: Distribution, catalogue: Catalogue) -> None:
     release = f"{ours.name} {ours.version}"
-    theirs = catalogue.fetch(f"{ours.name}=={ours.version}", f"{release}, to see that it is the installed one")
+    theirs = catalogue.fetch(f"{ours.name}=={ours.version}", f"{release}, to check that it matches the installed one")
     files = [path for path in theirs.paths if not (path.startswith(("../", "bin/")) or ".dist-info/" in path)]
     if any(filecmp.cmpfiles(theirs.site, ours.site, files, shallow=False)[1:]):
         raise InstallError(f"the installed {ours.version} is not the index's, so the index may hold only a namesake")

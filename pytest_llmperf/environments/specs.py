@@ -51,7 +51,7 @@ def parse(words: Sequence[str], indexes: Indexes) -> Spec:
     for word in words:
         kind, colon, rest = word.partition(":")
         if word == BASELINE:
-            raise InputError(f"The SPEC {BASELINE} stands alone, and for the old side against the current environment.")
+            raise InputError(f"The SPEC {BASELINE} stands alone: give it as the old side, with no other SPEC.")
         if colon and kind == "cmd":
             spec.prefix = _command(rest, is_alone=len(words) == 1)
         elif colon and kind == "git" and not rest.startswith("//"):
@@ -86,7 +86,7 @@ def _command(text: str, *, is_alone: bool) -> list[str]:
     try:
         words = shlex.split(text)
     except ValueError as error:
-        raise InputError(f"cmd:PREFIX is split as by a shell, which fails: {error}.") from None
+        raise InputError(f"cmd:PREFIX cannot be split into words: {error}. Check its quotes.") from None
     if not words:
         raise InputError('cmd: needs a command, such as "cmd:docker run -i --rm -v $PWD:/app -w /app IMAGE".')
     return ["env", *words] if re.match(r"\w+=", words[0]) else [os.path.expanduser(words[0]), *words[1:]]  # noqa: PTH111

@@ -45,7 +45,10 @@ def compare(before: Measurement, after: Measurement) -> Found:
     has_digests = old.digest and new.digest and old.source == new.source
     if size is None and not has_digests:
         if new.gated and new.source == "calls" != old.source:
-            return Found(("It no longer answers our own text, so its answers cannot be compared.",), is_missing=True)
+            return Found(
+                ("The answers cannot be compared: the target no longer answers the built-in sample text.",),
+                is_missing=True,
+            )
         return Found((f"{_UNCHECKED} a side gives no probabilities and no output that repeats.",))
     has_drifted = size is not None and size > limit
     changed = has_drifted or bool(has_digests and old.digest != new.digest)
@@ -58,7 +61,7 @@ def compare(before: Measurement, after: Measurement) -> Found:
     if not changed:
         return Found((f"The answers are the same{f': {figures}' * (size is not None)}.",), metric=metric)
     summary = f"The answers changed: {figures if has_drifted else 'the same input now gives other output'}."
-    causes = ("prompt: our text becomes other tokens, so the tokenizer or the chat template changed",)
+    causes = ("prompt: the sample text becomes other tokens, so the tokenizer or the chat template changed",)
     lines = (summary, *_evidence(old, new))
     return Found(lines, True, new.gated, metric=metric, causes=causes * (old.asked != new.asked))
 
@@ -88,7 +91,10 @@ def _evidence(old: Answers, new: Answers) -> Iterator[str]:
     yield _example(moves.index(max(moves)), was, now)
     if is_trained and abs(fmean(losses)) > _CLEAR * stdev(losses) / math.sqrt(len(losses)):
         better = "old" if fmean(losses) > 0 else "new"
-        yield f"The {better} side predicts our text better: {fmean(was):.2f} nats a word before, {fmean(now):.2f} now."
+        yield (
+            f"The {better} side predicts the sample text better: "
+            f"{fmean(was):.2f} nats per word before, {fmean(now):.2f} now."
+        )
 
 
 def _example(place: int, was: Sequence[float], now: Sequence[float]) -> str:

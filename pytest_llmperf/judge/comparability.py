@@ -37,11 +37,13 @@ _DESCRIBING = (
 def staleness(baseline: Measurement, run: Measurement) -> Problem | None:
     # Timings from another harness declare nothing.
     if baseline.declared and run.declared and (found := declaration.differences(baseline.declared, run.declared)):
-        return Problem(OTHER_WORK, f"The baseline is for other work: {'; '.join(found)}.")
+        return _other_work("; ".join(found))
     if baseline.kind != run.kind:
-        return Problem(OTHER_WORK, f"The baseline is a {baseline.kind}, not a {run.kind}.")
+        return Problem(OTHER_WORK, f"The baseline measured a {baseline.kind}, but this run measures a {run.kind}.")
     if len(baseline.prompts) != len(run.prompts):
-        return Problem(OTHER_WORK, f"The baseline has {len(baseline.prompts)} prompts, not {len(run.prompts)}.")
+        return Problem(
+            OTHER_WORK, f"The baseline has {len(baseline.prompts)} prompts, but this run has {len(run.prompts)}."
+        )
     old, new = baseline.processes[0], run.processes[0]
     if (
         baseline.declared
@@ -49,7 +51,7 @@ def staleness(baseline: Measurement, run: Measurement) -> Problem | None:
         and (old.counting < new.counted_so_since or new.counting < old.counted_so_since)
     ):
         return Problem(
-            RECOUNTED, "The baseline is from a release of pytest-llmperf that counted this output otherwise."
+            RECOUNTED, "The baseline was recorded by a release of pytest-llmperf that counted tokens differently."
         )
     return None
 
@@ -67,7 +69,11 @@ def undeclared_staleness(baseline: Measurement, run: Measurement) -> Problem | N
         old, new = baseline.processes[0].prompt_tokens, run.processes[0].prompt_tokens
         is_other = old and new and max(old, new) > _SAME_LENGTH * min(old, new)
         found = f"prompt_tokens {old:,} -> {new:,}" if is_other else None
-    return Problem(OTHER_WORK, f"The baseline is for other work: {found}.") if found else None
+    return _other_work(found) if found else None
+
+
+def _other_work(difference: str) -> Problem:
+    return Problem(OTHER_WORK, f"The baseline is for other work: {difference}.")
 
 
 def _other_lengths(baseline: Measurement, run: Measurement) -> Iterator[str]:
@@ -167,7 +173,7 @@ def notes(baseline: Measurement, run: Measurement) -> Iterator[str]:
     if abs(now - was) > (_SAME_LENGTH - 1) * was:
         yield f"The output is now {now:,.0f} {new.unit}, and was {was:,.0f}."
     if resized := other_items(baseline, run):
-        instead = "" if run.is_sweep else " latency_s is, in its place."
+        instead = "" if run.is_sweep else " latency_s is judged instead."
         yield f"The rate of {new.unit} is not judged, since their size changed ({resized}).{instead}"
     if baseline.machine and run.machine and (found := hardware_differences(baseline.machine, run.machine)):
         yield f"The baseline's machine differs in {'; '.join(found)}."

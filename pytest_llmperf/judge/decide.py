@@ -140,13 +140,20 @@ def _uncleared(outcome: Outcome, old_side: OldSide, stored: Outcome | None, old_
     if old_side.obstacle is None or (is_green and stored and old_code != "always"):
         return outcome
     if stored is None:
-        message = f"The two sides are alike, but {old_side.obstacle}" if is_green else old_side.obstacle
+        message = (
+            f"No regression shows between the two sides, but {old_side.obstacle}" if is_green else old_side.obstacle
+        )
         is_unguarded = is_green or outcome.verdict == "new"
         return (
             replace(outcome, verdict="inconclusive", reason="no_old_side", message=message) if is_unguarded else outcome
         )
     if is_green:
-        outcome = replace(outcome, verdict="inconclusive", reason="no_old_side", message="No pair gave a verdict.")
+        outcome = replace(
+            outcome,
+            verdict="inconclusive",
+            reason="no_old_side",
+            message="The old and the new code could not be compared.",
+        )
     return _noted(outcome, f"Running the baseline's code cannot settle it: {old_side.obstacle}")
 
 
@@ -167,9 +174,9 @@ def _shared_slowdown(table: Table, stored: Outcome, baseline: Baseline) -> Outco
     could_name_none = baseline.source is None or baseline.source.variables is None
     has_cause = changed_variables(baseline.source, new.source) or could_name_none
     if now.verdict == "regressed" and has_cause and is_as_it_was(baseline.processes, new.processes):
-        return _noted(now, "The baseline's own code is as slow now, so the cause is one that both share.")
+        return _noted(now, "The baseline's own code is as slow now, so both sides share the cause.")
     message = (
-        "It is no slower than the baseline's own code, but that is now slower than it was recorded. "
+        "The new code is no slower than the baseline's own code, but both are now slower than the recorded times. "
         "Suspect the machine, a variable or a system library."
     )
     return replace(now, verdict="inconclusive", reason="both_slower", message=message, needs_more=False)

@@ -29,7 +29,8 @@ _A_LOOP = 0.25
 _SURE_PACE_US = 5_000
 _AT_ONCE = "The output now comes all at once, so it has no decode speed. Look for buffering, or an error."
 _NO_MEMORY = (
-    "peak_memory_bytes is gated, and can no longer be counted. Check that the model still runs, or accept that."
+    "peak_memory_bytes is in the baseline, but can no longer be measured. "
+    "Check that the model still runs, or keep the change with `llmperf accept`."
 )
 
 
@@ -74,16 +75,16 @@ def answer(old: Measurement, new: Measurement) -> str | None:
     if not (was and now):
         return None
     if now.is_empty and not was.is_empty:
-        return "It now returns nothing. Look for an error that is swallowed."
+        return "The call now returns nothing. Look for an error that is swallowed."
     if was.variety and now.variety and now.variety[1] < _A_LOOP and was.variety[0] > 2 * _A_LOOP:
-        return "Every answer has turned into a loop of the same words. Check that it is still an answer."
+        return "Every answer has turned into a loop of the same words. Check the output."
     return None
 
 
 def stream(old: Measurement, new: Measurement) -> str | None:
     """A stream of one item was how a call used to be timed, so that one has lost nothing."""
     if (old.kind, new.kind) == ("stream", "call") and old.declared == new.declared and value("token_gap_s", old):
-        return "It now returns a finished value, and no stream. Look for buffering, or an error."
+        return "The call now returns a finished value instead of a stream. Look for buffering, or an error."
     return None
 
 
@@ -97,9 +98,7 @@ def output(old: Measurement, new: Measurement) -> str | None:
         was, count = (round(median(len(trial.waits_us) for trial in trials)) for trials in shrunk)
         place = shrunk[1][0].prompt
         which = "" if place is None else f" for {parts.noun(new)} {parts.numbers(new)[place]}"
-        return (
-            f"The output{which} has shrunk to {counted(count, unit)}, from {was:,}. Check that it is still an answer."
-        )
+        return f"The output{which} has shrunk to {counted(count, unit)}, from {was:,}. Check that it is complete."
     had_answer = _nearly_all(before, lambda trial: answer_time(old.processes[0], trial) is not None)
     if had_answer and now[0].reasoning is not None and value("answer_s", new) is None:
         return f"The answer no longer comes: reasoning takes all {counted(len(now[0].waits_us), unit)}."
@@ -112,7 +111,7 @@ def output(old: Measurement, new: Measurement) -> str | None:
 def _under_load(old: Measurement, new: Measurement) -> str | None:
     was, now = answer_length(old.processes), answer_length(new.processes)
     if 2 * now < was and was > 1:
-        return f"An answer has shrunk to {now:,.0f} {new.unit}, from {was:,.0f}. Check that it is still one."
+        return f"The mean answer has shrunk to {now:,.0f} {new.unit}, from {was:,.0f}. Check that it is complete."
     pace = value("tokens_per_second", old)
     if pace and was / pace > _SURE_PACE_US / 1e6 and value("tokens_per_second", new) is None and new.declared:
         return _AT_ONCE

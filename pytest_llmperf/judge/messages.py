@@ -11,7 +11,7 @@ from pytest_llmperf.records.units import SAME, counted, figure, percent, relativ
 from pytest_llmperf.records.verdicts import MetricVerdict
 
 DOUBTS = {
-    "near_tolerance": "that is too near the tolerance to call",
+    "near_tolerance": "the change is too near the tolerance to tell",
     "too_noisy": "the times vary too much to tell",
     "host_drifts": "a shared CPU drifts enough to cause or hide a slowdown",
     "baseline_contended": "the baseline was recorded on a busy CPU",
@@ -36,7 +36,7 @@ def explain(name: str, metric: MetricVerdict, part: Part | None, sides: Sides) -
         return f"{found}, beyond {tolerance}, in {samples}{'' if paired else f' against {len(baseline)}'}."
     found += f" in {samples}" if paired else ""
     if metric.reason == "unconfirmed":
-        return f"{found}, but it takes another {one} to confirm that."
+        return f"{found}, but another {one} is needed to confirm the change."
     if metric.reason == "one_pair":
         return f"{found}, but one pair cannot show how far processes differ by chance."
     doubts = DOUBTS | {reason: each.text for reason, each in worst_interference(run, baseline).items()}
@@ -56,8 +56,9 @@ def finding(name: str, kind: Kind | None, metric: MetricVerdict) -> str:
     """Such as "First token looks 12% slower"."""
     if metric.verdict == "inconclusive" and metric.change is not None and metric.change < _NOTHING:
         return "No slowdown shows"
-    subject = title_in(kind, name).capitalize() + (f", before token {metric.position}," if metric.position else "")
-    verb = "look" if subject.endswith("s") else "looks"
+    title = title_in(kind, name)
+    subject = title[0].upper() + title[1:] + (f", before token {metric.position}," if metric.position else "")
+    verb = "look" if title.partition(" at ")[0].endswith("s") else "looks"
     return f"{subject} {verb} {change_in_words(name, metric).replace(SAME, 'the same') or 'different'}"
 
 

@@ -122,7 +122,7 @@ def idle_gates(tolerance: object, outcomes: Sequence[Outcome]) -> str | None:
     asked = [name for name in tolerance if METRICS[name].tolerance is None] if isinstance(tolerance, Mapping) else []
     known = {name for outcome in outcomes for name, each in outcome.metrics.items() if each.value is not None}
     idle = [name for name in asked if name not in known]
-    return f"The tolerance gates {some(idle)}, which no measurement has. Leave that out." if idle and known else None
+    return f"The tolerance gates {some(idle)}, which no measurement has. Remove it." if idle and known else None
 
 
 def comparisons(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
@@ -196,7 +196,10 @@ def _reference(baseline: Measurement, run: Measurement, tolerances: Tolerances) 
 def _notes(baseline: Measurement, run: Measurement, found: answers.Found, judgement: Judgement) -> Iterator[str]:
     yield from comparability.notes(baseline, run)
     if found.changed and judgement.verdict != "regressed":
-        yield f"{found.lines[0]} No gain counts until `llmperf accept` keeps them. same_answers=True makes this fail."
+        yield (
+            f"{found.lines[0]} No speed-up counts until you keep the new answers with `llmperf accept`. "
+            "To fail the test on changed answers, set same_answers=True."
+        )
     outputs = [{process.output for process in side.processes} for side in (baseline, run)]
     if not (found.metric or outputs[0] & outputs[1] or {None, VARIED_OUTPUT} & (outputs[0] | outputs[1])):
         yield "The output changed too. Check which side is right: the faster one may be the wrong one."

@@ -130,7 +130,7 @@ def _rulings(sides: Sides, judged: Mapping[str, _Judged], tolerances: Tolerances
         yield _of_loss(loss)
     has_speed = _SPEED in judged and judged[_SPEED].shown.verdict
     if lacks_speed := new.is_sweep and _SPEED in tolerances and not has_speed:  # Memory can fail it, but not clear it.
-        why = "The speeds of the two curves cannot be compared. Measure the old one again, as the new one was."
+        why = "The speeds of the two curves cannot be compared. Measure both in the same way."
         why = why if sides.depths else "The two curves have no depth in common at which they can be compared."
         yield _Ruling("inconclusive", "nothing_to_compare", why)
     if name := deciding({name: each.shown for name, each in judged.items()}):
@@ -140,13 +140,13 @@ def _rulings(sides: Sides, judged: Mapping[str, _Judged], tolerances: Tolerances
     if loss := lost.of_output(sides):
         yield _of_loss(loss)
     if not name:
-        yield _Ruling("inconclusive", "nothing_to_compare", "No gated metric is known on both sides.")
+        yield _Ruling("inconclusive", "nothing_to_compare", "No metric with a tolerance was measured on both sides.")
     elif not lacks_speed and (stale := comparability.undeclared_staleness(old, new)):
         yield _Ruling("stale", stale.reason, stale.message)
     if message := lost.of_peak_memory(sides, tolerances):
         yield _Ruling("inconclusive", "unknown_metric", message)
     if not sides.paired and comparability.other_hardware(old, new):
-        message = "It is no slower than the baseline, but that is from other hardware, which could hide a slowdown."
+        message = "No regression shows, but the baseline is from other hardware, which could hide one."
         yield _Ruling("inconclusive", "other_hardware", message)
 
 

@@ -68,7 +68,7 @@ def exchanges_of(requests: Sequence[SentRequest], count: int) -> tuple[Exchange,
     return tuple(map(usual_exchange, found))
 
 
-def process_from(whole: LoadSummary, slices: Sequence[LoadSummary] = ()) -> Process:
+def process_from(whole: LoadSummary, slices: Sequence[LoadSummary]) -> Process:
     if whole.answered < FEWEST_FOR_P95:
         whole = replace(whole, ttft_p95_s=None, latency_p95_s=None, token_gap_p95_s=None)
     usual_s = whole.latency_s or whole.ttft_s or 0

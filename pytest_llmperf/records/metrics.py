@@ -62,8 +62,6 @@ class Metric:
     ungated_in: tuple[Kind, ...] = ()
     phases: tuple[Phase, ...] = ()
     """Where to look for the causes of a slowdown."""
-    waits: slice | None = None
-    """The waits that the cost adds up, so that the rule can read each token at its quickest."""
     assumed_jitter: float = 0.06
     """From trial to trial, where there are too few to show it."""
     noise: Callable[[Process], float] | None = None
@@ -116,7 +114,6 @@ METRICS = {
         takes_bare_tolerance=True,
         kinds=("stream", "sweep", "load"),
         phases=("decode",),
-        waits=slice(1, None),
         series="time per token",
     ),
     "token_gap_s": Metric(
@@ -154,7 +151,6 @@ METRICS = {
         follows=("ttft_s", "tokens_per_second"),
         kinds=("stream", "call", "load"),
         phases=PHASES,
-        waits=slice(None),
         shown_in=("summary", "junit", "comparison"),
         gives_way_to="call_s",
     ),
@@ -366,7 +362,6 @@ METRICS = {
         of_trial=lambda process, trial: per_second(process.batch_size * len(trial.waits_us), sum(trial.waits_us)),
         floor=5e-5,
         phases=PHASES,
-        waits=slice(None),
         shown_in=(),
     ),
     "prefill_tokens_per_second": Metric(

@@ -24,7 +24,7 @@ _SAME_COUNT = 0.03
 _A_HANDFUL = 20
 
 
-def phase_metrics(measurement: Measurement) -> dict[Phase, str]:
+def _phase_metrics(measurement: Measurement) -> dict[Phase, str]:
     """The metric whose cost is each phase's time. All the work of a call counts as its first phase."""
     if measurement.kind == "call":
         return {"prefill": "latency_s"}
@@ -42,7 +42,7 @@ def phases_of(metrics: Collection[str]) -> list[Phase]:
 
 def time_us(measurement: Measurement, phase: Phase) -> float:
     """From the timed trials. For decoding, that of one step of the batch."""
-    name = phase_metrics(measurement).get(phase)
+    name = _phase_metrics(measurement).get(phase)
     figure = value(name, measurement) if name else None
     if not figure:
         return 0

@@ -71,12 +71,16 @@ class Workload:
             usual = _DEFAULT_PROMPT_TOKENS if task == "generate" else _DEFAULT_PASSAGE_TOKENS
             lengths = _lengths(keywords.get("prompt_tokens", usual), batch_size)
             if "batch_size" in keywords and len(lengths) != batch_size:
-                raise InputError(f"batch_size is {batch_size}, but prompt_tokens lists {len(lengths)}. Leave it out.")
+                raise InputError(
+                    f"batch_size is {batch_size}, but prompt_tokens lists {len(lengths)}. Drop batch_size."
+                )
             batch_size = len(lengths)
         new_tokens = keywords.get("new_tokens", _DEFAULT_NEW_TOKENS)
         natural = isinstance(new_tokens, str) and new_tokens == NATURAL
         if natural and (batch_size > 1 or task != "generate"):
-            raise InputError('new_tokens="natural" is for the answer to one prompt. Give a batch or speech a number.')
+            raise InputError(
+                'new_tokens="natural" works only for one prompt of text. For a batch or speech, give a number.'
+            )
         generate = _sampling(keywords.get("generate", {}), _MOST_NAMES if natural else ())
         if natural:
             new_tokens = next((generate[name] for name in _MOST_NAMES if name in generate), _LONGEST_NATURAL)
@@ -147,7 +151,7 @@ def _lengths(value: object, batch_size: int) -> tuple[int, ...]:
 def _cached(value: object, lengths: tuple[int, ...] | None) -> int:
     cached = whole_number("cached_tokens", value, least=0, most=MAX_PROMPT_TOKENS)
     if cached and len(set(lengths or ())) > 1:
-        raise InputError("cached_tokens needs rows of one length, since padding comes first. Give prompt_tokens one.")
+        raise InputError("cached_tokens needs prompts of equal length. Give prompt_tokens as a single number.")
     return cached
 
 

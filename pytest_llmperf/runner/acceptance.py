@@ -174,7 +174,7 @@ def _change(chosen: Outcome, topped_up: Outcome, is_pooled: bool) -> str | None:
     added = replace(now, processes=now.processes[len(then.processes) :] if is_pooled else now.processes)
     timings = {each: share for each, share in chosen.tolerances.items() if METRICS[each].takes_bare_tolerance}
     if is_pooled and added.processes and judge(added, then, timings).verdict in ("regressed", "improved"):
-        return f"{name}: it no longer takes the time that it took in that run. Run `pytest --llmperf` again."
+        return f"{name}: the test no longer takes the time that it took in that run. Run `pytest --llmperf` again."
     return None
 
 

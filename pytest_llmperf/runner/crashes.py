@@ -34,18 +34,18 @@ def explain(exit_code: int, output: str, *, collected: bool) -> str:
         headline = "A trial timed out where it could not be interrupted. If it needs longer, raise --llmperf-timeout."
     elif exit_code == _INTERNAL_ERROR:
         headline = (
-            "A hook raised an error in the measuring process. Hooks run there again, while pytest's own process still "
-            "holds what they took, such as a port. Take that in a fixture."
+            "A pytest hook raised an error in the measuring process. Hooks run there again, so a hook cannot take a "
+            "port or a lock that pytest's main process still holds. Move such code into a fixture."
         )
     elif not collected and _NO_PLUGIN.search(output):
-        headline = "It needs pytest and this release of pytest-llmperf. Install them there."
+        headline = "This environment needs pytest and this release of pytest-llmperf. Install them there."
     elif not collected and exit_code > 0:
         headline = f"pytest exited with code {exit_code} before any test."
     else:
         headline = f"The measuring process {_ending(exit_code)}. To debug it, run with --llmperf-in-process."
     lines = [headline]
     if frames := _frames(stack):
-        lines += ["Where it was, the most recent call first:", *frames]
+        lines += ["Stack, with the most recent call first:", *frames]
     recent = _OURS.sub("", before).strip().splitlines()[-_SCRUBBED_LINES:]
     if last := scrub("\n".join(line[:_SCRUBBED_WIDTH] for line in recent)).splitlines()[-_OUTPUT_LINES:]:
         lines += ["Its last output:", *(f"  {line:.500}" for line in last)]

@@ -16,7 +16,7 @@ SHARED_SERVER = "the work is done in a server that both sides use. Start it in t
 def not_rebuilt(programs: Sequence[str]) -> str:
     return (
         f"the old side lacks its own build of {some(programs)}. Add `llmperf_build = COMMAND` to pytest's settings, "
-        "with a command that builds that in place."
+        "with a command that builds the project in place."
     )
 
 
@@ -26,7 +26,7 @@ def of_a_named_side(
     yield from not_old(side, old, new, packages)
     yield from unchecked_builds(side, old, baselines)
     checkout, server = side.environment.checkout, old.setup and old.setup.server
-    calls_out = not server and waits_for_a_service(old) and has_unread_edits(side, old, baselines)
+    calls_out = not server and waits_for_a_service(old) and _has_unread_edits(side, old, baselines)
     if checkout and checkout.commit and (server == "local" or calls_out):
         yield SHARED_SERVER
 
@@ -42,7 +42,7 @@ def not_old(side: Side, old: Measurement, new: Measurement, packages: Packages) 
             and name not in now.elsewhere
             and version == packages.get(name) != side.log.packages.get(name)
         ):
-            yield f"a child of the old side loaded today's {name}. Start it with `sys.executable`."
+            yield f"a subprocess of the old side loaded the installed {name}. Start it with `sys.executable`."
     if checkout and (lacking := [each for each in checkout.lacking if _is_among(each, then.files)]):
         yield f"Git LFS lacks the old {some(lacking)} here. Run `git lfs fetch origin {checkout.commit[:8]}`."
 
@@ -60,11 +60,11 @@ def unchecked_builds(side: Side, old: Measurement, baselines: str, recorded: Sou
         {name for name in then.todays for each in checkout.generated if _is_among(each, [name])} if checkout else ()
     )
     built = sorted({*then.programs, *modules} & set(then.todays) - known)
-    if built and has_unread_edits(side, old, baselines):
+    if built and _has_unread_edits(side, old, baselines):
         yield not_rebuilt(built)
 
 
-def has_unread_edits(side: Side, old: Measurement, baselines: str) -> bool:
+def _has_unread_edits(side: Side, old: Measurement, baselines: str) -> bool:
     """Whether a changed file may reach the old side by another way than its own checkout."""
     if (checkout := side.environment.checkout) is None:
         return False

@@ -80,7 +80,7 @@ class Rebuilt:
             if baseline.work and old.work:
                 moved += [count for phase in PHASES for count in grown_counts(baseline.work, old.work, phase)]
             if moved:
-                yield f"the old side differs from the baseline in {some(moved)}. Undo that. {_RECORD_AGAIN}"
+                yield f"the old side differs from the baseline in {some(moved)}. Undo that change. {_RECORD_AGAIN}"
 
     def _strays(self, then: Source, new: Measurement, old: Measurement | None) -> set[str]:
         """The inputs that are not as they were recorded, in the old side or in what it is going to be given."""
@@ -176,7 +176,7 @@ class OldSides:
             raise InputError("the baseline's list of packages is missing. Restore it from git.")
         if not self._asked and any(each.source and each.source.sends for each in (baseline, new)):
             raise InputError(
-                f"the test sends data to a service, which its old code could harm. To allow that, run {_ASK}."
+                f"the test sends data to a service, which its old code could harm. To run it anyway, use {_ASK}."
             )
         same_machine, is_local = baseline.machine == new.machine, new.setup and new.setup.server == "local"
         services: Services = "any" if self._asked else "of_native_code" if is_local else "none"

@@ -56,8 +56,7 @@ def most_under_load(settings: Settings) -> tuple[int, int]:
     plan = Plan(settings, records=settings.update, old_code="if needed")
     alone, of_a_side = (crew_size(plan, 0, in_turns=each, is_long=True)[1] for each in (False, True))
     may_pair = not settings.in_process and (settings.confirm or bool(settings.against))
-    is_named = settings.against not in ((), ("baseline",)) and not settings.update
-    return 0 if is_named else alone, 2 * of_a_side * may_pair
+    return 0 if settings.names_old_side else alone, 2 * of_a_side * may_pair
 
 
 def hire(size: tuple[int, int], new_done: int, old_done: int | None, room: int | None) -> tuple[Seat, ...]:

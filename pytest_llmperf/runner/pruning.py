@@ -19,7 +19,7 @@ def dead_files(pytest_args: Sequence[str]) -> dict[Path, str]:
     suite = _survey(pytest_args)
     root, errors = Path(suite.settings.root), suite.errors
     if errors:
-        raise InputError(f"Nothing was pruned: {', '.join(errors)} failed to collect. Fix that first.")
+        raise InputError(f"Nothing was pruned: {', '.join(errors)} failed to collect. Fix the collection errors first.")
     if not suite.collected:
         raise InputError(f"Nothing was pruned: pytest collects no test under {root}. Run it in your project.")
     store = Store(Path(suite.settings.baselines))
@@ -39,7 +39,7 @@ def dead_files(pytest_args: Sequence[str]) -> dict[Path, str]:
 
 def _survey(pytest_args: Sequence[str]) -> Suite:
     if any("::" in argument for argument in pytest_args):
-        raise InputError("prune must see whole files. Give pytest no test id.")
+        raise InputError("`llmperf prune` must collect whole files. Leave out the test ids.")
     side = Side(Environment.current())
     (suite,) = survey([side], Job(tuple(pytest_args), survey=True))
     if suite is None:

@@ -48,6 +48,11 @@ class Settings(Record, frozen=True, kw_only=True):
     """The command that builds the project in place."""
     hosts: Hosts | None = None
 
+    @property
+    def names_old_side(self) -> bool:
+        """Whether the run is compared with a SPEC that the user gave, and not with the baselines."""
+        return self.against not in ((), ("baseline",)) and not self.update
+
 
 def parse_tolerance(text: str) -> Tolerance:
     """`5%`, or `ttft_s=10%,peak_memory_bytes=2%`."""
@@ -69,7 +74,7 @@ def parse_confirm(text: str) -> bool:
 
 def parse_machine(text: str) -> str:
     if not re.fullmatch(MACHINE_NAME, text):
-        raise InputError(f"A machine's name is a folder's: letters, digits, '.', '_' and '-'. {text!r:.60} is not.")
+        raise InputError(f"A machine's name takes only letters, digits, '.', '_' and '-', not {text!r:.60}.")
     return text
 
 

@@ -28,8 +28,10 @@ def without_baseline(outcome: Outcome, orphans: Orphans, *, update: bool) -> Out
     if not (alike := orphans.like(run)):
         return outcome
     gone = some(dict.fromkeys(label(each.key) for each in alike))
-    message = f"It has no baseline, but {gone} has one and is gone. " + (
-        "`llmperf prune` deletes that." if update else "If this is that test, record it. If not, run `llmperf prune`."
+    message = f"This test has no baseline, but {gone} has one and is gone. " + (
+        "`llmperf prune` deletes the old baseline."
+        if update
+        else "If you renamed the test, record its baseline again. If not, run `llmperf prune`."
     )
     stale = replace(outcome, verdict="stale", reason="test_renamed", message=message)
     likeliest = [each for each in alike if kinship(each.id, run.id) == kinship(alike[0].id, run.id) > 0]
@@ -61,7 +63,7 @@ def not_measured(test_id: str, measured: Collection[Outcome], store: Store, mach
     """For each baseline of a test that has passed without taking that measurement."""
     taken: set[Path] = {store.path(each.key, machine) for each in measured}
     for path in sorted(store.of_test(test_id, machine) - taken):
-        message = f"The test no longer takes this measurement. Take it again, or delete {shown(path)}."
+        message = f"The test no longer takes this measurement. Restore the measurement, or delete {shown(path)}."
         name = baseline_file.read(path).name
         yield judge(
             Measurement(id=test_id, name=name, machine=machine, problem=Problem("not_measured", message)), None, {}

@@ -25,7 +25,7 @@ _LOGGED = re.compile(
     r"Position\s+(?P<depth>\d+)\s*\+\s*(?P<new_tokens>\d+)\s+tokens:\s*(?P<tokens_per_second>[\d.,]+)\s*t/s"
 )
 _STARTS_AS_LOGGED = re.compile(r"\W*Position\s+\d")
-_ADVICE = "Correct or remove the row."
+ROW_ADVICE = "Correct or remove the row."
 
 
 def write(path: Path, measurement: Measurement) -> None:
@@ -64,7 +64,9 @@ def _rows(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, dict[str, str
         if not any(cells) or cells[0].startswith(("#", "```")) or is_heading(line):
             continue
         if any(cells[len(names) :]):
-            raise BadFileError(path, number, f"the row has {len(cells)} cells, and the heading {len(names)}. {_ADVICE}")
+            raise BadFileError(
+                path, number, f"the row has {len(cells)} cells, and the heading {len(names)}. {ROW_ADVICE}"
+            )
         yield number, {"new_tokens": str(_USUAL_WINDOW), **dict(zip(names, cells, strict=False))}
 
 
@@ -74,7 +76,7 @@ def _logged_rows(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, dict[s
             # The last window is what was left of the context, and one token has no pace.
             yield from [(number, row.groupdict())] if row["new_tokens"] != "1" else []
         elif _STARTS_AS_LOGGED.match(line):
-            raise BadFileError(path, number, f"not like `Position 128 + 128 tokens: 31.6 t/s`. {_ADVICE}")
+            raise BadFileError(path, number, f"not like `Position 128 + 128 tokens: 31.6 t/s`. {ROW_ADVICE}")
 
 
 def _curve(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Measurement:
@@ -88,7 +90,7 @@ def _curve(path: Path, rows: Iterable[tuple[int, dict[str, str]]]) -> Measuremen
             if (tokens := tokens + int(count)) > MAX_NEW_TOKENS or len(trials) == MAX_DEPTHS:
                 raise ValueError(f"a curve holds at most {MAX_DEPTHS:,} depths and {MAX_NEW_TOKENS:,} new tokens")
         except ValueError as error:
-            raise BadFileError(path, number, f"{error}. {_ADVICE}") from None
+            raise BadFileError(path, number, f"{error}. {ROW_ADVICE}") from None
         trials[int(depth)] = even_window(int(depth), int(count), speed)
     if not trials:
         raise BadFileError(path, None, "has no row under its heading. Write it again with to_csv().")

@@ -73,7 +73,7 @@ def convert(path: Path, text: str, document: dict[str, Any], kind: type[_T], adv
         line = json_text.line_of(text, place)
         raise BadFileError(path, line, f"{problem:.200} at {place or 'the top'}. {advice}") from None
     except UnicodeError:
-        raise BadFileError(path, None, f"holds a key or a code that is not valid text. {advice}") from None
+        raise BadFileError(path, None, f"holds a string that is not valid text. {advice}") from None
 
 
 def newer_format(path: Path, line: int, found: int) -> BadFileError:

@@ -85,7 +85,7 @@ def _of_folder(folder: Path) -> InputFile:
 
 
 def _refuse_in_folder(path: Path) -> NoReturn:
-    raise BadFileError(path, None, f"no result of one process. {_IN_FOLDERS} Move it out, or give it alone.")
+    raise BadFileError(path, None, f"not the result of a single run. {_IN_FOLDERS} Move it out, or give it alone.")
 
 
 def _results(path: Path, text: str) -> list[ImportedResult] | None:

@@ -149,6 +149,6 @@ def _problem_with(times: list[float]) -> str | None:
                 return f"token {position} has a negative time, {kind}"
             if time < earlier:
                 return f"the times fall at token {position}, from {earlier:g} to {kind}"
-            return f"token {position} has the time {kind}, which is no number of seconds within a day"
+            return f"token {position} has the time {kind}, which is not a number of seconds within a day"
         earlier = time
     return None

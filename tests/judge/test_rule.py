@@ -6,9 +6,11 @@ from made_up_hosts import BY_THE_COMMON_RULE, OF_A_STREAM, Host, of_a_callable, 
 from msgspec.structs import replace
 from schedule import DEFAULTS, check, judge
 
+from pytest_llmperf.judge.messages import finding
 from pytest_llmperf.records.metrics import resolve_tolerances
 from pytest_llmperf.records.samples import Memory, Process, Trial
 from pytest_llmperf.records.units import relative
+from pytest_llmperf.records.verdicts import MetricVerdict
 
 GIB = 2**30
 
@@ -213,3 +215,15 @@ def test_few_false_alarms_on_hosts_unlike_the_recorded_ones(noise):
     verdicts = [check(host.processes(5), host.processes(3))[0].verdict for _ in range(100)]
     assert verdicts.count("regressed") + verdicts.count("improved") <= 3
     assert verdicts.count("pass") >= 45
+
+
+@pytest.mark.parametrize(
+    ("name", "sentence"),
+    [
+        ("idle_cores", "Idle CPU looks 50% higher"),
+        ("unseen_tokens_per_second", "Decode at new lengths looks 50% slower"),
+        ("slow_calls_s", "Slow calls look 50% slower"),
+    ],
+)
+def test_a_finding_keeps_the_capitals_and_the_number_of_its_metric(name, sentence):
+    assert finding(name, "stream", MetricVerdict(value=3, baseline=2, verdict="regressed", change=0.5)) == sentence

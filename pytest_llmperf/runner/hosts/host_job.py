@@ -17,7 +17,7 @@ from pytest_llmperf.runner.sides import Side
 def with_old_side(loop: Loop) -> Loop:
     """If the user has named one."""
     settings = loop.plan.settings
-    if settings.update or settings.against in ((), (specs.BASELINE,)):
+    if not settings.names_old_side:
         return loop
     old = named_side(loop, settings.against, (), Indexes())
     if not survey([old], loop.job, loop.host)[0]:

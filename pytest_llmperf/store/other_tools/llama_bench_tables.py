@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_llmperf.machine.text_files import BadFileError
-from pytest_llmperf.store.curve_file import cells_of, heading_of
+from pytest_llmperf.store.curve_file import ROW_ADVICE, cells_of, heading_of
 
 _HEADING = re.compile(r"avg.ts|\|\s*test\s*\|\s*t/s", re.IGNORECASE)
 _KEYS = {
@@ -21,7 +21,6 @@ _KEYS = {
 _TEST = re.compile(r"(?:pp ?(?P<n_prompt>\d+))?\+?(?:tg ?(?P<n_gen>\d+))?(?: @ d(?P<n_depth>\d+))?")
 # Whatever a console's encoding has made of the sign between the two.
 _SPEED = re.compile(r"(?P<avg_ts>[\d.,]+)[^\d.,]+(?P<stddev_ts>[\d.,]+)")
-_ADVICE = "Correct or remove the row."
 
 
 def rows(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
@@ -34,7 +33,7 @@ def rows(path: Path, text: str) -> Iterator[tuple[int, dict[str, str]]]:
             cells = cells_of(line, delimiter)
             if any(cells[len(names) :]) or any(names[len(cells) :]):
                 problem = f"llama-bench's row has {len(cells)} cells, and its heading {len(names)}"
-                raise BadFileError(path, number, f"{problem}. {_ADVICE}")
+                raise BadFileError(path, number, f"{problem}. {ROW_ADVICE}")
             row = {_KEYS.get(name, name): cell for name, cell in zip(names, cells, strict=False) if name}
             if not row.get("model_type", "not given"):  # A spreadsheet's row of totals.
                 continue
@@ -58,5 +57,5 @@ def _is_row(line: str, delimiter: str) -> bool:
 def _of_markdown(path: Path, line: int, row: dict[str, str]) -> dict[str, str]:
     test, speed = _TEST.fullmatch(row.pop("test")), _SPEED.fullmatch(row.pop("t_s"))
     if not (test and speed):
-        raise BadFileError(path, line, f"llama-bench's row should end like `tg128 | 31.60 ± 0.20`. {_ADVICE}")
+        raise BadFileError(path, line, f"llama-bench's row should end like `tg128 | 31.60 ± 0.20`. {ROW_ADVICE}")
     return row | test.groupdict("0") | speed.groupdict()

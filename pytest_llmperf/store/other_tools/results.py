@@ -94,7 +94,7 @@ def _measurement(path: Path, alike: Sequence[ImportedResult], variant: str) -> M
     settings = {name: each for name, each in {**first.settings, "build": first.build}.items() if each and name != OTHER}
     level = first.measurement.level
     mixed = [name for name in _OF_A_RUN_OR_MORE if len({getattr(each, name) for each in alike} - {None}) > 1]
-    pooling = [f"Its runs each have another {name}, and are pooled. Keep unlike ones in two folders." for name in mixed]
+    pooling = [f"Each run has another {name}, and all were pooled. To compare them, use two folders." for name in mixed]
     return replace(
         first.measurement,
         name=", ".join(filter(None, (first.measurement.name, variant))) or None,

@@ -101,7 +101,9 @@ def _load_run(run: _Run, described: dict[str, object]) -> LoadRun:
             "tokens_per_second": speed_of(run.median_tpot_ms),
         },
         requests=_detailed(run) or ([] if failed else _only_latencies(run)),
-        notes=() if run.ttfts or run.total_output_tokens is None else ("Run it with --save-detailed for more.",),
+        notes=()
+        if run.ttfts or run.total_output_tokens is None
+        else ("For more figures, run the benchmark with --save-detailed.",),
     )
 
 
