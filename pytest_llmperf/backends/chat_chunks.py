@@ -11,7 +11,7 @@ _EVENT_PREFIXES = ("response.", "message_", "content_block_")
 _REPEATS = ("text", "thinking", "input_json", "citation", "signature")
 _REPEAT_PREFIXES = ("content.", "refusal.", "tool_calls.", "logprobs.")
 _OPENS, _CLOSES = "<think>", "</think>"
-# As OpenAI's chats and responses, and LangChain, have them. The first of the cached ones is llama-server's own.
+# Where OpenAI's chats, OpenAI's responses and LangChain report these counts. `timings` is llama-server's own field.
 _PROMPT_TOKENS = (("usage", "prompt_tokens"), ("usage", "input_tokens"), ("usage_metadata", "input_tokens"))
 _CACHED_TOKENS = (
     ("timings", "cache_n"),
@@ -55,17 +55,28 @@ def read_chunk(item: object) -> Sequence[Piece] | None:
 
 
 def usage_in(item: object, so_far: Usage) -> Usage:
-    """What a chunk or a finished reply says, where it says anything."""
+    """`so_far`, updated with the counts that a chunk or a finished reply reports."""
     item = _field(item, "response") if _field(item, "type") == "response.completed" else item
     read, cached = (
-        next((found for path in paths if type(found := reduce(_field, path, item)) is int and 0 <= found < 2**62), None)
+        next((found for path in paths if (found := count_at(item, *path)) is not None), None)
         for paths in (_PROMPT_TOKENS, _CACHED_TOKENS)
     )
     return read or so_far[0], so_far[1] if cached is None else cached
 
 
+def field_at(item: object, *path: str) -> object:
+    """A nested key or attribute, or `None` if a step of the path is missing."""
+    return reduce(_field, path, item)
+
+
+def count_at(item: object, *path: str) -> int | None:
+    """As `field_at`, but `None` unless the field is a count that a file can store."""
+    found = field_at(item, *path)
+    return found if type(found) is int and 0 <= found < 2**62 else None
+
+
 def text_of_a_reply(value: object) -> str:
-    """Of a finished value: a text, token ids, a message, or a completion that holds one."""
+    """The text of a finished value: a string, token ids, a message, or a completion that holds a message."""
     if isinstance(value, list | tuple):
         return text_of_a_reply(value[-1]) if value and _field(value[-1], "role") else " ".join(map(str, value))
     choice = next(iter(_field(value, "choices") or ()), None)
@@ -79,8 +90,8 @@ def is_repeat(item: object) -> bool:
     return isinstance(kind, str) and (kind in _REPEATS or kind.startswith(_REPEAT_PREFIXES))
 
 
-def once_counted(item: object) -> bool:
-    """Whether the first edition of the counting took this bookkeeping for a token."""
+def was_counted_in_first_edition(item: object) -> bool:
+    """Whether edition 1 of `COUNTING` took this chunk for a token, so that its baselines count differently."""
     return bool(_field(item, "type") == "chunk" or _field(_field(item, "delta"), "type") == "signature_delta")
 
 

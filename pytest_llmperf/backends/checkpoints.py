@@ -35,7 +35,7 @@ def read_config(spec: ModelSpec) -> dict[str, Any]:
     if Path(spec.model).exists():
         path = Path(spec.model, subfolder, "config.json")
     else:
-        with hub_errors(spec):
+        with _hub_errors(spec):
             from huggingface_hub import hf_hub_download
 
             path = Path(hf_hub_download(spec.model, "config.json", subfolder=subfolder, **hub_arguments(spec)))
@@ -66,7 +66,7 @@ def _optional_file(spec: ModelSpec, name: str) -> Path | None:
     name = Path(spec.options.get("subfolder", ""), name).as_posix()
     if Path(spec.model).exists():
         return path if (path := Path(spec.model, name)).is_file() else None
-    with suppress(InputError), hub_errors(spec):
+    with suppress(InputError), _hub_errors(spec):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
         known = try_to_load_from_cache(spec.model, name, spec.options.get("cache_dir"), spec.revision)
@@ -76,7 +76,7 @@ def _optional_file(spec: ModelSpec, name: str) -> Path | None:
 
 
 def needs_sentence_transformers(config: Mapping[str, Any], saved_by: str | None) -> bool:
-    """Whether it has a head that transformers would leave out. A classifier's is its own, and pooling costs nothing."""
+    """Whether transformers would leave out the model's head. It loads a classifier's, and pooling costs nothing."""
     is_classifier = "ForSequenceClassification" in str(config.get("architectures"))
     return saved_by not in (None, "SentenceTransformer") and not is_classifier
 
@@ -86,7 +86,7 @@ def folder(spec: ModelSpec) -> Path:
     subfolder = spec.options.get("subfolder", "")
     if Path(spec.model).exists():
         return Path(spec.model, subfolder)
-    with hub_errors(spec):
+    with _hub_errors(spec):
         from huggingface_hub import snapshot_download
 
         wanted = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"]
@@ -94,10 +94,10 @@ def folder(spec: ModelSpec) -> Path:
 
 
 def file_names(spec: ModelSpec) -> list[str]:
-    """Of the folder or the repository. Where the hub is out of reach, those that were downloaded before."""
+    """The files of the folder or the repository. If the hub is out of reach, the files that were downloaded before."""
     if Path(spec.model).exists():
         return _names_in(Path(spec.model))
-    with hub_errors(spec):
+    with _hub_errors(spec):
         from huggingface_hub import model_info, snapshot_download
 
         def downloaded() -> list[str]:
@@ -117,13 +117,13 @@ def file_names(spec: ModelSpec) -> list[str]:
 
 
 def gguf_file(spec: ModelSpec) -> Path:
-    """The one GGUF that the spec picks. Of a split one, every part is fetched and the first is returned."""
+    """The one GGUF file that the spec picks. If it is split, every part is fetched and the first is returned."""
     if Path(spec.model).is_file():
         return Path(spec.model)
     parts = gguf_parts(spec)
     if Path(spec.model).exists():
         return Path(spec.model, parts[0])
-    with hub_errors(spec):
+    with _hub_errors(spec):
         from huggingface_hub import hf_hub_download
 
         paths = [hf_hub_download(spec.model, part, **hub_arguments(spec)) for part in parts]
@@ -131,7 +131,7 @@ def gguf_file(spec: ModelSpec) -> Path:
 
 
 def gguf_parts(spec: ModelSpec) -> list[str]:
-    """Their names in the folder or the repository. Nothing is fetched."""
+    """The names of the parts of the GGUF file that the spec picks. Nothing is downloaded."""
     if spec.model.lower().endswith(".gguf") and spec.file is None:
         raise InputError(
             f"Model {spec.model!r} was not found: no such file. Check the path. For a file on the hub, "
@@ -163,7 +163,7 @@ def _names_in(path: Path) -> list[str]:
 
 
 @contextmanager
-def hub_errors(spec: ModelSpec) -> Iterator[None]:
+def _hub_errors(spec: ModelSpec) -> Iterator[None]:
     """Turn the hub client's long errors into one that names the model."""
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", spec.model):
         raise InputError(f"Model {spec.model!r} was not found: no such file or folder. Check the path.")

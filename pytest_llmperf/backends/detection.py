@@ -10,7 +10,7 @@ from pytest_llmperf.backends import checkpoints, random_models, registry
 from pytest_llmperf.records.errors import InputError, UnavailableError
 from pytest_llmperf.records.model_spec import ModelSpec
 
-# The first that is installed is chosen. With none, the skip names the first.
+# The first backend that is installed is chosen. If none is, the test is skipped with a message about the first.
 _LOADERS = {
     "gguf": ("llama-cpp",),
     "exl2": ("exllamav2",),

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 class Failure(NamedTuple):
     reason: str
-    """Fit to be stored."""
+    """Holds no text of the server's, so it can be stored."""
     retry_after: str = ""
-    """The header of that name."""
+    """The Retry-After header."""
 
     @property
     def is_refusal(self) -> bool:
@@ -19,7 +19,7 @@ class Failure(NamedTuple):
 
     @property
     def wait_s(self) -> float:
-        """As the server asked, in seconds or with a date."""
+        """How long the server asked us to wait. Retry-After holds seconds or a date."""
         with suppress(ValueError):
             return max(0.0, float(self.retry_after))
         with suppress(ValueError, OverflowError):
@@ -29,4 +29,4 @@ class Failure(NamedTuple):
 
 
 Post = Callable[[str, bytes, Callable[[bytes], None]], Awaitable[Failure | None]]
-"""From a path, a body and what to call with each part of the answer, to why it failed."""
+"""Takes a path, a body and a callback for each part of the answer. Returns `None` unless the request failed."""

@@ -33,7 +33,7 @@ def load(spec: ModelSpec, loader: str = "AutoTokenizer") -> Any:
 
 
 def loaded(tokenizer: Any) -> Any:
-    """From an object, a spec or `None`."""
+    """A tokenizer object as it is, or the tokenizer of a `ModelSpec`."""
     if tokenizer is None:
         raise InputError("Text needs a tokenizer. Pass one to wrap(), or give prompt_tokens= instead.")
     return load(tokenizer) if isinstance(tokenizer, ModelSpec) else tokenizer

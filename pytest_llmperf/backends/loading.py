@@ -24,7 +24,7 @@ _DEFAULT_CONTEXT = 4096
 
 
 class Cost(NamedTuple):
-    """Of loading a model or starting a server, imports aside."""
+    """The cost of loading a model or starting a server, without imports."""
 
     seconds: float
     peak: Memory
@@ -52,7 +52,7 @@ class Loader:
         return replace(spec, backend=entry.name, context=context)
 
     def load(self, spec: ModelSpec) -> tuple[Engine | TaskEngine, Cost]:
-        """Of a resolved spec."""
+        """`spec` must come from `resolve()`."""
         assert spec.backend is not None
         name, entry = spec.model, registry.by_name(spec.backend)
         if spec.task not in (None, *entry.tasks):
@@ -73,7 +73,7 @@ class Loader:
             if entry.random_format is None:
                 raise InputError(f"The {entry.name} backend has no random: models. Name a real model.")
             spec = replace(spec, model=str(random_models.checkpoint(name, entry.random_format, self._progress)))
-        # What an earlier model has set up or freed, this one need not add.
+        # A load reuses what earlier loads set up or freed, so its peak compares only with one from the same position.
         source = f"after {self._loads} other models" + ", with CUDA started" * bool(devices.cuda_in_use())
         self._loads += 1
         own, start = [psutil.Process()], time.perf_counter()

@@ -4,7 +4,7 @@ import re
 
 from pytest_llmperf.records.errors import LlmperfError
 
-# Only torch's GPU allocator has an error class. The last is transformers, refusing to offload quantized layers.
+# Only torch's GPU allocator has an error class. The last pattern is transformers' refusal to offload quantized layers.
 _WORDS = re.compile(
     r"out of memory|can't allocate memory|_STATUS_ALLOC_FAILED|dispatched on the CPU or the disk", re.IGNORECASE
 )

@@ -12,7 +12,7 @@ QUERY = "what is the reason for this change"
 
 
 def of(workload: Workload, count_tokens: Callable[[str], int], context: int | None) -> tuple[list[str], int]:
-    """Also their tokens in all. `count_tokens` includes the special ones, and a reranker's query."""
+    """The texts and their total of tokens. `count_tokens` includes special tokens and a reranker's query."""
     if workload.messages:
         raise PromptError(f"A model cannot {workload.task} a chat. Give prompt= instead of messages=.")
     if lengths := workload.prompt_tokens:
@@ -35,7 +35,7 @@ def require_room(lengths: Sequence[int], context: int | None) -> None:
 
 
 def _words(tokens: int, count_tokens: Callable[[str], int]) -> str:
-    """As many as fit. In most vocabularies each is one token."""
+    """As many words as fit in `tokens`. In most vocabularies each word is one token."""
     words = list(islice(cycle(WORDS), tokens))
     while len(words) > 1 and (excess := count_tokens(" ".join(words)) - tokens) > 0:
         del words[-max(1, min(len(words) - 1, len(words) * excess // (tokens + excess))) :]

@@ -22,9 +22,9 @@ class Slot:
     cost: loading.Cost | None = None
     problem: InvalidMeasurementError | None = None
     gpu_share: float | None = None
-    """Of its weights, when it was last loaded."""
+    """The share of its weights that was on a GPU when it was last loaded."""
     command: tuple[str, ...] = field(default=(), repr=False)
-    """Of a server that we start."""
+    """The command line, if this is a server that we start."""
     ready_s: float = 0
 
 
@@ -35,7 +35,7 @@ class Pool:
         self._slots: list[Slot] = []  # The least recently used comes first.
 
     def load(self, spec: ModelSpec, needed_context: int = 0) -> Slot:
-        """An engine that cannot honour the request is no error yet: it makes each measurement `invalid`."""
+        """A load that would give wrong numbers raises nothing yet. It makes each measurement of the model `invalid`."""
         spec = self._loader.resolve(spec, needed_context)
         gpu_worker.require(spanning.keeps_to_first_gpu(spec))
         slot = next((slot for slot in self._slots if slot.spec == spec and not slot.command), None) or Slot(
@@ -46,7 +46,7 @@ class Pool:
         return slot
 
     def serve(self, spec: ModelSpec, command: tuple[str, ...], ready_s: float) -> Slot:
-        """One that dies or does not get ready makes each measurement `invalid`."""
+        """A server that dies or does not get ready makes each measurement `invalid`."""
         gpu_worker.require(False)
         same = (slot for slot in self._slots if (slot.spec, slot.command) == (spec, command))
         self._use(slot := next(same, None) or Slot(spec, command=command, ready_s=ready_s))
@@ -99,7 +99,7 @@ class Pool:
         try:
             slot.engine, slot.cost = self._loader.serve(spec, slot.command, slot.ready_s)
         except InvalidMeasurementError as error:
-            # They may hold its port or its GPU, and start again when they are used.
+            # Other models and servers may hold the port or the GPU. They are loaded again when they are next used.
             others = [each for each in self._slots if each.engine and (each.command or each.gpu_share)]
             if error.reason != "server_died" or not others:
                 raise
@@ -110,8 +110,8 @@ class Pool:
     def _fill(self, slot: Slot, spec: ModelSpec) -> None:
         expected_share = 1.0 if slot.gpu_share is None else slot.gpu_share
         self._load_evicting(slot, spec)
-        # An engine that finds the GPU full may offload without a word. Only a load with the GPU to itself
-        # tells that from offloading that the user asked for, and keeps the speed independent of other tests.
+        # An engine that finds the GPU full may silently offload weights. Loading again on an empty GPU tells that from
+        # offloading that the user asked for, and keeps the speed independent of other tests.
         offloaded = spec.device != "cpu" and slot.gpu_share is not None and slot.gpu_share < expected_share
         if offloaded and (others := self._evictable(slot)):
             self.unload(slot)

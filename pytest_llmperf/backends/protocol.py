@@ -36,7 +36,7 @@ class Request:
     may_stop: bool = False
     """End at the model's own end of text, so that `new_tokens` is only the most."""
     chat: Messages | None = None
-    """For a server, to be sent as it is. The prompt then tells only how many words that has."""
+    """For a server: messages to send unchanged. The length of the prompt is then only their number of words."""
     pixels: Any = None
     """What the engine's `process()` gave beside the token ids."""
 
@@ -64,13 +64,13 @@ class Reply:
     """What an engine knows only once it has generated. `None` is unknown."""
 
     cached_tokens: int | None = None
-    """Of the prompt, how many it took from its cache."""
+    """How many tokens of the prompt came from the engine's cache."""
     prompt_tokens: int | None = None
-    """How many the prompt really had, if a server tokenized it."""
+    """The real length of the prompt, if a server tokenized it."""
     in_chunks: bool = False
     """A step may have held any number of tokens. The engine has then checked that the output is complete."""
     new_tokens: int | None = None
-    """How many were generated, with any reasoning."""
+    """The number of generated tokens, reasoning included."""
     pieces: Sequence[Piece | None] = ()
     """What each of those steps held. `None` is one that turned out to hold no token."""
     reasoning_tokens: int = 0
@@ -132,10 +132,10 @@ class Engine(Protocol):
 
 @dataclass(frozen=True)
 class Inputs:
-    """Those of one trial of a `TaskEngine`."""
+    """The inputs of one trial of a `TaskEngine`."""
 
     run: Callable[[int, Callable[[Sequence[int]], None]], object]
-    """The public path from raw input to result. One that `streams` makes so many tokens, and reports each step."""
+    """Runs the model from raw input to result. If it `streams`, it makes that many tokens and reports each step."""
     rows: int
     prompt_tokens: int | None = None
     streams: bool = False
@@ -165,7 +165,7 @@ class TaskEngine(Protocol):
 
 
 Send = Callable[[Request, Callable[[bytes], None]], Awaitable[Failure | None]]
-"""It hands over each part of the answer unread, and gives the reason if the request failed."""
+"""Sends a request, and hands over each part of the answer unparsed. Returns `None` unless the request failed."""
 
 
 @runtime_checkable
@@ -174,26 +174,26 @@ class Server(Protocol):
 
     @property
     def tag(self) -> str:
-        """It starts each prompt, and `reset()` draws another."""
+        """Random words that start each prompt, so that no cache has seen it. `reset()` draws new ones."""
 
     def many_at_once(self) -> AbstractAsyncContextManager[Send]: ...
 
     def read(self, request: Request, parts: Iterable[bytes], on_step: Callable[[], None]) -> Reply:
-        """One of those answers. It calls `on_step` for each chunk before it takes the next part."""
+        """Parses an answer from `many_at_once()`. It calls `on_step` for each chunk before it takes the next part."""
 
     def ask(self, prompt: str, new_tokens: int) -> tuple[str, Sequence[Sequence[tuple[str, float]]]]:
-        """The greedy answer, and where it is told, the likeliest tokens of each step with their log-probabilities."""
+        """The greedy answer and, if the server gives them, the likeliest tokens and log-probabilities of each step."""
 
     def begin_report(self) -> None: ...
 
     def end_report(self) -> dict[str, float]:
-        """What the server has said of its own work meanwhile."""
+        """What the server has reported about its own work since `begin_report()`."""
 
     def sparing_its_cache(self, generate: Callable[[], object]) -> AbstractContextManager[None]:
-        """Meanwhile, generations add nothing to a cache of past prompts. It calls `generate` to see if there is one."""
+        """Keeps generations from growing the server's prompt cache. It calls `generate` to see if there is one."""
 
     def processes(self) -> list[psutil.Process]:
-        """Those that can be seen from here."""
+        """The server's processes, as far as they are visible on this machine."""
 
     def loaded(self) -> ServerFiles | None: ...
 

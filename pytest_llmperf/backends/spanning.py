@@ -1,4 +1,4 @@
-"""Whether a model keeps to the first GPU. In doubt it does not: that costs time, and never gives a wrong number."""
+"""Whether a model stays on the first GPU. In doubt the answer is no, which costs time but gives no wrong number."""
 
 import re
 from collections.abc import Mapping

@@ -9,7 +9,7 @@ from transformers.models.auto import modeling_auto
 from pytest_llmperf.records.errors import InputError
 from pytest_llmperf.records.model_spec import Task
 
-WAY_ROUND = "load the model yourself and give measure() a function, such as lambda: model(**inputs)"
+USE_A_CALLABLE = "load the model yourself and give measure() a function, such as lambda: model(**inputs)"
 
 
 def choose(config: Mapping[str, Any], saved_by: str | None = None) -> Task:
@@ -32,7 +32,7 @@ def choose(config: Mapping[str, Any], saved_by: str | None = None) -> Task:
         return "embed"
     raise InputError(
         f"A {name:.60} fits none of the tasks generate, embed, rerank and transcribe. Name the model's task with "
-        f"task=, or {WAY_ROUND}."
+        f"task=, or {USE_A_CALLABLE}."
     )
 
 

@@ -22,7 +22,7 @@ control care field development role effort rate heart show leader light voice wi
 
 
 def new_tag(last: str = "") -> str:
-    """Words, so that nearly all tags have as many tokens. Even the first differs from the last tag's."""
+    """A tag is made of words, so that nearly all have as many tokens. Its first word differs from the `last` tag's."""
     first = RANDOM.choice([word for word in WORDS if word != last.partition(" ")[0]])
     return " ".join([first, *RANDOM.choices(WORDS, k=TAG_WORDS - 1)])
 

@@ -17,7 +17,7 @@ _UNDER_THE_USERS = ("huggingface", "torch", "vllm", "flashinfer", "llama.cpp", "
 
 
 def with_own_places() -> dict[str, Path]:
-    """Those that lie outside the user's cache folder by default, by the variable that moves each."""
+    """The caches that lie outside the user's cache folder by default, by the variable that moves each."""
     home, temporary, user = Path.home(), Path(tempfile.gettempdir()), "user"
     with suppress(KeyError, OSError):  # A container's user may have no name.
         user = getpass.getuser()
@@ -32,17 +32,17 @@ def with_own_places() -> dict[str, Path]:
 
 
 def of_the_user() -> list[Path]:
-    """Any program may keep anything there."""
+    """The user's general cache folders, in which any program may keep anything."""
     return [each.resolve() for each in (user_cache.folder("").parent, Path.home() / ".cache")]
 
 
 def named() -> list[Path]:
-    """By the user's variables."""
+    """The caches that the user's environment variables name."""
     return [Path(os.environ[name]).expanduser().resolve() for name in _VARIABLES if os.environ.get(name)]
 
 
 def by_content() -> list[Path]:
-    """Those in which a name stands for one content, so that two sides can share them."""
+    """The caches in which a name always stands for the same content, so that the old and new side can share them."""
     usual = [(folder / name).resolve() for folder in of_the_user() for name in _UNDER_THE_USERS]
     return [*named(), *usual, *with_own_places().values()]
 

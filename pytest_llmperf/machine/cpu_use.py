@@ -12,7 +12,8 @@ import psutil
 from pytest_llmperf.machine import kernel_files, process_trees
 from pytest_llmperf.machine.cores import affinity
 
-# A thread that waits over so many times as long as it runs is one that sleeps a lot, and wakes up in a queue.
+# A thread's wait for a core counts up to this many times its CPU time. One that waits longer mostly sleeps, and queues
+# each time it wakes up.
 _MOST_WAIT = 4
 
 
@@ -21,16 +22,16 @@ class Reading:
     """Running totals, of which only the growth means anything."""
 
     cpu_ns: int
-    """Also of the threads that have ended, and of the children that were waited for."""
+    """Includes threads that have ended, and children that were waited for."""
     threads: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """For each living one, the nanoseconds that it has run and waited. Only Linux tells."""
+    """For each living thread, the nanoseconds that it has run and has waited for a core. Only Linux reports them."""
     pressure_us: int | None = None
     runnable: float = 0.0
     """How many tasks of the whole machine want a core, now or of late."""
 
 
 class Use(NamedTuple):
-    """As in a `Trial`."""
+    """The fields of the same names in a `Trial`."""
 
     cpu_us: int
     queued_us: int | None
@@ -43,7 +44,7 @@ def read(server: Iterable[int] = ()) -> Reading:
     if not (kernel_files.PROC / f"{own}/task/{own}/children").exists():
         others = {each for pid in waiting for each in process_trees.of(pid) if each.pid != own}
         threads = {name: times for each in (own, *(each.pid for each in others)) for name, times in _threads(each)}
-        return _reading(sum(map(_rounded_cpu_ns, others)), threads)
+        return _reading(round(process_trees.cpu_s(list(others)) * 1e9), threads)
     seen, threads, cpu_ns = set[int](), {}, 0
     while waiting:
         seen.add(pid := waiting.pop())
@@ -55,7 +56,7 @@ def read(server: Iterable[int] = ()) -> Reading:
 
 
 def between(before: Reading, after: Reading, whole_us: int) -> Use:
-    """Of a trial that took `whole_us`."""
+    """The CPU time and the wait for a core between two readings, for a trial that took `whole_us`."""
     cpu_us = max(0, after.cpu_ns - before.cpu_ns) // 1000
     if not after.threads:
         return Use(cpu_us, None, None)
@@ -77,7 +78,7 @@ def between(before: Reading, after: Reading, whole_us: int) -> Use:
 
 
 def cores_wanted(tree: Sequence[psutil.Process], seconds: float) -> float:
-    """By some processes, over the next `seconds`. Beside busy neighbours they get fewer."""
+    """The cores that `tree` uses or waits for over the next `seconds`. Its use alone would drop on a busy machine."""
 
     def times() -> dict[str, tuple[int, int]]:
         found = {name: each for process in tree for name, each in _threads(process.pid)}
@@ -121,7 +122,7 @@ def _threads(pid: int) -> Iterable[tuple[str, tuple[int, int]]]:
 
 
 def _exact_cpu_ns(pid: int) -> int:
-    """Only what its own children used comes in ticks of 10 ms."""
+    """A process's CPU time. Only the part that its children used is rounded to ticks of 10 ms."""
     with suppress(OSError, psutil.Error):
         times = psutil.Process(pid).cpu_times()
         # The id that clock_getcpuclockid(3) gives on Linux. Python does not wrap that function.
@@ -129,12 +130,8 @@ def _exact_cpu_ns(pid: int) -> int:
     return 0
 
 
-def _rounded_cpu_ns(process: psutil.Process) -> int:
-    return round(process_trees.cpu_s([process]) * 1e9)
-
-
 def _words(name: str) -> list[bytes]:
-    """Empty once its task has ended. pathlib would triple the cost, and an engine can have hundreds of threads."""
+    """The words of a file in /proc, if it exists. pathlib would triple the cost, for each of hundreds of threads."""
     try:
         with open(f"{kernel_files.PROC}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
             return file.read().split()

@@ -1,6 +1,5 @@
 """A lock for each device, so that the jobs of one host measure in turn. The system frees that of a killed job."""
 
-import hashlib
 import os
 import platform
 import time
@@ -13,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from pytest_llmperf.machine import nvml
 from pytest_llmperf.machine.cores import affinity
+from pytest_llmperf.machine.source import digest_of
 from pytest_llmperf.records.errors import InputError
 
 FOLDER_VARIABLE = "LLMPERF_LOCK_DIR"
@@ -45,18 +45,18 @@ def _folder() -> Path:
 
 
 def _devices() -> dict[str, str]:
-    """What people call each, by the name of its lock."""
+    """The name that messages give each device, by the name of its lock."""
     if gpus := nvml.visible_gpus():
         return {gpu.uuid.replace("/", "-"): f"GPU {index} ({gpu.name})" for index, gpu in enumerate(gpus)}
     # A suite whose tests start pytest may run them side by side, and would gain nothing if they queued.
     if "PYTEST_CURRENT_TEST" in os.environ:
         return {}
     # Jobs that are pinned to different cores need not wait for each other.
-    return {f"cpu-{hashlib.sha256(str(sorted(affinity())).encode()).hexdigest()[:12]}": "the CPU"}
+    return {f"cpu-{digest_of(str(sorted(affinity())).encode())}": "the CPU"}
 
 
 def _held_by_an_ancestor(folder: Path) -> bool:
-    """A job that a measured test has started would wait for ever for the job that waits for it."""
+    """A job that a measured test has started takes no lock, since it would deadlock with the job that runs the test."""
     with suppress(psutil.Error):
         own = psutil.Process()
         paths = (path for process in (own, *own.parents()) for path in _open_files(process))
@@ -103,7 +103,7 @@ def _hold(path: Path, device: str, say: Callable[[str], None]) -> Iterator[None]
 
 
 def _sign(note: Path) -> None:
-    """Without the command line, which may hold a secret. The lock works without a note too."""
+    """Writes who holds the lock, without the command line, which may hold a secret. The lock works without a note."""
     with suppress(OSError, psutil.Error):
         note.unlink(missing_ok=True)
         with note.open("x", encoding="utf-8", errors="replace") as file:

@@ -60,7 +60,7 @@ class Distribution:
 
     @cached_property
     def paths(self) -> list[str]:
-        """Of its files, from `site`. Without a record, those of its top-level packages."""
+        """The paths of its files, relative to `site`. Without a RECORD, the paths of its top-level packages."""
         if record := self.read("RECORD"):
             return [row[0] for row in csv.reader(record.splitlines()) if row]
         tops = self.read("top_level.txt").split() or [self.name.replace("-", "_")]

@@ -15,12 +15,12 @@ class NeedsWholeMachineError(LlmperfError):
 
 
 def variables(own: nvml.Gpu, gpus: Sequence[nvml.Gpu]) -> dict[str, str]:
-    """Those that make one. A UUID means the same to CUDA and NVML, and an index may not."""
+    """The variables that make a process a GPU worker. A UUID means the same to CUDA and NVML, and an index may not."""
     return {"CUDA_VISIBLE_DEVICES": own.uuid, _OWN_GPU: own.uuid, _JOB_GPUS: ",".join(gpu.uuid for gpu in gpus)}
 
 
 def job_gpus() -> list[nvml.Gpu]:
-    """Those that this process would see if it were none."""
+    """The GPUs of the whole job, which this process would see if it were not a GPU worker."""
     return nvml.visible_gpus(os.environ.get(_JOB_GPUS))
 
 

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 
 # To write its state and free the GPU. `docker run` also needs it to stop its container.
-GRACE_S = 10
+_GRACE_S = 10
 
 
 def _is_running(group: int) -> bool:
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     with suppress(OSError):
         if group:
             os.killpg(group, signal.SIGTERM)
-            end_s = time.monotonic() + GRACE_S
+            end_s = time.monotonic() + _GRACE_S
             while _is_running(group) and time.monotonic() < end_s:
                 time.sleep(0.02)
             os.killpg(group, signal.SIGKILL)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from pytest_llmperf.machine import kernel_files, nvml
+from pytest_llmperf.machine import kernel_files, nvml, process_trees
 from pytest_llmperf.machine.cores import affinity, tightest_quota, usable_cores
 from pytest_llmperf.machine.kernel_files import number, read
 from pytest_llmperf.records.samples import Health
@@ -35,7 +35,7 @@ class HealthWatch:
         self._start = _read_counters()
 
     def sample(self) -> None:
-        """Notes what leaves no counter behind."""
+        """Notes what no counter records: a tracer, the GPUs' other users, and throttling."""
         self._tracer = self._tracer or _tracer()
         self._note_gpu_pids()
         reasons = [each for each in map(nvml.throttle_reasons, self._gpus) if each is not None]
@@ -70,7 +70,10 @@ class HealthWatch:
         return [uuid for uuid in self._gpus if self._gpu_pids[uuid] & ours]
 
     def _gpu_users(self) -> int | None:
-        """A list that lacks our own id is another namespace's, where any entry could be ourselves."""
+        """The number of other processes on our GPUs.
+
+        `None` if the driver lists none of our ids. Its list is then another namespace's, where any entry could be ours.
+        """
         ours = family() if self._gpus else set()
         own_gpus = self._own_gpus(ours)
         return len({pid for uuid in own_gpus for pid in self._gpu_pids[uuid]} - ours) if own_gpus else None
@@ -118,9 +121,9 @@ def _growth(start: float | None, end: float | None, per: float | None) -> float 
 
 
 def _foreign_cpu_s() -> tuple[float | None, float | None]:
-    """Time on our cores that went to other programs, and to other guests. Our relatives are no strangers."""
+    """The time on our cores that went to other programs, and to other virtual machines. Our relatives do not count."""
     try:
-        own_s = sum(map(_cpu_s, _relatives()))
+        own_s = process_trees.cpu_s(_relatives())
         cores = psutil.cpu_times(percpu=True)
     except (psutil.Error, OSError):
         return None, None
@@ -133,13 +136,6 @@ def _foreign_cpu_s() -> tuple[float | None, float | None]:
     return busy_s - own_s, sum(core.steal for core in ours) if hasattr(ours[0], "steal") else None
 
 
-def _cpu_s(process: psutil.Process) -> float:
-    with suppress(psutil.Error):
-        times = process.cpu_times()
-        return times.user + times.system + times.children_user + times.children_system
-    return 0.0
-
-
 def _relatives() -> list[psutil.Process]:
     """This process and all that it started. Its siblings too, which wait while it measures."""
     eldest = psutil.Process(int(os.environ.get(PARENT_OF_CREW, 0)) or None)
@@ -147,7 +143,7 @@ def _relatives() -> list[psutil.Process]:
 
 
 def family() -> set[int]:
-    """Our relatives, and our ancestors, which wait for it and so leave the GPU alone."""
+    """The ids of our relatives, and of our ancestors, which wait for this process and so leave the GPU alone."""
     with suppress(psutil.Error, OSError):
         return {each.pid for each in (*psutil.Process().parents(), *_relatives())}
     return {os.getpid()}

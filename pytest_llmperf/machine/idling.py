@@ -30,7 +30,7 @@ def is_restless() -> bool:
 
 
 def idle_cores(tree: Sequence[psutil.Process]) -> float:
-    """What they still use once the spinning that follows their last work should have ended."""
+    """The cores that `tree` still uses once the spinning that follows its last work should have ended."""
     cores = 0.0
     for _ in range(round(_LONGEST_SPIN_S / _LOOK_S)):
         if (cores := cpu_use.cores_wanted(tree, _LOOK_S)) < _AT_REST:

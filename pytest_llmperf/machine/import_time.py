@@ -29,7 +29,7 @@ def spent_s() -> float:
 
 
 def _timed(name: str, *arguments: Any) -> Any:
-    """It steps aside for the imports within, so that it adds only one frame."""
+    """Unhooks itself during nested imports, so that it adds only one frame to a traceback."""
     global _spent_s
     if name in sys.modules or threading.current_thread() is not threading.main_thread():
         return _load(name, *arguments)

@@ -21,7 +21,7 @@ def number(pattern: str, text: str) -> int | None:
 
 
 def control_groups(controller: str) -> Iterator[Path]:
-    """Ours and those above it, in version 1 or 2. A container sees its own at the root."""
+    """This process's control group and those above it, in version 1 or 2. A container sees its own at the root."""
     for controllers, path in re.findall(r"^\d+:([^:]*):/(.*)$", read(PROC / "self/cgroup"), re.MULTILINE):
         if not controllers or controller in controllers.split(","):
             root = CGROUPS / controller if controllers else CGROUPS

@@ -13,14 +13,14 @@ HOST = "host"
 
 
 def free() -> dict[str, int]:
-    """Of the host, within a container's limit and without swap, and of each GPU by its UUID."""
+    """The free bytes of the host, within a container's limit and without swap, and of each GPU by its UUID."""
     on_gpus = {gpu.uuid: nvml.free_bytes(gpu.uuid) for gpu in nvml.visible_gpus()}
     on_host = min(psutil.virtual_memory().available, *_under_limits(), 2**62)
     return {HOST: on_host} | {uuid: size for uuid, size in on_gpus.items() if size is not None}
 
 
 def most_held_bytes() -> int:
-    """By this process and those that it started. Loading a model can take more than holding it."""
+    """The peak memory of this process and of those that it started. Loading a model can take more than holding it."""
     total = 0
     for process in process_trees.of(os.getpid()):
         with suppress(psutil.Error):

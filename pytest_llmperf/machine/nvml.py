@@ -76,7 +76,7 @@ def power_limit_w(uuid: str) -> int | None:
 
 
 def used_millijoules(uuid: str) -> int | None:
-    """Since the driver was loaded. A slice has no counter of its own."""
+    """The energy used since the driver was loaded. A MIG slice has no counter of its own."""
     return _ask("nvmlDeviceGetTotalEnergyConsumption", None if uuid.startswith("MIG-") else _handle(uuid)) or None
 
 

@@ -1,6 +1,5 @@
 """The installed packages, and how two lists of them differ."""
 
-import hashlib
 import json
 import platform
 import sys
@@ -8,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from pytest_llmperf.machine.distribution import Distribution, installed_in
+from pytest_llmperf.machine.source import digest_of
 from pytest_llmperf.records.measurement import Packages
 from pytest_llmperf.records.verdicts import PackageChange
 
@@ -25,13 +25,13 @@ def distributions() -> dict[str, Distribution]:
 
 @cache
 def installed() -> Packages:
-    """Python itself is listed too."""
+    """The version of each installed package, and of Python itself."""
     versions = {name: each.version for name, each in distributions().items()}
     return dict(sorted((versions | {"python": platform.python_version()}).items()))
 
 
 def digest(packages: Packages) -> str:
-    return hashlib.sha256(json.dumps(packages, sort_keys=True).encode()).hexdigest()[:12]
+    return digest_of(json.dumps(packages, sort_keys=True).encode())
 
 
 def changes(old: Packages, new: Packages) -> tuple[PackageChange, ...]:

@@ -1,6 +1,5 @@
 """A server's processes: who listens on a port, what they use, and what they have loaded."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -14,16 +13,17 @@ from typing import NamedTuple, TypeVar
 import psutil
 
 from pytest_llmperf.machine import kernel_files
+from pytest_llmperf.machine.source import digest_of
 
 _T = TypeVar("_T")
 _SAMPLE_S = 0.02
 _PYTHON = re.compile(r"python[\d.]*")
-# They differ from machine to machine, and do none of a server's work.
+# Programs that only start others. They differ from machine to machine, and do none of a server's work.
 _STARTERS = re.compile(r"(ba|da|z)?sh|env|nice|taskset|numactl|timeout|tee|cat|sleep|uvx?")
 
 
 class ServerFiles(NamedTuple):
-    """By some processes, such as a server's."""
+    """What some processes, such as a server's, have loaded."""
 
     files: Sequence[str] = ()
     programs: Sequence[str] = ()
@@ -46,7 +46,7 @@ def ports(tree: Sequence[psutil.Process]) -> set[int]:
 
 
 def on_port(port: int) -> list[psutil.Process]:
-    """Empty if it is another user's, or in a container."""
+    """The process that listens on a port, and its children. Empty if it is another user's, or in a container."""
     with suppress(psutil.Error, OSError):
         for each in psutil.net_connections("tcp"):
             if each.status == psutil.CONN_LISTEN and each.laddr and each.laddr.port == port and each.pid:
@@ -55,7 +55,7 @@ def on_port(port: int) -> list[psutil.Process]:
 
 
 def cpu_s(tree: Sequence[psutil.Process]) -> float:
-    """With that of the children that they have waited for."""
+    """The CPU time of these processes, and of the children that they have waited for."""
     return _total(tree, lambda process: sum(process.cpu_times()[:4]))
 
 
@@ -64,12 +64,12 @@ def resident_bytes(tree: Sequence[psutil.Process]) -> int:
 
 
 def private_bytes(tree: Sequence[psutil.Process]) -> int:
-    """Without mapped files, which the kernel can drop and read again."""
+    """Resident memory without mapped files, which the kernel can drop and read again."""
     return int(_total(tree, lambda process: (held := process.memory_info()).rss - getattr(held, "shared", 0)))
 
 
 def most_added(level: Callable[[], int], work: Callable[[], _T]) -> tuple[int, _T]:
-    """The highest that a level rises while `work` runs, and what that returns."""
+    """How far `level()` rises at most while `work` runs, and the result of `work`."""
     levels, done = [level()], threading.Event()
 
     def sample() -> None:
@@ -85,7 +85,7 @@ def most_added(level: Callable[[], int], work: Callable[[], _T]) -> tuple[int, _
 
 
 def loaded(tree: Sequence[psutil.Process], words: Sequence[str]) -> ServerFiles:
-    """`words` are those of its command."""
+    """What these processes have loaded. `words` is the command line that started them."""
     files = [os.path.abspath(word) for word in words if os.path.isfile(word)]  # noqa: PTH100, PTH113 - they take any text
     programs, pythons = set(), set()
     for process in tree:
@@ -102,17 +102,17 @@ def loaded(tree: Sequence[psutil.Process], words: Sequence[str]) -> ServerFiles:
 
 
 def does_work(program: str) -> bool:
-    """Whether its own speed matters, and it is no Python, which is known by its release."""
+    """Whether a program's own speed matters. A shell's does not, and Python is recorded by its version instead."""
     return not (_PYTHON.fullmatch(Path(program).name) or _STARTERS.fullmatch(Path(program).name))
 
 
 def _packages_of(called: str) -> Iterator[str]:
-    """Nothing for a process that has given itself another name."""
+    """A label for the packages of the Python that was `called`. Nothing for a process that has renamed itself."""
     if python := shutil.which(called):
         prefix = Path(python).absolute().parents[1]
         names = sorted(each.name for each in prefix.glob("lib*/python*/site-packages/*.dist-info"))
         is_ours = Path(python).absolute().parent == Path(sys.executable).parent
-        yield "the test's own" if is_ours else hashlib.sha256(str(names).encode()).hexdigest()[:12]
+        yield "the test's own" if is_ours else digest_of(str(names).encode())
 
 
 def _total(tree: Sequence[psutil.Process], of_one: Callable[[psutil.Process], float]) -> float:

@@ -24,7 +24,7 @@ class ServerProcess:
     def __init__(self, words: Sequence[str], name: str) -> None:
         """`name` is the program's, for an error."""
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - until close()
-        # With no variable of ours, so that whatever ends a worker's processes leaves this one to do its work.
+        # A worker's processes are found and ended by our variables. The guardian has none, so that it outlives them.
         self._guardian = subprocess.Popen(
             [sys.executable, "-I", "-S", _GUARDIAN],
             stdin=subprocess.PIPE,

@@ -18,14 +18,18 @@ _ASSIGNMENT = re.compile(rb"^[ \t]*(?:export +)?(\w+)[ \t]*=(.*)\n?", re.MULTILI
 
 
 def way_to(root: Path, folder: Path) -> str:
-    """The same in every checkout, and no path of anyone's machine."""
+    """A digest of the path from `folder` to `root`, which is the same in every checkout and reveals no local path."""
     with suppress(ValueError):  # On another drive.
         root = Path(places.relative(root.resolve(), folder.resolve()))
     return digest_of(os.fsencode(root.as_posix()))
 
 
 def changes(old: Source, new: Source, test_id: str, root: Path | None = None) -> tuple[str, ...]:
-    """The files that differ. Which are loaded depends on the other tests of a process, so few count for that alone."""
+    """The files whose content differs.
+
+    Which files are loaded depends on the other tests of a process, so a file that only `new` has counts only if it is a
+    conftest.py of this test.
+    """
     now = {name: first_digest(root / name) for name in old.files.keys() - new.files.keys()} if root else {}
     then, now = old.files | old.outside, now | new.files | new.outside
     conftests = {(folder / "conftest.py").as_posix() for folder in PurePosixPath(test_id.partition("::")[0]).parents}
@@ -33,7 +37,7 @@ def changes(old: Source, new: Source, test_id: str, root: Path | None = None) ->
 
 
 def replaced(old: Source, new: Source) -> Iterator[str]:
-    """The files outside the project in whose place another folder's were read, as after a link was changed."""
+    """The files outside the project that a different file of the same name has replaced, as when a link was changed."""
     added = [(Path(name).name, each) for name, each in new.outside.items() if name not in old.outside]
     for name in sorted(old.outside.keys() - new.outside.keys()):
         others = {each for other, each in added if other == Path(name).name}
@@ -89,7 +93,7 @@ def is_dotenv(name: str) -> bool:
 
 @cache
 def keep_keys_private(folder: Path) -> None:
-    """Those in the project's .env files, from `folder` upwards. A test may read them and set no variable."""
+    """Scrubs the keys in the project's .env files, from `folder` upwards. A test may read them and set no variable."""
     folders = (each for each in (folder, *folder.parents) if each.is_relative_to(places.work_tree(folder)))
     for file in (file for each in folders for file in each.glob("*.env*") if is_dotenv(file.name) and file.is_file()):
         with suppress(OSError):

@@ -49,7 +49,7 @@ def read_text(path: Path) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
-    """Of a file or a pipe."""
+    """Reads a file or a pipe, up to the limit on the size of files."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -81,7 +81,7 @@ def sides_of_conflict(text: str) -> tuple[str, str]:
 
 
 def without_colours(text: str) -> str:
-    """Of what a program wrote for a terminal."""
+    """Removes the escape codes from what a program wrote for a terminal."""
     return _ESCAPE.sub("", text)
 
 

@@ -26,7 +26,7 @@ CALLABLE_KEYWORDS = ("prompts", "conversation", "prompt_tokens", "new_tokens", "
 MAYBE_A_CACHE = "If a cache answers the repeats, clear it in setup=."
 # Below this, a first call that is ten times slower is just Python warming up.
 _SLOW_FIRST_CALL_US = 10_000
-# No model answers within this. A small one on a GPU finishes a call sooner, but not within the second.
+# No model answers within 1 ms. A small one on a GPU can finish a call sooner, but not within 0.1 ms.
 _INSTANT_US, _INSTANT_ON_A_GPU_US = 1_000, 100
 _ADVICE = {
     "cached_tokens": "Warm its cache in setup=.",
@@ -80,7 +80,7 @@ class CallableSubject:
         return times
 
     def times_of(self, clock: ItemClock) -> Sequence[float]:
-        """Of a call that has ended."""
+        """The token times of a call that has ended. Raises if they would mislead."""
         times, self.seen = clock.stop()
         kind: Kind = "call" if clock.is_one_call else "stream"
         if self._has_run and kind != self.kind:
@@ -102,7 +102,7 @@ class CallableSubject:
         return times
 
     def output(self) -> None:
-        """Whether a callable samples is unknown."""
+        """A callable may sample, so its output need not be the same every time."""
 
     def take_answer(self) -> ReadAnswer:
         """A stream without text or token ids gives nothing to compare."""
@@ -129,7 +129,7 @@ class CallableSubject:
         return Setup("callable", weight_bytes=self._weights, in_threads=self._in_threads) if self._weights else None
 
     def require_real_work(self, first_call: Trial, trials: Sequence[Trial]) -> None:
-        """The first call took its time, and the others none; or it had a pace, and they come at once and far sooner."""
+        """Suspects a cache if the first call was slow, and the later ones are instant or bring all tokens at once."""
         cold_us, warm_us = first_call.whole_us - (first_call.queued_us or 0), median(each.whole_us for each in trials)
         has_lost_pace = sum(decode_waits_us(first_call)) > 10 * warm_us and not any(map(decode_waits_us, trials))
         instant_us = _INSTANT_ON_A_GPU_US if self.kind == "call" and devices.cuda_in_use() else _INSTANT_US
@@ -184,7 +184,7 @@ async def drain_async(value: Any, clock: ItemClock) -> None:
 
 
 def takes(function: Callable[..., Any], arguments: int) -> bool | None:
-    """`None` for one that has no signature."""
+    """Whether `function` can be called with that many arguments, or `None` if it has no signature."""
     try:
         signature = inspect.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):

@@ -29,13 +29,13 @@ _PREPARATION, _ENCODER = "image preparation", "image encoder"
 
 
 class ChatModel(ModelSubject):
-    """Each trial sends what `say()` gave it last, at first the start of its `script`."""
+    """Each trial sends the messages of the last `say()`. Before any, it sends the first exchange of `script`."""
 
     def __init__(
         self, name: str, engine: Engine, workload: Workload, met: LengthsMet, script: Sequence[Messages], stages: Stages
     ) -> None:
         self.script, self._stages, self._seed = script, stages, ""
-        self._sees = not isinstance(engine, Server) and any(map(images.of, script))
+        self._processes_images = not isinstance(engine, Server) and any(map(images.of, script))
         self._in_cache: list[int] = []
         self.say(script[0], goes_on=False)
         if script[1:] and not (isinstance(engine, Server) or hasattr(engine, "detokenize")):
@@ -43,13 +43,13 @@ class ChatModel(ModelSubject):
                 "This backend cannot turn an answer into text, which conversation= needs. Give messages= instead."
             )
         workload = replace(workload, prompt=None, prompt_tokens=None, messages=images.without(script[0]))
-        if self._sees:
+        if self._processes_images:
             first = engine.process([images.for_a_processor(script[0], "")])[0][0]  # type: ignore[attr-defined]
             workload = replace(workload, messages=None, prompt_tokens=(len(first),) * workload.batch_size)
         super().__init__(name, engine, workload, met)
 
     def say(self, messages: Messages, *, goes_on: bool) -> None:
-        """Where it `goes_on` from the last trial, caches stay as that left them."""
+        """Sets the messages of the next trial. If it `goes_on` from the last trial, the caches are kept."""
         self._messages, self._goes_on = messages, goes_on
 
     @property
@@ -65,12 +65,12 @@ class ChatModel(ModelSubject):
             self._in_cache, self._seed = [], self.server.tag if self.server else words.new_tag()
         if self.server:
             self._request = self.request_for(self._messages, self._seed, goes_on=self._goes_on)
-        elif self._sees:
+        elif self._processes_images:
             rows = range(self._workload.batch_size)
             self._chats = [images.for_a_processor(self._messages, f"{self._seed}{row}") for row in rows]
 
     def generate(self) -> Sequence[float]:
-        timing_encoder = getattr(self._engine, "around_encoder") if self._sees else nullcontext  # noqa: B009
+        timing_encoder = getattr(self._engine, "around_encoder") if self._processes_images else nullcontext  # noqa: B009
         with timing_encoder(lambda: self._stages.mark(_ENCODER)):
             times = super().generate()
         if not self.server:
@@ -83,7 +83,7 @@ class ChatModel(ModelSubject):
         new_tokens = new_tokens or workload.new_tokens
         if self.server:
             return replace(self._request, new_tokens=new_tokens)
-        if self._sees:
+        if self._processes_images:
             with self._stages.mark(_PREPARATION):
                 rows, pixels = self._engine.process(self._chats)  # type: ignore[attr-defined]
         else:
@@ -95,14 +95,14 @@ class ChatModel(ModelSubject):
         return Request(rows, new_tokens, workload.generate, cached, workload.natural, pixels=pixels)
 
     def request_for(self, messages: Messages, tag: str, *, goes_on: bool) -> Request:
-        """Of a server."""
+        """The request that sends these messages to a server."""
         workload, count = self._workload, len(words.text_in(images.without(messages)).split())
         chat = images.for_a_server(words.tagged(messages, tag), tag)
         return Request([[0] * count], workload.new_tokens, workload.generate, goes_on or None, workload.natural, chat)
 
     def output(self) -> str | None:
         """New pixels may give another answer."""
-        return None if self._sees else super().output()
+        return None if self._processes_images else super().output()
 
     def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
         self._first_steps = self._opening()  # The first answer was to another message.
@@ -110,7 +110,7 @@ class ChatModel(ModelSubject):
 
 
 class ChatCallable(CallableSubject):
-    """As `ChatModel`. Without its `tag` a cache may know the conversation, but its answers can be compared."""
+    """As `ChatModel`, for a callable. Without `is_tagged` a cache may know the chat, but answers can be compared."""
 
     is_tagged = True
 
@@ -142,5 +142,5 @@ class ChatCallable(CallableSubject):
 
 
 def heard_by(clock: ItemClock) -> Heard:
-    """Of a call that has stopped."""
+    """The reply of a call whose clock has stopped."""
     return Heard(text_of_a_reply(clock.output)[clock.reasoning_characters :], *clock.usage)

@@ -13,17 +13,17 @@ from pytest_llmperf.records.formulas import most_pauses
 _BURST_SHARE, _BURST_WAIT_S = 0.05, 5e-4
 # With the pauses of a busy machine, it takes under this share.
 _PAUSED_SHARE = 0.25
-# Of all tokens, so many more or fewer in the first chunk move the decode speed by half of its usual tolerance.
+# A first chunk that gains or loses this share of all tokens moves the decode speed by half of its usual tolerance.
 _NOTABLE_SHARE = 0.025
 # A word alone in its chunk is a token, and so is the start of a word after a space. Any other byte may be one.
 _TOKEN = re.compile(rb"\A ?[A-Za-z]{1,12} ?\Z| [A-Za-z]{1,5}|.", re.DOTALL)
 _FAR_MORE = 1.25
-# One part of an answer is not generated more than so many times as fast as another.
+# No part of an answer is generated more than this many times as fast as another.
 _FASTER = 2
 
 
 def is_burst(times: Sequence[float], pauses: int | None = None) -> bool:
-    """Output that a server or a proxy held back still takes some milliseconds to cross the wire, and to be parsed."""
+    """Whether the chunks were held back and came at once. Sending and parsing them still takes some milliseconds."""
     waits = sorted(later - earlier for earlier, later in pairwise(times))
     unpaused_s = sum(waits[: len(waits) - (most_pauses(len(times)) if pauses is None else pauses)])
     is_short = sum(waits) < _PAUSED_SHARE * times[0]
@@ -42,11 +42,12 @@ def token_times(times: Sequence[float], reply: Reply) -> tuple[list[float], Seen
         # Text says little of tokens, but a chunk that cannot hold a second needs no guess.
         weights = [size * (each > 1) for size, each in zip(sizes, most, strict=True)]
         counts = _shares(weights if sum(most) >= (tokens or 0) else sizes, tokens or len(held))
-    # The second edition saw reasoning only in its own field, and else went by the count and the text alone.
+    # The rest finds the earliest edition of `COUNTING` that agrees with this one, so that older baselines can be
+    # compared. Edition 2 saw reasoning only in its own field, and otherwise went by the count and the text alone.
     unseen = 0 if any(piece.is_reasoning for piece in pieces) else reply.reasoning_tokens
     second = _shares(sizes, max(reply.new_tokens - unseen, 1)) if reply.new_tokens else counts
     is_recounted = sum(second) != sum(counts) or abs(second[0] - counts[0]) > _NOTABLE_SHARE * sum(counts)
-    # The first edition spread the tokens evenly, took no chunk without text, and allowed a burst no pause.
+    # Edition 1 spread the tokens evenly, ignored chunks without text, and allowed no pause in a burst.
     evenly = max(sum(counts) // len(counts), 1)
     is_as_before = abs(counts[0] - evenly) <= _NOTABLE_SHARE * sum(counts) and pieces[0] != Piece(is_reasoning=True)
     came_at_once = is_burst(times)

@@ -18,7 +18,7 @@ _SAMPLED = 4
 
 
 def read(given: object, root: Path) -> list[Prompt]:
-    """The text of each is a chat without answers."""
+    """The conversations that `conversation=` gives. The text of each is a chat without the assistant's answers."""
     if isinstance(given, str | os.PathLike):
         found = prompts.sample(root / Path(given).expanduser(), prompt_files.CONVERSATIONS, _SAMPLED)
     else:
@@ -46,7 +46,7 @@ class Dialogue:
         self.messages: list[Mapping[str, Any]] = []
 
     def ask(self, messages: Messages) -> Messages:
-        """Gives all that has been said."""
+        """Adds the messages, and returns the whole chat so far."""
         self.messages += messages
         return list(self.messages)
 
@@ -75,5 +75,5 @@ def layout(conversations: Sequence[Prompt]) -> tuple[tuple[int, int], ...]:
 
 
 def exchanges(conversations: Sequence[Prompt]) -> list[Prompt]:
-    """As the prompts of a set, under the number of their conversation."""
+    """Each exchange as a prompt of its own, under the number of its conversation."""
     return [Prompt(said, each.number, each.error) for each in conversations for said in script_of(each.text)]

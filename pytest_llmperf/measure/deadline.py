@@ -50,7 +50,7 @@ class Deadline:
 
 @contextmanager
 def _alarm(seconds: float, subject: str) -> Iterator[None]:
-    """A process has one alarm, and pytest-timeout may hold it. The earlier of the two rings."""
+    """A process has one alarm, and pytest-timeout may hold it. The earlier of the two time-outs applies."""
     can_ring = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
     other_s = signal.getitimer(signal.ITIMER_REAL)[0] if can_ring else 0
     if not can_ring or 0 < other_s <= seconds:

@@ -75,7 +75,7 @@ def _as_declared(text: str | Messages) -> str | Messages:
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """Each starts with the name that differs."""
+    """A line for each declared value that differs, starting with its name."""
     return _differences(concealed(old), concealed(new), "")
 
 

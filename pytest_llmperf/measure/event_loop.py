@@ -15,20 +15,20 @@ _T = TypeVar("_T")
 
 
 def run(coroutine: Coroutine[Any, Any, _T]) -> _T:
-    """On a loop that lasts as long as the process, since a client's connections belong to the loop that opened them.
+    """Runs on a loop that lasts as long as the process, since a client's connections belong to their loop.
 
     In an async test that is the test's own loop, where its engine, its locks and its clients are.
     """
     loop = _running_loop()
     if isinstance(loop, asyncio.BaseEventLoop):
-        return _to_its_end(loop.create_task(coroutine), partial(_run_nested, loop))
+        return _finish(loop.create_task(coroutine), partial(_run_nested, loop))
     if loop:  # Such as uvloop's, which cannot run inside one of its tasks.
         future = asyncio.run_coroutine_threadsafe(coroutine, _loop_in_a_thread())
         try:
             return future.result()
         finally:
             future.cancel()
-    return _to_its_end(_loop().create_task(coroutine), _loop().run_until_complete)
+    return _finish(_loop().create_task(coroutine), _loop().run_until_complete)
 
 
 def holder() -> object:
@@ -36,7 +36,7 @@ def holder() -> object:
     return asyncio.current_task() if _running_loop() else None
 
 
-def _to_its_end(task: asyncio.Task[_T], run_until_complete: Callable[[asyncio.Task[Any]], object]) -> _T:
+def _finish(task: asyncio.Task[_T], run_until_complete: Callable[[asyncio.Task[Any]], object]) -> _T:
     try:
         run_until_complete(task)
         return task.result()
@@ -56,7 +56,7 @@ def _run_nested(loop: Any, task: asyncio.Task[Any]) -> None:
     finally:
         if outer:
             asyncio.tasks._enter_task(loop, outer)
-        # The turn that we are in has counted its callbacks, and will take that many.
+        # The outer iteration of the loop has already counted its ready callbacks, and will pop that many.
         for _ in range(due - len(loop._ready)):
             loop.call_soon(lambda: None)
 

@@ -15,7 +15,7 @@ _TYPES = ("image", "image_url")
 
 
 def within(chat: Messages, root: Path, more: Sequence[Picture] = (), *, at: int = -1) -> Messages:
-    """The chat with a `Picture` for each image part. The user's message of that place starts with `more`."""
+    """The chat with a `Picture` for each image part. `more` goes in front of the user's message at index `at`."""
     if len(more) + sum(map(_is_image, _parts(chat))) > MAX_IMAGES:
         raise PromptError(f"A chat may hold {MAX_IMAGES} images at most. Remove some.")
     found = _each_part(chat, lambda part: of_part(part, root) if _is_image(part) else part)
@@ -38,7 +38,7 @@ def for_a_server(chat: Messages, seed: str) -> Messages:
 
 
 def for_a_processor(chat: Messages, seed: str) -> Messages:
-    """Its templates expect parts in every message."""
+    """A processor's chat template expects a list of parts in every message."""
     in_parts = [{**message, "content": _as_parts(message.get("content") or [])} for message in chat]
     return _each_part(
         in_parts, lambda part: {"type": "image", "image": part.pixels(seed)} if isinstance(part, Picture) else part

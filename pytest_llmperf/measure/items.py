@@ -7,7 +7,15 @@ from collections.abc import Callable
 from numbers import Integral
 from types import CellType, FrameType
 
-from pytest_llmperf.backends.chat_chunks import Piece, Reasoning, Usage, is_repeat, once_counted, read_chunk, usage_in
+from pytest_llmperf.backends.chat_chunks import (
+    Piece,
+    Reasoning,
+    Usage,
+    is_repeat,
+    read_chunk,
+    usage_in,
+    was_counted_in_first_edition,
+)
 from pytest_llmperf.backends.pytorch import devices
 from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.chunks import is_burst
@@ -19,7 +27,7 @@ from pytest_llmperf.records.limits import MAX_NEW_TOKENS
 _ITEMS_BEFORE_A_STREAMER = 4
 _MOST_WRAPPERS = 32
 _KEPT_CHARACTERS = 2**16
-# One of so many last chunks has the usage report.
+# The usage report is in one of this many last chunks.
 _LAST_REPORTS = 3
 _NO_TEXT, _EMPTY = Piece(), Piece()
 
@@ -37,15 +45,15 @@ class ItemClock:
     ) -> None:
         self.are_token_ids = self.is_one_call = False
         self.output: object = None
-        """The finished value. Of a stream that has stopped, its token ids or the start of its text."""
+        """The finished value. For a stream that has stopped, its token ids or the start of its text."""
         self.reasoning_characters = 0
-        """At the start of that text, where chunks marked them."""
+        """How many characters at the start of that text were marked as reasoning."""
         self._reports: deque[object] = deque(maxlen=_LAST_REPORTS)
         self._ids: list[object] = []
         self._text = io.StringIO()
         self._times: list[float] = []
         self._sizes: list[int | None] = []
-        """Of each item's text, or `None` for an empty item."""
+        """The length of each item's text, or `None` for an empty item."""
         self._reasoning = Reasoning()
         self._items = 0
         self._has_streamer = self._has_chunks = self._has_begun = self._is_recounted = False
@@ -57,7 +65,7 @@ class ItemClock:
 
     @property
     def count(self) -> int:
-        """Of the items that may each stand for a token, empty ones too."""
+        """The number of items that may each stand for a token, empty ones included."""
         return len(self._times)
 
     @property
@@ -144,7 +152,7 @@ class ItemClock:
         if (pieces := read_chunk(item)) is not None:
             self._has_chunks = True
             self._reports.append(item)
-            self._is_recounted |= not pieces and once_counted(item)
+            self._is_recounted |= not pieces and was_counted_in_first_edition(item)
             return pieces[0] if pieces else None
         if self._has_chunks and is_repeat(item):
             self._is_recounted = True
@@ -166,7 +174,7 @@ def _wait_for_jax(value: object) -> None:
 
 
 def _streamer_skips_prompt(stream: object) -> bool | None:
-    """Of the iterator streamer of transformers that this stream is, or draws from. By default it echoes the prompt."""
+    """`skip_prompt` of the transformers streamer that this stream is or wraps. `None` if there is no streamer."""
     found = [stream]
     for each in found:
         if isinstance(skips := getattr(each, "skip_prompt", None), bool):

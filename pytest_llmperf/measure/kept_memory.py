@@ -11,7 +11,7 @@ from pytest_llmperf.records.metrics import METRICS
 
 _NOTABLE_BYTES = METRICS["kept_bytes"].floor / 2
 _CALLS_A_ROUND = 4
-# A heap grows by fits, and a leak in each of so many rounds.
+# A heap grows in bursts, while a leak shows in each of this many rounds.
 _ROUNDS = 3
 # Enough to fill an `lru_cache` of the default size twice over.
 _MOST_ROUNDS, _MOST_S, _MOST_BYTES = 80, 10.0, 2**30
@@ -26,7 +26,7 @@ def is_notable(grown_bytes: int, calls: int) -> bool:
 
 
 def bytes_a_call(call: Callable[[], object], held: Callable[[], int]) -> tuple[int, int]:
-    """Also how many more calls it took."""
+    """The bytes that each call keeps, and the number of calls that it took to find out."""
     started_s, levels, rates = probe.now(), [_after_collecting(held)], list[int]()
     while len(rates) < _MOST_ROUNDS and levels[-1] - levels[0] < _MOST_BYTES:
         for _ in range(_CALLS_A_ROUND):

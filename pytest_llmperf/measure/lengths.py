@@ -8,7 +8,7 @@ from pytest_llmperf.backends.protocol import SEED
 
 
 class LengthsMet:
-    """Across tests and models, since what a kernel remembers is the shape."""
+    """Shared by all tests and models of a process, since a kernel remembers a shape whichever model used it."""
 
     def __init__(self) -> None:
         self._spans: defaultdict[int, set[tuple[int, int]]] = defaultdict(set)

@@ -1,12 +1,12 @@
 """Timing a loaded model."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pytest_llmperf.backends.protocol import Engine, Reply, Request, Server
 from pytest_llmperf.machine import probe
+from pytest_llmperf.machine.source import digest_of
 from pytest_llmperf.measure import chunks
 from pytest_llmperf.measure.answers import predictions, values
 from pytest_llmperf.measure.lengths import LengthsMet, varied_prompts
@@ -108,7 +108,7 @@ class ModelSubject:
     def output(self) -> str | None:
         if Request((), 0, self._workload.generate).sampler()[0] is not None or not any(self._steps):
             return None
-        return hashlib.sha256(str([[int(id_) for id_ in step] for step in self._steps]).encode()).hexdigest()[:12]
+        return digest_of(str([[int(id_) for id_ in step] for step in self._steps]).encode())
 
     def take_answer(self) -> ReadAnswer:
         """A server's prompt starts with a new tag each time, so only a loop in its answers can be told."""
@@ -148,7 +148,7 @@ class ModelSubject:
         return self._engine.describe()
 
     def require_real_work(self, first_call: Trial, trials: Sequence[Trial]) -> None:
-        """An engine sees its own cache."""
+        """An engine reports its own cache hits while it generates."""
 
     def notes(self, first_call: Trial, trials: Sequence[Trial]) -> tuple[str, ...]:
         asked, most = self._workload.cached_tokens, self._workload.new_tokens
@@ -186,7 +186,7 @@ class ModelSubject:
         )
 
     def _fitted(self, prompt_tokens: int, new_tokens: int) -> int:
-        """The new tokens. A natural answer gets as many as the context has room for."""
+        """The number of tokens to generate. A natural answer is cut to the context, and any other must fit."""
         context = self._engine.context
         if context is not None and self._workload.natural:
             new_tokens = min(new_tokens, max(context - prompt_tokens, 1))
@@ -198,7 +198,7 @@ class ModelSubject:
         return new_tokens
 
     def _opening(self) -> list[list[int]]:
-        """Of the first sequence. Rounding changes a token now and then, and seldom one of so few."""
+        """The first tokens of the first sequence. Rounding changes a token now and then, but seldom one of so few."""
         return [[int(id_) for id_ in step[:1]] for step in self._steps[:_OPENING_TOKENS]]
 
     def _tokenize(self) -> list[Sequence[int]]:

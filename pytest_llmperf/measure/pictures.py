@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from pytest_llmperf.machine.source import digest_of
 from pytest_llmperf.machine.text_files import read_bytes, shown
 from pytest_llmperf.records.errors import InputError, PromptError
 from pytest_llmperf.records.limits import MAX_IMAGE_SIDE, MAX_IMAGES, MAX_PIXELS, whole_number
@@ -51,7 +52,7 @@ class Picture:
         return image
 
     def url(self, seed: str) -> str:
-        """Where its pixels cannot be changed, bytes past its end change its hash."""
+        """A data URL that differs for each seed. An image that Pillow cannot read gets extra bytes at its end."""
         file = _saved(self.pixels(seed), self.media_type) if self.is_readable else self.file + seed.encode()
         return f"data:{self.media_type};base64,{base64.b64encode(file).decode()}"
 
@@ -129,7 +130,7 @@ def _of_file(file: bytes, name: str) -> Picture:
 
 
 def _made_up(width: object, height: object) -> Picture:
-    """Smooth, so that its file is about as large as a photograph's."""
+    """A smooth image, so that its file is about as large as a photograph's."""
     from PIL import Image
 
     size = (
@@ -164,4 +165,4 @@ def _declared(image: Any, content: bytes) -> str:
 
 
 def _digest(content: bytes) -> str:
-    return f"sha256:{hashlib.sha256(content).hexdigest()[:12]}"
+    return f"sha256:{digest_of(content)}"

@@ -16,7 +16,7 @@ from pytest_llmperf.records.workload import Messages, is_chat
 __tracebackhide__ = True
 
 Entries = Iterator[tuple[str | Messages, int]]
-"""Each with a mark of its place. Counting lines is left until one is to be named."""
+"""Each prompt with an offset or a line number. An offset becomes a line number only when an error needs one."""
 
 _SHAREGPT_USERS = ("human", "user")
 _TITLE_LINES = 20
@@ -27,19 +27,19 @@ _SPEAKERS = ("system", "developer", "user")
 _REPLIERS = ("assistant", "ai", "model", "bot", "gpt", "chatgpt", "bing", "bard", "tool", "function", "observation")
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _NO_DELIMITER = "\x1f"
-# Of a table's only column. Anything but one word is a title or the first prompt.
+# The heading of a table's only column. Anything but one word is a title or the first prompt.
 _ONLY_NAME = re.compile(r"\w[\w.-]*")
 
 
 class Kind(NamedTuple):
     names: tuple[str, ...]
-    """Of the keys or columns that hold one."""
+    """The names of the keys or columns that hold a prompt of this kind."""
     of_value: Callable[[Any], str | Messages | None]
-    """Raises a `ValueError` that says what is wrong."""
+    """Makes a prompt of a value, or raises a `ValueError` that says what is wrong."""
 
 
 def read(path: Path, kind: Kind) -> tuple[Entries, Callable[[int], int]]:
-    """Also what turns a mark into its line."""
+    """The entries, and a function that turns an entry's position into its line number."""
     text, suffix = read_text(path), path.suffix.lower()
     if "<<<<<<<" in text and (line := conflict_line(text)):
         raise BadFileError(path, line, "merge-conflict markers. Keep one side of the merge.")
@@ -170,7 +170,7 @@ def _of_table(path: Path, text: str, kind: Kind) -> Entries:
 
 
 def _heading(path: Path, text: str, known: Sequence[str]) -> tuple[int, str, list[str]] | None:
-    """Where it starts, its delimiter, and its names. Whatever stands above it is a title."""
+    """The offset, the delimiter and the names of the heading row. Whatever stands above it is a title."""
     headings = []
     for line in islice(re.finditer(r"(?m)^.*\w.*", text), _TITLE_LINES):
         delimiter = max(_NO_DELIMITER + ",;\t|", key=line[0].count)
@@ -197,5 +197,5 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
-    """A file with no heading has a prompt in its place."""
+    """Lists only plausible names, since a file without a heading has a private prompt in their place."""
     return some((name for name in names if name.isidentifier() and len(name) < 30), 8) or "them"

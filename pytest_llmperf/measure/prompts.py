@@ -60,7 +60,7 @@ def read(given: object, root: Path) -> list[Prompt]:
 
 
 def longest(prompts: Sequence[Prompt]) -> int:
-    """Its place. Memory and work are counted on that one."""
+    """The index of the longest prompt, on which memory and work are counted."""
     return max(range(len(prompts)), key=lambda place: prompts[place].characters)
 
 
@@ -69,7 +69,7 @@ def _listed(text: Any, number: int) -> Prompt:
 
 
 def sample(path: Path, kind: prompt_files.Kind, count: int) -> list[Prompt]:
-    """The longest, and those whose text has the least checksum. So most edits of a large file leave it as it is."""
+    """The longest prompt, and those with the lowest checksums, so that most edits of a large file keep the sample."""
     found, line_of = prompt_files.read(path, kind)
     entries = list(islice(found, MAX_PROMPTS_IN_FILE + 1))
     if not entries:

@@ -40,7 +40,7 @@ def is_stream(value: object) -> bool:
 
 
 def require_finished(value: Any, subject: str) -> None:
-    """Off the clock. Only the start of its work would have been timed."""
+    """Raises if the value's work is still to come, since only its start would have been timed."""
     start = f"{subject} returned a {type(value).__name__}"
     if (status := _status(value)) is not None:
         if _is_unread(value):
@@ -54,7 +54,7 @@ def require_finished(value: Any, subject: str) -> None:
         raise InputError(
             f"{start}, which may still be running. Wait for the result in the callable, as with .result() or await."
         )
-    if any(map(hasattr, [type(value)] * 2, ("__enter__", "__aenter__"))) and not _is_data(value):
+    if any(hasattr(type(value), name) for name in ("__enter__", "__aenter__")) and not _is_data(value):
         raise InputError(
             f"{start}, a context manager, which works only once it is entered. Enter it in the callable, as in: with "
             "... as stream: yield from stream"
@@ -68,7 +68,7 @@ def require_finished(value: Any, subject: str) -> None:
 
 
 def _is_file(value: object) -> bool:
-    """One whose content is all there. A pipe or a socket cannot seek, and is a stream."""
+    """Whether it is a file whose content is all there. A pipe or a socket cannot seek, and is a stream."""
     if isinstance(value, _FILES):
         return True
     is_wrapper = type(value).__module__ == "tempfile"
@@ -82,7 +82,7 @@ def _is_data(value: object) -> bool:
 
 
 def _status(value: Any) -> int | None:
-    """Of an HTTP response of any client."""
+    """The status code, if `value` is a response of any HTTP client."""
     for name in ("status_code", "status") if hasattr(value, "headers") else ():
         if isinstance(status := getattr(value, name, None), int):
             return status

@@ -9,7 +9,7 @@ from pytest_llmperf.records.measurement import Kind, Setup
 from pytest_llmperf.records.samples import Memory, Trial, Unit
 
 PROFILED_TOKENS = 4
-"""How many a model makes while its work is counted."""
+"""How many tokens a model generates while its work is counted."""
 
 
 ReadAnswer = Callable[[], Answers | None]
@@ -55,11 +55,11 @@ class Subject(Protocol):
     unit: Unit
     """Known after the first generation, like the kind and the counts of tokens."""
     seen: Seen
-    """Of the last generation."""
+    """What the last generation showed."""
     keeps_its_answers: bool
-    """Whether a change of them fails a test that does not say."""
+    """Whether changed answers fail a test that does not give `same_answers=`."""
     profiled_tokens: int | None
-    """How many `run_profiled()` gives, if it can be made shorter than a trial."""
+    """How many tokens `run_profiled()` generates, if it can be made shorter than a trial."""
 
     def prepare(self) -> None:
         """Off the clock: return with every device in use idle."""
@@ -71,14 +71,14 @@ class Subject(Protocol):
         """A digest of the last generation, if it should be the same every time."""
 
     def take_answer(self) -> ReadAnswer:
-        """It then no longer holds what the last generation gave, which would count as memory."""
+        """Hands over the last generation's answer. A subject that kept it would seem to use more memory."""
 
     @property
     def predict(self) -> Callable[[], Answers | None] | None:
-        """Gives it an input of our own, if it takes one."""
+        """A function that gets the subject's predictions for an input of our own, if it can take one."""
 
     def at_new_lengths(self) -> "Subject | None":
-        """Like work at sequence lengths that this process has not met, if that can be arranged."""
+        """A subject with similar work at sequence lengths that this process has not met, if there can be one."""
 
     def run_profiled(self, on_token: Callable[[], None]) -> None:
         """One generation for the profilers."""

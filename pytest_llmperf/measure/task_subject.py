@@ -27,8 +27,7 @@ class TaskSubject:
     cached_tokens: int | None = None
 
     def __init__(self, name: str, engine: TaskEngine, workload: Workload) -> None:
-        self.name, self._engine, self._new_tokens = name, engine, workload.new_tokens
-        self._workload = workload
+        self.name, self._engine, self._workload = name, engine, workload
         self._inputs = inputs = engine.inputs(workload)
         self.kind: Kind = "stream" if inputs.streams else "call"
         self.prompt_tokens, self.batch_size = inputs.prompt_tokens, inputs.rows
@@ -40,17 +39,17 @@ class TaskSubject:
         self._engine.reset()
 
     def generate(self) -> Sequence[float]:
-        times: list[float] = []
+        times, wanted = list[float](), self._workload.new_tokens
         start = probe.now()
-        self._run(self._new_tokens, lambda: times.append(probe.now() - start))
-        if self._inputs.streams and len(times) < self._new_tokens:
+        self._run(wanted, lambda: times.append(probe.now() - start))
+        if self._inputs.streams and len(times) < wanted:
             raise InvalidMeasurementError(
-                "short_output", f"The model stopped after {len(times)} of {self._new_tokens} tokens. Lower new_tokens."
+                "short_output", f"The model stopped after {len(times)} of {wanted} tokens. Lower new_tokens."
             )
         return times
 
     def output(self) -> None:
-        """Its input is made up, or its output no tokens."""
+        """There is no digest, since the input is made up or the output is not tokens."""
 
     def take_answer(self) -> ReadAnswer:
         """Its answers to our own inputs are compared instead."""

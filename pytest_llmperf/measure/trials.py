@@ -29,7 +29,7 @@ class TrialPlan:
 
 @contextmanager
 def prepared(subject: Subject, plan: TrialPlan) -> Iterator[None]:
-    """Around each generation."""
+    """Wraps each generation: the time-out, the user's `setup`, and the subject's preparation."""
     with plan.deadline.guard(subject.name):
         if plan.setup:
             plan.setup()

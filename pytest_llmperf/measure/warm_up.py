@@ -13,7 +13,7 @@ _ALREADY_WARM = 1.15
 
 
 def is_warm_already(first_call: Trial, steady_s: float | None, least_tokens: int) -> bool:
-    """Going by a sibling's warm trial. It only matters where one more trial is expensive."""
+    """Whether the first call was as fast as another worker's warm trial. Asked only where a trial is expensive."""
     if steady_s is None or steady_s < _WARMUP_BUDGET_S or len(first_call.waits_us) < least_tokens:
         return False
     return first_call.seconds <= _ALREADY_WARM * steady_s

@@ -37,13 +37,13 @@ def test_entry_point_must_name_its_entry(install_backends, pool, name, target):
 
 
 def test_object_of_no_backend_is_refused(pool):
-    with pytest.raises(InputError, match="a dict is none"):
+    with pytest.raises(InputError, match="one of the backends, not a dict"):
         pool.wrap({}, None)
 
 
 def test_backend_in_the_manual_works(install_backends, pytester, monkeypatch):
     site = install_backends(echo="echo_backend:ENTRY")
-    (site / "echo_backend.py").write_text(manual.examples("own-backend.md")[0])
+    (site / "echo_backend.py").write_text(manual.examples("architecture.md")[0])
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     pytester.makepyfile(
         """

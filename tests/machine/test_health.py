@@ -5,6 +5,7 @@ import sys
 import tracemalloc
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from pytest_llmperf.machine import health, kernel_files, nvml
@@ -24,7 +25,7 @@ class Machine:
         monkeypatch.setattr(kernel_files, "PROC", root / "proc")
         monkeypatch.setattr(kernel_files, "CGROUPS", root / "cgroup")
         monkeypatch.setattr(health, "time", SimpleNamespace(monotonic=lambda: self.now_s))
-        monkeypatch.setattr(health, "_cpu_s", lambda process: self.own_s if process.pid == os.getpid() else 0.0)
+        monkeypatch.setattr(health.process_trees, "cpu_s", lambda tree: self.own_s if psutil.Process() in tree else 0.0)
         monkeypatch.setattr(health.psutil, "cpu_times", lambda percpu: self.cores)
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
 

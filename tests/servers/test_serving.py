@@ -175,7 +175,7 @@ def test_a_server_that_never_gets_ready_is_ended(pool):
 def test_bad_commands_are_refused(pool):
     with pytest.raises(InputError, match="Cannot run no-such-server"):
         serve(pool, command=("no-such-server", "{port}"))
-    with pytest.raises(InputError, match=r"Put \{port\} in it"):
+    with pytest.raises(InputError, match=r"Put \{port\} in the command"):
         serve(pool, command=("true",))
 
 

@@ -83,7 +83,7 @@ def _engine(model: Any, tokenizer: Any, context: int | None, warned: Sequence[st
 
 
 def _kernel(layer: Any) -> str:
-    """Every kernel's class is named QuantLinear, and two of them fall back to torch without a word."""
+    """Every kernel's class is named QuantLinear, and two of them silently fall back to torch."""
     name = type(layer).__module__.rpartition(".qlinear_")[2]
     if not hasattr(layer, "autogptq_cuda_available"):
         return name

@@ -81,7 +81,7 @@ def wrap(
 
 
 def _gemm_kernel() -> str:
-    """This one class falls back through three kernels without a word."""
+    """WQLinear_GEMM silently falls back through three kernels."""
     known = vars(sys.modules[WQLinear_GEMM.__module__])
     fallback = "triton" if known.get("TRITON_AVAILABLE") else "naive torch"
     return next((name for name in _EXTENSIONS if known.get(name)), fallback)
@@ -96,6 +96,6 @@ class _FusedCache:
         return sum(cache.k.nbytes + cache.v.nbytes for cache in caches)
 
     def empty(self) -> None:
-        """Else a prompt of one token, or of one more than came before, is taken for the last generation's next step."""
+        """Without this, autoawq can take a new prompt for the next step of the last generation."""
         for each in self._modules:
             vars(each).update(dict.fromkeys(vars(each).keys() & {"start_pos", "last_forward_num_tokens"}, 0))

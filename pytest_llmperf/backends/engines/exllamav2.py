@@ -195,7 +195,7 @@ class GeneratorEngine:
             settings,
             weights,
             warned,
-            # Which experts a token uses is not told here, so a mixture of them gets no speed limit.
+            # exllamav2 does not report which experts a token uses, so the bytes read in a step are unknown.
             step_bytes=None if model.config.num_experts else sum(weights.values()),
             kv_bytes=None
             if getattr(model.config, "sliding_window", 0)

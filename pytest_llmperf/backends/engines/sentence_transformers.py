@@ -25,7 +25,9 @@ def load(spec: ModelSpec) -> "SentenceEngine":
     name = saved_by if task == "embed" and saved_by not in (None, "CrossEncoder") else _CLASSES[task]
     model_class: Any = getattr(sentence_transformers, str(name), None)
     if not hasattr(model_class, "encode" if task == "embed" else "predict"):
-        raise InputError(f"This release of sentence-transformers has no {name:.40}. Upgrade it, or {tasks.WAY_ROUND}.")
+        raise InputError(
+            f"This release of sentence-transformers has no {name:.40}. Upgrade it, or {tasks.USE_A_CALLABLE}."
+        )
     options = {"device": devices.choose(spec.device), "revision": spec.revision, **spec.options}
     with logged_warnings(spec) as warned:
         model = model_class(spec.model, **options)

@@ -66,9 +66,9 @@ def load(spec: ModelSpec) -> Engine | TaskEngine:
 
 
 def wrap(model: Any, tokenizer: Any) -> Engine | TaskEngine:
-    if not isinstance(model, transformers.PreTrainedModel):
-        return GenerateEngine("transformers", model, tokenizer=tokenizer)
-    task = tasks.choose({**model.config.to_dict(), "architectures": [_library_class(model)]})
+    task: Task = "generate"
+    if isinstance(model, transformers.PreTrainedModel):
+        task = tasks.choose({**model.config.to_dict(), "architectures": [_library_class(model)]})
     if task == "generate":
         return GenerateEngine("transformers", model, tokenizer=tokenizer)
     return _TASK_ENGINES[task](task, model, tokenizer)
@@ -83,7 +83,7 @@ def _library_class(model: Any) -> str:
 
 
 def _from_pretrained(spec: ModelSpec, task: Task, config: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-    other_way = f"Name the model's own task with task=, or {tasks.WAY_ROUND}."
+    other_way = f"Name the model's own task with task=, or {tasks.USE_A_CALLABLE}."
     try:
         model, report = _class_for(task, config).from_pretrained(spec.model, output_loading_info=True, **options)
     except ValueError as error:

@@ -10,7 +10,8 @@ from typing import Any
 from pytest_llmperf.machine import nvml
 from pytest_llmperf.records.errors import InvalidMeasurementError, UnavailableError
 
-# One, since a thread that waits for a GPU keeps a core busy, and a stream's work ends in the order it was queued.
+# One thread is enough, since a stream's work ends in the order it was queued. Each further thread that waits for a GPU
+# would keep a core busy.
 _WAITING_THREAD = ThreadPoolExecutor(1, "llmperf-device")
 
 
@@ -76,7 +77,7 @@ def stream_waiter() -> Callable[[], None] | None:
 
 
 def async_stream_waiter() -> Callable[[], Awaitable[None]]:
-    """Likewise for a task, while the others go on. What they queue meanwhile is not waited for."""
+    """As `stream_waiter`, but other tasks run meanwhile. Work that they queue during the wait is not waited for."""
     gpus = _gpus_in_use()
     wait_in_place = None if gpus else stream_waiter()  # An Apple GPU has no streams to mark.
 
@@ -109,7 +110,7 @@ def release() -> None:
 
 
 def _gpus_in_use() -> list[tuple[Any, int]]:
-    """Each with the module of torch that drives it."""
+    """Each GPU's index, with the module of torch that drives it."""
     return [(getattr(sys.modules["torch"], kind), index) for kind in ("cuda", "xpu") for index in _in_use(kind)]
 
 
@@ -124,5 +125,6 @@ def _in_use(kind: str) -> list[int]:
 
 def _mps_in_use() -> Any:
     torch = sys.modules.get("torch")
-    in_use = torch is not None and torch.backends.mps.is_available() and torch.mps.current_allocated_memory()
-    return torch.mps if torch is not None and in_use else None
+    if torch is not None and torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
+        return torch.mps
+    return None

@@ -16,12 +16,12 @@ from pytest_llmperf.records.workload import Messages
 
 # `generate` takes a cache by the name that it returns it under, which changed in the course of transformers 5.
 _CACHE_NAMES = ("past_key_values", "cache")
-# The length of the longest static cache so far; and in transformers 4, that cache itself.
+# What a model keeps between generations: the length of its longest static cache, and in transformers 4 the cache too.
 _REMEMBERED = ("_previous_max_cache_length", "_cache")
 _NO_CACHE_FROM_OUTSIDE = ("cache_implementation", "prompt_lookup_num_tokens", "assistant_model", "assistant_early_exit")
 
 # The keywords of `generate` that say how logits are computed. The others say what is done with them.
-_OF_THE_PATH = (
+_AFFECTING_LOGITS = (
     "use_cache",
     "cache_implementation",
     "cache_config",
@@ -123,8 +123,8 @@ class GenerateEngine:
         keeps_cache = request.cached_tokens is not None and self._can_resume()
         wanted = (request.cached_tokens or 0) if keeps_cache and self._can_pad(request.prompts) else 0
         # `generate` encodes all of a prompt's images or none.
-        is_of_use = not request.pixels or wanted >= vision.after_the_last_image(self._inner, request.prompts[0])
-        cache, cached = self._take_cache(wanted * is_of_use)
+        covers_images = not request.pixels or wanted >= vision.after_the_last_image(self._inner, request.prompts[0])
+        cache, cached = self._take_cache(wanted * covers_images)
         sampling |= {} if cached else request.pixels or {}
         ids = _padded(request.prompts, pad, after=cached)
         mask = _padded([[1] * len(row) for row in request.prompts], 0, after=cached)
@@ -145,9 +145,9 @@ class GenerateEngine:
 
     def force(self, request: Request, tokens: Sequence[int]) -> Sequence[Any]:
         ids = torch.tensor(request.prompts, device=self._input_device())
-        of_the_path = {name: value for name, value in request.sampling.items() if name in _OF_THE_PATH}
+        affecting_logits = {name: value for name, value in request.sampling.items() if name in _AFFECTING_LOGITS}
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pad_token_id": self._pad_id()}
-        return forcing.logits_of(self.model.generate, tokens, **inputs, **of_the_path)
+        return forcing.logits_of(self.model.generate, tokens, **inputs, **affecting_logits)
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
         peak = memory.peak_of(memory.modules_of(self._inner), generate)
@@ -172,7 +172,7 @@ class GenerateEngine:
         devices.release()
 
     def _setting(self, name: str) -> Any:
-        """As the last request had it: from `generate=`, or else from the model."""
+        """A generation setting of the last request: from `generate=`, or else from the model."""
         config = self._sampling.get("generation_config") or self._inner.generation_config
         return self._sampling.get(name, getattr(config, name, None))
 
@@ -188,7 +188,7 @@ class GenerateEngine:
         return not recurrent or len(set(map(len, rows))) == 1
 
     def _take_cache(self, wanted: int) -> tuple[Any, int]:
-        """The last request's cache, cut to so many tokens, and its length."""
+        """The last request's cache, cut to `wanted` tokens, and its length."""
         cache, self._cache = self._cache, None
         if not wanted or not cache:
             return None, 0

@@ -8,7 +8,7 @@ from transformers import LogitsProcessorList
 
 
 def logits_of(generate: Callable[..., object], forced: Sequence[int], **arguments: Any) -> list[Any]:
-    """Of the first sequence at each step, on the host. They are as the model's own generation config leaves them."""
+    """The first sequence's logits at each step, on the host, after the model's own logits processors."""
     by_length: dict[int, Any] = {}
 
     def force(ids: Any, scores: Any) -> Any:

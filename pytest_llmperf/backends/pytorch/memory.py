@@ -14,7 +14,7 @@ from pytest_llmperf.records.samples import Memory
 
 
 def modules_of(model: Any) -> list[Any]:
-    """With those in plain lists, which torch does not know of. autoawq 0.1 keeps its fused layers so."""
+    """All modules, also those in plain lists, which torch does not see. autoawq 0.1 keeps its fused layers there."""
     found: dict[int, Any] = {}
     waiting = [model]
     while waiting:
@@ -55,7 +55,7 @@ def peak(weights: Mapping[str, int], generate: Callable[[], object], *, in_threa
 
 
 def peak_of(modules: Sequence[Any], generate: Callable[[], object], *, in_threads: bool = False) -> Memory | None:
-    """A baseline from before scales were counted has another source, and so is not held against this figure."""
+    """Counting bitsandbytes' scales changes the source, so that a baseline without them is not compared."""
     found = peak(weight_bytes(modules), generate, in_threads=in_threads)
     return Memory(found.peak_bytes, f"{found.source}, with scales") if found and any(map(_scales, modules)) else found
 
@@ -76,7 +76,7 @@ def modules_run_by(call: Callable[[], object]) -> tuple[list[Any], bool]:
 
 
 def tensors(module: Any) -> Iterator[tuple[Any, bool]]:
-    """Each with whether it is a parameter or buffer. Quantized layers keep repacked weights as plain attributes."""
+    """Each tensor, and whether it is a parameter or buffer. Quantized layers keep repacked weights as attributes."""
     for value in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
         yield from ((part, True) for part in _parts(value))
     for value in (*vars(module).values(), *_scales(module)):
@@ -85,7 +85,7 @@ def tensors(module: Any) -> Iterator[tuple[Any, bool]]:
 
 
 def _scales(module: Any) -> list[Any]:
-    """bitsandbytes keeps them in objects of its own: for 4 bits, for those scales in turn, and for 8 bits."""
+    """bitsandbytes keeps its scales in separate objects: for 4 bits, for double quantization, and for 8 bits."""
     if not type(module).__module__.startswith("bitsandbytes"):
         return []
     weight = getattr(module, "weight", None)

@@ -48,7 +48,7 @@ def _quantized_layers(model: Any) -> list[Any]:
 
 
 def _held_bits(layer: Any) -> float:
-    """For each weight, without the scales."""
+    """The bits that the layer stores for each weight, without the scales."""
     largest = max((each.numel() * each.element_size() for each, _ in memory.tensors(layer)), default=0)
     weights = getattr(layer, "in_features", 0) * getattr(layer, "out_features", 0)
     return float(8 * largest / weights) if weights else 0.0

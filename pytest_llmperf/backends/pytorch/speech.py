@@ -60,7 +60,7 @@ class SpeechEngine(TorchTaskEngine):
         return Inputs(run, len(rows), streams=streams)
 
     def logits(self, steps: int) -> Sequence[Any]:
-        """Before each of so many made-up tokens, or else of so many frames."""
+        """The logits before each of `steps` made-up tokens. For a CTC model, those of the first `steps` frames."""
         features = self._features(self._audio(1.0))
         if self.model.config.is_encoder_decoder:
             lowest = self.model.config.vocab_size // 8

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_flatten
 
 @contextmanager
 def around_modules(before: Callable[[Any], None], after: Callable[[Any], None] | None = None) -> Iterator[None]:
-    """Each is given the module, in the thread that runs it."""
+    """Calls `before` and `after` with each module that runs, in the thread that runs it."""
 
     def hook(function: Callable[[Any], None]) -> Any:
         # A compiled module would compile the hook in, and warns that it is there.

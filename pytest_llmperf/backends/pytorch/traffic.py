@@ -18,7 +18,7 @@ def step_bytes(model: Any, config: Any) -> int:
 
 
 def kv_bytes(model: Any, config: Any) -> int | None:
-    """For each position of a sequence, with full attention in every layer. A sliding window reads less."""
+    """The bytes of KV cache for each position of a sequence. `None` with a sliding window, which reads less."""
     layers, heads = _first(config, "num_hidden_layers"), _first(config, "num_attention_heads")
     is_windowed = _first(config, "sliding_window") and getattr(config, "use_sliding_window", True)
     if is_windowed or not (layers and heads):

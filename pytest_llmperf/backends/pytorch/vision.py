@@ -13,7 +13,7 @@ _ENCODERS = ("vision_tower", "vision_model", "visual", "vision_encoder")
 
 
 def processor_of(model: Any, source: Any) -> Any:
-    """From an object, a spec or `None`."""
+    """`source` is a processor, a `ModelSpec` or `None`."""
     if _encoder(model) is None:
         raise PromptError(f"A {type(model).__name__} takes no images. Name a vision-language model.")
     processor = hf_tokenizer.load(source, "AutoProcessor") if isinstance(source, ModelSpec) else source

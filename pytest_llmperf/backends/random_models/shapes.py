@@ -19,7 +19,7 @@ class Shape:
     vocabulary: int
     positions: int
     dtype: str
-    """Of the dense checkpoint. Most CPUs are slow in 16 bits, and the tiny models are meant for them."""
+    """The dtype of the unquantized checkpoint. The tiny models are for CPUs, most of which are slow in 16 bits."""
     experts: int = 0
     takes_images: bool = False
 

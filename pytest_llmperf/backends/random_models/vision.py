@@ -36,7 +36,7 @@ def weights(shape: Shape) -> Iterator[Weight]:
 
 
 def files(shape: Shape, text_config: dict[str, Any]) -> dict[str, Any]:
-    """In place of those of a model for text. The last token stands for a patch of an image."""
+    """The files that replace those of a text model. The last token of the vocabulary stands for an image patch."""
     tokenizer = vocabulary.tokenizer_files(shape.vocabulary, last="<image>")
     tokenizer["tokenizer_config.json"]["chat_template"] = _CHAT_TEMPLATE
     encoder = {

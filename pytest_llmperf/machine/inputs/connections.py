@@ -14,7 +14,7 @@ from pytest_llmperf.machine import process_trees
 from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.machine.startup import llmperf_audit as audit
 
-# Of Linux's struct tcp_info: the milliseconds since data was last sent, and last received.
+# Two fields of Linux's struct tcp_info: the milliseconds since data was last sent, and last received.
 _IDLE_MS = struct.Struct("44xI4xI")
 
 
@@ -28,7 +28,7 @@ def now(watch: Watch) -> Moment:
 
 
 def any_since(watch: Watch, moment: Moment) -> bool:
-    """Python code notes each connection that it makes. Of native code, only those show that are still open."""
+    """Python code notes each connection that it makes. A connection of native code shows only while it is open."""
     if watch.noted("connected", since=moment.mark):
         return True
     hubs = watch.noted("hub")
@@ -37,7 +37,7 @@ def any_since(watch: Watch, moment: Moment) -> bool:
 
 
 def _in_use(since_s: float) -> Iterator[object]:
-    """The far ends. Of a child's socket, and of one that is no TCP socket, we cannot tell whether it lay idle."""
+    """The peers of the sockets used since then. A child's socket or a Unix socket always counts as used."""
     own, *children = process_trees.of(os.getpid())
     for child in children:
         with suppress(psutil.Error, OSError):
@@ -50,7 +50,7 @@ def _in_use(since_s: float) -> Iterator[object]:
 
 
 def _borrowed(descriptor: int) -> socket.SocketType:
-    """Under a default time-out, Python would leave the user's socket non-blocking."""
+    """A copy of the user's socket. Under a default time-out, making the copy would leave the socket non-blocking."""
     was_blocking, opened = os.get_blocking(descriptor), socket.SocketType(fileno=os.dup(descriptor))
     os.set_blocking(descriptor, was_blocking)
     return opened

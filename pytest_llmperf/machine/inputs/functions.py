@@ -26,13 +26,13 @@ class Functions:
         self._works = self._tells_apart()
 
     def follow(self, module: CodeType) -> None:
-        """Just before a module's code runs."""
+        """Call it just before a module's code runs."""
         if self._works and module.co_name == "<module>" and self._is_of_the_project(module.co_filename):
             self.followed.add(module.co_filename)
             self._wait_for(module)
 
     def take(self) -> dict[str, list[int]]:
-        """By file, the first lines of those that have run for the first time since the last call."""
+        """By file, the first line of each function that has run for the first time since the last call."""
         found: dict[str, list[int]] = {file: [] for file in self.followed}
         waiting, self._waiting = self._waiting, []
         for code, head in waiting:
@@ -55,7 +55,7 @@ class Functions:
         return _MONITORING.DISABLE
 
     def _head(self, code: CodeType) -> bytes:
-        """Python 3.10 and 3.11 have no such hook. But they count a function's first calls in the head of its code."""
+        """Python 3.10 and 3.11 lack sys.monitoring, but count a function's first calls in its code object's header."""
         size = CodeType.__basicsize__ - object.__basicsize__
         return b"" if _MONITORING else ctypes.string_at(id(code) + object.__basicsize__, size)
 
@@ -69,13 +69,13 @@ class Functions:
 
 
 def have_been_compiled() -> bool:
-    """By a tool that reads the bytecode of functions, and then runs something else in their place."""
+    """Whether torch.compile or numba may have read the bytecode of functions, and run something else in their place."""
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
     return "numba" in sys.modules or any(counters.values())
 
 
 def _functions_in(code: CodeType) -> Iterator[CodeType]:
-    """Without nested ones, which count with the function around them."""
+    """The functions and methods in `code`. A nested function counts as a part of the function around it."""
     for each in code.co_consts:
         if isinstance(each, CodeType):
             is_function = each.co_flags & inspect.CO_OPTIMIZED and not each.co_name.startswith("<")

@@ -16,15 +16,15 @@ class Limits:
         self._borrowed = {top / name for name in listed.get("borrowed", ())}
         self._built = {top / name for name in listed.get("built", ())}
         self.todays_top = Path(*listed.get("root", [top]))
-        """Of the user's working tree, which the checkout stands in for."""
+        """The top of the user's working tree, for which the old side's checkout stands in."""
         self.todays_root = self.todays_top / root.relative_to(top)
 
     def is_own_build(self, path: str) -> bool:
-        """Whether `llmperf_build` has made it."""
+        """Whether `llmperf_build` made this file."""
         return Path(path) in self._built
 
     def is_todays(self, path: str) -> bool:
-        """Whether it comes from the working tree: borrowed, read there, or installed from there."""
+        """Whether a file comes from the working tree: borrowed, read there, or installed from there."""
         if not self._is_confined or self.is_own_build(path):
             return False
         installed = owners.not_from_an_index().get(path)
@@ -34,6 +34,6 @@ class Limits:
         return is_borrowed or (real.is_relative_to(self.todays_top) and not real.is_relative_to(self._top))
 
     def broken_by(self, paths: Iterable[str]) -> list[str]:
-        """Bytecode in a cache can bring a hidden module, although its file is never opened."""
+        """The hidden modules that were loaded anyway. Cached bytecode can load one without its source being opened."""
         modules = (each for each in paths if self._hidden and each.endswith(".py") and not owners.is_in_a_site(each))
         return [audit.reading(each) for each in sorted(self._hidden.intersection(map(os.path.realpath, modules)))]

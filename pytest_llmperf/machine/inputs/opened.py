@@ -29,7 +29,7 @@ class OpenedFiles:
         return self._events >= 0
 
     def take(self) -> set[str]:
-        """Those opened since the last call."""
+        """The files that were opened since the last call."""
         found = set()
         with suppress(OSError):
             while events := os.read(self._events, 2**16):

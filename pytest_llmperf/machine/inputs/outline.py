@@ -43,12 +43,12 @@ class Mentions:
 
 @dataclass(eq=False)
 class Function:
-    """One of a module or of a class."""
+    """A function of a module, or a method."""
 
     classes: tuple[str, ...]
     node: _Definition
     position: str
-    """Among the other statements, since a later one may replace it."""
+    """Its place among the other statements, which matters since a later one may replace it."""
 
     @cached_property
     def name(self) -> str:
@@ -106,7 +106,7 @@ class Outline:
 
 @cache
 def of(path: Path) -> Outline | None:
-    """`None` if it is no Python. If it reads docstrings, its own count with its top level."""
+    """`None` if the file is not valid Python. If it reads docstrings, they count as a part of its top level."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -126,7 +126,7 @@ def _docstrings(tree: ast.Module) -> Iterator[str]:
 
 
 def _taken_out(node: ast.AST, classes: tuple[str, ...], position: str) -> Iterator[Function]:
-    """What stays behind is the top level."""
+    """Removes the functions from `node` and yields them. What stays behind is the top level."""
     classes = (*classes, node.name) if isinstance(node, ast.ClassDef) else classes
     for name in ("body", "handlers", "cases", "orelse", "finalbody"):
         if isinstance(statements := getattr(node, name, None), list):
@@ -140,7 +140,7 @@ def _taken_out(node: ast.AST, classes: tuple[str, ...], position: str) -> Iterat
 
 
 class _WithoutDocstrings(ast.NodeTransformer):
-    """But for those of decorated functions and classes."""
+    """Keeps the docstrings of decorated functions and classes, since a decorator may read them."""
 
     def visit(self, node: ast.AST) -> ast.AST:
         if isinstance(node, _Definition | ast.ClassDef) and not node.decorator_list:

@@ -17,7 +17,7 @@ _OF_THE_INSTALLER = re.compile(r"__editable__|\.(dist|egg)-info|\.pth$|/_version
 
 
 def of(paths: Iterable[str]) -> tuple[tuple[str, ...], Packages]:
-    """The names of this environment's, and the releases of other environments'. pytest's plugins are left out."""
+    """The packages that own `paths`, pytest's plugins aside: names for this environment, and versions for others."""
     known = [*(re.escape(str(each.absolute())) for each in sites()), *(rf".*?/{name}" for name in SITE_NAMES)]
     in_a_site, tops = re.compile(rf"({'|'.join(known)})[/\\]([^/\\]+)"), defaultdict(set)
     for found in filter(None, map(in_a_site.match, paths)):
@@ -34,7 +34,7 @@ def of(paths: Iterable[str]) -> tuple[tuple[str, ...], Packages]:
 
 @cache
 def _owners(site: Path) -> dict[str, list[Distribution]]:
-    """By name within that folder, who has files there."""
+    """For each top-level name in `site`, the packages that have files under it."""
     ours = [each for each in packages.distributions().values() if _real(each.site) == site]
     owners: dict[str, list[Distribution]] = {}
     for each in ours or installed_in([site]).values():
@@ -55,13 +55,13 @@ def sites() -> set[Path]:
 
 @cache
 def not_from_an_index() -> dict[str, Distribution]:
-    """By the path of each of their files, without those that an installer writes."""
+    """The packages installed from a URL or a folder, by the path of each file that no installer wrote."""
     found = (each for name, each in packages.distributions().items() if each.origin.url and name != "pytest-llmperf")
     return {str(each.site / path): each for each in found for path in each.paths if not _OF_THE_INSTALLER.search(path)}
 
 
 def is_installed(path: str) -> bool:
-    """Also where a folder of packages has another name, as with `pip install --target`."""
+    """Whether a file is in a folder of packages, also one with another name, as from `pip install --target`."""
     return is_in_a_site(path) or path.startswith(_site_prefixes())
 
 

@@ -39,7 +39,7 @@ def is_environment(folder: str | Path) -> bool:
 
 
 def holds_no_input(folder: str) -> bool:
-    """Of a folder within the project."""
+    """Whether a folder within the project is a tool's, a cache or an environment, and so holds no input of a test."""
     is_of_a_tool = _OF_TOOLS.fullmatch(os.path.basename(folder)) or folder.endswith("/.cache/huggingface")
     return bool(is_of_a_tool) or folder in _not_inputs() or is_environment(folder)
 
@@ -57,7 +57,7 @@ def may_hold_keys(path: str) -> bool:
 
 
 def is_program(path: str | Path) -> bool:
-    """Or a library. Some file systems mark every file as executable, so this goes by how it starts."""
+    """Whether a file is a program or a library, by its first bytes. Some file systems mark every file as executable."""
     with suppress(OSError), open(path, "rb") as file:
         return file.read(4).startswith((b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90", b"#!"))
     return False
@@ -65,14 +65,14 @@ def is_program(path: str | Path) -> bool:
 
 @cache
 def in_project(path: str, root: Path) -> str | None:
-    """Its path from `root`, which is pytest's rootdir."""
+    """The file's path relative to `root`, which is pytest's rootdir. `None` if it is not a file of the project."""
     folder, name = os.path.split(path)
     place = _project_folder(folder, root)
     return relative(place / name, root) if place and name.isprintable() and not _OF_TOOLS.fullmatch(name) else None
 
 
 def is_of_the_machine(path: str) -> bool:
-    """Python's own files count as that too."""
+    """Whether a file belongs to the system, the GPU's driver or Python itself."""
     return bool(_OF_THE_MACHINE.match(path)) or path.startswith(_of_python())
 
 

@@ -13,7 +13,7 @@ _CALLED_BY_PYTHON_OR_PYTEST = re.compile(r"__\w+__|pytest_\w+|(setup|teardown|se
 
 
 def mentioned(outlines: Iterable[Outline], names: Iterable[str], functions: Iterable[Function]) -> Mentions:
-    """By the top levels and those functions. `names` are a test's own, and its fixtures'."""
+    """What the top levels and `functions` mention. `names` are those of a test and of its fixtures."""
     found = Mentions(set(names))
     for each in (*(outline.top_mentions for outline in outlines), *(function.mentions for function in functions)):
         found.add(each)
@@ -21,14 +21,14 @@ def mentioned(outlines: Iterable[Outline], names: Iterable[str], functions: Iter
 
 
 def grow(mentions: Mentions, counted: set[Function], have_run: Collection[Function]) -> None:
-    """Adds to both, until nothing that has run is mentioned and not counted."""
-    while more := [each for each in have_run if each not in counted and may_be_called(each, mentions)]:
+    """Extends `mentions` and `counted` until every function that has run and is mentioned is counted."""
+    while more := [each for each in have_run if each not in counted and _may_be_called(each, mentions)]:
         counted.update(more)
         for each in more:
             mentions.add(each.mentions)
 
 
-def may_be_called(function: Function, mentions: Mentions) -> bool:
+def _may_be_called(function: Function, mentions: Mentions) -> bool:
     """A library may call any method of a class that is in use."""
     name = function.node.name
     if mentions.may_use(name):
@@ -43,11 +43,11 @@ def may_be_called(function: Function, mentions: Mentions) -> bool:
 
 
 def rivals(outline: Outline, counted: Collection[Function], mentions: Mentions) -> Iterator[Function]:
-    """Those that count, and those whose mere presence does: they could override or shadow another."""
+    """The counted functions, and those whose mere presence matters, since they could override or shadow another."""
     in_use = {each.classes for each in counted if each.classes and not each.node.name.startswith("test")}
     for each in outline.functions:
         is_named = each.node.name in mentions.imports or _CALLED_BY_PYTHON_OR_PYTEST.fullmatch(each.node.name)
-        if each in counted or each.has_effects or each.classes in in_use or is_named or may_be_called(each, mentions):
+        if each in counted or each.has_effects or each.classes in in_use or is_named or _may_be_called(each, mentions):
             yield each
 
 

@@ -20,20 +20,20 @@ from pytest_llmperf.records.scrubbing import scrub
 # The user `git` of an SSH address is no secret, and the address fails without it.
 _PRIVATE = re.compile(r"(?<=://)(?!git@[^@/]*/)[^/]*@|[?#].*")
 # A short prompt, such as "test", is a part of many names by chance.
-_TELLING = 16
+_SHORTEST_PRIVATE_NAME = 16
 _NEVER_INPUTS = (f"{Path(os.__file__).parent}{os.sep}", f"{places.OURS}{os.sep}")
 _LONGEST_SCRIPT = 2**16
 _WEIGHTS = (".safetensors", ".gguf")
 
 
 def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_since: int | None = None) -> Source:
-    """Of all that the process has used so far. `timed_since` is the watch's mark from before the trials."""
+    """The record of all that the process has used so far. `timed_since` is the watch's mark from before the trials."""
     root, modules = watch.root, {path: name for name, path in _modules()}
     children = process_trees.loaded(process_trees.of(os.getpid())[1:], ())
     opened = {*modules, *watch.read()}
     paths = {*opened, *kernel_files.mapped_files(), *children.files, *children.programs}
     paths |= set(server.files if server else ())
-    files, outside = _sorted_out(paths, modules, watch, f"{places.relative(baselines.resolve(), root)}/")
+    files, outside = _split_by_place(paths, modules, watch, f"{places.relative(baselines.resolve(), root)}/")
     for name in _private([*files, *outside]):
         watch.has_unrecorded_inputs = True
         outside[f"<...>{source.digest_of(os.fsencode(name))}"] = (files if name in files else outside).pop(name)
@@ -50,7 +50,7 @@ def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_s
     others = {name: told for name, told, _ in models}
     others |= {"server/Python's packages": server.python} if server and server.python else {}
     every = files | outside
-    watch.inputs |= {*every.values(), *(each for _, _, path in models for each in _what_picks(path))}
+    watch.inputs |= {*every.values(), *(each for _, _, path in models for each in _files_that_select(path))}
     watch.has_unrecorded_inputs |= bool(server and server.python)
     of_files = _digests({name: path for name, path in files.items() if not watch.limits.is_own_build(path)})
     of_outside = _digests(outside)
@@ -72,7 +72,7 @@ def of(watch: Watch, baselines: Path, server: ServerFiles | None = None, timed_s
     )
 
 
-def _sorted_out(
+def _split_by_place(
     paths: set[str], modules: dict[str, str], watch: Watch, baselines: str
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The project's files and those outside it, each by the name that it has in the record. Code comes first."""
@@ -97,9 +97,9 @@ def _sorted_out(
 
 
 def _private(names: list[str]) -> set[str]:
-    """Such as those of a cache that names its files after prompts."""
-    long = (name for name in names if len(Path(name).stem) >= _TELLING and not name.endswith(".py"))
-    return {name for name in long if len(scrub(Path(name).stem)) <= len(Path(name).stem) - _TELLING // 2}
+    """The file names that hold private text, such as those of a cache that names its files after prompts."""
+    long = (name for name in names if len(Path(name).stem) >= _SHORTEST_PRIVATE_NAME and not name.endswith(".py"))
+    return {name for name in long if len(scrub(Path(name).stem)) <= len(Path(name).stem) - _SHORTEST_PRIVATE_NAME // 2}
 
 
 def _digests(paths: dict[str, str]) -> dict[str, str]:
@@ -108,7 +108,7 @@ def _digests(paths: dict[str, str]) -> dict[str, str]:
 
 
 def _label(path: str) -> str:
-    """No path of anyone's machine. A module has those of its packages, since each has an __init__.py."""
+    """A name for a file that reveals no local path. A module's includes its packages, since all have an __init__.py."""
     names, folder = [Path(path).name], Path(path).parent
     while names[-1].endswith(".py") and (folder / "__init__.py").exists() and folder != folder.parent:
         names, folder = [folder.name, *names], folder.parent
@@ -123,7 +123,10 @@ def _modules() -> Iterator[tuple[str, str]]:
 
 
 def _model_files(paths: Iterable[str], root: Path) -> Iterator[tuple[str, str, Path]]:
-    """Outside the project. Weights count by their size, which is what their speed depends on."""
+    """The name, fingerprint and path of each model file outside the project.
+
+    Weights count by their size, which is what their speed depends on.
+    """
     for path in (Path(each) for each in paths if each.endswith(("config.json", *_WEIGHTS))):
         if path.is_file() and not (places.in_project(str(path), root) or owners.is_in_a_site(str(path))):
             beside = [each for suffix in _WEIGHTS for each in path.parent.glob(f"*{suffix}") if each.exists()]
@@ -134,8 +137,8 @@ def _model_files(paths: Iterable[str], root: Path) -> Iterator[tuple[str, str, P
                 yield f"{folder}/{path.name}", str(source.first_digest(path)), path
 
 
-def _what_picks(model_file: Path) -> list[str]:
-    """In the hub's cache, a branch names its revision. A `random:` model is the same wherever it is made."""
+def _files_that_select(model_file: Path) -> list[str]:
+    """The file, and the hub cache's branch that names its revision. A `random:` model is the same everywhere."""
     if model_file.is_relative_to(user_cache.folder("models")):
         return []
     branches = (each / "refs/main" for each in model_file.parents if each.name.startswith("models--"))
@@ -170,7 +173,7 @@ def _has_unseen_imports(watch: Watch) -> bool:
 
 
 def _script(path: str) -> bytes:
-    """Its text, if it is one."""
+    """The start of the file if it is a script, and otherwise nothing."""
     with suppress(OSError), Path(path).open("rb") as file:
         return file.read(_LONGEST_SCRIPT) if file.read(2) == b"#!" else b""
     return b""

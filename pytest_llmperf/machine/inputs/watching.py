@@ -28,7 +28,10 @@ class Watch:
     """One for a process, since an audit hook cannot be removed."""
 
     def __init__(self, root: Path, inherited: Mapping[str, str], *, whole_tree: bool) -> None:
-        """`root` is pytest's rootdir. The user's own pytest runs other tests too, so there only it is followed."""
+        """`root` is pytest's rootdir. Without `whole_tree`, children and native code are not watched.
+
+        That is for the user's own pytest, which runs other tests too.
+        """
         self.root, self._started_s = root.resolve(), time.time() - _TICK_S
         self._folder, self._logged, self._pid = Path(tempfile.mkdtemp(prefix="llmperf-")), 0, os.getpid()
         atexit.register(self.close)
@@ -47,9 +50,9 @@ class Watch:
         self.functions = Functions(self._is_of_the_project)
         self.read_by_children: set[str] = set()
         self.inputs: set[str] = set()
-        """The paths of all that its records have held."""
+        """The paths of all files that a record of this process has held."""
         self.has_unrecorded_inputs = False
-        """Such as a file whose name or content may be private."""
+        """Whether an input was left out of the record, such as a file whose name or content may be private."""
         audit.start(str(self._folder), self.functions.follow)
         self._follow_children(whole_tree)
 
@@ -62,7 +65,7 @@ class Watch:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def mark(self) -> int:
-        """For `since=`."""
+        """Takes in the children's notes, and returns a position to pass as `since=`."""
         with suppress(OSError), (self._folder / "log").open("rb") as log:
             log.seek(self._logged)
             *entries, _unfinished = log.read().split(b"\0")
@@ -76,7 +79,7 @@ class Watch:
         return list(dict.fromkeys(text for kind, text in audit.notes[since : self.mark()] if kind in kinds))
 
     def commands(self, *kinds: str, since: int = 0) -> Iterator[list[str]]:
-        """Of each that was run, the files that its words name. Any may be a program, as after `env` or in a shell."""
+        """For each command that ran, the files that its words name. Any may be a program, as after `env`."""
         for folder, *words in (each.split(audit.BETWEEN_WORDS) for each in self.noted(*kinds, since=since)):
             if len(words) == 1 or (words[1:2] == ["-c"] and words[0].endswith("sh")):
                 with suppress(ValueError, IndexError):
@@ -96,7 +99,7 @@ class Watch:
         return {places.source_of(path, next(filter(path.startswith, prefixes), None)) for path in paths}
 
     def is_written(self, path: str) -> bool:
-        """Since the watch began, and by any means. Such a file is the test's work, and no input."""
+        """Whether a file was written since the watch began. Such a file is the test's output, and not an input."""
         with suppress(OSError):
             status, now_s = Path(path).stat(), time.time()
             if self._started_s <= status.st_mtime <= now_s:
@@ -106,7 +109,7 @@ class Watch:
         return False
 
     def shared_files(self) -> tuple[str, ...]:
-        """Those that were both read and written. If two workers have one in common, each may read the other's."""
+        """The files that were both read and written. Two workers that share one may read each other's data."""
         harmless = tuple(f"{each}{os.sep}" for each in (*caches.by_content(), "/dev", "/proc", "/sys"))
         only_written = set(self.noted("wrote")) - set(self.noted("read"))  # Such as a log.
         read = (each for each in self.read() - only_written if not owners.is_in_a_site(each) and self.is_written(each))
@@ -144,11 +147,14 @@ class Watch:
         return os.path.isabs(path) and bool(places.in_project(path, self.root))
 
     def _follow_children(self, on: bool) -> None:
-        """The file is for a test that has kept a copy of the variables."""
+        """The file `paused` also reaches children that a test starts with an earlier copy of the variables."""
         paths = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each != audit.FOLDER]
         path = os.pathsep.join([audit.FOLDER] * on + (paths if any(paths) else []))
         for name, value in {"PYTHONPATH": path, audit.WATCH: str(self._folder) * on}.items():
-            os.environ.update({name: value}) if value else os.environ.pop(name, None)
+            if value:
+                os.environ[name] = value
+            else:
+                os.environ.pop(name, None)
         with suppress(OSError):
             (self._folder / "paused").unlink() if on else (self._folder / "paused").touch()
 

@@ -20,7 +20,7 @@ _DATABASES = {5432, 3306, 1433, 6379, 11211, 27017, 9042, 9200, 7687, 6333, 6334
 
 
 def version() -> int:
-    """Of the kernel's interface, and 0 where there is none."""
+    """The version of the kernel's Landlock interface, or 0 if it has none."""
     return max(0, ctypes.CDLL(None).syscall(_CREATE, None, 0, 1)) if sys.platform == "linux" else 0
 
 

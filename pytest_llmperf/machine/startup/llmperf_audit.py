@@ -24,7 +24,7 @@ BETWEEN_WORDS = "\x1f"
 notes: list[tuple[str, str]] = []
 """A kind and its text, in order. Only the worker keeps them in memory."""
 harmless_ports: set[str] = set()
-"""Those of our own client and of a hub."""
+"""The ports that our own client uses, which do not count as a service of the user's."""
 
 _HUBS = ("huggingface_hub", "modelscope", "tiktoken", f"torch{os.sep}hub.py")
 # In the paths of sockets that hold no data of the user's: the driver, the lookup of names, logging and the desktop.
@@ -33,7 +33,7 @@ _STREAM = 1
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 # Flags of Python, and of `env`.
 _IGNORING_THE_PATH = ("-I", "-E", "-S", "-i")
-# By event, the places of its paths among the arguments, and those of the folders that the paths start from.
+# For each event, the index of each path among its arguments, with the index of that path's `dir_fd`.
 _ON_NAMES = {
     "os.remove": [(0, 1)],
     "os.rmdir": [(0, 1)],
@@ -55,8 +55,8 @@ class RefusedError(PermissionError):
     pass
 
 
-def read_list(path: str) -> dict[str, list[str]]:
-    """From a file of entries that each end in a null byte, with the kind before the first colon."""
+def _read_list(path: str) -> dict[str, list[str]]:
+    """Reads a file of `KIND:TEXT` entries that each end in a null byte. Returns the texts by kind."""
     found: dict[str, list[str]] = {}
     with open(path, "rb") as file:
         for entry in os.fsdecode(file.read()).split("\0")[:-1]:
@@ -66,7 +66,7 @@ def read_list(path: str) -> dict[str, list[str]]:
 
 
 def read_limits() -> dict[str, list[str]]:
-    return read_list(os.environ[LIMITS]) if LIMITS in os.environ else {}
+    return _read_list(os.environ[LIMITS]) if LIMITS in os.environ else {}
 
 
 def as_entry(kind: str, text: str) -> bytes:
@@ -87,7 +87,7 @@ def listening() -> list[str]:
 
 
 def service_at(address: Any, were_listening: list[str]) -> str | None:
-    """The port or the path, unless it is our own: whatever we start listens only after the worker has started."""
+    """The port or path of an outside service, or `None`. A server that the worker started was not yet listening."""
     if isinstance(address, tuple):
         host, place = str(address[0]).replace("::ffff:", ""), str(address[1])
         is_here = host.startswith("127.") or host in ("localhost", "::1", "::", "0.0.0.0", "")
@@ -128,7 +128,7 @@ def start(watch: str, on_code: Callable[[CodeType], None] | None = None) -> None
 class _Listener:
     def __init__(self, watch: str, on_code: Callable[[CodeType], None] | None) -> None:
         self._log, self._worker, self._on_code = os.path.join(watch, "log"), on_code and os.getpid(), on_code
-        self._listening = read_list(os.path.join(watch, "listening")).get("at", [])
+        self._listening = _read_list(os.path.join(watch, "listening")).get("at", [])
         limits = read_limits()
         self._writable = tuple(os.path.join(each, "") for each in (*limits.get("write", ()), *limits.get("device", ())))
         self._hidden, self._is_offline = set(limits.get("hide", ())), "offline" in limits
@@ -166,23 +166,22 @@ class _Listener:
             self._note_unless_loading("source", path, depth=4)
 
     def _note_unless_loading(self, kind: str, path: Any, depth: int) -> None:
-        """Finding and loading modules takes both. So many frames up lies the code that has caused the event."""
-        if (noted := (kind, _absolute(path))) in self._seen:
+        """Skips what the import system or pytest lists and reads. The caller of the event is `depth` frames up."""
+        if (kind, path := _absolute(path)) in self._seen:
             return
         frame: FrameType | None = sys._getframe(depth)
         while frame and not (module := str(frame.f_globals.get("__name__"))).startswith(_LOADERS):
             if module == "linecache" or module.partition(".")[0] not in sys.stdlib_module_names:
-                self._seen.add(noted)
-                self._note(*noted)
+                self._note_once(kind, path)
                 break
             frame = frame.f_back
 
     def _use_code(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """What runs in a fork, or as a copy of a function's code, is not seen."""
-        if event != "exec":
-            if (noted := ("source", arguments[1]) if arguments else ("forked", "")) not in self._seen:
-                self._seen.add(noted)
-                self._note(*noted)
+        """Notes forks and copies of a function's code, since the functions that run in them cannot be seen."""
+        if event == "os.fork":
+            self._note_once("forked", "")
+        elif event == "code.__new__":
+            self._note_once("source", arguments[1])
         elif self._on_code and hasattr(arguments[0], "co_consts"):
             self._on_code(arguments[0])
 
@@ -194,8 +193,7 @@ class _Listener:
                 self._refuse(reading(path))
         elif not self._may_write(path, follows=kind != "changed"):
             self._refuse(_writing(path), matters="__pycache__" not in path)
-        self._seen.add((kind, path))
-        self._note(kind, path)
+        self._note_once(kind, path)
 
     def _may_write(self, path: str, *, follows: bool = True) -> bool:
         if not self._writable or path.startswith(("/dev/std", "/dev/fd/")):
@@ -241,6 +239,11 @@ class _Listener:
         if matters:
             self._note("refused", what)
         raise RefusedError(13, f"The old side may not {what}")
+
+    def _note_once(self, kind: str, text: str) -> None:
+        if (kind, text) not in self._seen:
+            self._seen.add((kind, text))
+            self._note(kind, text)
 
     def _note(self, kind: str, text: str) -> None:
         if os.getpid() == self._worker:

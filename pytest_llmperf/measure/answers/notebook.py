@@ -27,9 +27,9 @@ class Notebook:
         self._by_prompt: dict[int | None, Answers | None] = {}
 
     def note(self, place: int | None, read: ReadAnswer) -> None:
-        """After a trial on the prompt of that place."""
+        """Call it after each trial. `place` is the index of the trial's prompt in a set."""
         if self._plan.same_answers is not False:
-            self._by_prompt[place] = in_common(self._by_prompt.get(place), _if_it_can(read))
+            self._by_prompt[place] = in_common(self._by_prompt.get(place), _ignoring_errors(read))
 
     def finish(self, subject: Subject, *, asks: bool, varies: bool) -> Answers | None:
         """Only a worker that `asks` gives a model our text. Where its greedy output `varies`, it does so twice."""
@@ -51,10 +51,10 @@ class Notebook:
         with self._plan.deadline.guard(subject.name):
             if self._plan.setup:
                 self._plan.setup()
-            return _if_it_can(subject.predict)
+            return _ignoring_errors(subject.predict)
 
 
-def _if_it_can(take: ReadAnswer) -> Answers | None:
+def _ignoring_errors(take: ReadAnswer) -> Answers | None:
     """The test has not asked for this work, so an error in it fails nothing. The judge sees what is missing."""
     try:
         return take()

@@ -17,10 +17,10 @@ from pytest_llmperf.records.privacy import digest
 from pytest_llmperf.records.workload import Messages, Workload
 
 STEPS = 32
-# After fewer, a model's sense of position hardly matters.
+# With a shorter prompt, a fault in a model's position encoding would hardly show.
 _SHORTEST_PROMPT = 64
 _CHARACTERS_A_WORD = 6
-# Of a prompt that is cut, so that it keeps its opening token and the start of a chat template.
+# A prompt that is cut keeps this many tokens in front: its opening token and the start of a chat template.
 _KEPT_IN_FRONT = 8
 _HIGHEST_COST = 99.0
 
@@ -66,7 +66,7 @@ def of_a_server(server: Server) -> Answers:
 
 
 def _prompt_like(workload: Workload) -> str | Messages:
-    """A chat goes through the template too."""
+    """Our own text, about as long as the workload's prompt. For a chat it is a chat, so that the template is used."""
     texts = [each.get("content") for each in workload.messages or ()] or [workload.prompt]
     words = max(workload.prompt_tokens or [sum(len(each) for each in texts if each) // _CHARACTERS_A_WORD])
     text = " ".join(reversed(list(islice(cycle(reversed(OPENING)), max(words, _SHORTEST_PROMPT)))))
@@ -77,7 +77,7 @@ def _prompt_like(workload: Workload) -> str | Messages:
 
 
 def _sequel(engine: Engine) -> tuple[list[int], list[int]]:
-    """Its tokens as they follow the opening, and after how many of them each word ends."""
+    """The tokens of `SEQUEL` as they follow `OPENING`, and the number of tokens at which each word ends."""
     before, *growing = (list(engine.tokenize(" ".join([OPENING[-1], *SEQUEL[:count]]))) for count in range(STEPS + 1))
     ends, whole = [len(each) - len(before) for each in growing], growing[-1]
     # Some tokenizers close each text with a token.
@@ -86,7 +86,7 @@ def _sequel(engine: Engine) -> tuple[list[int], list[int]]:
 
 
 def _costs(logits: Any) -> Any:
-    """In nats. Where a logit is no number, every token gets the highest cost."""
+    """Each token's negative log-probability, in nats. If a logit is NaN, every token gets the highest cost."""
     with np.errstate(all="ignore"):
         below = np.max(logits) - np.asarray(logits, np.float32)
         return np.fmin(below + np.log(np.exp(-below).sum()), _HIGHEST_COST)

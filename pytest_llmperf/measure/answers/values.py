@@ -99,7 +99,7 @@ def _of_array(array: Any) -> Iterator[bytes | np.ndarray]:
 
 
 def _projections(numbers: np.ndarray) -> tuple[float, ...]:
-    """Each number goes to one of them, with a sign that looks random. That keeps distances, on average."""
+    """Adds each number to one of a few sums, with a pseudo-random sign. That keeps distances, on average."""
     signs = np.frombuffer(hashlib.shake_128().digest(len(numbers)), np.uint8) % 2 * 2.0 - 1
     signed = signs * np.clip(np.nan_to_num(numbers, nan=_LARGEST), -_LARGEST, _LARGEST)
     return tuple(float(f"{each:.4g}") for each in np.bincount(np.arange(len(signed)) % _PROJECTIONS, signed))

@@ -75,7 +75,7 @@ class ConversationKind(StreamKind):
 def hold(
     subject: Chat, plan: TrialPlan, run: Callable[[TrialPlan, int], Trial] | None = None, *, but_last: bool = False
 ) -> list[Trial]:
-    """One conversation. `setup` may clear a cache, so it runs only before the first message."""
+    """Runs one conversation. `setup` may clear a cache, so it runs only before the first message."""
     dialogue, trials = Dialogue(), []
     for place, messages in enumerate(subject.script):
         subject.say(dialogue.ask(messages), goes_on=place > 0)

@@ -123,7 +123,7 @@ class LoadKind(StreamKind):
         yield self._subject, self._first_call, self._alone[1:] or self.trials
 
     def _peak_memory(self) -> Memory | None:
-        """That of one call says nothing about many."""
+        """Only a started server's memory is reported, since that of one call says nothing about many at once."""
         return self._memory
 
     def _through(self, log: RequestLog, work: Callable[[arrivals.Send], Awaitable[_T]]) -> _T:

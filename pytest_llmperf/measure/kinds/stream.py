@@ -85,7 +85,7 @@ class StreamKind:
 
     @property
     def kind(self) -> Kind:
-        """A callable's is known once it has run."""
+        """A callable's kind is known only once it has run."""
         return self._subject.kind
 
     def around(self, take_turns: Callable[[], None]) -> None:
@@ -114,7 +114,7 @@ class StreamKind:
         )
 
     def end_timing(self) -> None:
-        """Before any side's untimed work, which is no part of the machine's health."""
+        """Call it before any side starts untimed work, which must not count towards the machine's health."""
         process = self.process(self.trials)
         self._process = replace(process, signs=process.signs | (self.server.end_report() if self.server else {}))
         self._grown_bytes = self._held() - self._held_bytes
@@ -143,7 +143,7 @@ class StreamKind:
         self._subject.close()
 
     def _answers(self) -> Answers | None:
-        """Last of all, since other shapes can make an engine plan or compile anew."""
+        """Runs last, since other shapes can make an engine plan or compile again."""
         return self._notebook.finish(self._subject, asks=self._predicts, varies=self._output() == VARIED_OUTPUT)
 
     def _begin(self) -> None:
@@ -192,7 +192,7 @@ class StreamKind:
     def _timed(
         self, subject: Subject, turn: int | None, place: int | None = None, plan: TrialPlan | None = None
     ) -> Trial:
-        """Of the subject that was warmed up, or of other work on its engine, such as the prompt of that `place`."""
+        """One timed trial of the warmed-up subject, or of other work on its engine, such as the prompt at `place`."""
         start_us = round(1e6 * (probe.now() - self._began_s))
         trial = run_trial(
             subject, plan or self._plan, self._server_ids, partial(self._notebook.note, place), self._meter

@@ -131,7 +131,7 @@ class _Windows(ModelSubject):
         return times
 
     def output(self) -> None:
-        """Each window has its own."""
+        """Each depth gives another output, so there is nothing to compare."""
 
     def forget(self) -> None:
         self._in_cache = 0
@@ -147,7 +147,7 @@ class _Windows(ModelSubject):
 
 
 def _warmup_prompt(depths: Sequence[int], new_tokens: int) -> int:
-    """A short one outside the windows, since a kernel that plans for each length would flatter one that it has met."""
+    """A short prompt length outside the timed ones, since a kernel that plans for each length is faster on a repeat."""
     spans = [(0, 0), *((depth, depth + new_tokens) for depth in depths)]
     gaps = (end for (_, end), (start, _) in pairwise(spans) if start - end >= _WARMUP_ROOM + _WARMUP_TOKENS)
     after = next(gaps, _LONGEST_WARMUP_PROMPT)

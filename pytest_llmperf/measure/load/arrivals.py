@@ -15,9 +15,9 @@ from pytest_llmperf.machine import probe
 from pytest_llmperf.measure.load.plan import LoadPlan
 
 Send = Callable[[int | None, float], Awaitable[Failure | None]]
-"""From an arrival's number and when it was due. One with no number only brings the load up, or keeps it up."""
+"""Takes an arrival's number and the time it was due. One without a number only adds load, and is not counted."""
 _RECENT, _IN_A_ROW = 15, 3
-# A server that asks everyone to wait so long after its last answer has no more to give, as when a quota is used up.
+# The run ends if the server asks every user to wait this long past its last answer, as when a quota is used up.
 _PATIENCE_S = 60.0
 
 
@@ -33,7 +33,7 @@ async def wave(send: Send, users: int) -> None:
 
 
 class _Users:
-    """A failure can come at once. So a user who was refused, or keeps failing, waits, or would send most requests."""
+    """A user who was refused, or keeps failing, waits. Failures can be instant, and would otherwise fill the run."""
 
     def __init__(self, send: Send, plan: LoadPlan, users: int, prompts: int, alone_s: float) -> None:
         self._send, self._plan, self._users, self._prompts = send, plan, users, prompts
@@ -43,12 +43,12 @@ class _Users:
         self._answers_s, self._answered_at_s = deque([alone_s], _RECENT), probe.now()
 
     async def run(self) -> float:
-        """All the time that the users spent on those requests, over their number. So the run's edges do not count."""
+        """The mean time that a user spent on counted requests. The ramps at both ends of the run are left out."""
         await _all(self._user() for _ in range(self._users))
         return self._busy_s / self._users
 
     async def _user(self) -> None:
-        # No wait follows this one. It does not count, so a user could sit out the run with no failure to show.
+        # A failure of this first, uncounted request causes no wait, or a user could sit out the run with none recorded.
         failures, must_wait = int(await self._send(None, probe.now()) is not None), False
         while self._wants_another():
             number, due_s = self._sent, probe.now()
@@ -85,7 +85,7 @@ class _Users:
 
 
 async def _at_a_rate(send: Send, plan: LoadPlan, rate: float, prompts: int) -> float:
-    """The time is that of their arrivals, stretched by as much as the answers fell behind."""
+    """Sends Poisson arrivals. Returns the time that they span, stretched by as much as the answers fell behind."""
     requests = plan.fewest(prompts)
     ramp = plan.ramp(requests)
     draw = random.Random(SEED).random

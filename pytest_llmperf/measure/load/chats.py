@@ -17,7 +17,7 @@ class Question(NamedTuple):
     """One request."""
 
     number: int | None
-    """It rises in the order of arrivals. One without does not count."""
+    """Rises in the order of arrivals. A request without a number is not counted."""
     subject: int
     part: int
     """The place of its prompt or its exchange."""

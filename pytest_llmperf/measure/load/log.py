@@ -20,7 +20,7 @@ class RequestLog:
         self.is_client_bound = False
         self._numbered: dict[int, SentRequest] = {}
         self._ticks: set[int] = set()
-        """Those in which any request got anything."""
+        """The ticks in which any request received output."""
 
     @property
     def requests(self) -> list[SentRequest]:
@@ -49,7 +49,7 @@ class RequestLog:
         self._numbered[number] = request
 
     def longest_silence_s(self) -> float:
-        """In which someone waited, and no request got anything."""
+        """The longest time in which a request was waiting and no request received output."""
         by_end = sorted((each.start_s + each.latency_s, each.start_s) for each in self._numbered.values())
         ends = [end for end, _ in by_end]
         earliest_start = [*accumulate((start for _, start in reversed(by_end)), min)][::-1]

@@ -22,9 +22,9 @@ from pytest_llmperf.records.measurement import Level
 __tracebackhide__ = True
 
 ALONE = 3
-"""So many requests come first, one at a time."""
+"""This many requests are sent one at a time before the load starts."""
 _DEFAULT_BUDGET_S = 10.0
-# They meet one failure in twenty, 87 times in 100.
+# With a failure rate of 5%, 40 requests include a failure in 87% of runs.
 _FEWEST_REQUESTS = 40
 _FEWEST_EACH = 3
 _RAMP_SHARE = 0.1
@@ -34,11 +34,11 @@ _RAMP_SHARE = 0.1
 class LoadPlan:
     level: Level
     requests: int | None
-    """Those that count. By default, as many as fit in the budget."""
+    """The number of counted requests. By default, as many as fit in the budget."""
     slo: Mapping[str, float]
     budget_s: float
     length: float = 1
-    """The requests of one arrival, which may be a whole conversation. The methods count arrivals."""
+    """The mean number of requests in an arrival, which may be a whole conversation. The methods count arrivals."""
     longest: int = 1
 
     @property
@@ -58,7 +58,7 @@ class LoadPlan:
         return int(MAX_REQUESTS / self.length)
 
     def ramp(self, requests: int) -> int:
-        """How many are sent before those that count."""
+        """The number of uncounted arrivals that bring the load up."""
         return self.level.users or max(2, round(_RAMP_SHARE * requests))
 
     def most_sent(self, warmup: int | None) -> int:
@@ -77,7 +77,7 @@ class LoadPlan:
 def parse(
     users: object, rate: object, requests: object, slo: object, name: str | None, budget_s: float | None
 ) -> list[LoadPlan]:
-    """One for each level, the lightest first."""
+    """A plan for each level of load, the lightest first."""
     if (users is None) == (rate is None):
         raise InputError(
             "Give users= for a number of concurrent users, or rate= for requests per second, but not both."

@@ -45,12 +45,10 @@ async def to_server(
     async def ask(question: Question) -> Failure | Heard:
         subject, request, due_s = subjects[question.subject], plain[question.subject], question.due_s
         if isinstance(subject, ChatModel) and question.chat:
-            make, start_s = (
-                partial(subject.request_for, question.chat, question.tag, goes_on=question.goes_on),
-                probe.now(),
-            )
+            make = partial(subject.request_for, question.chat, question.tag, goes_on=question.goes_on)
+            start_s = probe.now()
             request = await asyncio.to_thread(make) if images.of(question.chat) else make()
-            due_s += probe.now() - start_s  # New pixels are our work.
+            due_s += probe.now() - start_s  # Making new images is not the server's time.
         assert request is not None
         times, parts, heard = list[float](), list[bytes](), Heard("")
 
@@ -60,7 +58,8 @@ async def to_server(
 
         failure = await _within(post(request, on_part), timeout_s)
         end_s = probe.now() - due_s
-        # A refusal can be an event, and its user must know now.
+        # A server can refuse with an event in the stream, and the simulated user must know that before its next
+        # request.
         if failure is None and (question.needs_reply or (parts and b"error" in parts[0])):
             try:
                 heard = _read(server, request, times, parts)[1]
@@ -83,9 +82,8 @@ async def to_server(
             end_s, error, packed = marshal.load(aside)
             times, heard = [end_s], Heard("")
             try:
-                times, heard = (
-                    (times, heard) if error else _read(server, request, *marshal.loads(zlib.decompress(packed)))
-                )
+                if not error:
+                    times, heard = _read(server, request, *marshal.loads(zlib.decompress(packed)))
             except InvalidMeasurementError as problem:
                 error = problem.reason
             log.note(question, times, heard, error=error)
@@ -109,7 +107,7 @@ def _read(server: Server, request: Request, arrivals: list[float], parts: list[b
 async def to_callable(
     subjects: Sequence[CallableSubject], warmed: CallableSubject, timeout_s: float | None, log: RequestLog
 ) -> AsyncIterator[Ask]:
-    """An async one runs on our loop, and any other in a thread for each open request.
+    """An async callable runs on our loop, and any other in a thread for each open request.
 
     The `warmed` subject has run alone, so it knows whether an answer is to be a stream or a finished value.
     """
@@ -158,7 +156,7 @@ async def _within(work: Awaitable[_T], seconds: float | None) -> _T | Failure:
 
 
 def _failure(error: Exception) -> Failure:
-    """Never its text, which may hold a prompt."""
+    """Leaves out the error's text, which may hold a prompt."""
     for holder in (getattr(error, "response", None), error):
         for name in ("status_code", "status"):
             if isinstance(status := getattr(holder, name, None), int):

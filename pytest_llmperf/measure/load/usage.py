@@ -14,7 +14,7 @@ from pytest_llmperf.records.samples import Health, Trial
 # Neighbours cost nothing while under this share of the cores is busy.
 _ROOM_LEFT = 0.7
 _MOST_LOST = 0.9
-# The probe takes milliseconds of the loop's time, so it runs only before and after, so many times each.
+# The probe blocks the loop for milliseconds, so it runs only before and after the load, this many times each.
 _PROBES = 9
 
 

@@ -107,7 +107,7 @@ def _joining(tracer: Tracer) -> AbstractContextManager[None]:
 
 
 def _varies(passes: list[_Pass]) -> bool:
-    """Of three or more the first is left out, since it may still fill caches."""
+    """Whether the passes made different calls. Of three or more, the first is left out, since it may fill caches."""
     traced = [(each.tracer, len(each.token_times_ns) - 1) for each in passes[len(passes) > 2 :] if each.tracer]
     totals = [tables.sums(python_work.table(*each, str)) for each in traced]
     return not all(is_same_count(one[at], other[at]) for one, other in pairwise(totals) for at in (0, 2))
@@ -135,9 +135,9 @@ def _with_torch_part(work: Work, profiled: _Pass) -> Work:
         return work
 
     arithmetic = torch_work.arithmetic(profiled.events, profiled.token_times_ns)
+    sums = {kind: tables.sums(table) for kind, table in seen.items()}
 
     def totals(known: Totals, calls: int, amount: int) -> Totals:
-        sums = {kind: tables.sums(table) for kind, table in seen.items()}
         if seen["operator"]:
             known = replace(known, operators=sums["operator"][calls], operator_us=sums["operator"][amount])
             known = replace(known, allocated_bytes=None if profiled.in_threads else sums["allocation"][amount])

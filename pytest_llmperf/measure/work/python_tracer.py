@@ -34,7 +34,7 @@ class Site:
     stack: tuple[Function, ...]
     """Empty within our own code. A recursion goes back to where it began."""
     owner: Function | None
-    """The last of those."""
+    """The innermost function of the stack."""
     inside: str
     """The plumbing that is running on the owner's behalf, if any."""
     calls: list[int] = field(default_factory=lambda: [0, 0])
@@ -56,7 +56,7 @@ class Tracer:
 
     @staticmethod
     def is_free() -> bool:
-        """Python has room for one such hook."""
+        """Python has room for only one profile hook in a thread."""
         return sys.getprofile() is None
 
     def start(self) -> None:
@@ -65,12 +65,12 @@ class Tracer:
         sys.setprofile(self._hook(self._keep_timeline))
 
     def join(self) -> None:
-        """For a thread that was there before, such as one of a pool."""
+        """Starts tracing a thread that was running before `start()`, such as one of a pool."""
         if self._running and self.is_free():
             sys.setprofile(self._hook(keep_timeline=False))
 
     def stop(self) -> None:
-        """From any thread. Each drops its hook at its next call."""
+        """Any thread may call this. Each traced thread drops its hook at its next call."""
         self._running = False
         threading.setprofile(None)
 

@@ -84,7 +84,7 @@ def _attempt(step: Callable[[], object]) -> None:
 
 
 def _marks(torch: Any) -> list[int]:
-    """Several, since the first ones are slow."""
+    """Makes several marks, since the first ones are slow."""
     times = []
     for _ in range(_MARKS):
         with torch.autograd.profiler.record_function(_MARK):

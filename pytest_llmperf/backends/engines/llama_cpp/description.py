@@ -73,7 +73,7 @@ def traffic(model: Any, log: Log | None) -> tuple[int | None, int | None]:
 
 
 def _log_of_a_second_context(model: Any) -> Log:
-    """One made with the same settings has buffers of the same sizes. If there is no room for it, the log is empty."""
+    """A second context with the same settings has buffers of the same sizes. If it does not fit, the log is empty."""
     with load_log.listen() as log:
         context = releases.new_context(model.model, model.context_params)
         if not context:
@@ -83,7 +83,7 @@ def _log_of_a_second_context(model: Any) -> Log:
 
 
 def _gpu_layers(model: Any) -> tuple[int, int]:
-    """How many lie on a GPU, and how many there are. The output layer counts as one."""
+    """The number of layers on a GPU, and of all layers. The output layer counts as one."""
     layers = _of_architecture(model, "block_count") + 1
     asked = model.model_params.n_gpu_layers if releases.supports_gpu() else 0
     return layers if asked < 0 else min(asked, layers), layers

@@ -17,7 +17,7 @@ _CONTINUED = 5  # ggml_log_level
 _BUFFER = re.compile(r"(\S+) +(?:(model|KV|RS|compute|output) )?buffer size = +([\d.]+) MiB")
 # In 2023, there were only these sums.
 _SUM = re.compile(r"(kv|compute) (?:self|buffer total) size += +([\d.]+) Mi?B", re.IGNORECASE)
-# Said of every model that is loaded with less than its longest context.
+# llama.cpp logs this warning for every model that is loaded with less than its longest context.
 _ROUTINE = "the full capacity of the model will not be utilized"
 
 
@@ -48,7 +48,7 @@ class Log:
         return [match.groups("model") for _, text in self.lines if (match := _BUFFER.search(text))]
 
     def _graver_than_information(self, steps: int) -> list[str]:
-        """The levels were renumbered twice, so they are told from that of a line which every load has."""
+        """llama.cpp has renumbered its log levels twice, so they are found from a line that every load logs."""
         usual, direction = (4, -1) if releases.SAMPLES_IN_PYTHON else (2, 1)
         information = next((level for level, text in self.lines if "loaded meta data" in text), usual)
         return [text.strip() for level, text in self.lines if level == information + direction * steps]

@@ -24,7 +24,7 @@ counters = _function("llama_perf_context", "llama_get_timings")
 new_context = _function("llama_init_from_model", "llama_new_context_with_model")
 _is_an_end = _function("llama_vocab_is_eog", "llama_token_is_eog")
 synchronize = _function("llama_synchronize") or (lambda _context: None)
-# 0.3 moved sampling into llama.cpp, and its log levels began to rise with their weight.
+# Release 0.3 moved sampling into llama.cpp. Since then, a higher log level is also a more severe one.
 SAMPLES_IN_PYTHON = not hasattr(llama_cpp, "llama_sampler_init_greedy")
 
 
@@ -36,7 +36,7 @@ def supports_gpu() -> bool:
 
 
 def in_use(model: Any, function: str, *fields: str) -> int:
-    """A setting of the context: what llama.cpp made of it, or else what was asked for."""
+    """A setting of the context: the value that llama.cpp really uses, or else the value that was asked for."""
     if ask := _function(function):
         return int(ask(model.ctx))
     return int(next(getattr(model.context_params, name) for name in fields if hasattr(model.context_params, name)))

@@ -1,4 +1,4 @@
-"""The HTTP side. The key stays in this file and in `many`: no message or traceback that leaves it holds it."""
+"""The HTTP client. The API key stays in this file and in `many`, and reaches no message or traceback."""
 
 import ipaddress
 import json
@@ -28,7 +28,7 @@ class RejectedError(Exception):
         super().__init__(status)
         self.status = status
         self.text = text
-        """As it came, so it is never shown."""
+        """The server's text, unscrubbed, so it must never be shown."""
         self.invalid = invalid
 
 
@@ -44,7 +44,7 @@ class Connection:
         self._sent: object = None
         self._key = _key(key_variable)
         keep_private(self._key)
-        # Compression would hold chunks back, and so may a proxy from the environment, which loopback never needs.
+        # Compression would hold chunks back. So may a proxy from the environment, which a local server never needs.
         self._headers = {
             "Accept": "text/event-stream",
             "Accept-Encoding": "identity",
@@ -69,7 +69,7 @@ class Connection:
         raise problem.with_traceback(None)
 
     def get(self, path: str, timeout_s: float) -> tuple[int, str] | None:
-        """The status and the start of the text. A path that starts with a slash lies beside /v1."""
+        """The status and the start of the body, or `None` on an error. A path with a leading slash is outside /v1."""
         base = self._url.path.rstrip("/")
         url = self._url.copy_with(path=base.removesuffix("/v1") + path) if path.startswith("/") else self._url_of(path)
         with (

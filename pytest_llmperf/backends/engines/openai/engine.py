@@ -86,7 +86,7 @@ class ServerEngine:
         return self._reply(stream, request)
 
     def ask(self, prompt: str, new_tokens: int) -> tuple[str, Sequence[Sequence[tuple[str, float]]]]:
-        """At the endpoint that was timed."""
+        """Uses the endpoint that was timed, and asks for log-probabilities until the server refuses them."""
         is_chat = self._settings.get("endpoint") == "chat"
         asked: str | Messages = [{"role": "user", "content": prompt}] if is_chat else prompt
         wanted = {"logprobs": True, "top_logprobs": LIKELIEST} if is_chat else {"logprobs": LIKELIEST}
@@ -100,13 +100,14 @@ class ServerEngine:
 
     @contextmanager
     def sparing_its_cache(self, generate: Callable[[], object]) -> Iterator[None]:
-        """A server that reuses prompts gets one prompt again and again. Any other has no reason to keep new ones."""
+        """A server that caches prompts gets the same prompt each time, so that its cache does not look like a leak."""
         self._repeats = True
         try:
             generate()
             generate()
             self._repeats = bool(self._last.cached_tokens)
-            # Only llama-server reports that time. It can be made to read the prompt again, so a leak there still shows.
+            # Only llama-server reports a prefill time. It can be told to compute the prompt again, so that a leak in
+            # the prefill still shows.
             self._recomputes = self._repeats and self._last.prefill_s is not None
             yield
         finally:
@@ -145,14 +146,14 @@ class ServerEngine:
         return [each for each in tree if each.pid != os.getpid()]
 
     def loaded(self) -> process_trees.ServerFiles | None:
-        """Both sides of a pair share a server that we did not start, whatever it has loaded."""
+        """The old and the new side share a server that we did not start, so its files are not recorded."""
         return None
 
     def require_alive(self) -> None:
-        """Only its answers tell."""
+        """We do not own the server's process, so only a failed request shows that it has died."""
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory | None:
-        """The API does not tell."""
+        """The API reports no memory."""
         return None
 
     def describe(self) -> Setup:
@@ -164,7 +165,7 @@ class ServerEngine:
     def _send(
         self, request: Request, prompt: str | Messages, on_step: Callable[[Sequence[int]], None]
     ) -> tuple[Stream, str]:
-        """Learns what the server refuses. That can only happen in the first call, which is no trial."""
+        """Retries without a field or an endpoint that the server refuses. Only the untimed first call needs that."""
         endpoint, refused = self._endpoint_for(prompt), set(self._refused)
         while True:
             stream, body = Stream(lambda: on_step(())), self._body(request, prompt, endpoint, refused)
@@ -202,7 +203,8 @@ class ServerEngine:
         ours |= {"temperature": 0} if seed is None else {"seed": seed}
         ours |= {"cache_prompt": False} if self._recomputes else {}
         if endpoint != "chat":
-            # Only a chat has the other name. vLLM would ignore it, and its error for a full context names both.
+            # Only the chat endpoint knows max_completion_tokens. Elsewhere vLLM would ignore it, and vLLM's error for a
+            # full context names both fields.
             refused = refused - {"max_tokens"}
         renamed = {_OPTIONAL_FIELDS[name] if name in refused else name: value for name, value in ours.items()}
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt

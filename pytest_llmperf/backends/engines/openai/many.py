@@ -17,7 +17,7 @@ try:
 except ModuleNotFoundError:
     raise UnavailableError("A server under load needs aiohttp. Install it with: pip install aiohttp") from None
 
-# Beyond so many, a request waits here, on its clock.
+# Further requests wait for a connection, and that wait counts towards their latency.
 _MOST_OPEN = 4096
 _LONGEST_ANSWER = 64 * 2**20
 _OUR_LIMITS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL)

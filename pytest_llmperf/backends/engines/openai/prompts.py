@@ -30,7 +30,7 @@ class Prompts:
         self.tag = words.new_tag(self.tag)
 
     def encode(self, text: str | Messages) -> list[int]:
-        """Remembered, since this runs on the clock and is no part of the server's time."""
+        """The result is cached, since this runs on the clock and is no part of the server's time."""
         whole = text if isinstance(text, str) else [dict(message) for message in text]
         if known := next((ids for earlier, ids in self._encoded if earlier == whole), None):
             return known
@@ -44,14 +44,14 @@ class Prompts:
         return self._encoded[-1][1]
 
     def decode_anew(self, ids: Sequence[int], shared: int) -> str | Messages:
-        """For requests that overlap. Each has a tag of its own, after the first pieces, which they all share."""
+        """For requests that overlap. Each gets a tag of its own, after the `shared` pieces that all have in common."""
         if not shared:
             self.new_tag()
         own = words.RANDOM.choices(range(len(WORDS)), k=TAG_WORDS if shared else 0)
         return self.decode([*ids[:shared], *own, *ids[shared:]])
 
     def decode(self, ids: Sequence[int]) -> str | Messages:
-        """With the tag in front, so that no cache of the server's can hit."""
+        """Puts the tag in front, so that the server cannot take the prompt from a cache."""
         pieces = [self._pieces[id_] for id_ in ids]
         starts = [index for index, piece in enumerate(pieces) if not isinstance(piece, str)]
         parts: Any = pieces
@@ -70,5 +70,5 @@ class Prompts:
         return len("".join(piece for id_ in ids if isinstance(piece := self._pieces[id_], str)).split())
 
     def left_out_of(self, log: str, *secrets: object) -> str:
-        """A server may log any part of a prompt. What follows a tag is one, however short."""
+        """The log without prompts and secrets. Whatever follows a tag is a prompt, however short."""
         return scrub(_FROM_A_TAG_ON.sub("<...>", log), [whole for whole, _ in self._encoded], secrets)

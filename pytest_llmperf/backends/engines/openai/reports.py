@@ -28,7 +28,7 @@ _LARGEST = 2**31
 
 
 class Report:
-    """From when it is made. `metrics` gives the text of that page."""
+    """Covers the time from its creation to `finish()`. `metrics` returns the text of the /metrics page."""
 
     def __init__(self, metrics: Callable[[], str], model: str) -> None:
         self._metrics = metrics
@@ -54,7 +54,7 @@ class Report:
             for part, whole in spellings
             if part in grown and grown.get(whole, 0) > 0
         }
-        # An answer tells of our requests alone, and the page of everyone's.
+        # Figures from the answers win, since they cover only our requests and /metrics covers everyone's.
         found |= {"prefill_s": median(self._prefills_s)} if self._prefills_s else {}
         found |= {"cached_share": sums["cached"] / sums["read"]} if sums["read"] else {}
         found |= {"accepted_share": sums["accepted"] / sums["drafted"]} if sums["drafted"] else {}
@@ -62,7 +62,7 @@ class Report:
 
 
 def _counters(text: str, model_names: Collection[str]) -> dict[str, float]:
-    """Summed over their labels, such as the engines of one model, but without those of other models."""
+    """The model's counters, each summed over its labels, such as those of several engines."""
     sums: dict[str, float] = {}
     for name, braces, value in _SAMPLE.findall(text):
         labels = {label: re.sub(r"\\(.)", r"\1", each) for label, each in _LABEL.findall(braces)}

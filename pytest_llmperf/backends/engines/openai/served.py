@@ -23,7 +23,7 @@ _LOADING = (502, 503)
 _POLL_S = 0.02
 # A process that has dropped its connections takes a moment more to end.
 _DYING_S = 0.5
-_AS_IF_DEAD = ("stream_cut", "bad_stream", "server_unreachable")
+_SIGNS_OF_A_CRASH = ("stream_cut", "bad_stream", "server_unreachable")
 _LONGEST_LINE = 300
 
 
@@ -64,7 +64,7 @@ class ServedEngine(ServerEngine):
         try:
             return super().generate(request, on_step)
         except InvalidMeasurementError as error:
-            self.require_alive(_DYING_S if error.reason in _AS_IF_DEAD else 0)
+            self.require_alive(_DYING_S if error.reason in _SIGNS_OF_A_CRASH else 0)
             raise
 
     def require_alive(self, within_s: float = 0) -> None:
@@ -79,7 +79,10 @@ class ServedEngine(ServerEngine):
         return process_trees.loaded(self.processes(), self._words)
 
     def peak_memory(self, generate: Callable[[], object]) -> Memory:
-        """What earlier measurements left in its caches does not count, but they have touched pages for this one."""
+        """Leaves out what earlier measurements left in the server's caches.
+
+        They have also touched pages that this measurement would have, so their number is a part of the source.
+        """
         added, _ = process_trees.most_added(lambda: process_trees.resident_bytes(self.processes()), generate)
         earlier = f", after {self._measurements} other measurements" if self._measurements else ""
         return Memory(self._ready_bytes + added, IN_A_SERVER + earlier)
@@ -114,7 +117,7 @@ class ServedEngine(ServerEngine):
             raise self._failure("server_not_ready", f"The server gave no answer within {ready_s:g} s. Raise ready_s=.")
 
     def _has_loaded(self, timeout_s: float) -> bool:
-        """Some builds of llama-server list their model while they load it. Not every server has the second page."""
+        """Some builds of llama-server list their model while it loads, so /health is asked too, where it exists."""
         listed = self._connection.get("models", timeout_s)
         health = listed and self._connection.get("/health", timeout_s)
         return bool(listed) and all(answer[0] not in _LOADING for answer in (listed, health) if answer)

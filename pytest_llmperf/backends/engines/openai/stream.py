@@ -10,12 +10,12 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
-from pytest_llmperf.backends.chat_chunks import Piece, read_chunk, usage_in
+from pytest_llmperf.backends.chat_chunks import Piece, count_at, field_at, read_chunk, usage_in
 from pytest_llmperf.records.errors import InvalidMeasurementError
 from pytest_llmperf.records.limits import MAX_NEW_TOKENS
 
 _LONGEST_EVENT = 16 * 2**20
-# llama-server's own field, and an answer in plain JSON. A reader of events passes over both.
+# Errors that a parser of server-sent events would skip: llama-server's `error:` field, and plain JSON.
 _UNFRAMED_ERROR = re.compile(rb'^error:(.+)|^\{.*"error".*', re.MULTILINE)
 
 
@@ -33,7 +33,7 @@ class Stream:
         self.is_reasoning_on_top = False
         self.model = self.build = ""
         self.likeliest: list[list[tuple[str, float]]] = []
-        """For each token, where the request asked for them."""
+        """The likeliest tokens of each step with their log-probabilities, if the request asked for them."""
         self._on_chunk = on_chunk
         self._generated: int | None = None
         self._finish_reason: object = None
@@ -49,7 +49,7 @@ class Stream:
         return "".join(piece.text for piece in self._pieces if piece)
 
     def read(self, parts: Iterable[bytes]) -> None:
-        """Whatever content type the server declared, which not all get right."""
+        """Ignores the content type that the server declared, since some servers get it wrong."""
         response = httpx.Response(200, headers={"Content-Type": "text/event-stream"}, content=self._stamped(parts))
         for event in EventSource(response).iter_sse():
             self._event_bytes = 0
@@ -76,7 +76,7 @@ class Stream:
                 raise InvalidMeasurementError("bad_stream", "The server's answer does not end. Check base_url.")
 
     def complete(self, wanted: int, *, may_stop: bool = False) -> list[Piece | None]:
-        """What each reported chunk held. Raises unless the answer had so many tokens."""
+        """What each reported chunk held. Raises if the stream is broken, or has too few tokens."""
         # Ollama streams a model's thinking on /completions as chunks with no text. One alone may be a greeting.
         if self._pieces.count(None) > 1 and (self._generated or wanted) >= len(self._pieces):
             self._pieces = [piece or Piece(is_reasoning=True) for piece in self._pieces]
@@ -109,7 +109,7 @@ class Stream:
         return self._pieces
 
     def tokens(self, wanted: int) -> int | None:
-        """How many were generated, with any reasoning."""
+        """The number of generated tokens, reasoning included, or `None` if it is unknown."""
         return self._generated or (self.chunks if self.chunks == wanted else None)
 
     def _read_data(self, data: str) -> None:
@@ -137,18 +137,18 @@ class Stream:
 
     def _read_usage(self, chunk: dict[str, Any]) -> None:
         self.prompt_tokens, self.cached_tokens = usage_in(chunk, (self.prompt_tokens, self.cached_tokens))
-        self.reasoned = _count(chunk, "usage", "completion_tokens_details", "reasoning_tokens") or self.reasoned
-        if completion := _count(chunk, "usage", "completion_tokens"):
+        self.reasoned = count_at(chunk, "usage", "completion_tokens_details", "reasoning_tokens") or self.reasoned
+        if completion := count_at(chunk, "usage", "completion_tokens"):
             # OpenAI's count of the completion includes the reasoning. Others have it only in the total.
-            rest = (_count(chunk, "usage", "total_tokens") or 0) - (self.prompt_tokens or 0) - completion
+            rest = (count_at(chunk, "usage", "total_tokens") or 0) - (self.prompt_tokens or 0) - completion
             self.is_reasoning_on_top = self.reasoned > completion or rest == self.reasoned > 0
             self._generated = completion + self.reasoned * self.is_reasoning_on_top
-        if isinstance(prefill_ms := _at(chunk, "timings", "prompt_ms"), int | float):
+        if isinstance(prefill_ms := field_at(chunk, "timings", "prompt_ms"), int | float):
             self.prefill_s = prefill_ms / 1e3
-        details = _at(chunk, "usage", "completion_tokens_details")
-        accepted, rejected = (_count(details, f"{each}_prediction_tokens") or 0 for each in ("accepted", "rejected"))
-        self.accepted = _count(chunk, "timings", "draft_n_accepted") or accepted or self.accepted
-        self.drafted = _count(chunk, "timings", "draft_n") or accepted + rejected or self.drafted
+        details = field_at(chunk, "usage", "completion_tokens_details")
+        accepted, rejected = (count_at(details, f"{each}_prediction_tokens") or 0 for each in ("accepted", "rejected"))
+        self.accepted = count_at(chunk, "timings", "draft_n_accepted") or accepted or self.accepted
+        self.drafted = count_at(chunk, "timings", "draft_n") or accepted + rejected or self.drafted
         if (self._generated or 0) > MAX_NEW_TOKENS:
             raise InvalidMeasurementError("bad_stream", "The server's usage report is out of range. Check base_url.")
 
@@ -162,19 +162,12 @@ def cut_off(chunks: int) -> InvalidMeasurementError:
 def _likeliest(logprobs: dict[str, Any]) -> Iterator[list[tuple[str, float]]]:
     """A chat lists objects for each token, and a completion has a dict."""
     for step in logprobs.get("content") or logprobs.get("top_logprobs") or ():
-        listed = _at(step, "top_logprobs") if logprobs.get("content") else None
-        pairs = [(_at(each, "token"), _at(each, "logprob")) for each in listed] if isinstance(listed, list) else []
+        listed = field_at(step, "top_logprobs") if logprobs.get("content") else None
+        pairs = (
+            [(field_at(each, "token"), field_at(each, "logprob")) for each in listed]
+            if isinstance(listed, list)
+            else []
+        )
         pairs += step.items() if isinstance(step, dict) and not logprobs.get("content") else ()
         if known := [(str(token), float(number)) for token, number in pairs if isinstance(number, int | float)]:
             yield sorted(known, key=lambda each: -each[1])
-
-
-def _at(value: object, *names: str) -> object:
-    for name in names:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
-def _count(value: object, *names: str) -> int | None:
-    found = _at(value, *names)
-    return found if type(found) is int and 0 <= found < 2**62 else None
