@@ -1,4 +1,4 @@
-"""What the machine may have added to a change, or hidden, where the sides met different moments of it."""
+"""How much of a change the machine may have caused or hidden, when the two sides did not run at the same time."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,38 +15,42 @@ from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.samples import Process, probe_ms
 
-# Slow periods come and go at up to twice the probe's time. Beyond that it is another class of host.
+# One host's slow periods can double the probe's time. A larger change means another class of host.
 _OTHER_HOST = math.log(2)
-# The old side has met the host speeds within this many standard deviations of its workers' probes.
+# A probe within this many standard deviations of the old workers' probes is a speed that the old side met too.
 _PROBE_REACH = 3
-# On a machine that changed speed, the time can follow the probe up to this power. A server's doubled for 25% more.
+# When a host changes speed, a time can grow as the probe's ratio to this power. One server's time doubled while the
+# probe grew by 25%.
 _STEEPEST = 4
 # Other guests of a host take its cache and memory bandwidth for minutes at a time, and the probe misses that. Allowing
 # this much, 18 minutes of unchanged code on a shared Xeon raise an alarm in under 1% of checks, and in 12% without.
 _MOST_DRIFT = 0.13
-# A moment's variation says little of the drift's size, so a little of it earns the whole allowance.
+# A short run understates slow drift, so the allowance is this many times the spread of its trials.
 _DRIFT_PER_SPREAD = 5
-# No host is blamed for more in time that no counter explains, so that a tenfold slowdown stays red on any.
+# The most that a busy host may explain in time that no counter covers. A tenfold slowdown then fails on any host.
 MOST_UNEXPLAINED = math.log(6)
-# How far a cost follows the probe is known only to within this share.
+# The correction for the host's speed may be wrong by this share of itself.
 _PROBE_DOUBT = 0.5
-# The probe's own noise hides a part of the host's change.
+# The probe is noisy and understates a change of the host, so its ratio is raised to this power.
 _PROBE_POWER = 1.5
 
 
 @dataclass(frozen=True)
 class Allowance:
     reason: str | None
+    """The reason code of an inconclusive verdict that this allowance causes."""
     adds: float = 0.0
+    """How much of the change may be the machine's."""
     hides: float = 0.0
+    """How large a slowdown the machine may have hidden."""
     holds_up_a_pass: bool = True
-    """Otherwise what it hides only casts doubt on a gain."""
+    """Whether `hides` can prevent a pass. If not, it can only prevent `improved`."""
     lasting: bool = False
-    """More workers would meet it too."""
+    """More workers would meet the same condition, so they cannot settle the verdict."""
 
 
 def of_the_host(sides: Sides) -> Iterator[Allowance]:
-    """Those that are the same for every metric."""
+    """The allowances for a host that is faster, slower or busier than it was. They apply to every metric."""
     old, new = sides.old.processes, sides.new.processes
     if sides.in_turns:
         return
@@ -61,18 +65,19 @@ def of_the_host(sides: Sides) -> Iterator[Allowance]:
             adds = -host if -_OTHER_HOST < host < 0 else most
             yield Allowance(reason, adds, most, is_other and host < 0, lasting=abs(host) >= _OTHER_HOST)
     if not sides.paired:
-        # That time may as well be sleep, so it holds up no pass.
+        # The unexplained time may just be sleep, so it never prevents a pass.
         yield Allowance("machine_slower", adds=unexplained_delay(new, old, new_is_first=True))
         yield Allowance("machine_faster", hides=unexplained_delay(old, new, new_is_first=False), holds_up_a_pass=False)
 
 
 def of_the_probe(reading: Reading) -> Allowance:
+    """For the host's change of speed that is still in a reading, and for the error of that correction."""
     left, doubt = 0.0 if reading.less_host else reading.host, _PROBE_DOUBT * abs(reading.host)
     return Allowance(None, adds=max(0.0, doubt + left), hides=max(0.0, doubt - left))
 
 
 def of_drift(table: Costs, sides: Sides) -> Iterator[Allowance]:
-    """For work on a CPU whose trials vary more than the probe does."""
+    """For slow drift that the probe misses. It applies to work on a CPU whose trials vary more than the probe does."""
     if _can_drift(sides):
         spread = math.sqrt(max(0.0, table.spread(table.readings[0].costs) ** 2 - table.spread(table.probe) ** 2))
         for side in (sides.old, sides.new):
@@ -87,11 +92,11 @@ def unexplained_delay(side: Sequence[Process], other: Sequence[Process], *, new_
     slower = max(0.0, math.log(own_ms / other_ms)) if own_ms and other_ms else 0.0
     if busier + slower <= NOTABLE_HOST:
         return 0.0
-    # Counters that missed a child process in the baseline show in the run that it is work.
+    # If the baseline's counters missed a child process, the new run's counters show that the time was work.
     new, old = (side, other) if new_is_first else (other, side)
     unseen = max(0.0, work_share(new, if_unknown=1.0) - cpu_share(old))
     of_work = math.log1p(unseen * math.expm1(min(busier + _PROBE_POWER * slower, MOST_UNEXPLAINED)))
-    # Threads that seem to want a core for less of the time than they did may have waited uncounted.
+    # If fewer threads seem active than on the other side, some may have waited for a core without being counted.
     own_width, other_width = _width(side), _width(other)
     return max(of_work, min(busier, math.log(other_width / own_width)) if own_width and other_width else 0.0)
 

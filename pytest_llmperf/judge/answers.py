@@ -1,4 +1,4 @@
-"""Whether the answers are those of the other side. They repeat, so they need no statistics and hold on any hardware."""
+"""Whether both sides give the same answers. Answers repeat, so they need no statistics and compare on any hardware."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,11 +12,11 @@ from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.our_text import OPENING, SEQUEL
 from pytest_llmperf.records.verdicts import MetricVerdict
 
-# The limit is at least so many times what the old side's predictions moved by themselves.
+# The limit is at least this many times the drift between two repeats on the old side.
 _OVER_NOISE = 3
 # A trained model needs fewer nats than this for a word of our text, and random weights need far more.
 _TRAINED = 8
-# One side predicts better if its gain is so many standard errors.
+# One side is said to predict better if it leads by this many standard errors.
 _CLEAR = 2
 _WORDS_BEFORE = 5
 _UNCHECKED = "The answers are not compared, since"
@@ -24,14 +24,16 @@ _UNCHECKED = "The answers are not compared, since"
 
 @dataclass(frozen=True)
 class Found:
+    """The result of comparing the answers of two sides."""
+
     lines: tuple[str, ...] = ()
     """The first says what was found, and the others give evidence."""
     changed: bool = False
     fails: bool = False
     is_missing: bool = False
-    """They are gated, and only the old side has any."""
+    """The answers must stay the same, but only the old side has any to compare."""
     metric: MetricVerdict | None = None
-    """`None` where they were not compared."""
+    """`None` if the answers were not compared."""
     causes: tuple[str, ...] = ()
 
 
@@ -67,13 +69,16 @@ def compare(before: Measurement, after: Measurement) -> Found:
 
 
 def may_follow_the_clock(before: Measurement, after: Measurement) -> bool:
-    """A date can stand in a text, or in a chat template. Only the old code, run now, tells that from a change."""
+    """Whether the answers may differ only because a prompt or a chat template holds the date.
+
+    Only the old code, run now, can tell that from a real change.
+    """
     old, new = before.answers, after.answers
     return bool(old and new and (old.asked != new.asked or new.source == "calls" or old.digest != new.digest))
 
 
 def between_variants(first: Measurement, other: Measurement) -> float | None:
-    """Of a `compare()`, where both have the same vocabulary."""
+    """The drift between two variants of a `compare()`, if they have the same vocabulary."""
     old, new = first.answers, other.answers
     return drift(old, new) if old and new and old.asked == new.asked and len(old.numbers) == len(new.numbers) else None
 

@@ -1,4 +1,4 @@
-"""Whether a run and its baseline are alike enough to be compared, and what differs all the same."""
+"""Whether a run did the same work as its baseline, and notes on the differences that remain."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,9 +15,11 @@ from pytest_llmperf.records.samples import Trial, by_prompt
 from pytest_llmperf.records.units import duration, some
 
 OTHER_WORK, RECOUNTED = "declaration_changed", "counting_changed"
+# Ratios within which lengths count as equal: of one prompt or output, of a mean under load, and of a shorter mean.
 _SAME_LENGTH, _SAME_MEAN, _AS_LONG = 1.1, 1.02, 0.99
 # These vary with the order of tests and with the disk's cache, so only a gross change is worth a word.
 _STARTS, _MUCH_SLOWER, _NOTABLE_S = ("import_s", "load_s", "first_call_s"), 1.5, 0.1
+# A test that is on the CPU for less than this share of its time only waits for a service.
 _ONLY_WAITS = 0.1
 # Arguments that can be spelled out, or left out, with no change in the work.
 _DESCRIBING = (
@@ -35,6 +37,7 @@ _DESCRIBING = (
 
 
 def staleness(baseline: Measurement, run: Measurement) -> Problem | None:
+    """Why the baseline cannot be compared with this run, if the test now asks for other work."""
     # Timings from another harness declare nothing.
     if baseline.declared and run.declared and (found := declaration.differences(baseline.declared, run.declared)):
         return _other_work("; ".join(found))
@@ -57,7 +60,7 @@ def staleness(baseline: Measurement, run: Measurement) -> Problem | None:
 
 
 def undeclared_staleness(baseline: Measurement, run: Measurement) -> Problem | None:
-    """Where a side declares nothing, its times show what it was asked to do."""
+    """Like `staleness`, for another tool's timings. They declare no workload, so their lengths are compared."""
     if baseline.declared and run.declared:
         return None
     if run.is_sweep:
@@ -77,7 +80,7 @@ def _other_work(difference: str) -> Problem:
 
 
 def _other_lengths(baseline: Measurement, run: Measurement) -> Iterator[str]:
-    """Under load these are means over many requests, and every figure follows them."""
+    """Under load the lengths are means over many requests, and every metric depends on them, so they must be close."""
     old, new = (median(each.prompt_tokens or 0 for each in side.processes) for side in (baseline, run))
     if max(old, new) > max(_SAME_MEAN * min(old, new), min(old, new) + 1):
         yield f"prompt_tokens {old:,.0f} -> {new:,.0f}"
@@ -87,7 +90,7 @@ def _other_lengths(baseline: Measurement, run: Measurement) -> Iterator[str]:
 
 
 def still_comparable(baseline: Measurement, run: Measurement, tolerances: Tolerances) -> Tolerances:
-    """Of a stale baseline, the metrics that the change cannot have made worse."""
+    """The tolerances that still apply to a stale baseline: of metrics that the new workload cannot have worsened."""
     changed = {re.split("[ .]", line)[0] for line in declaration.differences(baseline.declared, run.declared)}
     if baseline.kind != run.kind or not changed.issubset(_DESCRIBING):
         return {}
@@ -96,7 +99,7 @@ def still_comparable(baseline: Measurement, run: Measurement, tolerances: Tolera
     setups = [each.setup and (each.setup.backend, each.setup.weight_bytes) for each in (baseline, run)]
     if changed and not (is_same_prompt and old.batch_size == new.batch_size and setups[0] == setups[1]):
         return {}
-    if old.counting < new.counted_so_since:  # No edition has put the last token later.
+    if old.counting < new.counted_so_since:  # No new way of counting has moved the last token later.
         return {"latency_s": tolerances["call_s"]} if "call_s" in tolerances and not changed else {}
     if "items" in changed and old.items and new.items:
         return {}
@@ -107,7 +110,7 @@ def still_comparable(baseline: Measurement, run: Measurement, tolerances: Tolera
 
 
 def for_these_items(baseline: Measurement, run: Measurement, tolerances: Tolerances) -> Tolerances:
-    """Where the rate of items does not tell when the last one comes, that time is judged."""
+    """The tolerances, adjusted for output that changed shape. Where a rate would mislead, latency is judged instead."""
     if run.kind == "load" and _length(run) < _AS_LONG * _length(baseline):  # Fewer tokens are then no slowdown.
         return {name: each for name, each in tolerances.items() if name != "output_tokens_per_second"}
     if other_items(baseline, run) and "tokens_per_second" in tolerances:
@@ -119,7 +122,10 @@ def for_these_items(baseline: Measurement, run: Measurement, tolerances: Toleran
 
 
 def _fewer_come_first(baseline: Measurement, run: Measurement) -> bool:
-    """Tokens that came with the first one had no pace, and the first can stay on time while they come ever later."""
+    """Whether fewer tokens arrive together with the first one.
+
+    Such tokens are in neither the time to the first token nor the decode speed, so only latency shows their delay.
+    """
 
     def with_first(trials: Sequence[Trial]) -> float:
         return median(len(trial.waits_us) - len(decode_waits_us(trial)) for trial in trials)
@@ -129,7 +135,7 @@ def _fewer_come_first(baseline: Measurement, run: Measurement) -> bool:
 
 
 def other_hardware(baseline: Measurement, run: Measurement) -> list[str]:
-    """What differs, if the work runs on it. One name can stand for several kinds of machine."""
+    """How the hardware differs from the baseline's, if the work runs on it. One name can cover several machines."""
     server = run.setup and run.setup.server
     calls_out = not server and run.source and run.source.connects and cpu_share(run.processes) < _ONLY_WAITS
     if server == "remote" or calls_out or not (baseline.machine and run.machine):
@@ -149,7 +155,7 @@ def hardware_differences(there: Machine, here: Machine) -> list[str]:
 
 
 def standing_notes(baseline: Measurement | None, run: Measurement) -> Sequence[str]:
-    """A run's own. Where the first call got slower and the repeats no faster, the gap between them is no cache's."""
+    """The run's notes, less the warning about a cache if the first call got slower and the repeats no faster."""
     if baseline is None:
         return run.notes
     then, now = (value("first_call_s", side) or 0 for side in (baseline, run))
@@ -162,7 +168,7 @@ def _first_wait(measurement: Measurement) -> float:
 
 
 def notes(baseline: Measurement, run: Measurement) -> Iterator[str]:
-    """What moved although the declaration did not. It is evidence, and never clears a slowdown."""
+    """What changed although the test asks for the same work. A note never excuses a slowdown."""
     old, new = baseline.processes[0], run.processes[0]
     if not run.is_sweep and old.prompt_tokens and new.prompt_tokens and old.prompt_tokens != new.prompt_tokens:
         yield f"The prompt is now {new.prompt_tokens:,} tokens, and was {old.prompt_tokens:,}."

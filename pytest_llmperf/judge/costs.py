@@ -24,7 +24,7 @@ _TRIALS_FOR_AGEING = 30
 
 @dataclass(frozen=True)
 class Costs:
-    """Rows are in the order of sides, workers and trials. Only differences between its costs mean anything."""
+    """Rows are sorted by side, worker and trial. Costs are logarithms, and only their differences have meaning."""
 
     is_new: Rows
     worker: Integers
@@ -32,7 +32,7 @@ class Costs:
     part: Integers
     """The prompt or the depth."""
     quarter: Integers
-    """Of its worker's trials, counted from 0. It is always 0 where they are too few to show ageing."""
+    """Which quarter of its worker's trials the row is in, from 0 to 3. Always 0 if there are too few for a trend."""
     probe: Floats
     """The logarithm of the host probe. All zero unless every trial has one."""
     has_probe: bool
@@ -40,11 +40,11 @@ class Costs:
     levels: dict[int, float]
     """For each part, the logarithm of its usual cost on the old side."""
     jitter: float
-    """The standard deviation from trial to trial, for where too few trials show it."""
+    """The standard deviation from trial to trial that is assumed where there are too few trials to estimate it."""
     knows_jitter: bool = False
-    """That figure was measured on more than these rows show."""
+    """`jitter` was measured on more data than these rows, so their variance is not widened for being few."""
     in_turns: bool = False
-    """A row is then a turn of a pair of workers, and holds the new cost less the old."""
+    """Each row is one turn of a pair of workers, and holds the new cost minus the old."""
 
     @property
     def level(self) -> float:
@@ -60,12 +60,12 @@ class Costs:
         return [self.is_new] if self.in_turns else [~self.is_new, self.is_new]
 
     def spread(self, values: Floats) -> float:
-        """The mean distance from the median, on the side where that is larger."""
+        """The mean absolute deviation from the median, on the side where it is larger."""
         return max(float(np.abs(values[rows] - _median(values[rows])).mean()) for rows in self.sides())
 
 
 def costs_of(name: str, sides: Sides) -> Costs | None:
-    """`None` if the sides have nothing to set against each other."""
+    """The table for one metric. `None` if a side has no trial to compare."""
     found = [(is_new, *row) for is_new in (False, True) for row in _rows(name, sides, is_new=is_new)]
     if len({row[0] for row in found}) < 2:
         return None
@@ -108,7 +108,7 @@ def medians(keys: Integers, values: Floats) -> dict[int, float]:
 
 
 def by_worker(workers: Integers, values: Floats | Integers) -> dict[int, list[float]]:
-    """Of one side."""
+    """Groups the values by worker. The rows must be those of one side."""
     ends, listed = [0, *(np.flatnonzero(workers[1:] != workers[:-1]) + 1).tolist(), len(workers)], values.tolist()
     return {int(workers[start]): listed[start:stop] for start, stop in pairwise(ends)}
 
@@ -119,7 +119,7 @@ def _rows(name: str, sides: Sides, *, is_new: bool) -> Iterator[tuple[int, int, 
     depths = sides.depths if side.is_sweep else None
     for worker, process in enumerate(side.processes):
         count = len(process.trials)
-        # Of several prompts, the last quarter must hold each.
+        # With several prompts, the last quarter must hold each of them.
         is_long = depths is None and count >= max(_TRIALS_FOR_AGEING, 4 * len(side.prompts))
         for place, trial in enumerate(process.trials if formula else process.trials[:1]):
             value = formula(process, trial) if formula else METRICS[name].value([process])
@@ -128,13 +128,16 @@ def _rows(name: str, sides: Sides, *, is_new: bool) -> Iterator[tuple[int, int, 
 
 
 def _at_longest_gap(side: Sequence[Process]) -> Formula:
-    """A trial's own longest wait is mostly noise, so each is read where its side waits longest."""
+    """Reads each trial at the token where its side waits longest. A trial's own longest wait is mostly noise."""
     position = longest_gap(side)[1] or math.inf
     return lambda _, trial: trial.waits_us[int(position) - 1] / 1e6 if len(trial.waits_us) >= position else None
 
 
 def _levelled(table: Costs, column: str) -> Costs:
-    """Over the old side's median for each value of the column, so that neither a mix of parts nor ageing is noise."""
+    """Subtracts the old side's median for each value of the column.
+
+    Otherwise prompts of different lengths, or calls that slow down over time, would look like noise.
+    """
     keys, old = getattr(table, column), ~table.is_new
     if (keys == keys[0]).all():
         return table
@@ -148,9 +151,9 @@ def _levelled(table: Costs, column: str) -> Costs:
 
 
 def _of_whole_runs(table: Costs) -> Costs:
-    """A run under load is one figure, the median of its slices, and a stall counts in full.
+    """Gives each slice of a run under load the cost of the whole run, so that a stall counts in full.
 
-    The old side's slices tell the machine's noise. The new side's may be uneven by its own fault.
+    The noise is estimated from the old side's slices only, since uneven slices on the new side may be the regression.
     """
     clock, run = table.readings[0].costs, 2 * table.worker + table.is_new
     of_runs = medians(run, clock)
@@ -161,7 +164,7 @@ def _of_whole_runs(table: Costs) -> Costs:
 
 
 def _beyond_the_pattern(steps: Floats, workers: Integers) -> float:
-    """Their standard deviation. Each worker sends the same traffic, so what a slice shows in all is no noise."""
+    """The standard deviation of the slices, less what all workers share, since each sends the same traffic."""
     place = np.arange(len(workers)) - np.searchsorted(workers, workers)
     counts = np.bincount(place)
     if len(steps) < 2 * len(counts):
@@ -171,7 +174,7 @@ def _beyond_the_pattern(steps: Floats, workers: Integers) -> float:
 
 
 def _turn_by_turn(table: Costs) -> Costs:
-    """Both workers of a pair met the same moment of the machine, so it cancels in their difference."""
+    """Subtracts the old cost from the new in each turn. Both met the same state of the machine, so it cancels."""
     places: dict[tuple[int, int], int] = {}
     keys = zip(table.worker.tolist(), table.turn.tolist(), strict=True)
     turn = np.array([places.setdefault(key, len(places)) for key in keys])
@@ -186,9 +189,9 @@ def _turn_by_turn(table: Costs) -> Costs:
 
 
 def _with_probe(table: Costs, on_cpu: float) -> Costs:
-    """Where sides met different moments, the host probe stands in for the other side of a turn.
+    """Adds readings that are corrected for the host's speed, for sides that did not take turns.
 
-    A cost follows it by no more than its share of time on the CPU, and less if it is steadier than the probe.
+    A cost follows the probe by at most its share of time on the CPU, and by less if it is steadier than the probe.
     """
     if not table.probe.any():
         return table

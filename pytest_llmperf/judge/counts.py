@@ -21,26 +21,27 @@ ERRORS, SLOW_CALLS, NEW_LENGTHS = "error_rate", "slow_calls_s", "unseen_tokens_p
 
 # Which pages a server touches depends on how it happened to batch its requests. llama-server's varied by 7%.
 _SERVER_SPREAD = 0.10
-# So many failures or slow calls fall to the new side by luck with less than this chance, before they are red.
+# Significance levels: failures, or slow calls, are a regression only if chance would give so many less often.
 _ERRORS_BY_LUCK, _SLOW_BY_LUCK = 0.01, 0.02
-# The confidence with which slow calls must be rarer than one in four, to pass.
+# To pass, slow calls must be rarer than one in four with this confidence.
 _SURELY_RARE = 0.95
-# Trouble comes in streaks, and one streak proves nothing, unless it takes over a quarter of the requests.
+# Failures and slow calls come in streaks. One streak proves nothing, unless it covers over a quarter of the requests.
 _FEWEST_STREAKS, _QUARTER = 3, 0.25
-# Beyond so many calls, their share is as good as their chance.
+# Counts are scaled down to this many calls, at which the observed share is as good as the true one.
 _MANY = 500
-# A slow period that ends between a new length and its repeat has given a ratio of 2. One worker must pass that.
+# A slow period of the host that ended between a new length and its repeat has given a ratio of 2. A single worker must
+# exceed that.
 _BEYOND_A_SLOW_PERIOD = 2.5
 
 
 @dataclass(frozen=True)
 class Count:
-    """Changes are shares here, as they are shown."""
+    """The result for one counted metric. Changes are shares here, as in a report: 0.1 is 10% worse."""
 
     is_worse: bool = False
     is_better: bool = False
     doubt: str | None = None
-    """Why being worse may be chance, as a reason code."""
+    """The reason code, if `is_worse` may be due to chance."""
     change: float | None = None
     interval: tuple[float, float] | None = None
     detectable: float | None = None
@@ -67,23 +68,26 @@ def count(name: str, sides: Sides, tolerance: float) -> Count | None:
 
 
 def _memory(name: str, sides: Sides, was: float, now: float, tolerance: float) -> Count:
-    """Except in a server, it repeats exactly from process to process."""
+    """Memory repeats exactly between processes, so it is compared with the gate directly. A server's gets more room."""
     old, new = sides.old.processes, sides.new.processes
     sources = {each.memory.source for each in (*old, *new) if each.memory}
-    # The old side's growth levelled off, but only after as many calls as the new side had time for.
+    # If the old side's growth took longer to level off than the new side had time for, the new growth proves nothing.
     levelled_after = max((each.kept_calls for each in old if each.kept_bytes == 0), default=0)
     if name == "kept_bytes" and 0 < max(each.kept_calls for each in new) <= levelled_after:
         return Count()
     spread = _SERVER_SPREAD * (name == "peak_memory_bytes" and any(each.startswith(IN_A_SERVER) for each in sources))
     change, gate = math.log(now / was * sides.carried(name)), Gate.around(name, was, tolerance + spread)
     beyond = change > gate.worse, change < -gate.better
-    if not METRICS[name].tolerance and was <= METRICS[name].floor:  # A share of next to nothing says nothing.
+    if not METRICS[name].tolerance and was <= METRICS[name].floor:  # A percentage of almost zero would mislead.
         return Count(*beyond)
     return Count(*beyond, None, share(change), (share(change - spread), share(change + spread)), share(gate.worse))
 
 
 def _in_each_worker(name: str, sides: Sides, was: float, now: float, tolerance: float) -> Count:
-    """A real cost shows in every worker, so of each side the quartile that is least in its favour decides."""
+    """For a figure that each worker gives once.
+
+    A real cost shows in all workers, so the new side's lower quartile must exceed the old side's upper quartile.
+    """
     row = METRICS[name]
 
     def quartile(processes: Sequence[Process], sign: int) -> float:
@@ -95,12 +99,13 @@ def _in_each_worker(name: str, sides: Sides, was: float, now: float, tolerance: 
     most_before, least_now = quartile(old, 1), quartile(new, -1) * sides.carried(name)
     is_worse = least_now > most_before + max(tolerance * most_before, row.floor)
     doubt = None if len(new) > 1 else "unconfirmed"
-    # What passes is luck, and no loss for a baseline to carry.
+    # A change within the gate is noise. It is not reported, so that no update carries it as a loss.
     change = now * sides.carried(name) / was - 1 if is_worse and was > row.floor else None
     return Count(is_worse, doubt=doubt, change=change)
 
 
 def _errors(old: Sequence[Process], new: Sequence[Process], allowed: float) -> Count:
+    """A regression if failures exceed the `allowed` share, and neither chance nor one streak explains that."""
     (of_old, before), (of_new, now) = requests_and_failures(old), requests_and_failures(new)
     if now <= allowed * of_new:
         return Count()
@@ -114,7 +119,7 @@ def _errors(old: Sequence[Process], new: Sequence[Process], allowed: float) -> C
 
 
 def _slow_calls(sides: Sides, tolerance: float) -> Count:
-    """One slow call proves nothing, however slow. They must be surely more common than on the old side."""
+    """One slow call proves nothing, however slow. Slow calls must be significantly more common than on the old side."""
     old, new = ([unexplained_s(each) for each in side.processes] for side in parts.levelled(sides.old, sides.new))
     level, pace = (max(figure([*chain(*old)]), ONE_MICROSECOND) for figure in (slowest_quarter, usual))
     old, new = _at_pace(old, pace, 1.0), _at_pace(new, pace, sides.carried(SLOW_CALLS))
@@ -124,7 +129,7 @@ def _slow_calls(sides: Sides, tolerance: float) -> Count:
     if now <= limit or not _are_more_common(were_slow, are_slow):
         slow, calls = _scaled_down([*chain(*are_slow)])
         if now <= limit or _at_least(slow + 1, calls, _QUARTER) > _SURELY_RARE:
-            return Count(detectable=limit / level - 1)  # What passes is luck, and no loss for a baseline to carry.
+            return Count(detectable=limit / level - 1)  # With no `change`, so that no update carries noise as a loss.
         doubt = "unconfirmed"
     elif not sides.paired and _may_be_a_neighbour(sides.old.processes, sides.new.processes, now / level):
         doubt = "too_noisy"
@@ -132,14 +137,17 @@ def _slow_calls(sides: Sides, tolerance: float) -> Count:
 
 
 def _at_pace(side: Sequence[Sequence[float]], pace: float, factor: float) -> list[list[float]]:
-    """No slower than the old side's usual pace, which other metrics judge. Few trials take the pace of their side."""
+    """Scales each worker down to the old side's usual time, since other metrics judge an even slowdown.
+
+    A worker with few trials is scaled by the usual time of its whole side.
+    """
     of_side = usual([*chain(*side)])
     slowness = [max(1.0, (usual(times) if len(times) >= 4 else of_side) / pace) for times in side]
     return [[time * factor / its for time in times] for times, its in zip(side, slowness, strict=True)]
 
 
 def _are_more_common(old: Sequence[Sequence[bool]], new: Sequence[Sequence[bool]]) -> bool:
-    """By Fisher's exact test, if they come in several streaks and workers."""
+    """Fisher's exact test. The slow calls must also come in several streaks, and in several workers."""
     streaks = [sum(is_slow for is_slow, _ in groupby(worker)) for worker in new]
     if sum(streaks) < _FEWEST_STREAKS or sum(map(bool, streaks)) < 2:
         return False
@@ -155,7 +163,10 @@ def _scaled_down(calls: Sequence[bool]) -> tuple[int, int]:
 
 
 def _may_be_a_neighbour(baseline: Sequence[Process], run: Sequence[Process], factor: float) -> bool:
-    """Nothing shows which trials a worse host or another program on the GPU slowed. A container hides that program."""
+    """Whether a busier host or another program on the GPU may explain slow calls.
+
+    No counter says which trials those hit, and inside a container other programs on the GPU cannot be seen.
+    """
     if unexplained_delay(run, baseline, new_is_first=True) > NOTABLE_HOST and math.log(factor) < MOST_UNEXPLAINED:
         return True
     healths = [process.health or Health() for process in run]
@@ -164,12 +175,15 @@ def _may_be_a_neighbour(baseline: Sequence[Process], run: Sequence[Process], fac
 
 
 def _new_lengths(sides: Sides, was: float, now: float, tolerance: float) -> Count | None:
-    """Each of its few trials is repeated a moment later. Their ratio, the penalty, is free of the machine's speed."""
+    """Judges the penalty for a sequence length that the process has not met: its time over that of a repeat.
+
+    The two run a moment apart, so the machine's speed cancels.
+    """
     old, new = new_length_penalties(sides.old.processes), sorted(new_length_penalties(sides.new.processes))
     if not (old and new and was and now):
         return None
     scale = sides.carried(NEW_LENGTHS) / median(old)
-    # A real penalty shows in every repeat, so the quartile that is least in its favour decides.
+    # A real penalty shows in every trial, so the lower quartile decides a regression, and the upper one a gain.
     low, high = scale * new[len(new) // 4], scale * new[-1 - len(new) // 4]
     gate = 1 + max(tolerance, METRICS[NEW_LENGTHS].floor * was / sides.old.processes[0].batch_size)
     # The penalty also grows when known lengths get faster, so the time itself must have moved too.
@@ -186,7 +200,7 @@ def _new_lengths(sides: Sides, was: float, now: float, tolerance: float) -> Coun
 
 
 def _at_least(count: int, of: int, chance: float) -> float:
-    """The binomial tail. Its far end is too small to matter."""
+    """The probability of `count` or more successes in `of` draws. Terms far into the tail are too small to add."""
 
     def exactly(each: int) -> float:
         ways = math.lgamma(of + 1) - math.lgamma(each + 1) - math.lgamma(of - each + 1)

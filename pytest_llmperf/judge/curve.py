@@ -13,7 +13,7 @@ from pytest_llmperf.records.verdicts import Cliff, CurveFit, CurveShape
 DepthRange = tuple[int, int]
 """The first and the last depth."""
 
-# A step of less than this is a bend, or the machine.
+# A cliff raises the time per token by at least this factor. A smaller step may be a bend, or the machine.
 _CLIFF = 1.3
 # Even on a calm host, a window's time varies by this share.
 _LEAST_SCATTER = 0.02
@@ -46,7 +46,7 @@ def out_of_memory_at(processes: Sequence[Process]) -> int | None:
 
 
 def _shape(speed_by_depth: dict[int, float]) -> tuple[CurveFit | None, Cliff | None]:
-    """The line is that of the points before the cliff."""
+    """The fitted line and the cliff, if any. Only points before the cliff are fitted."""
     if len(speed_by_depth) < 2:
         return None, None
     depths, costs = np.array(list(speed_by_depth), dtype=np.float64), 1 / np.array(list(speed_by_depth.values()))
@@ -61,7 +61,7 @@ def _shape(speed_by_depth: dict[int, float]) -> tuple[CurveFit | None, Cliff | N
 
 
 def _jumps(costs: Floats, least_after: int) -> list[int]:
-    """Where a cliff may start, by rising depth. Of too many, those whose surroundings rise most."""
+    """The indexes at which a cliff may start, in order. If there are too many, those with the largest rise are kept."""
 
     def rise(index: int) -> float:
         before, after = costs[:index][-_POINTS_AROUND_A_JUMP:], costs[index:][:_POINTS_AROUND_A_JUMP]
@@ -88,7 +88,7 @@ def _line(fit: CurveFit, depths: Floats) -> Floats:
 
 
 def _most_expected(fit: CurveFit, depths: Floats, costs: Floats, beyond: Floats) -> Floats:
-    """A line through a few close points says little about depths far beyond them."""
+    """An upper bound for the costs at the depths `beyond`. It widens with the distance from the fitted points."""
     scatter = max(_LEAST_SCATTER * float(np.median(costs)), float(np.median(np.abs(costs - _line(fit, depths)))))
     leverage = (beyond - depths.mean()) / np.sqrt(((depths - depths.mean()) ** 2).sum())
     most: Floats = np.maximum(_line(fit, beyond), costs.min()) + 2 * scatter * leverage

@@ -1,6 +1,7 @@
-"""A measurement's verdict, from the stored times or from both sides, and what it would take to be surer.
+"""A measurement's verdict, and whether more workers could make it surer.
 
-`rule.py` judges each of those comparisons.
+The stored baseline is tried first. If that leaves doubt, or a time looks changed, the baseline's code runs beside the
+new code, and those pairs decide. `rule.py` judges each of the two comparisons.
 """
 
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ _TURN_US = 3_000
 
 OldCode = Literal["never", "if needed", "always"]
 Wish = Literal["old code", "workers"]
-"""Workers of both sides, or of the new side alone."""
+"""What to run next: workers of both sides ("old code"), or of the new side alone ("workers")."""
 
 
 class Table(Record, frozen=True):
@@ -34,11 +35,11 @@ class Table(Record, frozen=True):
 
     tolerances: dict[str, float]
     alone: Measurement | None = None
-    """Of the workers that had no old side."""
+    """The new side's workers that ran without an old side."""
     new: Measurement | None = None
-    """Of those that had one."""
+    """The new side's workers that ran in pairs."""
     old: Measurement | None = None
-    """The old side's, in the same order."""
+    """Their partners on the old side, in the same order."""
     lost_old: bool = False
     """A worker of the old side gave no times."""
 
@@ -52,23 +53,23 @@ class OldSide:
     name: str = ""
     runs: bool = True
     obstacle: str | None = None
-    """Why it cannot run, or why it can give red and never a pass."""
+    """Why it cannot run, or why it can prove a regression but never a pass."""
 
 
 @dataclass(frozen=True)
 class Evidence:
     stored: Outcome | None
-    """What the stored times say. `None` where the user has named an old side."""
+    """The outcome against the stored times. `None` if the user has named an old side."""
     baseline: Baseline | None = None
-    """The one that an old side stands for. It may be another machine's."""
+    """The baseline whose code the old side runs. It may be another machine's."""
     old_side: OldSide | None = None
-    """`None` until one has been sought."""
+    """`None` until the runner has tried to build one."""
 
 
 class Decided(NamedTuple):
     outcome: Outcome
     wants: tuple[Wish, ...] = ()
-    """The first of these that can still be had."""
+    """In order of preference. The runner grants the first that it still can."""
 
 
 def decide(table: Table, evidence: Evidence, tolerances: Tolerances, *, records: bool, old_code: OldCode) -> Decided:
@@ -81,7 +82,7 @@ def decide(table: Table, evidence: Evidence, tolerances: Tolerances, *, records:
     both = both_sides(table, tolerances, old_side.name, baseline) if old_side.runs and not table.lost_old else None
     is_open = old_side.runs and not table.lost_old and (both is None or both.needs_more)
     more_of_both: tuple[Wish, ...] = ("old code",) if is_open else ()
-    if both and both.verdict == "regressed":
+    if both and both.verdict == "regressed":  # An obstacle can only hide a slowdown, so this stands despite one.
         return Decided(both)
     if both is None or old_side.obstacle:
         lone: tuple[Wish, ...] = ("workers",) if stored and table.alone is None else more_alone
@@ -97,7 +98,7 @@ def decide(table: Table, evidence: Evidence, tolerances: Tolerances, *, records:
 
 
 def both_sides(table: Table, tolerances: Tolerances, against: str, baseline: Baseline | None) -> Outcome | None:
-    """The loss that the baseline carries counts against the new side."""
+    """The outcome of the pairs. A loss that the baseline carries counts against the new side here too."""
     if not (table.old and table.new):
         return None
     old = Baseline(**asdict(table.old), carried=baseline.carried if baseline else {})
@@ -106,7 +107,10 @@ def both_sides(table: Table, tolerances: Tolerances, against: str, baseline: Bas
 
 
 def against_its_baseline(table: Table, baseline: Baseline, tolerances: Tolerances) -> Outcome:
-    """The old side's times. Where no lone worker can tell what a turn costs a first token, that is left out."""
+    """The old side's times against the stored times of the same code.
+
+    Taking turns delays the first token. If no worker ran alone to show by how much, `_TURN_US` is subtracted.
+    """
     assert table.old is not None
 
     def sooner(trial: Trial) -> Trial:
@@ -118,7 +122,10 @@ def against_its_baseline(table: Table, baseline: Baseline, tolerances: Tolerance
 
 
 def _needs_old_code(stored: Outcome, baseline: Baseline | None, records: bool, *, is_asked: bool) -> bool:
-    """Memory, errors and answers repeat, and need no second round. A time does, however sure it looks."""
+    """Whether to run the baseline's code.
+
+    Memory, errors and answers repeat, so they need no confirmation. A changed time does, however sure it looks.
+    """
     if baseline is None:
         return False
     if stored.reason == CHANGED:
@@ -126,7 +133,7 @@ def _needs_old_code(stored: Outcome, baseline: Baseline | None, records: bool, *
     times = [METRICS[name].is_timing for name, each in stored.metrics.items() if each.verdict == stored.verdict]
     if (stored.reason == "slower" and all(times)) or (stored.verdict == "improved" and any(times)):
         return True
-    if records:  # It replaces a baseline that was recorded in noise, if that hides no slowdown.
+    if records:  # An update replaces a noisy baseline only once pairs have ruled out a slowdown.
         return stored.verdict == "inconclusive" and renewal.is_steadier(stored.measurement, baseline, stored.tolerances)
     if stored.verdict == "regressed":
         return is_asked or bool(comparability.other_hardware(baseline, stored.measurement))
@@ -135,7 +142,7 @@ def _needs_old_code(stored: Outcome, baseline: Baseline | None, records: bool, *
 
 
 def _uncleared(outcome: Outcome, old_side: OldSide, stored: Outcome | None, old_code: OldCode) -> Outcome:
-    """Where the two sides cannot settle it."""
+    """The outcome when the pairs gave no verdict, or an obstacle keeps them from giving a pass."""
     is_green = outcome.verdict in ("pass", "improved")
     if old_side.obstacle is None or (is_green and stored and old_code != "always"):
         return outcome
@@ -158,9 +165,10 @@ def _uncleared(outcome: Outcome, old_side: OldSide, stored: Outcome | None, old_
 
 
 def _shared_slowdown(table: Table, stored: Outcome, baseline: Baseline) -> Outcome | None:
-    """If on the baseline's own machine its own code is slower than it was, an input that both sides share is.
+    """The outcome if both sides are slower than the stored times, on the baseline's own machine. Otherwise `None`.
 
-    Taking turns can cost a little by itself, so the worker that ran alone must look slower too. One must be sure.
+    The cause is then something that they share, such as a variable. Taking turns can cost a little by itself, so the
+    worker that ran alone must look slower too, and one of the two comparisons must be sure.
     """
     old, new = table.old, table.new
     if not (old and new and stored.reference and looks_worse(stored.metrics)) or comparability.other_hardware(

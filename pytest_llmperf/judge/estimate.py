@@ -1,6 +1,7 @@
-"""By how much a timing changed, and how sure that is.
+"""The change in a timing, with its standard error.
 
-A worker is one sample, since its trials share its noise. Where the old side ran too, a pair of workers is.
+Each worker is one sample, since its trials share its noise. If the old side ran too, each pair of workers is one.
+"Jitter" is the standard deviation from trial to trial within a worker.
 """
 
 import math
@@ -20,31 +21,32 @@ from pytest_llmperf.judge.sides import Sides
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 
-# From this many workers on, one that is slow by chance shows in their spread.
+# With this many workers, one that is slow by chance shows in their spread.
 FULL_RUN = 3
-# A lone worker can have drawn a mode that is this much slower or faster than any of the other side's.
+# A single worker can be this much slower or faster than all of the other side's by chance, for its whole life.
 _ODD_WORKER = 0.12
-# Depths that took this long have met many moments of the machine, as several workers would have.
+# A sweep that runs this long averages over the host's slow periods, as several workers would.
 _OUTLASTS_SLOW_PERIODS_US = 300e6
-# The one-sided confidence of each end of the interval on show.
+# The one-sided confidence of each end of the reported interval, which makes it a 95% confidence interval.
 _SHOWN = 0.975
-# The confidence of the bound that a pass rests on. It is higher in pairs, whose many interim checks can each err.
+# The confidence of the upper bound that a pass needs. Pairs need more, since they are tested after every few turns.
 _CLEAR, _CLEAR_IN_PAIRS = 0.95, 0.975
-# Two fresh processes differ by about this much for good, however long they are timed.
+# The standard deviation between fresh processes. Timing them for longer does not reduce it.
 _PROCESS_NOISE = 0.015
-# Knowing that is worth this many degrees of freedom, beside those of the workers' own spread.
+# That prior knowledge adds this many degrees of freedom to those of the workers' own spread.
 _PRIOR_FREEDOM = 2
 # The share of a worker's trials that is left out at each end. Beside a neighbour, half of all turns can be disturbed.
 _TRIMMED = 0.3
-# A jitter that rests on this many degrees of freedom counts double in the variance, since few trials miss its tail.
+# Few trials underestimate the jitter, so its variance is widened by 1 + this number / its degrees of freedom.
 _FEW_TRIALS = 6
 # Without turns, this share of the jitter comes from slow periods that outlast a worker.
 _LASTING_JITTER = 0.4
-# The workers of a baseline or of a check met about the same moment, so they share this part of their variance.
+# Unpaired workers of one side ran at about the same time, so this share of their variance does not average out.
 _SHARED, _SHARED_WITHOUT_PROBE = 0.15, 0.7
-# The share of a worker's variance from which its jitter is worth more turns.
+# More turns are worth taking while jitter makes up this share of a worker's variance.
 _WORTH_MORE_TURNS = 0.2
-# A change this small passes any gate if it is within the noise, and so does an allowance. Else little would pass 0%.
+# A change this small passes any gate if it is within the noise, and a pass ignores this much of an allowance. Otherwise
+# hardly anything would pass a tolerance of 0%.
 LEAST_GATE = 0.025
 
 
@@ -53,18 +55,20 @@ class Estimate:
     """The change in one reading."""
 
     size: float
+    """The logarithm of the new cost over the old."""
     error: float
     """The standard error."""
     freedom: float
+    """The degrees of freedom of that error."""
     workers: int
     """On the new side."""
     trials: int
     paired: bool
     wants_turns: bool
-    """Jitter is still a notable part of the last worker's variance."""
+    """More trials would still shrink the last worker's variance notably."""
     allowances: tuple[Allowance, ...] = ()
     luck: float = 0.0
-    """What an odd one among few workers, or picking the worst of many parts, may have added."""
+    """What chance may have added: an odd worker among few, or picking the worst of many parts."""
 
     def margin(self, confidence: float = _SHOWN) -> float:
         return student.quantile(confidence, self.freedom) * self.error
@@ -83,16 +87,17 @@ class Estimate:
         return self.size - margin - self.may_add, self.size + margin + self.may_hide
 
     def allows(self, size: float) -> bool:
+        """Whether that change lies within the confidence interval, widened by the allowances."""
         return -self.margin() - self.may_add <= size - self.size <= self.margin() + self.may_hide
 
     def is_within(self, gate: Gate) -> bool:
-        """Whether it lies within the gate, and rules out a change of more than the slack beyond it."""
-        # Only jitter makes an error large enough to matter here, and the trials show that too.
+        """Whether the change is within the gate, and its upper confidence bound within the gate plus its slack."""
+        # An error that is large enough to matter here comes from jitter, so the trials add degrees of freedom too.
         freedom = round(self.freedom + self.trials / _FEW_TRIALS)
         noise = self.error * student.quantile(_CLEAR_IN_PAIRS if self.paired else _CLEAR, freedom)
         hidden = max((each.hides for each in self.allowances if each.holds_up_a_pass), default=0.0)
         is_small = self.size <= max(gate.worse, min(noise, LEAST_GATE))
-        # A run that looks faster may only have met a slow moment of the old side, so the credit for that is limited.
+        # A run may look faster only because the old side met a slow period, so a gain counts only in part.
         most = max(self.size, min(-gate.slack, self.size / 2)) + noise + max(0.0, hidden - LEAST_GATE)
         return is_small and most <= gate.worse + gate.slack
 
@@ -102,25 +107,28 @@ class Timing:
     """One metric of a whole measurement, or of a part of it."""
 
     best: Estimate
-    """By the steadiest reading."""
+    """The estimate from the reading with the narrowest interval. Reports show this one."""
     mean: Estimate
-    """By the steadiest of those that cover all of the code's time."""
+    """From the narrowest of the readings that cover all of the code's time."""
     clock: Estimate
-    """With nothing left out."""
+    """From the raw times."""
     gate: Gate
     part: parts.Part | None = None
 
 
 class _Sample(NamedTuple):
+    """One worker, or one pair."""
+
     cost: float
     variance: float
     of_jitter: float
     """The part of the variance that more trials would remove."""
     delay: float = 0.0
+    """How much the machine's counters say that the worker may have been slowed."""
 
 
 def timings(name: str, sides: Sides, tolerance: float) -> Iterator[Timing]:
-    """Of the whole, and then of each part that looks slower than the rest. None if a side lacks the metric."""
+    """The timing of the whole, then of each part that looks slower than the rest. Empty if a side lacks the metric."""
     if table := costs_of(name, sides):
         common = (*allowances.of_the_host(sides), *allowances.of_drift(table, sides))
         yield _timing(name, table, sides, tolerance, common)
@@ -131,7 +139,7 @@ def timings(name: str, sides: Sides, tolerance: float) -> Iterator[Timing]:
 def wants_more_turns(old: Measurement, new: Measurement, tolerances: Tolerances) -> bool:
     """Whether more turns of the last workers would sharpen a timing that is in doubt.
 
-    Only more workers lessen the noise between processes.
+    Turns reduce only the jitter. The noise between processes takes more workers.
     """
     sides = Sides(old, new, paired=True)
     for name, tolerance in comparability.for_these_items(old, new, gates(new, tolerances)).items():
@@ -148,7 +156,10 @@ def wants_more_turns(old: Measurement, new: Measurement, tolerances: Tolerances)
 def _timing(
     name: str, table: Costs, sides: Sides, tolerance: float, common: Sequence[Allowance], part: parts.Part | None = None
 ) -> Timing:
-    """A reading counts if it lies within the confidence interval of those before it that leave no time out."""
+    """Estimates the change in each reading.
+
+    A reading is dropped if it lies outside the confidence interval of an earlier one that leaves no time out.
+    """
     upheld: list[tuple[float, Reading, Estimate]] = []
     for reading in table.readings:
         own = _estimate(table, reading, sides)
@@ -166,7 +177,10 @@ def _timing(
 
 
 def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
-    """A weighted mean. Its error is the larger of what the samples' variances predict and what their spread shows."""
+    """The inverse-variance weighted mean of the samples, new minus old.
+
+    Its standard error is the larger of what the samples' variances predict and what their spread shows.
+    """
     groups = [_samples(table, reading, rows, its) for rows, its in zip(table.sides(), sides.delays, strict=False)]
     if sides.paired and not table.in_turns and (pairs := groups[0].keys() & groups[1].keys()):
         groups = [{each: _difference(groups[0][each], groups[1][each]) for each in sorted(pairs)}]
@@ -188,7 +202,7 @@ def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
     return Estimate(
         size=new - old,
         error=math.sqrt(variance * excess),
-        # A pair of few turns beside pairs of many has little weight, and adds as little freedom.
+        # Pairs differ in their number of turns, so their degrees of freedom come from the effective sample size.
         freedom=round((by_weight if table.in_turns else freedom) + _PRIOR_FREEDOM / excess, 1) + FULL_RUN * is_long,
         workers=workers,
         trials=len(table.worker),
@@ -200,7 +214,7 @@ def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
 
 
 def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]) -> dict[int, _Sample]:
-    """By worker. Few trials can look calm by chance, so none is taken to be calmer than is usual on its side."""
+    """One for each worker. Few trials can look steady by chance, so each gets at least its side's median jitter."""
     workers = by_worker(table.worker[rows], reading.costs[rows])
     found = {worker: _trimmed(costs, is_quick=reading.is_quick) for worker, costs in workers.items()}
     for worker, members in by_worker(table.worker[rows], table.part[rows]).items():
@@ -210,7 +224,7 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
     freedom = sum(len(costs) - 1 for costs in workers.values())
     if freedom > 1 and not table.knows_jitter:
         doubt = 1 + _FEW_TRIALS / freedom
-    else:  # The table's own jitter counts for less, the more workers can show their spread.
+    else:  # The more workers there are to show their own spread, the less the assumed jitter counts.
         doubt, usual = 1.0, max(usual, table.jitter / math.sqrt(len(workers)))
     of_processes = _PROCESS_NOISE**2 * (2 if table.in_turns else 1)
     lasting = 0.0 if table.in_turns else _LASTING_JITTER**2 / (len(workers) if table.has_probe else 1)
@@ -224,9 +238,9 @@ def _samples(table: Costs, reading: Reading, rows: Rows, delays: Sequence[float]
 
 
 def _within_parts(costs: Sequence[float], members: Sequence[float]) -> list[float]:
-    """The steps from each trial to the next of its part, if there are several parts and they repeat.
+    """The differences between consecutive trials of the same part, if several parts repeat. Otherwise empty.
 
-    That some parts have slowed down more than others is no noise.
+    Jitter is estimated from these, since parts that slowed down by different amounts are not noise.
     """
     ordered = sorted(zip(members, costs, strict=True), key=lambda each: each[0])
     steps = [after - before for (part, before), (other, after) in pairwise(ordered) if part == other]
@@ -234,7 +248,7 @@ def _within_parts(costs: Sequence[float], members: Sequence[float]) -> list[floa
 
 
 def _trimmed(costs: Sequence[float], *, is_quick: bool) -> tuple[float, float]:
-    """A trimmed mean, and Yuen's standard error of it times the root of the count: the jitter."""
+    """The trimmed mean and the jitter, which is Yuen's standard error of that mean times the root of the count."""
     ordered, count, cut = sorted(costs), len(costs), _TRIMMED * (len(costs) - 1)
     low, high = (0, int(2 * cut)) if is_quick else (int(cut), int(cut))
     kept = ordered[low : count - high]
@@ -257,7 +271,10 @@ def _difference(old: _Sample, new: _Sample) -> _Sample:
 
 
 def _of_counters(sides: Sides, old_delay: float, new_delay: float) -> Iterator[Allowance]:
-    """What hindered the other side cancels at most half, since its effect is erratic."""
+    """Allowances for the delays that the machine's counters show.
+
+    Their effect is erratic, so a delay on the other side cancels at most half of one.
+    """
     if new_delay:
         worst = next(iter(worst_interference(sides.new.processes, sides.old.processes).values()), None)
         adds = max(new_delay - old_delay, new_delay / 2)

@@ -1,4 +1,4 @@
-"""The figures on show, and which of them a report leads with."""
+"""The figures that a report shows, and the metric that it leads with."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -13,7 +13,7 @@ _GROSS = 0.25
 
 
 def figures(kind: Kind | None, baseline: Sequence[Process], run: Sequence[Process]) -> dict[str, MetricVerdict]:
-    """Each metric that this kind of measurement has, not yet judged. The baseline may be empty."""
+    """Each metric of this kind of measurement, with no verdict yet. The baseline may be empty."""
     return {
         name: MetricVerdict(
             value=metric.value(run),
@@ -35,6 +35,7 @@ def is_gross(metrics: Mapping[str, MetricVerdict]) -> bool:
 
 
 def deciding(metrics: Mapping[str, MetricVerdict]) -> str | None:
+    """The metric that explains the worst verdict."""
     verdict = worst(each.verdict for each in metrics.values() if each.verdict)
     candidates = [name for name, each in metrics.items() if each.verdict == verdict]
     if verdict == "regressed" and "error_rate" in candidates:  # Whatever else moved may follow from it.
@@ -44,12 +45,12 @@ def deciding(metrics: Mapping[str, MetricVerdict]) -> str | None:
 
 
 def leading(metrics: Mapping[str, MetricVerdict], names: Collection[str]) -> list[str]:
-    """Of those that moved, the ones that are news. A longer gap, or a longer call, follows from slower decoding."""
+    """The `names`, less those that only follow from another, as a longer call follows from slower decoding."""
     sizes = {name: abs(metrics[name].change or 0) for name in names}
     return [name for name in names if not any(sizes[name] <= 2 * sizes.get(each, -1) for each in METRICS[name].follows)]
 
 
 def _severity(metric: MetricVerdict) -> float:
-    """The change against what it takes to be seen, so that a stall is told as a gap and a slow decode as a speed."""
+    """The change over the smallest detectable one, so that a stall is reported as a gap and not as slow decoding."""
     ratio, needed = 1 + (metric.change or 0.0), 1 + (metric.detectable or 0.0)
     return ratio * needed if metric.verdict == "improved" else ratio / needed

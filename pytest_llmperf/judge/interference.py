@@ -10,11 +10,11 @@ from pytest_llmperf.records.samples import Health, Process
 
 # Less than this many cores of other programs or guests is the background of any machine.
 _BACKGROUND_CORES = 0.1
-# So is this share of the time in the run queue, which the jitter already accounts for.
+# Waiting for a core for less than this share of the time is normal, and the jitter covers it.
 _BACKGROUND_QUEUED = 0.04
 # Threads that wait for each other at a barrier can be queued for longer, in sum, than the trial lasts.
 _MOST_QUEUED = 0.99
-# Nothing measures what this interference costs, so it may explain up to a generous factor.
+# No counter says what throttling, swapping, a tracer or a shared GPU costs, so each may explain this factor.
 _UNMEASURED_FACTOR = 10.0
 # Being descheduled costs more than the wait itself, since the caches go cold.
 _CONTENTION_FACTOR = 1.5
@@ -26,7 +26,7 @@ _HARMLESS_THROTTLES = {"power cap"}
 
 @dataclass(frozen=True)
 class Interference:
-    """Something in a process's way."""
+    """A condition of the machine that may have slowed a process."""
 
     reason: str
     text: str
@@ -45,9 +45,9 @@ def cpu_share(processes: Sequence[Process]) -> float:
 
 
 def work_share(processes: Sequence[Process], *, if_unknown: float) -> float:
-    """The most of the time that can be work on this machine's CPU, with that of programs that are out of our sight.
+    """An upper bound on the share of the time that is work on this CPU, including work in programs that we cannot see.
 
-    `if_unknown` is how many cores those kept busy, where the counters may also have missed a child process.
+    `if_unknown` is how many cores such programs are taken to use when the counters do not say.
     """
     hidden = fmean(if_unknown if (cores := _other_cores(each)) is None else cores for each in processes)
     return min(1.0, cpu_share(processes) + hidden)
@@ -64,7 +64,7 @@ def contention(process: Process) -> Interference | None:
 
 
 def new_interference(run: Sequence[Process], baseline: Sequence[Process]) -> list[list[Interference]]:
-    """For each process of a run, what slowed it, apart from contention, and did not slow most of the baseline."""
+    """For each process of the run, the interference that most of the baseline did not have. Contention is left out."""
     healths = [process.health for process in baseline if process.health]
     usual = Counter(each.reason for health in healths for each in _faults(health, 0))
     usual_limit_w = min((health.power_limit_w for health in healths if health.power_limit_w), default=0)
@@ -75,7 +75,7 @@ def new_interference(run: Sequence[Process], baseline: Sequence[Process]) -> lis
 
 
 def delays(baseline: Sequence[Process], run: Sequence[Process]) -> tuple[list[float], list[float]]:
-    """For each process of both, the logarithm of the most by which the counters say that it was slowed."""
+    """For each process of both sides, the logarithm of the largest slowdown that its counters can explain."""
 
     def of_contention(process: Process) -> float:
         return _CONTENTION_FACTOR * found.delay if (found := contention(process)) else 0.0

@@ -10,7 +10,7 @@ _MOST_REQUESTS = 0.95
 
 
 def curves(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
-    """The levels of each that has two or more with times, the lightest first."""
+    """The outcomes of each `under_load()` that measured two or more levels, from the lightest level up."""
     groups: dict[tuple[object, ...], list[tuple[float, Outcome]]] = {}
     for outcome in outcomes:
         measurement, level = outcome.measurement, outcome.measurement.level
@@ -27,7 +27,7 @@ def has_slo(levels: Sequence[Measurement]) -> bool:
 
 
 def most_within_slo(levels: Sequence[Measurement]) -> Level | None:
-    """The last before the first that misses it."""
+    """The heaviest level that meets the SLO, with all lighter ones meeting it too."""
     return next((each.level for each in reversed(list(takewhile(_meets_slo, levels)))), None)
 
 

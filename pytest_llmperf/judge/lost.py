@@ -1,4 +1,4 @@
-"""What the baseline had and the run has not. A pipeline that breaks is quick, and must not pass for that."""
+"""Output that the baseline had and the run lacks. A broken pipeline is fast, and must not pass because of that."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,9 +23,9 @@ from pytest_llmperf.records.units import counted
 REASON = "output_lost"
 _NEARLY_ALL = 0.9
 _FEWEST_TRIALS = 3
-# Under this share of its phrases are new.
+# An answer is a loop if less than this share of its phrases are new.
 _A_LOOP = 0.25
-# Output that took less than this can pass for one burst by chance.
+# Output that streamed for less than this can arrive as one burst by chance.
 _SURE_PACE_US = 5_000
 _AT_ONCE = "The output now comes all at once, so it has no decode speed. Look for buffering, or an error."
 _NO_MEMORY = (
@@ -39,7 +39,7 @@ class Loss:
     reason: str
     message: str
     doubt: str | None = None
-    """Why it may not be the code's doing, as a reason code."""
+    """The reason code, if the code may not be to blame."""
 
 
 def of_output(sides: Sides) -> Loss | None:
@@ -47,7 +47,7 @@ def of_output(sides: Sides) -> Loss | None:
     if not (message := output(old, new)):
         return None
     is_sure = min(map(_samples, (old, new))) >= _FEWEST_TRIALS and len(new.processes) > sides.paired
-    # A reader that waits for a core finds a whole answer there at once.
+    # A client that had to wait for a core finds the whole answer buffered, as if it had come at once.
     is_late_reader = message == _AT_ONCE and not sides.paired and "cpu_contended" in worst_interference(new.processes)
     return Loss(REASON, message, None if is_sure and not is_late_reader else "unconfirmed")
 
@@ -82,7 +82,7 @@ def answer(old: Measurement, new: Measurement) -> str | None:
 
 
 def stream(old: Measurement, new: Measurement) -> str | None:
-    """A stream of one item was how a call used to be timed, so that one has lost nothing."""
+    """Whether a stream has become a finished value. A one-item stream in an old baseline was a call already."""
     if (old.kind, new.kind) == ("stream", "call") and old.declared == new.declared and value("token_gap_s", old):
         return "The call now returns a finished value instead of a stream. Look for buffering, or an error."
     return None

@@ -62,7 +62,7 @@ def worst_interference(run: Sequence[Process], baseline: Sequence[Process] = ())
 
 
 def _strains(healths: Sequence[Health]) -> Iterator[str]:
-    """What is worth knowing, though it explains nothing by itself."""
+    """Signs of a busy machine. They are worth reporting, but explain nothing by themselves."""
     if (cores := max((health.other_cores or 0 for health in healths), default=0)) >= _NOTABLE_CORES:
         yield f"other programs kept {cores:.1f} cores busy"
     if (cores := max((health.stolen_cores or 0 for health in healths), default=0)) >= _NOTABLE_CORES:

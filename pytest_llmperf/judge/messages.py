@@ -22,7 +22,7 @@ _NOTHING = 0.005
 
 
 def explain(name: str, metric: MetricVerdict, part: Part | None, sides: Sides) -> str:
-    """For the metric that decided a measurement's verdict."""
+    """The verdict's sentence, from the metric that decided it."""
     baseline, run, paired = sides.old.processes, sides.new.processes, sides.paired
     found = _place(part, sides) + finding(name, sides.new.kind, metric)
     if (carried := sides.carried(name)) > 1 and metric.change is not None:
@@ -63,7 +63,7 @@ def finding(name: str, kind: Kind | None, metric: MetricVerdict) -> str:
 
 
 def change_in_words(name: str, metric: MetricVerdict) -> str:
-    """The one number for a change: that which was judged, where there is one. Empty if a side lacks the figure."""
+    """Such as "12% slower". It is the change that was judged, if any was. Empty if a side lacks the figure."""
     row = METRICS[name]
     if metric.change is not None:
         return relative(1 + metric.change, name)
@@ -71,14 +71,14 @@ def change_in_words(name: str, metric: MetricVerdict) -> str:
         return ""
     if row.unit != "share" and (metric.baseline > row.floor or not is_counted(name)):
         return relative(shown_ratio(name, metric), name) if metric.value and metric.baseline else ""
-    # A share of next to nothing says nothing.
+    # A percentage of almost zero would mislead, so this gives the difference.
     step = metric.value - metric.baseline
     amount = figure(name, abs(step)).replace("%", " points")
     return f"{amount} {row.comparatives[step > 0]}" if amount.split()[0].strip("0.") else SAME
 
 
 def shown_ratio(name: str, metric: MetricVerdict) -> float:
-    """The cost of the value on show over the baseline's, before any allowance for the machine."""
+    """The reported cost over the baseline's, before any correction for the machine."""
     if not metric.value or not metric.baseline:
         return 1.0
     return metric.baseline / metric.value if METRICS[name].unit == "rate" else metric.value / metric.baseline

@@ -83,7 +83,7 @@ def judge(
 
 
 def by_answers_alone(outcome: Outcome, elsewhere: Sequence[Measurement]) -> Outcome | None:
-    """For a run that has baselines only on other machines, if its answers are those of none that has any."""
+    """For a run whose baselines are all from other machines: a regression, if its answers match none of theirs."""
     run = outcome.measurement
     known = [answers.compare(each, run) for each in elsewhere if each.answers]
     if not (known and all(each.fails for each in known)):
@@ -108,7 +108,7 @@ def differences(
     new_packages: Packages | None,
     root: Path | None = None,
 ) -> dict[str, Any]:
-    """The fields of an outcome that name what was compared. Files that `new` did not load are looked up in `root`."""
+    """An outcome's fields for changed packages and code. Files that `new` did not load are looked up in `root`."""
     changed = packages.changes(old_packages, new_packages) if old_packages and new_packages else None
     if old is None or new.source is None:
         return {"changed": changed}
@@ -118,7 +118,7 @@ def differences(
 
 
 def idle_gates(tolerance: object, outcomes: Sequence[Outcome]) -> str | None:
-    """An error, if a flag gates a further metric that no measurement has."""
+    """An error message if the user gave a tolerance for an optional metric that no measurement has."""
     asked = [name for name in tolerance if METRICS[name].tolerance is None] if isinstance(tolerance, Mapping) else []
     known = {name for outcome in outcomes for name, each in outcome.metrics.items() if each.value is not None}
     idle = [name for name in asked if name not in known]
@@ -126,7 +126,7 @@ def idle_gates(tolerance: object, outcomes: Sequence[Outcome]) -> str | None:
 
 
 def comparisons(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
-    """The sides of each `compare()` that has two or more with times."""
+    """The variants of each `compare()` in which two or more have times."""
     groups: dict[tuple[object, ...], list[Outcome]] = {}
     for outcome in outcomes:
         if (variant := outcome.measurement.variant) and outcome.measurement.processes:
@@ -135,7 +135,7 @@ def comparisons(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
 
 
 def with_ratios(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """With each side of a `compare()` set against its first."""
+    """The outcomes, with each variant of a `compare()` given its ratios to the first variant."""
     found = {
         side.key: replace(
             side,

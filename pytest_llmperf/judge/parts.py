@@ -1,7 +1,7 @@
 """The parts of a measurement that look slower than the rest: some prompts or exchanges, a depth range, or late calls.
 
-Parts are never judged one by one, since each would be a chance of a false alarm. The few sets of them that stand out
-are judged beside the whole, with an allowance for what picking the worst of so many adds by luck.
+Judging each part by itself would multiply the false alarms. So only the few sets of parts that stand out are judged,
+and each must also exceed what picking the worst of so many adds by chance.
 """
 
 import math
@@ -18,9 +18,9 @@ from pytest_llmperf.judge.sides import Sides
 
 Kind = Literal["prompts", "depths", "late"]
 
-# Sets are sought this far beyond the gate, so that a large, mild one cannot hide a small, steep one.
+# Sets are searched for at these distances beyond the gate, so that a large, mild one cannot hide a small, steep one.
 _LEVELS = (0.0, 0.1, 0.4)
-# A set that stands out by this share of what luck could give is worth judging.
+# A set is judged if it stands out from the rest by this share of what chance could give.
 _WORTH_JUDGING = 0.75
 _LAST_QUARTER = 3
 # The median distance between two normal draws, in standard deviations; and a median's standard error over a mean's.
@@ -34,18 +34,18 @@ class Part:
     """The prompts or the depths, in rising order."""
     costs: Costs
     luck: float
-    """What picking it may have added to its change."""
+    """What picking it as the worst of many may have added to its change."""
     stands_out: bool
-    """From the rest, by more than that."""
+    """It is slower than the other parts by more than `luck`."""
 
 
 def suspicious(name: str, table: Costs, sides: Sides, tolerance: float) -> Iterator[Part]:
-    """The plainest first."""
+    """The sets of parts that are worth judging, the clearest first."""
     if len(table.levels) > 1:
         yield from _among("depths" if sides.new.is_sweep else "prompts", name, table, sides, tolerance)
     if (is_late := table.quarter == _LAST_QUARTER)[table.is_new].any():
         halves = replace(table, part=is_late.astype(np.int64), levels=dict.fromkeys((0, 1), table.level))
-        # An old side with few trials has no late ones, and all of its own stand in.
+        # An old side with few trials has no late ones, so all of its trials are used.
         rows = is_late | (~table.is_new & (not is_late[~table.is_new].any()))
         yield from (replace(part, costs=table.only(rows)) for part in _among("late", name, halves, sides, tolerance))
 
@@ -77,7 +77,7 @@ def _among(kind: Kind, name: str, table: Costs, sides: Sides, tolerance: float) 
 
 
 def _candidates(kind: Kind, excess: Floats, levels: Floats) -> Iterator[tuple[Integers, float]]:
-    """Sets of parts, by their places. Each comes with the logarithm of the number of sets that it was picked from."""
+    """Sets of parts, as indexes. Each comes with the logarithm of the number of sets that it was picked from."""
     count = len(excess)
     of_ranges = math.log(count * (count + 1) / 2)
     if kind == "late":
@@ -94,7 +94,7 @@ def _candidates(kind: Kind, excess: Floats, levels: Floats) -> Iterator[tuple[In
 
 
 def _jitter(table: Costs, costs: Floats) -> float:
-    """From the steps between trials of one part, or else between neighbouring parts."""
+    """The standard deviation of a trial, from the differences within a part, or else between neighbouring parts."""
     order = np.lexsort((table.part, table.is_new))
     steps, is_same_side = np.abs(np.diff(costs[order])), np.diff(table.is_new[order]) == 0
     is_same_part = is_same_side & (np.diff(table.part[order]) == 0)

@@ -15,7 +15,7 @@ from pytest_llmperf.records.samples import Trial
 
 Floats = NDArray[np.float64]
 
-# Quick tokens that take under this share of the mean came in bunches, and show no pace.
+# If the quickest tokens take less than this share of the mean, tokens arrive in bunches, and that reading is useless.
 _BUNCHED = 0.5
 # Threads that wait for each other can be queued for longer, in sum, than the trial lasts.
 _LEAST_RUNNING = 0.01
@@ -28,17 +28,17 @@ class Reading:
     is_mean: bool = True
     """It covers all of the code's time, so a pass can rest on it."""
     is_quick: bool = False
-    """Noise only adds time, so a worker that took no turns is read by its quickest trials."""
+    """A worker is summarized by its quickest trials, since noise only adds time. Not for workers that took turns."""
     host: float = 0.0
-    """What the change of the host's speed is expected to add to the change in this reading."""
+    """How much the host's change of speed is expected to add to the change in this reading."""
     less_host: bool = False
-    """That has been taken out."""
+    """`host` has been subtracted from the costs."""
 
 
 def read(name: str, trials: Sequence[Trial], clock: Floats, *, paired: bool, in_turns: bool) -> Iterator[Reading]:
-    """The most complete first."""
+    """The readings that suit these trials, the most complete first."""
     yield Reading(clock)
-    # A neighbour makes both sides of a pair wait for a core. Against a baseline, that wait is a reason for doubt.
+    # In pairs the wait for a core is subtracted, since it hits both sides. Against a baseline it gets an allowance.
     if paired and any(trial.queued_us for trial in trials):
         counted = [max(0, (trial.queued_us or 0) - (trial.inferred_us or 0)) for trial in trials]
         yield Reading(clock + _running(trials, counted))
@@ -62,7 +62,7 @@ def _running(trials: Sequence[Trial], queued_us: Sequence[int]) -> Floats:
 
 
 def _quick_share(trial: Trial) -> float:
-    """The mean wait of the quickest quarter of its tokens, over that of all."""
+    """The mean wait of the quickest quarter of the trial's tokens, over the mean wait of all."""
     waits = sorted(decode_waits_us(trial))
     count = max(1, len(waits) // 4)
     return max(1, sum(waits[:count])) / count * len(waits) / sum(waits)

@@ -1,4 +1,4 @@
-"""Whether an update may replace a baseline that was recorded in noise, and what loss the new one must carry."""
+"""Whether an update may replace a noisy baseline, and what loss the new baseline must carry."""
 
 import math
 from collections.abc import Mapping
@@ -15,12 +15,16 @@ from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances, gates
 from pytest_llmperf.records.verdicts import Outcome
 
-# Recordings from one calm host differ by less than this factor in what they can show, and must not rewrite each other.
+# Recordings on one calm host differ by less than this factor in the smallest slowdown that they can detect. They must
+# not keep replacing each other.
 _STEADIER = 1.75
 
 
 def is_steadier(recording: Measurement, baseline: Measurement, tolerances: Tolerances) -> bool:
-    """Whether it shows clearly smaller slowdowns, or is free of what disturbed the baseline, and is no worse."""
+    """Whether the recording can detect clearly smaller slowdowns, or is free of what disturbed the baseline.
+
+    It must not be clearly worse in any metric.
+    """
     new, old = (_reach(each, tolerances) for each in (recording, baseline))
     gains = [old[name] / new[name] for name in new.keys() & old.keys()]
     disturbed, was_disturbed = (worst_interference(each.processes).keys() for each in (recording, baseline))
@@ -31,9 +35,9 @@ def is_steadier(recording: Measurement, baseline: Measurement, tolerances: Toler
 
 
 def loss_to_carry(outcome: Outcome, carried: Mapping[str, float], *, unchanged: bool) -> dict[str, float] | None:
-    """The `carried` of a steadier recording, from the baseline's own. `None` if replacing could absorb a slowdown.
+    """The `carried` of the recording that replaces a baseline. `None` if replacing it could hide a slowdown.
 
-    A noisy baseline flatters any run, so doubt is cleared only by pairs, or by code and packages that are `unchanged`.
+    A noisy baseline flatters any run, so only pairs, or `unchanged` code and packages, can clear a doubt.
     """
     changes = {name: metric for name, metric in outcome.metrics.items() if metric.change is not None}
     if unchanged and outcome.verdict in ("pass", "improved", "inconclusive"):
@@ -53,13 +57,13 @@ def loss_to_carry(outcome: Outcome, carried: Mapping[str, float], *, unchanged: 
 
 
 def _reach(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
-    """The logarithm of the smallest slowdown that it could show. Drift is the machine's, whichever the recording."""
+    """The logarithm of the smallest slowdown that it could detect, without the drift that any recording has."""
     anywhere = replace(measurement, machine=None, setup=None)
     return {name: math.log1p(size) for name, size in smallest_shown(anywhere, tolerances).items()}
 
 
 def smallest_shown(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
-    """For each gated timing, the smallest slowdown that it can show as a baseline, in a run that is like itself."""
+    """For each gated timing, the smallest slowdown that this baseline could detect in a run as noisy as itself."""
     sides = Sides(measurement, measurement, paired=False)
     return {
         name: share(threshold(timing.best, timing.gate.worse))

@@ -1,6 +1,6 @@
-"""The one rule, from the estimates of two sides to a verdict. docs/method.md explains it.
+"""The rule that turns a comparison of two sides into a verdict. `_rule` has it for a timing.
 
-Each metric, each part of it and each loss gets its verdict by itself. The worst one counts, and nothing overrules it.
+Each metric, each part and each kind of lost output gets its own verdict. The worst one counts.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,13 +24,15 @@ from pytest_llmperf.records.measurement import Machine, Measurement
 from pytest_llmperf.records.metrics import METRICS, Tolerances
 from pytest_llmperf.records.verdicts import BEST_TO_WORST, Judgement, MetricVerdict, SlowerParts, Verdict
 
-# The confidence that a change is real. It is strict, since a test has several metrics, and pairs have many checks.
+# The confidence that a change is above zero. It is strict, since a test has several metrics, and pairs are tested after
+# every few turns.
 _SURE, _SURE_IN_PAIRS = 0.995, 0.998
-# With few degrees of freedom, Student's quantile would let even a gross slowdown go. So many errors are always enough.
+# With few degrees of freedom, Student's quantile would let even a gross slowdown pass. This many standard errors are
+# always enough.
 _MOST_ERRORS = 5
 # The confidence that a real change is also beyond the gate. With much more, a 10% slowdown would seldom fail a 5% gate.
 _LIKELY = 0.8
-# The slack of a pass where code and packages are known to be unchanged, and no more workers are to be had.
+# The gate's slack once all workers have run, if code and packages are known to be those of the baseline.
 _SLACK_IF_UNCHANGED = 0.16
 
 _SPEED = "tokens_per_second"
@@ -43,7 +45,7 @@ class _Ruling(NamedTuple):
     reason: str
     message: str = ""
     may_settle: bool = False
-    """More workers or trials could."""
+    """More workers or trials could settle it."""
 
 
 class _Judged(NamedTuple):
@@ -55,7 +57,7 @@ class _Judged(NamedTuple):
 def without_comparing(
     run: Measurement, baseline: Measurement | None, other_machines: Sequence[Machine]
 ) -> Judgement | None:
-    """`None` if there is a baseline to compare the run with."""
+    """The judgement of a run that is invalid, or has no baseline that fits. `None` if it can be compared."""
     if run.problem or not run.processes:
         reason, message = (run.problem.reason, run.problem.message) if run.problem else ("no_output", "No trial ran.")
         return Judgement(verdict="invalid", reason=reason, message=message, metrics={})
@@ -86,7 +88,7 @@ def compare(sides: Sides, tolerances: Tolerances, answers: Found) -> Judgement:
         judged = {name: _without_gain(each) for name, each in judged.items()}
     metrics |= {name: each.shown for name, each in judged.items()} | ({DRIFT: answers.metric} if answers.metric else {})
     rulings = [*_of_answers(sides, answers), *_rulings(sides, judged, tolerances)]
-    # Of equally bad ones, the first is told.
+    # Among equally bad rulings, the first gives the message.
     worst = max(rulings, key=lambda each: BEST_TO_WORST.index(each.verdict))
     if worst.verdict == "stale":
         return _uncompared(new, "stale", worst.reason, worst.message)
@@ -97,7 +99,7 @@ def compare(sides: Sides, tolerances: Tolerances, answers: Found) -> Judgement:
         reason=worst.reason,
         message=worst.message,
         metrics=metrics,
-        # Both sides of a pair met one machine, so there is no earlier state to set it against.
+        # Both sides of a pair ran at the same time, so there is no earlier state of the machine to compare with.
         machine_state=describe_machine(() if sides.paired else old.processes, new.processes),
         needs_more=worst.verdict == "inconclusive" and any(each.may_settle for each in rulings),
         worse=(depths[0], depths[-1]) if depths and metrics[_SPEED].verdict == "regressed" else None,
@@ -109,7 +111,7 @@ def compare(sides: Sides, tolerances: Tolerances, answers: Found) -> Judgement:
 
 
 def looks_worse(metrics: Mapping[str, MetricVerdict]) -> list[str]:
-    """The metrics that regressed. Failing that, those in doubt whose figure is beyond the tolerance."""
+    """The metrics that regressed. If none did, the inconclusive ones whose figure is beyond the tolerance."""
     return [name for name, metric in metrics.items() if metric.verdict == "regressed"] or [
         name
         for name, metric in metrics.items()
@@ -118,7 +120,7 @@ def looks_worse(metrics: Mapping[str, MetricVerdict]) -> list[str]:
 
 
 def threshold(estimate: Estimate, gate: float, *, of_a_gain: bool = False) -> float:
-    """The size from which a change is surely real and likely beyond the gate, whatever the machine did."""
+    """The smallest change that is surely above zero and likely beyond the gate, after the machine's allowance."""
     machine = estimate.may_hide if of_a_gain else estimate.may_add
     sure = min(estimate.margin(_SURE_IN_PAIRS if estimate.paired else _SURE), _MOST_ERRORS * estimate.error)
     return max(sure, gate + estimate.margin(_LIKELY)) + machine
@@ -174,7 +176,7 @@ def _of_metric(name: str, shown: MetricVerdict, sides: Sides) -> _Judged:
         return _Judged(_of_count(name, shown, counts.count(name, sides, shown.tolerance or 0.0)))
 
     def badness(each: _Judged) -> tuple[int, int]:
-        """Where they agree, a part that stands out says more than the whole, and one that does not says less."""
+        """Among equal verdicts, a part that stands out is reported before the whole, and any other part after it."""
         return _GREEN_TO_RED.index(each.shown.verdict), 0 if each.part is None else 1 if each.part.stands_out else -1
 
     found = (_of_timing(shown, timing, sides) for timing in timings(name, sides, shown.tolerance or 0.0))
@@ -204,7 +206,12 @@ def _of_timing(shown: MetricVerdict, timing: Timing, sides: Sides) -> _Judged:
 
 
 def _rule(timing: Timing, sides: Sides) -> _Ruling:
-    """The steadiest reading leads. No verdict is against the clock, and a pass needs the mean too."""
+    """The verdict on one timing, from its steadiest reading.
+
+    It is `regressed` if the change exceeds the `threshold`, and the raw clock is beyond the gate too. It is `pass` if
+    the change is within the gate and its upper bound within the slack, and `improved` if it also mirrors a regression.
+    Anything else is `inconclusive`.
+    """
     best, clock, gate = timing.best, timing.clock, timing.gate
     if sides.paired and best.workers < 2:
         return _Ruling("inconclusive", "one_pair", may_settle=True)
@@ -219,6 +226,7 @@ def _rule(timing: Timing, sides: Sides) -> _Ruling:
 
 
 def _is_fine(timing: Timing, sides: Sides) -> bool:
+    """The mean must pass too, since the steadiest reading can miss a cost that spares some tokens."""
     best, clock, gate = timing.best, timing.clock, timing.gate
     if clock.size - clock.margin(_LIKELY) > max(gate.worse, LEAST_GATE):
         return False
@@ -228,7 +236,7 @@ def _is_fine(timing: Timing, sides: Sides) -> bool:
 
 
 def _doubt(timing: Timing) -> _Ruling:
-    """Named after the largest allowance that stands in the way, or else after the noise."""
+    """An inconclusive ruling. Its reason is the largest allowance that prevents a verdict, or else the noise."""
     best, gate = timing.best, timing.gate
     if best.luck and best.size > threshold(best, gate.worse):
         return _Ruling("inconclusive", "unconfirmed", may_settle=True)

@@ -9,7 +9,8 @@ from pytest_llmperf.records.formulas import new_length_penalties, speeds_by_dept
 from pytest_llmperf.records.measurement import Measurement
 from pytest_llmperf.store.baseline_file import Baseline
 
-# Where a new length costs this many times a known one, a window's time depends on what ran before it.
+# If a new length costs this many times a known one, the engine plans for each length. The time at a depth then depends
+# on what ran before it.
 _PLANNING = 1.25
 _SAME_SHARE_MET = 0.1
 
@@ -25,13 +26,13 @@ class Sides:
 
     @cached_property
     def in_turns(self) -> bool:
-        """Whether a pair's trials of equal `turn` met the same moment. The slices of a run under load never do."""
+        """Whether a pair's trials with the same `turn` ran back to back. The slices of a run under load never do."""
         is_even = self.paired and len(self.old.processes) == len(self.new.processes) and self.new.kind != "load"
         return is_even and all(trial.turn is not None for side in (self.old, self.new) for trial in side.trials)
 
     @cached_property
     def depths(self) -> frozenset[int]:
-        """Of a sweep, those that every worker reached. One that another test warmed on one side only is left out."""
+        """The depths of a sweep that every worker reached, less those that a test warmed up on one side only."""
         reached = (frozenset(speeds_by_depth([each])) for each in (*self.old.processes, *self.new.processes))
         depths, penalties = frozenset.intersection(*reached), new_length_penalties(self.old.processes)
         if not penalties or median(penalties) <= _PLANNING:
@@ -44,12 +45,12 @@ class Sides:
 
     @cached_property
     def on_cpu(self) -> float:
-        """The share of the old side's time."""
+        """The share of its time that the old side spent on the CPU."""
         return cpu_share(self.old.processes)
 
     @cached_property
     def delays(self) -> tuple[list[float], list[float]]:
-        """What the counters say that each worker lost. None in pairs, which meet the same hindrances."""
+        """How much each worker may have been slowed, by its counters. Empty for pairs, whose sides are slowed alike."""
         return ([], []) if self.paired else delays(self.old.processes, self.new.processes)
 
     def carried(self, name: str) -> float:

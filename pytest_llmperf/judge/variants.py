@@ -42,7 +42,7 @@ def ratio(metric: str, side: Measurement, other: Measurement) -> Ratio | None:
 
 
 def is_faster(found: Ratio, by: float) -> bool | None:
-    """Whether the other side, whose cost over ours is `found`, takes at least the share `by` longer.
+    """Whether the other variant takes at least the share `by` longer. `found` is its cost over ours.
 
     `None` is undecided, and another process could settle it.
     """
@@ -58,6 +58,7 @@ def ratios(side: Measurement, other: Measurement) -> dict[str, Ratio]:
 
 
 def unequal_work(sides: Mapping[str, Process]) -> Iterator[str]:
+    """Each amount of work that differs between the variants, in words."""
     counts: dict[str, dict[str, float | None]] = {
         "prompt tokens": {label: process.prompt_tokens for label, process in sides.items()},
         "tokens of output": {
@@ -80,7 +81,7 @@ def unequal_work(sides: Mapping[str, Process]) -> Iterator[str]:
 
 
 def _with_turns(side: Measurement) -> Measurement:
-    """Where a file numbers no turns, its variant says whether trials in the same place were neighbours."""
+    """Numbers the turns where a file has none, if its variants took turns."""
     if not (side.variant and side.variant.in_turns) or any(each.trials[0].turn is not None for each in side.processes):
         return side
     numbered = (
