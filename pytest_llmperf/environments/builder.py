@@ -26,7 +26,7 @@ from pytest_llmperf.records.verdicts import PackageChange
 
 # `pip freeze` leaves these out.
 _NEVER_LISTED = ("pip", "setuptools", "wheel", "uv")
-# What the plugin measures with, whatever a side lists. No one but us may need the second.
+# The plugin needs these, whatever a side lists. httpx-sse is named since nothing else may depend on it.
 _MEASURING = (OURS, "httpx-sse")
 
 
@@ -96,7 +96,7 @@ class Environments:
         return self._pythons[key]
 
     def _by_name(self, requirements: Iterable[Requirement]) -> dict[str, Requirement]:
-        """Those for this platform."""
+        """One requirement for each package, without those for other platforms."""
         groups = defaultdict(list)
         for each in map(self.catalogue.named, filter(self.interpreter.needs, requirements)):
             groups[name_of(each)].append(each)
@@ -170,7 +170,7 @@ class Environments:
         return is_exact and "pytest" in map(name_of, listed.requirements) and not unmet
 
     def without(self, packages: Packages, unwanted: set[str]) -> Packages:
-        """What the rest need stays, and so do the user's own builds."""
+        """Removes the `unwanted` packages, except for the user's own builds and what the others need."""
         kept = [
             name
             for name, version in packages.items()
@@ -183,7 +183,7 @@ class Environments:
         return {name: version for name, version in packages.items() if name in needed}
 
     def _needed_by(self, names: Iterable[str], packages: Packages | None = None) -> set[str]:
-        """With themselves, and only those that are there."""
+        """These packages and all that they depend on, as far as they are present."""
         packages, found, waiting = packages or self.catalogue.installed, set(), list(names)
         while waiting:
             if (name := waiting.pop()) in packages and name not in found:

@@ -104,7 +104,7 @@ class Catalogue:
         return self._as_own_build(fetched)
 
     def from_index(self, name: str, version: str) -> str:
-        """Likewise, beside an installed one of that version that is a fork."""
+        """Like `from_url`, for an index's release when a fork with the same version is installed."""
         if (requirement := f"{name}=={version}") not in self._by_url:
             try:
                 self._by_url[requirement] = self.fetch(requirement, f"{name} {version}")
@@ -120,7 +120,7 @@ class Catalogue:
         return version
 
     def fetch(self, requirement: str, title: str) -> Distribution:
-        """uv's cache spares the download, and ours the compiling."""
+        """uv's cache saves downloading it again, and ours saves compiling its bytecode again."""
         self._progress(f"fetching {title}")
         folder = self._workspace.new_folder("unpacked")
         self.installer.unpack(requirement, folder)

@@ -28,7 +28,7 @@ class Checkout:
     lacking: tuple[str, ...] = ()
     """The files in Git LFS that differ from the working tree's, and of which `folder` has only the pointers."""
     edited: tuple[str, ...] = ()
-    """The tracked files that are otherwise in the working tree. These names and the next start at the top."""
+    """The tracked files that differ in the working tree. These names, and those below, start at `root`."""
     borrowed: tuple[str, ...] = ()
     """The files and folders that it has from the working tree, unchecked."""
     generated: tuple[str, ...] = ()
@@ -101,7 +101,7 @@ def tracked(tree: Checkout, files: Sequence[Path]) -> bool:
 
 
 def edited_since(checkout: Checkout) -> list[Path]:
-    """The tracked files that are otherwise in the working tree than in its commit, also within submodules."""
+    """The tracked files that differ between the working tree and the checkout's commit, also within submodules."""
     root, commit = checkout.root, checkout.commit
     flags = "-z", "--name-only", "--no-renames", "--no-relative", "--ignore-submodules=dirty"
     edited = git.names(git.run("--no-optional-locks", *git.WITHOUT_LFS, "diff", *flags, commit, "--", directory=root))
@@ -135,7 +135,7 @@ def sources(tree: Checkout, of_new: str = "*.py") -> list[Path]:
 
 
 def own_files(checkout: Checkout) -> Iterable[Path]:
-    """Those that a commit holds, or could."""
+    """The files that a commit holds or could hold, so not the borrowed ones."""
     if checkout.folder == checkout.root:
         return sources(checkout, "*")
     borrowed = {checkout.folder / name for name in checkout.borrowed}

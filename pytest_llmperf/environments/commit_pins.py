@@ -57,7 +57,7 @@ class CommitPins:
             self._compare(self._read(checkout, other), self._read(other, checkout))
 
     def to_apply(self, indexes: Indexes) -> tuple[Listed, list[Path]]:
-        """With the files that they are from, whose indexes are added to `indexes`."""
+        """The pins to apply, and the files that they are from. The indexes of those files are added to `indexes`."""
         ranks = [(change, self._rank(change)) for change in self._changes if not self._is_as_installed(change)]
         best = {change.name: rank for change, rank in sorted(ranks, key=lambda each: each[1])}
         chosen = [change for change, rank in ranks if rank == best[change.name]]
@@ -70,7 +70,10 @@ class CommitPins:
         return listed, files
 
     def require_installed(self, given: Collection[str]) -> None:
-        """For where the other side is the environment as it is. The packages that a SPEC has `given` are left to it."""
+        """Raises if the installed packages still match the old pins, so that both sides would run the same.
+
+        Packages that a SPEC has `given` are exempt.
+        """
         for change in self._changes:
             is_behind = change.theirs and self._is_met(change.ours) and not self._is_met(change.theirs)
             if is_behind and change.name not in given and not self._catalogue.is_own(change.name):
@@ -80,7 +83,7 @@ class CommitPins:
                 )
 
     def require_applicable(self, given: Collection[str]) -> None:
-        """For where the commit gets the interpreter that runs this."""
+        """Raises if the commit's pins cannot be applied to the running interpreter."""
         known = {*given, *(change.name for change in self._changes if any(map(_is_fixed, change.ours)))}
         for change in self._changes:
             if change.name not in known and any(each.url for each in change.theirs) and self._is_met(change.ours):
@@ -151,7 +154,7 @@ class CommitPins:
         return self._is_met(change.ours) and not brings_more
 
     def _rank(self, change: _Change) -> tuple[bool, ...]:
-        """Of several lists' words on one package."""
+        """Where several lists name one package, the highest rank wins."""
         return not self._is_met(change.ours), any(map(_is_fixed, change.ours)), self._is_met(change.theirs)
 
     def _is_met(self, requirements: list[Requirement]) -> bool:

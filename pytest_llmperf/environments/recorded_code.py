@@ -30,11 +30,11 @@ class OldCode:
     checkout: Checkout
     """Outside git, it is a copy of the working tree, and has no commit."""
     strays: Mapping[str, str | None] = field(default_factory=dict)
-    """The recorded files that are otherwise here, each with its digest here."""
+    """The files that differ here from what the baseline recorded, each with its digest here."""
 
 
 def commit_of_baseline(root: Path, file: Path, recorded: Source | None) -> str | None:
-    """The one that last changed its file. Other hosts need not have that file, so they are told."""
+    """The commit that last changed the baseline's file. It is looked up here, since other hosts may lack the file."""
     tree = Checkout(root, root)
     last = checkouts.last_change(tree, file)
     if last and not (recorded and recorded.files) and checkouts.is_cut_off(tree, last):

@@ -37,7 +37,7 @@ class PackageSide:
 
 
 def that_matter(old: PackageSide, new: PackageSide, *, same_machine: bool = True) -> list[PackageChange]:
-    """Without the project itself, whose code is known by its files. What we could not follow may load any."""
+    """The changed packages that the test may have loaded, but not the project, whose files show its changes."""
     origins = old.source.origins, new.source.origins
     moved = {name for name in old.packages.keys() & new.packages.keys() if origins[0].get(name) != origins[1].get(name)}
     found = list(changes(old.packages, new.packages))
@@ -106,7 +106,7 @@ def unasked(
 
 
 def _in_reach(environments: Environments, changed: Collection[PackageChange]) -> list[PackageChange]:
-    """Neither Python nor a release that is too old for today's plugin."""
+    """The changes that can be undone: not Python's, nor to a release that is too old for this plugin."""
     ours = environments.interpreter.distributions.get(OURS)
     floors = {each.name: each.specifier for each in (ours.requirements if ours else ())}
     return [
@@ -117,7 +117,10 @@ def _in_reach(environments: Environments, changed: Collection[PackageChange]) ->
 
 
 def _fetch_beside(environments: Environments, indexes: Indexes, ours: Distribution, version: str) -> None:
-    """No installer notes its index. One that has the very files that are installed is theirs, and no namesake."""
+    """Fetches a release from the index that the installed one came from, so that no other index can supply a namesake.
+
+    Installers do not record their index, so it is the one whose files match the installed ones.
+    """
     catalogue, name = environments.catalogue, ours.name
     indexes.no_index = True
     if not catalogue.installer.offers(name, ours.version):

@@ -25,7 +25,7 @@ class Resolver:
         self.tolerate(catalogue.installed)
 
     def tolerate(self, packages: Packages) -> None:
-        """These ran together, so what they leave unmet is no reason to move anything."""
+        """These packages ran together, so their unmet requirements are no reason to change anything."""
         self._tolerated |= set(self.conflicts(packages))
 
     def conflicts(self, packages: Packages) -> list[tuple[str, str]]:
@@ -77,7 +77,7 @@ class Resolver:
                     yield needed, requirement
 
     def _solve(self, packages: Packages, pins: Pins, wanted: Sequence[Requirement], roots: list[str]) -> Packages:
-        """What moves. uv sees each package that we have as a wheel that holds only its metadata."""
+        """The packages that must change. uv sees each one that we have as a wheel that holds only its metadata."""
         wheels = self._workspace.new_folder("metadata")
         lines, preferred, held = list(map(str, wanted)), {}, list[str]()
         asked = {canonicalize_name(each.name) for each in wanted}

@@ -25,7 +25,7 @@ class Workspace:
     cache: Path
     """Outlasts the command."""
     scratch: Path
-    """Does not."""
+    """Is removed when the command ends."""
 
     @property
     def bytecode(self) -> Path:

@@ -12,14 +12,14 @@ from pytest_llmperf.records.samples import Amount, Count, Record
 
 DRIFT, CHANGED = "answer_drift", "answers_changed"
 LIKELIEST = 20
-"""So many tokens of each step are taken, so that those which the other side favours are among them."""
+"""How many of each step's likeliest tokens are read. It is enough to include the other side's favourites."""
 COSTS_A_NAT = 1000
 
 _COMPARED = 5
 # Costs are rounded, so a smaller probability of all other tokens is not known.
 _LEAST_REST = 1e-3
 _LARGEST_DRIFT = 100.0
-# Numbers that move by more than this from call to call are not just rounded otherwise.
+# Numbers that move by more than this from call to call differ by more than rounding.
 _SAME_NUMBERS = 1e-5
 
 Step = Annotated[tuple[Count, ...], Meta(min_length=2)]
@@ -30,7 +30,7 @@ class Answers(Record, frozen=True, kw_only=True):
     """A part that is unknown, or that varies from call to call, is left empty."""
 
     source: Literal["text", "ids", "server", "calls"] = "calls"
-    """A model was given our text or made-up ids, a server our prompts, or else the trials' own output was read."""
+    """What gave the answers: a model on our text or on made-up ids, a server on our prompts, or the trials."""
     limit: Amount = 0.01
     gated: bool = False
     """A change fails the test."""
@@ -41,11 +41,11 @@ class Answers(Record, frozen=True, kw_only=True):
     noise: Amount = 0.0
     """Their drift from a repeat in the same process."""
     word_costs: tuple[Count, ...] = ()
-    """Of each word of our text that was forced."""
+    """The cost of each word of our text that the model was forced to generate."""
     numbers: tuple[Annotated[float, Meta(ge=-1e30, le=1e30)], ...] = ()
     """A few projections of all floating-point numbers."""
     digest: str | None = None
-    """Of all the rest."""
+    """A digest of the output other than those numbers."""
     variety: tuple[Amount, Amount] | None = None
     """The lowest and the highest share of an answer's phrases that are no repeats."""
     is_empty: bool = False
@@ -57,7 +57,7 @@ def for_a_baseline(answers: Answers) -> Answers:
 
 
 def in_common(earlier: Answers | None, later: Answers | None) -> Answers | None:
-    """Of two calls, or two workers. Only one of them has asked a model or a server."""
+    """What the answers of two calls, or of two workers, agree on. Only one of them asks a model or a server."""
     if not (earlier and later):
         return earlier or later
     ends = [*(earlier.variety or ()), *(later.variety or ())]
@@ -107,7 +107,7 @@ def _divergences(old: Step, new: Step) -> tuple[float, float]:
 
 
 def _divergence(old: Sequence[float], new: Sequence[float]) -> float:
-    """Kullback and Leibler's, with each side scaled to a sum of one."""
+    """The Kullback-Leibler divergence, with each side scaled to a sum of one."""
     total = sum(old)
     return sum(was * math.log(was / now) for was, now in zip(old, new, strict=True)) / total + math.log(
         sum(new) / total
@@ -115,7 +115,7 @@ def _divergence(old: Sequence[float], new: Sequence[float]) -> float:
 
 
 def _distance(old: Sequence[float], new: Sequence[float]) -> float:
-    """One less the cosine where the lengths are equal, and more where they are not."""
+    """One minus the cosine if the vectors have the same norm, and more if they do not."""
     if len(old) != len(new):
         return _LARGEST_DRIFT
     apart, lengths = math.dist(old, new) ** 2, 2 * math.hypot(*old) * math.hypot(*new)

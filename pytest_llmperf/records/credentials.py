@@ -47,7 +47,7 @@ def names_an_argument(name: str) -> bool:
 
 
 def names_a_variable(name: str) -> bool:
-    """More widely, since nothing becomes stale by it: also `PGPASSWORD` and `OPENAI_KEY_2`."""
+    """Matches more names, such as `PGPASSWORD` and `OPENAI_KEY_2`, since a false match makes no baseline stale."""
     return name not in _FOLDERS and (names_an_argument(name) or bool(_VARIABLE.search(" ".join(words_of(name)))))
 
 

@@ -16,11 +16,11 @@ class Code(NamedTuple):
 
 
 class Footprint(Record, frozen=True, kw_only=True):
-    """A place is a path from the rootdir, or from a folder that is named in braces. Only a local pass has others."""
+    """A "place" is a path from the rootdir, or from a folder named in braces. Only a local pass holds other paths."""
 
     code: dict[str, Code] = {}
     files: tuple[str, ...] = ()
-    """The places that count whole. That of a folder which was listed ends in a slash."""
+    """The places whose whole content counts. A folder that was listed ends in a slash."""
     used: tuple[str, ...] = ()
     """The packages that were loaded."""
     names: tuple[str, ...] = ()

@@ -108,12 +108,12 @@ def known_median(values: Iterable[float | None]) -> float | None:
 
 
 def median_of_most(values: Sequence[float | None]) -> float | None:
-    """What only a few trials show is an accident of theirs."""
+    """The median, if at least half of the values are known. What only a few trials show is chance."""
     return known_median(values) if 2 * values.count(None) <= len(values) else None
 
 
 def under_load(name: str, otherwise: Formula | None = None) -> Formula:
-    """A slice's figure is moved so that their median is the whole run's. A stall in one slice then counts in full."""
+    """Scales each slice's figure so that their median is the whole run's. A stall in one slice then counts in full."""
 
     def formula(process: Process, trial: Trial) -> float | None:
         if process.under_load is None:

@@ -1,4 +1,4 @@
-"""The words of the engines' and servers' own settings. A name or a value that is made of these gives nothing away."""
+"""The words in the settings of engines and servers. A name or value made only of these is safe to store."""
 
 import re
 

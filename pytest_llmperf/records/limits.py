@@ -1,4 +1,4 @@
-"""How much input we take, well above real use. docs/formats.md lists the same figures."""
+"""Limits on input, well above real use."""
 
 from numbers import Real
 

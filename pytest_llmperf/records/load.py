@@ -86,7 +86,7 @@ def _summary(requests: Sequence[SentRequest], seconds: float, slo: Mapping[str, 
 
     def at(name: str, percentile: int) -> float | None:
         known = [value for each in answered if (value := getattr(each, name)) is not None]
-        # What only a few requests show is an accident of theirs.
+        # A figure that most requests lack would be chance.
         return float(f"{np.percentile(known, percentile):.6g}") if 2 * len(known) > len(answered) else None
 
     return LoadSummary(
@@ -105,7 +105,7 @@ def _summary(requests: Sequence[SentRequest], seconds: float, slo: Mapping[str, 
 
 
 def _meets(request: SentRequest, slo: Mapping[str, float]) -> bool:
-    """An answer that came at once was not too slow to read."""
+    """A figure that a request lacks, such as the speed of an answer that came at once, misses no limit."""
     figures = ((getattr(request, name), limit, name == "tokens_per_second") for name, limit in slo.items())
     return all(value is None or (value >= limit if at_least else value <= limit) for value, limit, at_least in figures)
 

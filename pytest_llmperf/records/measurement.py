@@ -106,12 +106,12 @@ class Variant(Record, frozen=True):
 
 
 class Level(Record, frozen=True):
-    """Of load. With both, `users` is the most that were open at once."""
+    """A level of load. If both are set, `users` is the most requests that were open at once."""
 
     users: Count | None = None
     rate: Amount | None = None
     curve: str | None = None
-    """For one of a list, the `name=` that they share, which may be empty."""
+    """If it is one of a list of levels, the `name=` that they share, which may be empty."""
 
     def __str__(self) -> str:
         users = [f"{self.users:,} user{'s' * (self.users != 1)}"] if self.users else []
@@ -132,7 +132,7 @@ class Source(Record, frozen=True):
     connects: bool = False
     """While it was measured, it talked to a service outside the worker's own processes."""
     sends: bool = False
-    """It did so at any time in its test."""
+    """It talked to such a service at any time in its test."""
     elsewhere: Packages = {}
     """The packages that a child loaded from another environment."""
     programs: tuple[str, ...] = ()
@@ -140,7 +140,7 @@ class Source(Record, frozen=True):
     built_from: str | None = None
     """If there are any, one digest of all the project's files that a compiler or a build may read."""
     variables: dict[str, str] | None = None
-    """A digest of each that it may have read, without secrets. `None` in a baseline from before they were recorded."""
+    """A digest of each variable that it may have read, without secrets. `None` in a baseline that predates this."""
     whole_tree: bool = False
     """`files` holds what native code and children read too."""
     unseen_imports: bool = False
@@ -219,7 +219,7 @@ class Measurement(Record, frozen=True, kw_only=True):
 
     @property
     def is_countable(self) -> bool:
-        """Whether its work is still to be counted. Of a server, only our own client's could be."""
+        """Whether its work is still to be counted. A server's cannot be, since only our client would be seen."""
         is_ours = self.kind != "load" and not (self.setup and self.setup.server)
         return bool(self.processes) and not self.work and is_ours
 

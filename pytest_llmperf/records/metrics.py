@@ -29,7 +29,8 @@ from pytest_llmperf.records.work import PHASES, Phase
 Tolerances = Mapping[str, float]
 """The gated metrics, each with the share by which its cost may grow.
 
-Until `gates()` has a measurement, a key such as `call_s.ttft_s` says that a whole allows as much as a part of it does.
+Before `gates()` applies them to a measurement, there can also be keys such as `call_s.ttft_s`: the tolerance that the
+user gave `ttft_s`, by which the tolerance of `call_s` widens.
 """
 Place = Literal["summary", "junit", "comparison", "doctor"]
 """The reports that have room for only some metrics. The summary is each table, the trend and the benchmark action."""
@@ -55,28 +56,28 @@ class Metric:
     tolerance: float | None = None
     """Without one, the metric is gated only if the user gives one, or `gates()` does."""
     takes_bare_tolerance: bool = False
-    """A tolerance that names no metric replaces this one's. Of the other timings it replaces those that it exceeds."""
+    """A tolerance that names no metric, such as "10%", replaces this one's. Other timings take it only if wider."""
     follows: tuple[str, ...] = ()
-    """Its change is no news where one of these moved about as much."""
+    """A report does not lead with this metric if one of these changed about as much."""
     kinds: tuple[Kind, ...] = ("stream",)
     ungated_in: tuple[Kind, ...] = ()
     phases: tuple[Phase, ...] = ()
     """Where to look for the causes of a slowdown."""
     assumed_jitter: float = 0.06
-    """From trial to trial, where there are too few to show it."""
+    """The standard deviation from trial to trial that is assumed where there are too few trials to estimate it."""
     noise: Callable[[Process], float] | None = None
     """For a figure that a process takes once and that may be zero: how much of it can be chance.
 
     Such a metric is worse where the workers agree that it is.
     """
     counted_as: Callable[[Process], object] = lambda _: None
-    """Where that differs between processes, their figures are never compared."""
+    """How a process counted it. Figures that were counted in different ways are never compared."""
     shown_in: tuple[Place, ...] = get_args(Place)
     counts: str | None = None
     """What a rate counts, if not the measurement's output."""
     comparatives: tuple[str, str] = ("faster", "slower")
     gives_way_to: str | None = None
-    """In a summary, for a measurement that has that metric."""
+    """A summary shows that metric instead, for a measurement that has it."""
     series: str | None = None
     """In place of the title in github-action-benchmark, which keeps a history by name."""
 
@@ -426,7 +427,7 @@ def summarize(measurement: Measurement) -> dict[str, float | None]:
 
 
 def gates(measurement: Measurement, tolerances: Tolerances) -> dict[str, float]:
-    """Those of its kind. Where no length is fixed, the time to the end is gated as a callable's whole time is."""
+    """The tolerances that apply to this measurement. If the output has no fixed length, latency is gated too."""
     ends_freely = measurement.kind in ("call", "load") or measurement.is_natural
     found = {name: each for name, each in tolerances.items() if name in METRICS}
     implied = {"latency_s": found["call_s"]} if ends_freely and "call_s" in found else {}
@@ -473,7 +474,7 @@ def override_tolerances(tolerances: Tolerances, *layers: object) -> dict[str, fl
             for name, value in layer.items():
                 _require_gateable(name)
                 resolved[name] = parse_share(value, _A_TOLERANCE)
-            # A whole would else forbid what its parts have just been allowed. One that is named is held to its own.
+            # A wider `ttft_s` must widen `call_s` too, or that would fail instead. Unless the user named `call_s`.
             for whole, part in product(_WHOLES, _PARTS):
                 if whole in layer:
                     resolved.pop(f"{whole}.{part}", None)

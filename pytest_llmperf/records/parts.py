@@ -19,7 +19,7 @@ def noun(measurement: Measurement) -> str:
 
 
 def numbers(measurement: Measurement) -> list[str]:
-    """Of its prompts or exchanges, as the user counts them."""
+    """The number of each prompt or exchange, as the user counts them."""
     conversations = measurement.conversations
     return [
         f"{message:,} of conversation {number:,}" if conversations[1:] else f"{message:,}"

@@ -33,7 +33,7 @@ def digest(text: object) -> str:
 
 
 def concealed(declared: Mapping[str, Any]) -> dict[str, Any]:
-    """Twice gives the same as once, so a baseline that holds more in clear compares equal with the same work."""
+    """Safe to apply twice, so an older baseline that holds more in clear still compares equal with the same work."""
     kept = {name: _conceal(value) if name in _FREE_FORM else _name(value) for name, value in declared.items()}
     return {name: value for name, value in kept.items() if value != {}}
 
@@ -81,7 +81,7 @@ def _file_name(word: str) -> str:
 
 
 def _keys_within(script: str) -> list[str]:
-    """Of one word that holds several, as after `sh -c`."""
+    """The secrets in one word that holds a whole command, as after `sh -c`."""
     parts = re.findall(r"[^\s='\";]+", script) if " " in script else []
     return [value for name, value in pairwise(parts) if names_an_argument(name)]
 

@@ -25,7 +25,7 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 Unit = Literal["tokens", "items", "chunks"]
 VARIED_OUTPUT = "varies"
 COUNTING = 3
-"""The edition of the rules for what counts as a token. It rises whenever a release counts some output otherwise."""
+"""The version of the rules for what counts as a token. Raise it whenever a release counts some output differently."""
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -207,9 +207,9 @@ class Process(Record, frozen=True, kw_only=True):
     audio_s: Seconds | None = None
     """The speech in one trial, summed over a batch."""
     counting: Count = 1
-    """The edition of `COUNTING` that read its output."""
+    """The version of `COUNTING` that read its output."""
     counted_so_since: Count = 1
-    """The earliest edition that would have read it the same way."""
+    """The earliest version that would have read it the same way."""
     load_s: Seconds | None = None
     load_peak: Memory | None = None
     """The most host memory that loading added."""
@@ -228,7 +228,7 @@ class Process(Record, frozen=True, kw_only=True):
     memory: Memory | None = None
     """It hardly varies, so only the first process of a run counts it."""
     kept_bytes: Count | None = None
-    """By each call, for good. Likewise counted once."""
+    """The memory that each call leaks. It too is counted only once."""
     kept_calls: Count = 0
     """How many more calls were made, to see whether growth levels off."""
     health: Health | None = None
@@ -248,7 +248,7 @@ class Process(Record, frozen=True, kw_only=True):
     """The repeat that followed each of those."""
     trials: Annotated[Trials, Meta(min_length=1)]
     dropped_trials: Trials = ()
-    """Those themselves. No figure uses them, and a file may give only their number."""
+    """The trials that `dropped` counts. No figure uses them, but files of earlier releases hold them."""
 
 
 def probe_ms(processes: Iterable[Process]) -> float | None:

@@ -15,7 +15,7 @@ _PROBE_POWER = 3
 
 
 def unexplained_s(process: Process) -> list[float]:
-    """In order. A slow trial is brought back by as much as the machine was worse than for the usual ones."""
+    """Each trial's time. A slow one is reduced by as much as the machine was worse than during the usual trials."""
     trials = process.trials
     times = [trial.whole_us for trial in trials]
     queued = [min((trial.queued_us or 0) / max(trial.whole_us, 1), _MOST_QUEUED) for trial in trials]

@@ -186,7 +186,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     ratios: dict[str, Ratio] = {}
     """In a `compare()`, by metric, against its first side."""
     drift_from_first: Size | None = None
-    """Likewise of its answers."""
+    """In a `compare()`, the drift of its answers from the first side's."""
     answers: tuple[str, ...] = ()
     """Sentences on how they compare with the old side's."""
     answers_changed: bool = False

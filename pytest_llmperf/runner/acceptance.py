@@ -1,4 +1,4 @@
-"""Choosing measurements from the last runs, and topping them up to a whole baseline."""
+"""`llmperf accept`: choosing measurements from the last runs, and adding the workers that a baseline needs."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -45,7 +45,7 @@ _NO_HOSTS = (
 
 @dataclass(frozen=True)
 class Choice:
-    """Outcomes of one run, all of one test or more."""
+    """The outcomes to accept from one run."""
 
     run: Run
     outcomes: list[Outcome]
@@ -79,7 +79,7 @@ def choose(root: Path, ids: Sequence[str]) -> list[Choice]:
 
 
 def _meant(given: str, latest: Iterable[tuple[int, Outcome]]) -> list[tuple[int, Outcome]]:
-    """Of several tests, those that passed keep their baseline, unless all did."""
+    """The outcomes that `given` names. Tests that passed keep their baselines, unless all that it names passed."""
     named = [(place, each) for place, each in latest if _names(given, each.id)]
     if not named:
         raise InputError(f"No recent run measured {given or 'anything'}. Run `pytest --llmperf` first.")
@@ -95,9 +95,9 @@ def accept(
     pytest_args: Sequence[str],
     progress: Tell,
 ) -> Iterator[tuple[Outcome, Path] | Finished]:
-    """For each outcome, the file that was written, or its test, if that could not be run again."""
+    """Yields each outcome with the file that was written, or its test's end if that could not run again."""
     store, side = Store(root / (choice.run.baselines or "baselines")), Side(Environment.current())
-    # Times from pairs are those of a process that had to share its caches.
+    # Taking turns cools a worker's caches, so times from pairs cannot be a baseline.
     run = [each for each in choice.run.tests if not each.paired]
     has = {each.key: len(each.measurement.processes) for each in run}
     chosen = {outcome.key: outcome for outcome in choice.outcomes}
@@ -144,7 +144,7 @@ def _here(loop: Loop, wanted: Mapping[str, Measurement]) -> Generator[TestEnded]
 
 
 def _on_hosts(loop: Loop, wanted: Mapping[str, Measurement]) -> Generator[TestEnded]:
-    """Each test goes to the hosts of the machine that it was measured on, and if it can, to those with its packages."""
+    """Each test goes to hosts with the hardware that measured it, and if possible with the same packages."""
     from pytest_llmperf.runner.hosts import connecting, dealing  # They need execnet, which comes with xdist.
 
     with connecting.connected(loop.plan.settings, Path.cwd(), loop.say) as hosts:
@@ -165,7 +165,7 @@ def _on_hosts(loop: Loop, wanted: Mapping[str, Measurement]) -> Generator[TestEn
 
 
 def _change(chosen: Outcome, topped_up: Outcome, is_pooled: bool) -> str | None:
-    """What makes the new processes other than those that were accepted."""
+    """Why the added workers did not measure what the user accepted, if they did not."""
     then, now, name = chosen.measurement, topped_up.measurement, label(chosen.key)
     if (then.environment, then.machine) != (now.environment, now.machine):
         return f"{name}: {OTHER_PLACE}"

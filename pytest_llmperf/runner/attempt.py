@@ -24,7 +24,7 @@ from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.workers import Member, Steps, answer_all
 
 Word = Callable[[Sequence[Outcome], Sequence[Outcome]], Decision]
-"""From a test's outcomes, and those of them that fail it, to the text of its reports."""
+"""Writes a test's reports, from its outcomes and those of them that fail it."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class TestEnded:
     outcomes: Sequence[Outcome] = ()
     packages: Packages = field(default_factory=dict)
     before: Sequence[Measurement] = ()
-    """The old side's."""
+    """The old side's measurements."""
     fails: bool = False
-    """For a verdict."""
+    """A verdict fails the test."""
     is_whole: bool = False
     """Its body ran to its end."""
 
@@ -86,7 +86,7 @@ class Attempt:
         )
 
     def _hear_why_old_skips(self) -> Steps[None]:
-        """Before the new side is judged without it."""
+        """Logs the old side's reason for a skip now, since the new side's verdict quotes it."""
         old = self._crew.leader(self._case.old)
         if old and isinstance(old.question, BodyEnded) and old.question.skipped:
             yield from old.ask(Decision(again=True))
@@ -102,14 +102,14 @@ class Attempt:
             [each for each in crew.present if each.is_at(BodyEnded)],
             lambda each: self._conclude(cast(BodyEnded, each.question)) if each is leader else Decision(again=True),
         )
-        # A verdict may fail the leader. Nothing else may fail a worker beside a sibling.
+        # A verdict may fail the leader. Any other failure may be a sibling's doing.
         others = [each for each in crew.present if not (each is leader and self._ended and self._ended.fails)]
         if crew.is_crowded and not all(_is_sound(each, leader) for each in others):
             case.barren.discard(cast(Side, case.old))
             raise ClashError
         if not any(each.is_at(Started) for each in crew.present):
             return True
-        # Its siblings do not run it again, so beside them the times that it has stand.
+        # A plugin runs the test again, but only in this worker. With siblings, the times that were taken are kept.
         self._pooling, self._ended = Pooling(crew, case, self._judging), None
         self._pooling.takes_times = not crew.is_crowded
         case.tables = case.tables if crew.is_crowded else dict(self._tables_before)
@@ -140,7 +140,7 @@ class Attempt:
         for each in judging.still_open(decided):
             for wish in each.wants:
                 self._next_old = judging.old_side(each.outcome.key) if wish == "old code" else None
-                # Where no old side has been sought, this loop cannot go on with the test.
+                # A loop that may not build an old side leaves the test open, for one that may.
                 if (wish == "old code" and not self._next_old) or case.has_more(judging.plan, cores, self._next_old):
                     return True
         return False
@@ -168,7 +168,7 @@ class Attempt:
 
     @property
     def _is_old_unheard(self) -> bool:
-        """A side that the user has named may measure what the new side does not."""
+        """A named old side has yet to run the test, and may measure what the new side does not."""
         named = self._judging.named
         return named is not None and not self._case.done[named, "old"]
 

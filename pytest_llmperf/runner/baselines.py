@@ -37,7 +37,7 @@ class Baselines:
         self._orphans = Orphans(Path(settings.root), self.store)
 
     def prepare(self, test_ids: Collection[str]) -> None:
-        """Before any model loads. An update first resolves what a merge has left."""
+        """Reads the baselines before any model loads. An update first resolves their merge conflicts."""
         if self._settings.update:
             merged = conflicts.resolve(self.store.of_tests(test_ids), resolve_tolerances(*self._settings.tolerances))
             self.merged |= {self.store.path(each.key, each.machine): each.key for each in merged if each.machine}
@@ -53,7 +53,7 @@ class Baselines:
         return [each for each in found if not declaration.differences(each.declared, run.declared)]
 
     def of_test(self, test_id: str, machine: Machine) -> list[Baseline]:
-        """Likewise, before it is known what the test measures."""
+        """This machine's baselines of a test, or else those of all machines."""
         paths = self.store.of_test(test_id, machine) or self.store.of_test(test_id)
         return [baseline_file.read(path) for path in sorted(paths)]
 
@@ -79,14 +79,14 @@ class Baselines:
         return differences(baseline, run, recorded, packages, Path(self._settings.root))
 
     def is_as_recorded(self, run: Measurement) -> bool:
-        """Its files, packages, settings and variables. It must have been judged."""
+        """Whether files, packages, settings and variables are the baseline's. Call `judge()` first."""
         baseline = self.own(run)
         if not (baseline and self._unchanged[run.key]):
             return False
         return not (all_changes(baseline, run) or changed_variables(baseline.source, run.source))
 
     def has_changed(self, run: Measurement) -> bool:
-        """Its files or its packages, as far as its record shows. It must have been judged."""
+        """Whether files or packages may differ from the baseline's. Call `judge()` first."""
         return not self._unchanged[run.key]
 
     def to_record(self, outcome: Outcome) -> Baseline | None:
@@ -95,7 +95,7 @@ class Baselines:
         if outcome.verdict in ("new", "stale"):
             return Baseline.of(run)
         baseline = None if outcome.answers_changed else self.own(run)
-        # The code that a merge has made stands for both of its sides.
+        # Neither branch's baseline was recorded on the merged code, so a pass replaces it.
         is_gain = outcome.verdict == "improved" or (outcome.verdict == "pass" and run.key in self.merged.values())
         if not (baseline and (is_gain or renewal.is_steadier(run, baseline, outcome.tolerances))):
             return None

@@ -1,4 +1,4 @@
-"""Starting workers. Spare ones import what the first of their side imports, while it shows how many will fit."""
+"""Starting workers. While a side's leader shows how many will fit, spare workers import what it imports."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.worker_process import WorkerProcess
 from pytest_llmperf.runner.workers import Assignment, Member, Say, Steps, Workers, prefixed
 
-# For each spare. Nothing is known yet of what the first worker will need, so most of the memory is left to it.
+# The free memory that each spare needs. The leader's needs are still unknown, so most is left to it.
 _FREE_BYTES = 3 * WORKER_BYTES
 
 
@@ -37,13 +37,13 @@ class Bench:
         return self._start(side, job, early)
 
     def keep_spares(self, sides: Sequence[Side], job: Job, busy: int) -> None:
-        """As many of these as have a core beside the `busy` workers."""
+        """Starts spares for these sides, as far as the `busy` workers leave cores and memory."""
         most = min(self.cores - busy, self.host.free_memory()[HOST] // _FREE_BYTES)
         for side in sides[len(self.spares) : max(most, 0)]:
             self.spares.append(self._start(side, replace(job, waits=True)))
 
     def come_to_rest(self) -> Steps[None]:
-        """Before anything is timed."""
+        """Waits for the spares to finish importing, so that they disturb no timing."""
         for spare in self.spares:
             if not spare.is_idle:
                 spare.send(Proceed())

@@ -28,15 +28,17 @@ class Case:
     room: int | None = None
     """How many workers can be alive at once, if that is known to be few."""
     need: dict[str, int] = field(default_factory=dict)
-    """The bytes that one has been seen to take, by place."""
+    """The bytes that one worker has been seen to take, on the host and on each GPU."""
     recorded_bytes: int | None = None
     """The peak memory of its baselines."""
     has_old_memory: bool = False
-    """The old side's is known from this machine's baselines."""
+    """The old side's peak memory is known from this machine's baselines."""
     was_exclusive: bool = False
+    """A baseline says that its workers disturb each other."""
     is_exclusive: bool = False
-    """Its workers disturb each other, which its baseline remembers. A lack of memory is seen anew in each run."""
+    """Its workers disturb each other. The baseline stores this, but not a lack of memory, which each run checks."""
     is_long: bool = False
+    """It is a sweep or a run under load."""
     barren: set[Side] = field(default_factory=set)
     """The old sides that have run it and measured nothing."""
     crews: int = 0
@@ -70,7 +72,7 @@ class Case:
 
 
 def joined(earlier: Measurement | None, now: Measurement) -> Measurement:
-    """With the processes of both."""
+    """One measurement with the processes of both, or with a problem if they did different work."""
     if earlier is None or now.problem:
         return now
     if earlier.problem:

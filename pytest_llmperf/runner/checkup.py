@@ -49,7 +49,7 @@ _ONLY_OUR_PLUGIN = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "",
 
 
 def of_machine(progress: Tell) -> Process:
-    """The host probe as the work, under the same watch as a measurement."""
+    """Times the host probe as if it were a test, with the same checks of the machine's health."""
     with device_lock.held(progress):
         return _probe()
 

@@ -17,13 +17,13 @@ from pytest_llmperf.runner.sides import Side, SideLog
 class Comparison(Record, frozen=True):
     outcomes: list[Outcome] = []
     before: list[Measurement] = []
-    """The old side's."""
+    """The old side's measurements."""
     old: SideLog = field(default_factory=SideLog)
     new: SideLog = field(default_factory=SideLog)
     fails: bool = False
     """A verdict would fail a check."""
     other_packages: dict[str, Packages] = {}
-    """By digest, those of the hosts on which the new side has others than its log says."""
+    """By digest, the new side's packages on hosts where they differ from `new.packages`."""
 
     @classmethod
     def of(cls, ended: Iterable[TestEnded], tests: Sequence[str], old: SideLog, new: SideLog) -> "Comparison":
@@ -45,7 +45,7 @@ class Comparison(Record, frozen=True):
         return next((each for each in self.before if each.key == key), None)
 
     def new_of(self, key: Key) -> Measurement | None:
-        """Only with times, as the old side's are."""
+        """`None` if it has no times."""
         return next(
             (each.measurement for each in self.outcomes if each.key == key and each.measurement.processes), None
         )
@@ -69,7 +69,7 @@ class Comparison(Record, frozen=True):
 def comparable_tests(
     new: Side, ours: Suite | None, old: Side | None = None, theirs: Suite | None = None
 ) -> tuple[str, ...]:
-    """Those of the new side, from a survey of each. With no `old` one, the baselines are the old side."""
+    """The new side's tests, from what each side collected. Without `old`, the baselines are the old side."""
     if not (ours and ours.tests):
         if old is None:
             raise InputError(f"Nothing was measured on the new side: {new.log.why_not()}")

@@ -14,7 +14,7 @@ from pytest_llmperf.store.baseline_file import Baseline
 
 
 def resolve(paths: Iterable[Path], tolerances: Tolerances) -> Iterator[Baseline]:
-    """Writes the faster side. Wherever the other is faster still, it carries that difference as a loss."""
+    """Keeps the faster branch's baseline. A metric in which the other branch was faster carries that loss."""
     for path in paths:
         if conflict_line(text := read_text(path)):
             one, other = (
@@ -28,7 +28,7 @@ def resolve(paths: Iterable[Path], tolerances: Tolerances) -> Iterator[Baseline]
 
 
 def _held_to(side: Baseline, other: Baseline, tolerances: Tolerances) -> tuple[float, Baseline]:
-    """With how much slower it is in all."""
+    """The sum of `side`'s changes against `other`, and `side` with its regressions as carried losses."""
     metrics = {name: each for name, each in judge(side, other, tolerances).metrics.items() if name != DRIFT}
     losses = {
         name: round(1 + each.change, 4) for name, each in metrics.items() if each.verdict == "regressed" and each.change

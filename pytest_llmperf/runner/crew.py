@@ -24,7 +24,7 @@ from pytest_llmperf.runner.sides import Side
 from pytest_llmperf.runner.workers import Member, Steps, answer_all
 
 _STOPS = Ready, Measured, BodyEnded, Finished
-# Their figures are only right in a worker that starts alone.
+# These metrics are right only in a worker that starts alone.
 _OF_A_START = {"load_s", "first_call_s"}
 
 
@@ -102,7 +102,11 @@ class Crew:
         return behind if foretold == self._room else behind[: self._leaders if foretold >= self._leaders else 1]
 
     def _room_by_baseline(self) -> int:
-        """It does not say where its memory lay. The host must have twice as much, since today's code may take more."""
+        """The room that the baseline's peak memory suggests.
+
+        A baseline does not say where its memory lay, so every device must have that much. The host must have twice as
+        much, since the new code may take more.
+        """
         if self._case.recorded_bytes is None or self._case.was_exclusive or self._leaders == 1:
             return 1
         free, size = self.bench.host.free_memory(), self._case.recorded_bytes + policies.WORKER_BYTES
@@ -153,7 +157,7 @@ class Crew:
             self._leave_room_for_one(remember=not started.exclusive)
 
     def _inspect(self, arrived: Sequence[Member]) -> None:
-        """Sets the room by what these have shown."""
+        """Lowers the room by what these workers have shown: failures, shared ports and files, and memory."""
         ready = [each.question for each in self.present if isinstance(each.question, Ready)]
         if any(_has_failed(each, beside_ready=bool(ready)) for each in self.present) and self.is_crowded:
             raise ClashError
@@ -175,7 +179,7 @@ class Crew:
         self._fit()
 
     def _weigh(self, arrived: Sequence[Member]) -> None:
-        """What has gone from the free memory counts too. That covers a GPU, and a server in a container."""
+        """Notes each worker's memory. The drop in free memory counts too, which covers a GPU and a container."""
         others = [each for each in (*self.present, *self.bench.spares) if each not in arrived]
         gone = {
             place: self._free_at_first.get(place, size) - size - sum(each.held.get(place, 0) for each in others)
@@ -198,7 +202,7 @@ class Crew:
         self._shrink(policies.room(self.bench.host.free_memory(), need, held))
 
     def _shrink(self, room: int) -> None:
-        """Both sides keep as many workers."""
+        """Dismisses the workers beyond `room`, keeping the sides equal in number."""
         room = max(1, room - room % self._leaders)
         if room < self._room:
             self._room = self._case.room = room
@@ -224,7 +228,7 @@ def _has_failed(member: Member, *, beside_ready: bool) -> bool:
 
 
 def _disturb_each_other(ready: Sequence[Ready]) -> bool:
-    """Without an error: a server that finds its port taken may end unseen, and an engine may offload."""
+    """Whether workers clash without an error, as when a server finds its port taken or an engine offloads."""
     shares = {(each.key, each.setup.gpu_share) for said in ready for each in said.measurements if each.setup}
     is_offloaded = len(dict(shares)) < len(shares) or any(share and share < 1 for _, share in shares)
     ports = {sum(name.startswith("port ") for name in each.holds) for each in ready}

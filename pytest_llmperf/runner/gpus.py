@@ -1,7 +1,7 @@
 """Several GPUs at once, with a crew on each.
 
-Such a crew sees one GPU and shares the host, so only its good news stands. Whatever else happens to a test there,
-from a skip to a doubt to a crash, may be due to that, and is dropped. The test then starts over, alone.
+Such a crew sees one GPU and shares the host's cores and memory, which can cause a skip, a crash or an unclear verdict.
+So only tests that pass there are final. The others run again, alone and with all GPUs.
 """
 
 from collections.abc import Generator, Sequence
@@ -20,7 +20,7 @@ from pytest_llmperf.runner.workers import Workers, prefixed, together
 
 
 class _OneGpu(Host):
-    """With its share of a host's cores and memory."""
+    """One GPU of a host, with its share of the cores and the memory."""
 
     def __init__(self, host: Host, own: nvml.Gpu, gpus: Sequence[nvml.Gpu], shares: int) -> None:
         super().__init__()

@@ -41,17 +41,17 @@ class Judging:
     def __init__(
         self, plan: Plan, baselines: Baselines, host: Host, new: Side, named: Side | None = None, *, builds: bool = True
     ) -> None:
-        """`named` is an old side that the user gave. Unless it `builds`, it seeks none for the baselines."""
+        """`named` is an old side that the user gave. Without `builds`, no old side is built for a baseline."""
         self.plan, self.new, self.named = plan, new, named
         self._baselines, self._host, self._builds = baselines, host, builds
         self._old_sides = OldSides(plan.settings, baselines.store, host, asked=plan.old_code == "always")
         self._sought: dict[Key, Sought] = {}
         self._has_seen_red = False
         self.with_slow_calls: set[Key] = set()
-        """Those in which a lone worker has met calls that the stored times cannot clear."""
+        """The measurements whose slow calls did not pass against the stored times. Their pairs take more turns."""
 
     def open_case(self, test_id: str) -> Case:
-        """With what its baselines foretell. Where their code is sure to run, it does so from the first crew on."""
+        """A new case, with what its baselines predict. If their code is sure to run, it joins the first crew."""
         if self.plan.settings.in_process or not self.plan.uses_baselines:
             return Case(test_id, self.named)
         machine = self._host.machine(self.plan.settings.machine)
@@ -78,7 +78,7 @@ class Judging:
         return old is not None and (self.old_side(key) is old if key in self._sought or table.alone else True)
 
     def decide(self, table: Table, old: Side | None, *, is_whole: bool) -> tuple[Table, Decided]:
-        """`old` has given the table's rows. A recording seeks no old side until it `is_whole`."""
+        """`old` is the side that gave `table.old`. A recording seeks no old side until it has all of its workers."""
         table = replace(
             table,
             alone=self.new.with_work(table.alone),
@@ -103,7 +103,7 @@ class Judging:
         return table, decided
 
     def wants_more_trials(self, table: Table, *, is_early: bool) -> bool:
-        """Of the workers that are taking them. An `is_early` end needs a reason beyond a clear verdict."""
+        """Whether the running workers should go on. Stopping `is_early` takes more than a clear verdict."""
         gates, run = self.plan.gates(table.tolerances), table.latest
         assert run is not None
         gates.pop("peak_memory_bytes", None)  # It is counted after the trials.
@@ -125,7 +125,7 @@ class Judging:
         return may_yet_pass or not ("old code" in wants and self._baselines.has_changed(run))
 
     def wants_count(self, side: Side, table: Table, decided: Decided | None, *, is_whole: bool) -> bool:
-        """Work names the causes of a verdict. It also shows whether an old side is really old, where times cannot."""
+        """Whether to count a side's work: to name a verdict's causes, or to check that an old side is really old."""
         run, plan = table.latest if side is self.new else table.old, self.plan
         if (
             not (run and run.is_countable)
@@ -161,7 +161,7 @@ class Judging:
         return self.plan.fails(outcome, is_unguarded=bool(sought and sought.is_setup and is_open))
 
     def still_open(self, decided: Sequence[Decided]) -> list[Decided]:
-        """Those of one test that are worth more workers. One that has surely failed makes the others moot."""
+        """The measurements of one test that are worth more workers. Once one has failed the test, none is."""
         self._has_seen_red |= any(each.outcome.verdict == "regressed" for each in decided)
         has_failed = any(self.fails(each.outcome) and not each.wants for each in decided)
         is_check = not self.named and self.plan.old_code != "always"
@@ -170,7 +170,7 @@ class Judging:
         return [each for each in decided if each.wants and self.plan.matters(each.outcome)]
 
     def missing(self, test_id: str, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        """What a test whose body has passed should have measured too."""
+        """An `invalid` outcome for each measurement that the test should have taken and did not."""
         if self.named:
             problem = Problem("not_measured", "Only the old side takes this measurement, so nothing was compared.")
             lacking = self.named.log.measured - {each.key for each in outcomes}

@@ -37,13 +37,13 @@ class Loop:
     """What the jobs of all workers have in common."""
     say: Say
     old: Side | None = None
-    """One that the user has named, in place of the baselines."""
+    """An old side that the user has named, in place of the baselines."""
     word: Word | None = None
     host: Host = field(default_factory=Host)
     early: WorkerProcess | None = None
-    """Started already, for the first crew."""
+    """A worker that has started already, for the first crew."""
     earlier: Mapping[Key, Table] = field(default_factory=dict)
-    """What the tests have from another run."""
+    """Measurements from an earlier run, to which this loop adds workers."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The bytes that a worker of each test took. Loops may share it."""
     on_crew: Callable[[], None] = lambda: None
@@ -54,7 +54,7 @@ class Loop:
             yield from workers.drive(self.steps(workers, tests))
 
     def steps(self, workers: Workers, tests: Sequence[str], *, first_crew_only: bool = False) -> Ending:
-        """With `first_crew_only`, a test that wants more than its first workers is left without an end."""
+        """With `first_crew_only`, a test that needs more than its first workers is dropped, and yields nothing."""
         judging = Judging(self.plan, self.baselines, self.host, self.side, self.old, builds=not first_crew_only)
         early, self.early = self.early, None
         bench = Bench(workers, self.host, self.say, self.side, early)
@@ -103,14 +103,14 @@ class Loop:
     def _run_crew(
         self, bench: Bench, judging: Judging, seats: Sequence[Seat], cases: Sequence[Case]
     ) -> Generator[tuple[Case, TestEnded | None] | None]:
-        """Yields each test that it is through with, and its end if that is final."""
+        """Yields each test when the crew is done with it, together with its end if that is final."""
         old, done = cases[0].old, cases[0].done
         job = replace(
             self.job,
             tests=tuple(case.id for case in cases),
             number=done[old, seats[0]] + 1,
             is_paired=old is not None,
-            # A test that has kept its limits alone is not held to them again beside another side.
+            # A test whose assertions held in a lone worker is not held to them again in pairs.
             check_limits=self.job.check_limits and seats[0] == "new" and not (old and done[None, "new"]),
         )
         crew = Crew(bench, [old if old and seat == "old" else self.side for seat in seats], job)

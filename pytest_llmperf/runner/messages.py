@@ -37,7 +37,7 @@ class Import(_Line, frozen=True):
 
     module: str
     variables: str | None = None
-    """A digest of the importer's. A library may read them as it is imported, so with others the worker leaves it."""
+    """A digest of the importer's variables. Libraries read them on import, so a worker with others skips it."""
 
 
 class Job(_Line, frozen=True):
@@ -48,7 +48,7 @@ class Job(_Line, frozen=True):
     """Collect everything."""
     sys_path: tuple[str, ...] | None = None
     variables: dict[str, str] | None = None
-    """A worker that started early leaves unless these are its own. Libraries read them as they are imported."""
+    """A worker that started early exits unless it has these variables, since libraries read them on import."""
     seed: int | None = None
     """pytest-randomly would draw another in each process."""
     number: int = 1
@@ -61,21 +61,21 @@ class Job(_Line, frozen=True):
     leads: bool = True
     """It is the first of its side."""
     traces: bool = False
-    """It says after each test what that depended on."""
+    """After each test, the worker reports what the test depended on."""
     waits: bool = False
-    """It runs none of the user's code until it gets another job, and until then it only imports."""
+    """The worker is a spare. It only imports, and runs none of the user's code until it gets another job."""
 
 
 class Notice(_Line, frozen=True):
-    """It asks for nothing."""
+    """A line for the user. It needs no reply."""
 
     text: str
     even_if_quiet: bool = False
-    """Without it the job would seem to hang, or fetch unseen."""
+    """Shown under `-q` too, where the job would otherwise seem to hang, or download unnoticed."""
 
 
 class Private(_Line, frozen=True):
-    """What the parent must cut from a worker's output. It asks for nothing either."""
+    """Texts that the parent must cut from a worker's output. It needs no reply."""
 
     texts: tuple[str, ...]
 
@@ -92,7 +92,7 @@ class Suite(_Line, frozen=True):
     settings: Settings
     packages: Packages
     tests: tuple[str, ...]
-    """Ours that pytest selects, with those of one model together."""
+    """The selected tests that measure, with those of one model together."""
     collected: tuple[str, ...]
     """Every test of the files that were collected, deselected ones too."""
     parameters: dict[str, tuple[str, ...]]
@@ -121,7 +121,7 @@ class Loaded(_Line, frozen=True):
 
 
 class FirstCall(_Line, frozen=True):
-    """With the extra generations that this worker makes after its trials. They hardly vary, so few workers do."""
+    """Says which extra generations this worker makes after its trials. They hardly vary, so few workers make them."""
 
     count_memory: bool = True
     at_new_lengths: bool = True
@@ -129,17 +129,17 @@ class FirstCall(_Line, frozen=True):
 
 
 class Ready(_Line, frozen=True):
-    """Each has been called once."""
+    """Each measurement has been called once."""
 
     measurements: tuple[Measurement, ...]
-    """Without times. That of a model in a lone worker's own process has its source."""
+    """Without times. That of a model in a lone worker's own process has its `source` already."""
     tolerances: dict[str, float]
     trials: int | None
     """As many as the test asks for."""
     is_model: bool = False
     """None of the user's code runs in a trial."""
     host_bytes: int = 0
-    """The most that it and its children have held. This and the rest are only told if it has siblings."""
+    """The peak memory of the worker and its children. This and the next fields are set only if it has siblings."""
     growth_bytes: int = 0
     """What its trials will add, as the cache of a sweep does."""
     holds: tuple[str, ...] = ()
@@ -192,7 +192,7 @@ class Counted(_Line, frozen=True):
 
 
 class Pooled(_Line, frozen=True):
-    """The answer to those two: the measurement over all processes so far, which is what the test gets back."""
+    """The reply to `Measured` and `Counted`: the measurement over all workers so far, which the test gets back."""
 
     measurement: Measurement
     machine_state: str | None = None
@@ -230,9 +230,9 @@ class Finished(_Line, frozen=True):
     reports: tuple[dict[str, Any], ...] = ()
     warnings: tuple[dict[str, Any], ...] = ()
     why: str | None = None
-    """It did not pass."""
+    """Why it did not pass."""
     skipped: bool = False
-    """Or it failed as expected."""
+    """It was skipped, or failed as expected."""
     lost: bool = False
     """It gave no report."""
     absent: bool = False

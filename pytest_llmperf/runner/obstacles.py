@@ -1,4 +1,4 @@
-"""Why an old side cannot clear a slowdown, as far as that shows without a baseline. Each says what to do."""
+"""Obstacles: reasons why an old side cannot rule out a slowdown. These need no baseline, and say what to do."""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from pytest_llmperf.records.measurement import Measurement, Packages, Source
 from pytest_llmperf.records.units import some
 from pytest_llmperf.runner.sides import Side
 
-# Work that is on our own CPU for less than this share of its time, and uses a socket, is partly done by a server.
+# If a test uses a socket and is on the CPU for less than this share of its time, a server does part of its work.
 _OWN_WORK = 0.9
 SHARED_SERVER = "the work is done in a server that both sides use. Start it in the test, or check on a quiet machine."
 
@@ -53,7 +53,10 @@ def waits_for_a_service(run: Measurement) -> bool:
 
 
 def unchecked_builds(side: Side, old: Measurement, baselines: str, recorded: Source | None = None) -> Iterator[str]:
-    """With no digests to go by, what was built in the working tree is today's if a file that it may be made of is."""
+    """For build products that the old side took from the working tree, and that no baseline has a digest of.
+
+    They count as new if a file that they may be built from was edited.
+    """
     then, checkout = old.source or Source(), side.environment.checkout
     known = {*recorded.files, *recorded.outside} if recorded else set()
     modules = (

@@ -1,4 +1,4 @@
-"""The sides that stand for baselines, and telling whether they are what was recorded."""
+"""The old sides that are rebuilt from baselines, and checking that they are what was recorded."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -42,7 +42,7 @@ class Rebuilt:
     baseline: Baseline
     built: Built
     recorded_files: Collection[str]
-    """Of all baselines that this side stands for. A process's record holds what its earlier tests read too."""
+    """Those of all baselines that share this side. A worker's record also holds what its earlier tests read."""
 
     @property
     def name(self) -> str:
@@ -54,7 +54,7 @@ class Rebuilt:
         return self.built.is_todays and not self.built.unchecked and self.baseline.machine == run.machine
 
     def obstacles(self, old: Measurement, new: Measurement, packages: Packages, baselines: str) -> Iterator[str]:
-        """Once both sides have run."""
+        """The obstacles that show once both sides have run."""
         yield from obstacles.not_old(self.side, old, new, packages)
         yield from self.shared_changes(new, old)
         if not (self.baseline.source and self.baseline.source.whole_tree):
@@ -93,7 +93,7 @@ class Rebuilt:
         strays |= set(source.changes(then, Source(outside=shared), new.id))
         strays |= {name for name, version in now.elsewhere.items() if then.elsewhere.get(name, version) != version}
         strays -= self.built.made
-        if self.baseline.machine != new.machine:  # Each has programs of its own, and a laptop has its .env file.
+        if self.baseline.machine != new.machine:  # Machines differ in their programs and .env files.
             strays -= {name for name in strays if source.is_dotenv(name) and name not in now.files | now.outside}
             strays -= {name for name in strays if name.startswith(OF_THE_MACHINE)}
         return strays
@@ -101,13 +101,13 @@ class Rebuilt:
 
 @dataclass
 class Sought:
-    """The old side of one measurement, as far as it could be had."""
+    """The result of trying to build the old side of one measurement."""
 
     rebuilt: Rebuilt | None
     obstacle: str | None = None
     """Why it cannot run, or cannot clear a slowdown."""
     is_setup: bool = False
-    """The obstacle is the user's to mend."""
+    """The obstacle lies in the project's set-up, so the user can remove it."""
     runs: bool = False
 
     def note(self, obstacle: str | None) -> None:
@@ -115,7 +115,7 @@ class Sought:
 
 
 class OldSides:
-    """Those of one host. Nothing is built or read before the first is asked for."""
+    """The old sides on one host. Nothing is built or read before the first is asked for."""
 
     def __init__(self, settings: Settings, store: Store, host: Host, *, asked: bool) -> None:
         self._root, self._store, self._host, self._asked = Path(settings.root), store, host, asked
@@ -124,14 +124,14 @@ class OldSides:
         self._last_committed = cache(lambda paths: checkouts.last_committed(self._root, list(paths)))
 
     def last_committed(self, baselines: Sequence[Baseline]) -> Baseline | None:
-        """Of those of several machines. One that is not committed yet is the latest."""
+        """The latest among baselines of several machines. One that is not committed yet is the latest."""
         if not baselines[1:]:
             return next(iter(baselines), None)
         paths = {self._path(each): each for each in baselines}
         return paths[self._last_committed(tuple(paths))]
 
     def guess(self, baselines: Sequence[Baseline], machine: Machine) -> Side | None:
-        """For a test that has not run yet, as if it used what its baseline did."""
+        """The old side for a test that has not run yet, assuming that it uses what its baseline did."""
         with suppress(InputError):
             if baseline := self.last_committed([each for each in baselines if each.key == baselines[0].key]):
                 return self._rebuild(baseline, replace(baseline, machine=machine), self._host.packages()).side
@@ -148,12 +148,12 @@ class OldSides:
         is_timed = stored.reference is not None and stored.reason != "nothing_to_compare"
         if is_timed and not (sought.obstacle or self._asked) and rebuilt.is_repeated_by(run):
             sought.obstacle = _NOTHING_CHANGED
-        # With an obstacle the sides can only give red, which takes a difference between them.
+        # With an obstacle, pairs can only prove a regression. Two identical sides cannot, so they are not run.
         sought.runs = not (sought.obstacle and is_todays)
         return sought
 
     def inspect(self, sought: Sought, table: Table, stored: Outcome, packages: Packages) -> OldSide:
-        """With what its workers have shown of it."""
+        """The old side as the judge sees it, with any obstacle that its workers have shown."""
         if not (rebuilt := sought.rebuilt) or not sought.runs:
             is_moot = sought.obstacle == _NOTHING_CHANGED and stored.verdict == "regressed"
             return OldSide(runs=False, obstacle=None if is_moot else sought.obstacle)
@@ -194,7 +194,7 @@ class OldSides:
 
 
 def _is_beyond_the_gate(stored: Outcome, baseline: Baseline) -> bool:
-    """By the figures as they are, whatever the machine may have added."""
+    """By the raw figures, with no allowance for the machine."""
     outcome = judge(stored.measurement, baseline, stored.tolerances)
     if outcome.verdict == "stale":
         outcome = unguarded.before_replacing(outcome, baseline)

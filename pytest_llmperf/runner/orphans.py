@@ -53,13 +53,13 @@ class Orphans:
         return self.store.folder.resolve().is_relative_to(self.root.resolve())
 
     def like(self, run: Measurement) -> list[Baseline]:
-        """Those of the same work, which this test may have had under another name. The likeliest come first."""
+        """The orphans that this test may have had under another name, the likeliest first."""
         alike = [
             each
             for each in self._all
             if (each.name, each.kind) == (run.name, run.kind)
             and not declaration.differences(each.declared, run.declared)
-            # Another machine's cannot be pruned from here, so it takes more to suspect it.
+            # Another machine's baseline cannot be pruned from here, so it must be more alike to count.
             and kinship(each.id, run.id) >= (int(each.machine != run.machine) if self.is_ours(each) else _MOVED)
         ]
         return sorted(alike, key=lambda each: (-kinship(each.id, run.id), each.machine != run.machine))

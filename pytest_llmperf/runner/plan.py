@@ -24,11 +24,11 @@ class Plan:
     only: Tolerances | None = None
     """No other metric is judged, and the generations that others take are spared."""
     trials: int | None = None
-    """So many, with no warm-up, where the times are of no use."""
+    """A fixed number of trials with no warm-up, for a run whose times are not used."""
     first_workers: int | None = None
-    """Of each side, where fewer than usual are likely to do."""
+    """How many workers of each side start first, where fewer than usual are likely to be enough."""
     matters: Callable[[Outcome], bool] = lambda _: True
-    """Only such an outcome need be settled."""
+    """Only outcomes for which this holds get more workers."""
     ends_at_first_red: bool = False
     """No other test need be settled once one has regressed."""
 

@@ -13,29 +13,29 @@ _T = TypeVar("_T")
 Seat = Literal["new", "old"]
 SlowCalls = Literal["unlikely", "possible", "seen"]
 Memory = Mapping[str, int]
-"""Bytes, by place."""
+"""Bytes, on the host and on each GPU."""
 
 _PAIR: tuple[Seat, ...] = "new", "old"
 _RECORDING_WORKERS, _CHECK_WORKERS = 5, 3
-# Of each side in the first round, and in all. Workers start in the time of one only where each has a core.
+# Workers of each side: in the first round, and in all. More start at once only where each has a core.
 _SMALL_CREW, _LARGE_CREW, _MANY_CORES = (3, 8), (4, 10), 8
 LONG_RUNS_AT_ONCE = 2 * _SMALL_CREW[0]
-# Of the free memory. The rest is for what a first call did not show, and for everyone else.
+# The share of the free memory that workers may take. The rest covers later growth and other programs.
 _USABLE = 0.8
 # What a worker takes beyond its model: an engine's libraries, and a CUDA context.
 WORKER_BYTES = 2 * 2**30
 
-# Fewer give no median that one hiccup cannot move.
+# With fewer, one hiccup could move the median.
 _FEWEST_TRIALS = 3
-# Ten meet one slow call in four, 94 times in 100.
+# If a quarter of the calls are slow, ten trials see one 94% of the time.
 _USUAL_TRIALS = 10
 # Where the first five take this long, it is worth asking whether the rest can be spared.
 _EARLY_TRIALS, _EXPENSIVE_S = 5, 2.0
 _CHECKS_ALONE, _CHECKS_IN_TURNS = (_USUAL_TRIALS, 15), (2, 3, 4, 6, 9, 14, 20, 30, 40)
 _FEWEST_OF_A_SIDE, _FEWEST_CHEAP_TURNS = 8, 9
-# A call that is slow every so many times comes at the same turn in each worker, so more workers do not meet it.
+# If every Nth call is slow, it comes at the same turn in each worker. Only more turns find it, not more workers.
 _TURNS_FOR = {"unlikely": _CHECKS_IN_TURNS[0], "possible": 6, "seen": _USUAL_TRIALS}
-# For the trials beyond the fewest, by default: of all workers of a recording together, and of each one in a check.
+# The default time for trials beyond the fewest: shared by all workers of a recording, and for each one in a check.
 _RECORDING_S, _CHECK_S = 5.0, 10.0
 
 
@@ -52,7 +52,7 @@ def crew_size(plan: Plan, cores: int, *, in_turns: bool, is_long: bool = False) 
 
 
 def most_under_load(settings: Settings) -> tuple[int, int]:
-    """The workers that a test can take alone, and then for both sides."""
+    """The most workers that a test under load can take alone, and the most for both sides together."""
     plan = Plan(settings, records=settings.update, old_code="if needed")
     alone, of_a_side = (crew_size(plan, 0, in_turns=each, is_long=True)[1] for each in (False, True))
     may_pair = not settings.in_process and (settings.confirm or bool(settings.against))
@@ -67,7 +67,7 @@ def hire(size: tuple[int, int], new_done: int, old_done: int | None, room: int |
         return _PAIR[:1] * min(count, room or count)
     if new_done == old_done < most and room != 1:
         return _PAIR * min(count, (room or 2 * count) // 2)
-    # Whole processes alternate as new, old, old, new, so that drift favours no side. A new one gives the verdict.
+    # Single workers alternate as new, old, old, new, so that drift favours no side. The last is new, to report.
     is_olds_turn = new_done % 2 == 1 or new_done + 1 == most
     return (
         ("old",) if old_done < most and (old_done < new_done or (old_done == new_done and is_olds_turn)) else ("new",)
@@ -75,7 +75,7 @@ def hire(size: tuple[int, int], new_done: int, old_done: int | None, room: int |
 
 
 def room(free: Memory, need: Memory, held: Sequence[Memory]) -> int:
-    """How many of some workers, in order, can each grow from what it holds to what it needs."""
+    """How many of the workers, in order, can grow from the memory that they hold to what they need."""
     left = {place: _USABLE * size for place, size in free.items()}
     for count, has in enumerate(held):
         left = {place: size - max(0, need.get(place, 0) - has.get(place, 0)) for place, size in left.items()}
@@ -85,9 +85,9 @@ def room(free: Memory, need: Memory, held: Sequence[Memory]) -> int:
 
 
 def order_of_turn(groups: Sequence[Sequence[_T]], rng: random.Random) -> list[_T]:
-    """Random, so that neither drift nor what ran just before favours anyone.
+    """A random order, so that neither drift nor what ran just before favours anyone.
 
-    A group, such as one worker of each side, stays together. It then meets one moment even where a turn is long.
+    A group, such as a pair, stays together. Its workers then run close in time even where a turn is long.
     """
     return [*chain(*(rng.sample(group, len(group)) for group in rng.sample(groups, len(groups))))]
 
@@ -104,7 +104,7 @@ class Pace:
     """After so many turns the judge is asked whether to go on."""
     fewest_if_cheap: int = 0
     early: int | None = None
-    """After so many, if they are expensive, it is asked whether the rest can be spared."""
+    """After this many turns, if they are expensive, the judge is asked whether the rest can be skipped."""
     step: int = 1
     """A set of prompts takes whole rounds."""
 
@@ -119,7 +119,7 @@ def pace(
     prompts: int,
     slow_calls: SlowCalls,
 ) -> Pace:
-    """For one of so many `workers` of a side. `trials` is as many as the test asks for."""
+    """The pace of one of a side's `workers`. `trials` is the number that the test asks for, if any."""
     step, budget_s = max(prompts, 1), plan.settings.budget_s
     if count := trials or plan.trials:
         return Pace(count * step, count * step, 0.0, step=step)
@@ -143,7 +143,7 @@ def is_check_due(pace: Pace, turns: int) -> bool:
 
 
 def enough(pace: Pace, turns: int, spent_s: float, is_settled: Callable[[bool], bool]) -> bool:
-    """After so many turns, in which one worker has spent that long. `is_settled` is told whether it is asked early."""
+    """Whether to stop after `turns` that took one worker `spent_s`. `is_settled` is told whether it is asked early."""
     each_s = spent_s / turns
     is_expensive = each_s * _EARLY_TRIALS > _EXPENSIVE_S
     if turns == pace.early and is_expensive and is_settled(True):

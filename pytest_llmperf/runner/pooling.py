@@ -1,4 +1,4 @@
-"""Putting what a crew hands in into the tables of its test, and having that judged and its work counted."""
+"""Adds a crew's measurements to the tables of its test, and has them judged and their work counted."""
 
 from typing import cast
 
@@ -92,7 +92,7 @@ class Pooling:
         return replace(pooled, machine_state=decided.outcome.machine_state, answer_drift=drift and drift.value)
 
     def _as_kept(self, measurement: Measurement, member: Member) -> Measurement:
-        """Without the figures that siblings have spoilt. Turns among the variants of a `compare()` pair no sides."""
+        """Without the figures that siblings have disturbed, and without turn numbers that pair nothing."""
         keeps_turns = member.took_turns or member.side is not self._case.old
         processes = (
             replace(

@@ -15,7 +15,7 @@ from pytest_llmperf.store.baseline_folder import Store
 
 
 def dead_files(pytest_args: Sequence[str]) -> dict[Path, str]:
-    """Each file that can go, with what it held. Only this machine's: elsewhere, other tests may be collected."""
+    """Each file that can be deleted, with what it held. Only this machine's, since others may collect other tests."""
     suite = _survey(pytest_args)
     root, errors = Path(suite.settings.root), suite.errors
     if errors:

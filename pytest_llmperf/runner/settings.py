@@ -21,9 +21,9 @@ class Hosts(Record, frozen=True):
     specs: tuple[str, ...] = ()
     proxies: tuple[str, ...] = ()
     ini_file: str | None = None
-    """They must have it too."""
+    """pytest's configuration file, which the hosts must have too."""
     flags: str = ""
-    """Those of the command line that name them, as they may be shown."""
+    """The command line's `--tx` and `--px`, without secrets."""
 
 
 class Settings(Record, frozen=True, kw_only=True):
@@ -42,7 +42,7 @@ class Settings(Record, frozen=True, kw_only=True):
     against: tuple[str, ...] = ()
     """The words of a SPEC."""
     new_side: tuple[str, ...] = ()
-    """Those of `llmperf ab --new`."""
+    """The words of `llmperf ab --new`."""
     confirm: bool = True
     build: str | None = None
     """The command that builds the project in place."""

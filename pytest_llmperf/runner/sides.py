@@ -23,14 +23,14 @@ from pytest_llmperf.runner.messages import Finished, Suite
 class SideLog(msgspec.Struct):
     """A side's packages, and why tests gave no measurement there.
 
-    That is by the id of a test or of a file. The empty id is pytest as a whole.
+    Reasons are keyed by the id of a test or of a file. The empty id stands for pytest as a whole.
     """
 
     packages: Packages = {}
     failed: dict[str, str] = {}
     skipped: dict[str, str] = {}
     measured: set[Key] = set()
-    """With times."""
+    """The measurements that have times."""
     absent: set[str] = set()
     """The tests that only the other side has."""
 
@@ -64,7 +64,7 @@ class SideLog(msgspec.Struct):
         return bool(self.failed.keys() & {test_id, test_id.partition("::")[0], ""})
 
     def has_not_run(self, test_id: str) -> bool:
-        """Although it is there."""
+        """Whether the test exists here, but failed or was skipped."""
         return self.has_failed(test_id) or bool(self.skipped.keys() & {test_id, test_id.partition("::")[0]})
 
     def why_not(self, test_id: str | None = None) -> str:
@@ -79,7 +79,7 @@ class SideLog(msgspec.Struct):
 class Side:
     environment: Environment
     name: str = ""
-    """For a result that was judged against it."""
+    """What a report calls it, if it is the old side."""
     log: SideLog = field(default_factory=SideLog)
     suite: Suite | None = None
     """What its first worker collected."""
@@ -101,7 +101,7 @@ class Side:
         return replace(measurement, work=work, trace=trace)
 
     def with_history(self, source: Source) -> Source:
-        """With what only git can tell."""
+        """Adds what only git knows: the commit, and the sources of built programs."""
         return replace(source, commit=self.commit, built_from=self._built_from if source.programs else None)
 
     @cached_property
@@ -112,5 +112,5 @@ class Side:
 
     @property
     def _folder(self) -> Path:
-        """Another host has our files, whatever its git says, and so has a copy."""
+        """Where to ask git. A remote host and a copy have this checkout's files, so it is asked here."""
         return Path.cwd() if self.environment.is_remote or self.environment.checkout else self.environment.folder

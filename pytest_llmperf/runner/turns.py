@@ -22,16 +22,17 @@ from pytest_llmperf.runner.workers import Member, Steps, answer_all
 
 
 def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
-    """The two sides take turns. Workers of one side run one after another, so that each times what a lone one would.
+    """Times the next measurement.
 
-    What the old side measures at another point of the test than the new one, it measures first.
+    Two sides take turns. Workers of a single side run one after another, each as if it were alone. If the sides have
+    reached different measurements, the old side goes first.
     """
     ready = [each for each in crew.present if each.is_at(Ready)]
     first = next((each for each in ready if each.side is case.old), ready[0])
     alike = [each for each in ready if _keys(each) == _keys(first)]
     new, old = ([each for each in alike if each.side is side] for side in (judging.new, case.old))
     in_turns, steady_s = len(new) == len(old), dict[Side, float | None]()
-    # The first call on each prompt of a set is timed as it warms up, so that takes the machine alone.
+    # The warm-up of a set of prompts times the first call on each, so such workers warm up one at a time.
     has_prompts = any(each.prompts and not each.conversations for each in cast(Ready, first.question).measurements)
     for pairs in [list(zip(new, old, strict=True))] if in_turns else [[(each,)] for each in alike]:
         members = [each for pair in pairs for each in pair]
@@ -44,7 +45,7 @@ def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
         workers = len(pairs) if in_turns else case.size(judging.plan, crew.bench.cores, case.old)[0]
         if not (yield from turns.take(workers)) and crew.is_crowded:
             raise ClashError
-        # What the first of each side does after its trials is timed too. The others only need a core for a moment.
+        # What a leader does after its trials is timed too, so leaders stop apart. The others need a core only briefly.
         leaders, others = members[:2], members[2:]
         has_cores = len(crew.side_by_side(members)) == 1
         for group in [leaders[:1] + others, leaders[1:]] if has_cores else [others, leaders[:1], leaders[1:]]:
@@ -52,7 +53,7 @@ def time_next(crew: Crew, case: Case, judging: Judging) -> Steps[None]:
 
 
 class _Turns:
-    """Of one worker, or of pairs of a new and an old one. A `compare()` has several measurements in each."""
+    """The turns of one worker, or of pairs of workers. In a `compare()`, each worker has several measurements."""
 
     def __init__(self, pairs: Sequence[Sequence[Member]], case: Case, judging: Judging) -> None:
         self._pairs, self._case, self._judging = pairs, case, judging
@@ -64,7 +65,7 @@ class _Turns:
         self._latest: dict[tuple[Member, int], Process] = {}
 
     def take(self, workers: int) -> Steps[bool]:
-        """Returns whether all got through. A side's time is shared among so many `workers`."""
+        """Returns whether every worker finished. A side's time budget is shared among `workers`."""
         going = [[each for each in self._trials if each[0] in pair] for pair in self._pairs]
         pace, rng, elapsed_s, timed_s = self._pace(workers), random.Random(), 0.0, 0.0
         for turn in count():

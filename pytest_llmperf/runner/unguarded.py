@@ -1,4 +1,4 @@
-"""A test and its baseline that no longer meet. That must not be green, and an update must not hide a slowdown in it."""
+"""A test that no longer matches its baseline. It must not pass, and an update must not hide a slowdown in it."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -19,7 +19,7 @@ from pytest_llmperf.store.baseline_folder import Store
 
 
 def without_baseline(outcome: Outcome, orphans: Orphans, *, update: bool) -> Outcome:
-    """For one that is `new`, unless the test was renamed, moved or run from another folder."""
+    """A `new` outcome stays so, unless the test was renamed, moved or run from another folder."""
     run = outcome.measurement
     if elsewhere := orphans.under_another_root(run):
         root, path = map(shown, elsewhere)
@@ -40,7 +40,7 @@ def without_baseline(outcome: Outcome, orphans: Orphans, *, update: bool) -> Out
 
 
 def before_replacing(stale: Outcome, baseline: Baseline) -> Outcome:
-    """`regressed` if what can still be compared is. Else it gains the old figures, for whoever records to see."""
+    """`regressed` if a metric that can still be compared has regressed. Otherwise `stale`, with the old figures."""
     run = stale.measurement
     if tolerances := comparability.still_comparable(baseline, run, stale.tolerances):
         counted_alike = tuple(replace(each, counting=run.processes[0].counting) for each in baseline.processes)

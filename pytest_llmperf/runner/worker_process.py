@@ -71,7 +71,7 @@ class WorkerProcess:
             raise InputError(f"Cannot run {program} ({error.strerror}). Check its name and permissions.") from None
 
     def variables(self) -> dict[str, str]:
-        """What it would get if it started now."""
+        """The environment that it would get if it started now."""
         own = self._environment.variables
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         merged = {**inherited, **own, PARENT_OF_CREW: str(os.getpid()), MARK: self._mark}
@@ -97,14 +97,14 @@ class WorkerProcess:
             self._process.wait(TEARDOWN_S)
 
     def kill(self) -> None:
-        """With all that it started, unless it has ended by itself: a daemon, such as a compiler's cache, then stays."""
+        """Kills all that it started too. After a clean exit, a daemon such as a compiler's cache is spared."""
         self._signal_group(getattr(signal, "SIGKILL", signal.SIGTERM))
         self.ask_to_leave()
         if self._process.wait():
             kill_marked(self._mark)
 
     def dismiss(self) -> None:
-        """For one that may never have got a job."""
+        """Ends a worker that may never have got a job."""
         if self._process.returncode is None:
             self.kill()
             with self._process:
@@ -140,7 +140,7 @@ class WorkerProcess:
 
 
 def kill_marked(mark: str) -> None:
-    """A server in a session of its own is in no group of ours, and once its parent is gone, in no tree."""
+    """Finds processes by `MARK`, since a server may have left our process group, and its parent may be gone."""
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if process.pid != os.getpid() and process.environ().get(MARK) == mark:

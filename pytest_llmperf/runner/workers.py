@@ -50,17 +50,17 @@ _NOT_COLLECTED = (
 
 @dataclass(eq=False)
 class Member:
-    """A worker's place in a conversation. By itself it is one that has no pipe, as with `--llmperf-in-process`."""
+    """A worker, as the questions that it has asked. This base class has no process, for `--llmperf-in-process`."""
 
     side: Side
     send: Callable[[Order], None]
     questions: deque[Question] = field(default_factory=deque)
     reply: Order | None = None
-    """To its question. It is held back until the crew lets this worker go on."""
+    """The answer to its question, held back until the crew lets this worker go on."""
     held: dict[str, int] = field(default_factory=dict)
-    """Bytes, by place."""
+    """The bytes that it takes, on the host and on each GPU."""
     holds: tuple[str, ...] = ()
-    """Ports and files."""
+    """The ports and files that it has in use."""
     threads: int | None = None
     took_turns: bool = False
     """With the other side, in its latest measurement."""
@@ -85,7 +85,7 @@ class Member:
         self.send(order)
 
     def ask(self, order: Order) -> Steps[Question]:
-        """Its next question after that answer."""
+        """Answers its question, and returns its next one."""
         self.answer(order)
         while self.question is None:
             yield
@@ -96,7 +96,7 @@ class Member:
 
 
 def answer_all(members: Sequence[Member], order_for: Callable[[Member], Order]) -> Steps[None]:
-    """They then work side by side, until each has its next question."""
+    """Answers each member, and waits until all have their next question. They work side by side meanwhile."""
     for member in members:
         member.answer(order_for(member))
     while not all(each.question for each in members):
@@ -104,7 +104,7 @@ def answer_all(members: Sequence[Member], order_for: Callable[[Member], Order]) 
 
 
 def together(all_steps: Sequence[Generator[_T | None]]) -> Generator[_T | None]:
-    """It waits only once each of them does."""
+    """Interleaves the generators. It yields `None` only when all of them must wait."""
     with ExitStack() as stack:
         going = [stack.enter_context(closing(each)) for each in all_steps]
         while going:
@@ -119,7 +119,7 @@ def together(all_steps: Sequence[Generator[_T | None]]) -> Generator[_T | None]:
 
 
 class Workers:
-    """All that are alive. Leaving the block stops them."""
+    """All workers that are alive. Leaving the block stops them."""
 
     def __init__(self) -> None:
         self.alive: dict[Worker, Assignment] = {}
@@ -162,7 +162,7 @@ class Workers:
             return
         if isinstance(said, Exception):
             raise said
-        # What is left behind by a worker that has gone may still write to its pipes.
+        # A child of a worker that has exited may still write to its pipes.
         if assignment := self.alive.pop(worker, None) if isinstance(said, Exited) else self.alive.get(worker):
             assignment.hear(said)
 
@@ -187,11 +187,11 @@ class Assignment(Member):
 
     @property
     def can_begin(self) -> bool:
-        """One that never got to a test stays, and loses them all."""
+        """A worker that died before its first test stays in the crew, and fails each test with that cause."""
         return not self.is_over or self.cause is not None
 
     def assign(self, job: Job) -> None:
-        """For one that waits."""
+        """Gives a spare its job."""
         self._job = job
         self.send(self._for_its_side(job))
 
@@ -200,7 +200,7 @@ class Assignment(Member):
         self._lose_if_it_cannot_run()
 
     def answer(self, order: Order) -> None:
-        """Where the test was lost, the worker has asked nothing, and only `Proceed` gets past that."""
+        """A lost test's `Finished` did not come from the worker, so nothing is sent. Only `Proceed` clears it."""
         if not (isinstance(self.question, Finished) and self.question.lost):
             super().answer(order)
         elif isinstance(order, Proceed):
@@ -280,7 +280,7 @@ def only_progress(tell: Tell) -> Say:
 
 @contextmanager
 def ending_as_on_ctrl_c() -> Iterator[None]:
-    """A job that is cancelled, or loses its terminal, must wait for its workers and clean up."""
+    """Treats SIGTERM and SIGHUP as Ctrl-C, so that a cancelled job waits for its workers and cleans up."""
     endings = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
     is_main = threading.current_thread() is threading.main_thread()
     caught = [each for each in endings if is_main and signal.getsignal(each) == signal.SIG_DFL]

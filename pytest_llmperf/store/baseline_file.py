@@ -25,7 +25,7 @@ class Baseline(Measurement, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, measurement: Measurement, **more: Any) -> "Baseline":
-        """Without what only explains that run."""
+        """Drops what only explains that one run, such as its trace."""
         work = measurement.work and replace(measurement.work, details={})
         answers, declared = measurement.answers and for_a_baseline(measurement.answers), concealed(measurement.declared)
         return cls(**asdict(replace(measurement, declared=declared, answers=answers, work=work, trace=None)), **more)

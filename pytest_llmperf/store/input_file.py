@@ -43,7 +43,7 @@ class InputFile:
     is_baseline: bool = False
     takes_a_folder: bool = False
     one_off: set[Key] = field(default_factory=set)
-    """Those whose work no other run repeats."""
+    """The measurements that no other run repeats, such as the rates that a guidellm sweep chose."""
 
 
 def read(path: Path) -> InputFile:

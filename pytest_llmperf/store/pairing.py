@@ -30,7 +30,7 @@ def pair_up(
 
 
 def _partners(old: dict[str, Process], new: dict[str, Process]) -> Iterator[tuple[list[Process], list[Process]]]:
-    """Workers of one name are a pair. The rest go by their turns, unless the files are plainly made of such pairs."""
+    """Workers of the same name are a pair. The rest are matched by their turns, unless most names match."""
     if len(old) > len(new):
         yield from ((olds, news) for news, olds in _partners(new, old))
         return

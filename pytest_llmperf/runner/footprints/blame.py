@@ -1,4 +1,4 @@
-"""Of the files that differ from a baseline's, those in which code has changed that its test ran."""
+"""Narrows the files that differ from a baseline's to those in which code that the test ran has changed."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class _Changed(NamedTuple):
 
 
 def narrowed(outcome: Outcome, footprint: Footprint | None, root: Path) -> Outcome:
-    """The likeliest come first: by the causes, then any with a changed function."""
+    """Files come in order of suspicion: those that a cause names, then any with a changed function."""
     code = outcome.code
     if not (footprint and code and code.files):
         return outcome
@@ -38,7 +38,7 @@ def narrowed(outcome: Outcome, footprint: Footprint | None, root: Path) -> Outco
 
 
 def _changed_functions(file: str, footprint: Footprint, root: Path) -> list[_Changed]:
-    """With those that are new, and those that did not run before."""
+    """Includes new functions, and those that did not run before."""
     path, before = path_of(file, root), functions_of(footprint.code[file])
     functions = found.functions if (found := outline.of(path)) else []
     now = functions_of(code_of(path, [each.name for each in functions]))

@@ -23,7 +23,7 @@ class Surroundings:
         self._top, self._baselines = places.work_tree(self.root), baselines.resolve()
 
     def holds(self, footprint: Footprint) -> bool:
-        """Files are parsed only as far as digests leave doubt."""
+        """Whether nothing that the test depends on has changed. Files are parsed only where their digests differ."""
         if footprint.exact != self._exact(footprint.files, footprint.code, footprint.used):
             return False
         if footprint.listing == self._listing_digest and not any(altered(footprint, self.root)):
@@ -99,7 +99,7 @@ class Surroundings:
 
     @cached_property
     def _listing(self) -> list[str]:
-        """From the top of the project. A file that was deleted and is still in git's index stands twice."""
+        """All files, from the top of the project. One that is deleted but still in git's index is listed twice."""
         listed = git.ask(self._top, "ls-files", "-z", "--cached", "--others", "--deleted", "--exclude-standard")
         walked = (places.relative(Path(each), self._top) for each in source.all_files(self._top))
         ours = f"{places.relative(self._baselines, self._top)}/"
@@ -111,7 +111,7 @@ class Surroundings:
 
 
 def altered(footprint: Footprint, root: Path) -> Iterator[str]:
-    """The places of its code in which more has changed than comments, docstrings and the bodies of other functions."""
+    """The files in which more has changed than comments, docstrings and the bodies of functions that do not count."""
     for place, code in footprint.code.items():
         path = path_of(place, root)
         if source.first_digest(path) != code.digest and code_of(path, functions_of(code)).outline != code.outline:
@@ -138,7 +138,7 @@ def path_of(place: str, root: Path) -> Path:
 
 
 def _folders() -> dict[str, str]:
-    """Those that each machine has in a place of its own."""
+    """The folders whose path differs from machine to machine, by the placeholder that stands for them."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     hub = os.environ.get("HF_HUB_CACHE") or Path(os.environ.get("HF_HOME") or cache / "huggingface", "hub")
     return {"{hub}": str(Path(hub).expanduser()), "{site}": _SITE}

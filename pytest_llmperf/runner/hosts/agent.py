@@ -99,7 +99,7 @@ class Agent(Host):
 
 
 def serve(channel: Any) -> None:
-    """Until the controller sends `None` or is gone. That ends any wait for a lock or a build, and all workers."""
+    """Answers calls until the controller sends `None` or is gone. Either ends all workers, and any lock or build."""
     calls = queue.SimpleQueue[tuple[str, Sequence[str]]]()
 
     def tell(*event: object) -> None:

@@ -84,7 +84,7 @@ def _parsed(text: str) -> execnet.XSpec:
 
 
 def _name(spec: execnet.XSpec) -> str:
-    """Options and variables may be secret."""
+    """The host's name alone, since a spec's options and variables may be secret."""
     return spec.id or (spec.ssh or spec.vagrant_ssh or spec.socket or "popen").split()[-1]
 
 

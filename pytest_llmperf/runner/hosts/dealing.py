@@ -28,7 +28,7 @@ Groups = Sequence[Sequence[str]]
 
 
 class Dealer:
-    """Each host's copy of the loop waits for its workers in a thread. All that they have to say comes back to ours."""
+    """Runs a copy of the loop for each host, in a thread. Their events come back to this thread through a queue."""
 
     def __init__(self, loop: Loop, hosts: Mapping[RemoteHost, int], by_model: Groups, on_one_gpu: Groups = ()) -> None:
         self._loop, self._hosts, self._by_model, self._on_one_gpu = loop, dict(hosts), by_model, on_one_gpu
@@ -38,7 +38,7 @@ class Dealer:
         self._latest: dict[RemoteHost, Progress] = {}
 
     def run(self, with_sides: Callable[[Loop], Loop] = with_old_side) -> Generator[TestEnded]:
-        """`with_sides` builds them for a host's loop, under its locks."""
+        """`with_sides` builds the sides for a host's loop, while that host's locks are held."""
         self._with_sides = with_sides
         for host in self._hosts:
             host.tell = self._events.put
@@ -113,7 +113,7 @@ class Dealer:
 def _deal(
     by_model: Groups, tests: Collection[str], hosts: Mapping[RemoteHost, int], settings: Settings
 ) -> dict[RemoteHost, list[str]]:
-    """A check keeps a test to the hosts that it has a baseline for, if any. On another it would take pairs."""
+    """Shares out the tests. A check prefers hosts that a test has a baseline for, since others must run both sides."""
     store, is_check = Store(Path(settings.baselines)), not (settings.update or settings.against)
     machines = {host: host.machine(settings.machine) for host in hosts}
     prefers = is_check and len(set(machines.values())) > 1
@@ -131,6 +131,6 @@ def _deal(
 
 
 def _signed(finished: Finished, name: str) -> Finished:
-    """So that a failure says where it happened."""
+    """Adds the host's name, so that a failure says where it happened."""
     reports = tuple(each | {"sections": [*each["sections"], ["llmperf host", name]]} for each in finished.reports)
     return structs.replace(finished, reports=reports, why=f"{name}: {finished.why}" if finished.lost else finished.why)

@@ -26,12 +26,12 @@ def with_variable(args: Sequence[str]) -> list[str]:
 
 
 def shown(args: Sequence[str]) -> str:
-    """For a shell, each after a space."""
+    """The flags as they may be printed in a command, each after a space."""
     return "".join(f" {''.join(_pieces(flag))}" for flag in split(args)[0])
 
 
 def _pieces(flag: str) -> Iterator[str]:
-    """A secret gives way to the variable that holds it, so that the command still works."""
+    """A secret is replaced by the variable that holds it, so that the printed command still works."""
     text = ""
     for place, part in enumerate(flag.split("//")):
         name, _, value = part.partition("env:")[2].partition("=")

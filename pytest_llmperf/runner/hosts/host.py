@@ -78,7 +78,7 @@ class Host:
         self._locks.close()
 
     def build(self, words: Sequence[str], other: Sequence[str], indexes: Indexes, how_to_build: Build) -> Environment:
-        """That of a SPEC, to be compared with that of the `other`."""
+        """The environment of a SPEC that will be compared with the `other` SPEC."""
         indexes = deepcopy(indexes)  # A requirements file adds to them.
         spec, other_spec = specs.parse(words, indexes), specs.parse(other, indexes)
         builder = SpecBuilder(self._workspace, indexes, lambda text: self._say(Notice(text)), how_to_build)

@@ -15,7 +15,7 @@ from pytest_llmperf.runner.sides import Side
 
 
 def with_old_side(loop: Loop) -> Loop:
-    """If the user has named one."""
+    """The loop with the old side that the user has named, if any."""
     settings = loop.plan.settings
     if not settings.names_old_side:
         return loop

@@ -47,7 +47,7 @@ _EVENTS: dict[str, Callable[[str], object]] = {
 
 
 class _Line:
-    """To an agent. One thread at a time makes calls."""
+    """The connection to an agent. One thread at a time makes calls."""
 
     def __init__(self, channel: execnet.Channel, say: Say) -> None:
         self.ended = threading.Event()
@@ -138,19 +138,19 @@ class RemoteHost(Host):
         self.environment = replace(own, is_remote=True)
 
     def differing(self) -> list[str]:
-        """The files by which it would judge other code than the user means."""
+        """The files that differ there, so that it would measure other code than the user means."""
         return self._line.call(Agent.differing, self.folder, self._project.digests)
 
     def say(self, said: Notice | Progress | Output) -> None:
         self.tell(Notice(f"{self.name}: {said.text}", said.even_if_quiet) if isinstance(said, Notice) else said)
 
     def call(self, function: Callable[[Agent, Any], _T], argument: object) -> _T:
-        """It runs there."""
+        """Runs the function on that host."""
         return self._line.call(function, argument)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """For work that no other host can take over."""
+        """Turns a lost connection into an error, for work that no other host can take over."""
         try:
             yield
         except InputError as error:
@@ -162,7 +162,7 @@ class RemoteHost(Host):
         return replace(loop, host=self, side=Side(self.environment), job=self.job(loop.job))
 
     def job(self, job: Job) -> Job:
-        """No variable reaches a host, and one holds arguments. Nor does a spec, which may hold another's secrets."""
+        """Adds PYTEST_ADDOPTS, which would not reach a host. Drops `--tx`, which may hold other hosts' secrets."""
         _, args = flags.split(flags.with_variable(job.args))
         return structs.replace(job, args=tuple(map(self.argument, args)))
 
@@ -224,7 +224,7 @@ class RemoteHost(Host):
         return Build(build.command and self.argument(build.command), self._copy.place_of(build.folder))
 
     def word_of_spec(self, word: str) -> str:
-        """A branch may be at another commit there."""
+        """Resolves `git:REF` here, since a branch may be at another commit there."""
         kind, _, ref = word.partition(":")
         commit = kind == "git" and checkouts.commit_of(Checkout(self._copy.root, self._copy.root), ref)
         return f"git:{commit}" if commit else self.argument(word)

@@ -1,4 +1,4 @@
-"""From what single processes of other tools gave to measurements. Only those that did the same work are pooled."""
+"""Turns other tools' results, each of one process, into measurements. Only those of the same work are pooled."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -63,7 +63,7 @@ def _variants(group: Sequence[ImportedResult]) -> list[str]:
     variants = [""] * len(group)
     for column in columns:
         variants = _finer(variants, column)
-    # A restart can bring another port, and each night another build. What no two runs share names only the run.
+    # Ports and builds can change with each run. They split a group only if some runs share one.
     for name in _OF_A_RUN_OR_MORE:
         finer = _finer(variants, [f"{name}={getattr(each, name)}" for each in group])
         is_known = all(getattr(each, name) for each in group)
