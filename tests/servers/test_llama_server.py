@@ -73,6 +73,6 @@ def test_sweep_grows_the_servers_cache_and_a_prompt_beyond_its_context_is_invali
 
 def test_the_example_in_the_manual(project, server):
     project.configure(injected=False)
-    example = manual.examples("servers.md")[0]
+    example = next(each for each in manual.examples("servers.md") if "base_url" in each)
     project.write(re.sub(r'http://[^"]*', server[0], example))
     project.check(*QUICK).assert_outcomes(passed=1)
