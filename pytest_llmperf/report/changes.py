@@ -105,11 +105,12 @@ def of_values(outcome: Outcome, name: str) -> str:
     adjustment" beside a change from which the machine's noise was taken out.
     """
     metric = on_show(outcome, name)
-    if metric is None or metric.change is None or not (metric.value and metric.baseline):
+    if metric is None or not (metric.value and metric.baseline):
         return ""
     step, raw = metric.value / metric.baseline - 1, shown_ratio(name, metric) - 1
-    is_opposite = raw * metric.change < 0 and "0%" not in (percent(abs(raw)), percent(abs(metric.change)))
-    is_adjusted = is_opposite or _is_apart(1 + metric.change, 1 + raw)
+    judged = raw if metric.change is None else metric.change
+    is_opposite = raw * judged < 0 and "0%" not in (percent(abs(raw)), percent(abs(judged)))
+    is_adjusted = is_opposite or _is_apart(1 + judged, 1 + raw)
     # "Slower" counts time and "faster" counts speed, so a value that falls by a third is a change of 50%.
     is_inverted = METRICS[name].comparatives[0] == "faster" and step < 0 and _is_apart(1 / (1 + step), 1 - step)
     if not (is_adjusted or is_inverted):

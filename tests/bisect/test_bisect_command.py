@@ -43,7 +43,8 @@ def test_the_command_of_a_red_test_finds_one_culprit_among_innocent_bumps_and_ch
     assert "pin       pip install toy-engine==2" in ended.stdout
     assert re.search(r"```python\n.*def test_chat\(llmperf\):.*```", ended.stdout, re.DOTALL)
     assert "llmperf ab --old toy-engine==2 --new toy-engine==3 test_app.py::test_chat" in ended.stdout
-    assert re.search(r"about \d+ (s|min \d+ s) left", ended.stderr)
+    assert "llmperf: trying toy-engine" in ended.stderr
+    assert " s left" not in ended.stderr
     assert (shop.freeze(), shop.git("status", "--short")) == (frozen, "")
 
 
@@ -135,7 +136,6 @@ def test_spare_steps_that_only_count_run_side_by_side_and_find_a_slowdown_that_w
 
     assert [(each["last_good"], each["first_bad"]) for each in ended.json["culprits"]] == [("7", "8")]
     assert re.search(r"trying toy-engine 7 and toy-engine \d", ended.stderr)
-    assert " s left" not in ended.stderr
 
 
 @slow

@@ -111,7 +111,7 @@ def test_a_folder_with_no_results_or_a_damaged_one_is_refused(compare, side, tmp
     (side("cut") / "3.json").write_text("")
     assert [compare(side("old"), tmp_path / name)[0] for name in ("empty", "cut", ".")] == [2, 2, 2]
     errors = capsys.readouterr().err.splitlines()
-    for error, words in zip(errors, ("no results in it", "3.json: no result", "another folder"), strict=True):
+    for error, words in zip(errors, ("no results in it", "3.json: not the result", "another folder"), strict=True):
         assert words in error
 
 

@@ -86,7 +86,7 @@ def test_a_gate_on_an_unknown_metric_is_invalid(project):
 
 def test_and_says_why_it_is_unknown(project):
     project.write("def test_chat(llmperf): llmperf.measure(lambda: iter('ab'), tolerance={'tokens_per_second': '5%'})")
-    project.update().stdout.fnmatch_lines(["*gates tokens_per_second, which is unknown: *one burst*"])
+    project.update().stdout.fnmatch_lines(["*names tokens_per_second, which is unknown: *one burst*"])
 
 
 def test_and_so_is_a_flag_that_gates_what_no_measurement_has(project):

@@ -89,6 +89,7 @@ def test_every_output_has_the_same_figure(make, metric, words, beside, capsys, m
         ),
         ("ttft_s", 0.1, 0.05, -0.5, "first token 100% faster (100 ms -> 50.0 ms, 50% less time)"),
         ("tokens_per_second", 60, 40, 0.5, "decode 50% slower per token (60.0 -> 40.0 tokens/s, 33% fewer)"),
+        ("tokens_per_second", 60, 40, None, "decode 50% slower per token (60.0 -> 40.0 tokens/s, 33% fewer)"),
         ("tokens_per_second", 40, 60, -1 / 3, "decode 50% faster (40.0 -> 60.0 tokens/s)"),
     ],
 )
