@@ -89,7 +89,7 @@ class CommitPins:
             if change.name not in known and any(each.url for each in change.theirs) and self._is_met(change.ours):
                 raise InputError(
                     f"{change.file} now takes {change.name} from a URL, and the old commit pinned no release. "
-                    f"Give {change.name}==VERSION as a SPEC, together with the commit."
+                    f"Together with the commit, give {change.name}==VERSION as a SPEC."
                 )
         for path in (each for folder in _folders(self._checkout) for name in _BEYOND_UV for each in folder.glob(name)):
             file = path.relative_to(self._checkout.folder)

@@ -72,7 +72,7 @@ class Rebuilder:
                 if self._asked
                 else recorded_packages.unasked(environments, self._indexes, movable, then)
             )
-        unchecked = None if then.files else "the baseline has no digests of its code"
+        unchecked = None if then.files else "the baseline does not say which code it ran"
         unchecked = unchecked or ("Python itself has changed" if len(movable) < len(changed) else None)
         is_todays = not movable and self._is_todays(code, old_root, wanted)
         environment = self._environment(code, old_packages, wanted.services)

@@ -146,7 +146,7 @@ def _require_source_of(ours: Distribution, catalogue: Catalogue) -> None:
     theirs = catalogue.fetch(f"{ours.name}=={ours.version}", f"{release}, to check that it matches the installed one")
     files = [path for path in theirs.paths if not (path.startswith(("../", "bin/")) or ".dist-info/" in path)]
     if any(filecmp.cmpfiles(theirs.site, ours.site, files, shallow=False)[1:]):
-        raise InstallError(f"the installed {ours.version} is not the index's, so the index may hold only a namesake")
+        raise InstallError(f"the installed {ours.version} differs from the index's, which may be an unrelated package")
 
 
 def _size(distribution: Distribution) -> int:

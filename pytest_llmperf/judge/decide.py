@@ -93,7 +93,7 @@ def decide(table: Table, evidence: Evidence, tolerances: Tolerances, *, records:
         lone = ("workers",) if table.alone is None else ()
         return Decided(shared, lone if shared.verdict == "regressed" else (*lone, *more_of_both))
     if baseline and (names := changed_variables(baseline.source, both.measurement.source)):
-        both = _noted(both, f"Both sides ran with today's {some(names)}, which the baseline had otherwise.")
+        both = _noted(both, f"Both sides ran with the current {some(names)}, not with the baseline's.")
     return Decided(both, more_of_both)
 
 
@@ -161,7 +161,7 @@ def _uncleared(outcome: Outcome, old_side: OldSide, stored: Outcome | None, old_
             reason="no_old_side",
             message="The old and the new code could not be compared.",
         )
-    return _noted(outcome, f"Running the baseline's code cannot settle it: {old_side.obstacle}")
+    return _noted(outcome, f"Running the baseline's code cannot rule out a regression: {old_side.obstacle}")
 
 
 def _shared_slowdown(table: Table, stored: Outcome, baseline: Baseline) -> Outcome | None:

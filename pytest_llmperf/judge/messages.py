@@ -33,7 +33,9 @@ def explain(name: str, metric: MetricVerdict, part: Part | None, sides: Sides) -
     if metric.verdict == "pass":
         return f"No metric is worse than its tolerance and floor allow. {found}{f', in {samples}' if paired else ''}."
     if metric.verdict != "inconclusive":
-        return f"{found}, beyond {tolerance}, in {samples}{'' if paired else f' against {len(baseline)}'}."
+        return (
+            f"{found}, beyond {tolerance}, in {samples}{'' if paired else f' against {len(baseline)} in the baseline'}."
+        )
     found += f" in {samples}" if paired else ""
     if metric.reason == "unconfirmed":
         return f"{found}, but another {one} is needed to confirm the change."

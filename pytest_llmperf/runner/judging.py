@@ -191,7 +191,7 @@ class Judging:
                 obstacles.of_a_named_side(old, table.old, run, packages, self.plan.settings.baselines), None
             )
         else:
-            why = f"The old side has no times for it: {old.log.why_not(run.id).strip().splitlines()[0]}"
+            why = f"The old side has no times for this test: {old.log.why_not(run.id).strip().splitlines()[0]}"
             if table.lost_old and not old.log.has_failed(run.id):
                 return Decided(replace(judge(run, None, gates), message=why))
             obstacle = why

@@ -145,7 +145,7 @@ class Loop:
             return f"{sides}: {which} of at most {most} a side, for {counted(tests, 'test')}"
         if self.plan.records:
             return f"{which} of {most}" if most > 1 else None
-        return f"{which} of at most {most}, for {tests} not yet settled" if done else None
+        return f"{which} of at most {most}, for {counted(tests, 'test')} with no clear verdict yet" if done else None
 
 
 def survey(sides: Sequence[Side], job: Job, host: Host | None = None) -> list[Suite | None]:

@@ -68,7 +68,7 @@ def test_the_recorded_code_is_not_cleared_by_pairs_with_itself(app):
     (app.path / "README.md").write_text("Words.")
     app.commit()
     result = app.check(SAME, "--llmperf-strict", HOST=2.5, DECODE=1.3)
-    result.stdout.fnmatch_lines(["*cannot settle it: it is the code that just ran*"])
+    result.stdout.fnmatch_lines(["*cannot rule out a regression: code and packages are unchanged*"])
     assert (result.ret, app.verdicts, app.workers) == (0, ["inconclusive"], 1)
 
     (app.path / "native.conf").write_text("But a library may.")

@@ -126,7 +126,7 @@ def test_a_namesake_on_the_index_is_not_taken_for_a_private_package(shop, index)
     for version in "12":
         shop.release("toy-engine", version, code="raise SystemExit('the namesake ran')")
     verdict, output = check(shop)
-    assert (verdict, "may hold only a namesake" in output) == ("inconclusive", True)
+    assert (verdict, "may be an unrelated package" in output) == ("inconclusive", True)
     assert "/wheels/toy_engine-1-py3-none-any.whl" not in index.requests
 
 

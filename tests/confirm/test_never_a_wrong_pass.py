@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 def unguarded(app, advice, *flags, setup=True, **variables):
     result = app.check(*flags, **variables)
     assert app.verdicts == ["inconclusive"]
-    result.stdout.fnmatch_lines([f"*Running the baseline's code cannot settle it: {advice}"])
+    result.stdout.fnmatch_lines([f"*Running the baseline's code cannot rule out a regression: {advice}"])
     if setup:
         doubt = "--llmperf-machine=there", "--llmperf-strict", "--llmperf-processes=1"
         app.check(*doubt, HOST=2.5, **variables).assert_outcomes(failed=1)
@@ -62,7 +62,7 @@ def test_after_a_squash(app, has_digests):
     has_digests or without_digests(app)
     app.edit(0.03)
     app.commit()
-    advice = "no commit has app.py*" if has_digests else "the baseline has no digests*--llmperf-against=git:REF"
+    advice = "no commit has app.py*" if has_digests else "the baseline does not say which*--llmperf-against=git:REF"
     unguarded(app, advice, setup=has_digests)
 
 

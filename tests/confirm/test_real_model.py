@@ -42,6 +42,6 @@ def test_a_real_model_runs_as_the_old_side(app, tests, monkeypatch):
     app.commit()
     app.edit(0.02, "innocent")
     result = app.check("--llmperf-processes=2", "--llmperf-tolerance=9000%")
-    result.stdout.no_fnmatch_line("*cannot settle it*")
+    result.stdout.no_fnmatch_line("*cannot rule out a regression*")
     result.stdout.no_fnmatch_line("*may disturb each other*")
     assert {(entry["verdict"], entry["paired"]["pairs"]) for entry in app.entries} == {("pass", 2)}

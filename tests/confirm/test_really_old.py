@@ -85,7 +85,7 @@ def test_a_variable_that_leads_into_the_project_leads_to_the_old_file(app, flags
     ("code", "advice"),
     [
         ("GAP_S = float(open({path!r}).read())", "may not read */gap.txt, which has changed"),
-        ("GAP_S = float(subprocess.check_output(['cat', {path!r}]))", "The old side has no times for it"),
+        ("GAP_S = float(subprocess.check_output(['cat', {path!r}]))", "The old side has no times for this test"),
         ("try: GAP_S = float(open({path!r}).read())\nexcept OSError: GAP_S = 0.06", "may not read */gap.txt"),
     ],
     ids=["Python", "a native child", "an error that is swallowed"],
@@ -206,7 +206,7 @@ def test_an_old_side_that_is_slower_than_its_baseline_clears_nothing(by_variable
 def test_on_other_hardware_a_variable_is_named_and_blocks_nothing(by_variable):
     result = by_variable.check(TWO, APP_GAP=0.03)
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*Both sides ran with today's APP_GAP, which the baseline had otherwise."])
+    result.stdout.fnmatch_lines(["*Both sides ran with the current APP_GAP, not with the baseline's."])
 
 
 def test_a_baseline_without_the_record_stays_red_for_a_cause_that_it_cannot_name(by_variable):
