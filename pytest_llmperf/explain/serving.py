@@ -46,7 +46,7 @@ def _seen(old: Measurement, new: Measurement, signs: dict[str, tuple[float, floa
     is_later = usual > _MORE * first
     was, now = signs.get("streams_at_once", (0, 0))
     if is_later and now < _FEWER * was:
-        yield f"queueing: {now:.1f} answers stream at once, and {was:.1f} did"
+        yield f"queueing: {now:.1f} answers stream at once, down from {was:.1f}"
     was, now = signs.get("alone_s", (0, 0))
     if is_later and now and now - was < (usual - first) / 4:
         yield f"only among other requests: alone, the wait is {_time(was)} -> {_time(now)}"

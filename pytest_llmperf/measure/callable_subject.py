@@ -29,7 +29,7 @@ _SLOW_FIRST_CALL_US = 10_000
 # No model answers within 1 ms. A small one on a GPU can finish a call sooner, but not within 0.1 ms.
 _INSTANT_US, _INSTANT_ON_A_GPU_US = 1_000, 100
 _ADVICE = {
-    "cached_tokens": "Warm its cache in setup=.",
+    "cached_tokens": "Warm the function's cache in setup=.",
     **dict.fromkeys(("prompt", "messages"), "Give prompts=[...], and the callable gets each prompt as its argument."),
 }
 

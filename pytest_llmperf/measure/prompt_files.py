@@ -125,7 +125,7 @@ def _message(value: Any) -> dict[str, Any]:
         raise ValueError('a message is a text, or a dict such as {"role": "system", "content": "Be brief."}')
     role = str(value.get("role", value.get("from"))).strip().lower()
     if role not in (*_SPEAKERS, *_SHAREGPT_USERS, *_REPLIERS):
-        raise ValueError("a message has a role that is unknown. Use user, assistant or system")
+        raise ValueError("a message has an unknown role. Use user, assistant or system")
     fields = value if "role" in value else {"content": value.get("value")}
     return {**fields, "role": "user" if role in _SHAREGPT_USERS else role}
 

@@ -1,6 +1,8 @@
 """The count of a generation's work. Time jitters, and the work behind it hardly does."""
 
-from typing import Annotated, Literal
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -77,3 +79,12 @@ def are_comparable(old: Work, new: Work) -> bool:
 def cost(row: Row, phase: Phase) -> tuple[float, float]:
     """Calls and amount."""
     return (row[0], row[1]) if phase == "prefill" else (row[2], row[3])
+
+
+def with_callees(own: Mapping[tuple[str, ...], Any]) -> dict[tuple[str, ...], Any]:
+    """Each call path's time with that of its callees, from its own time. The empty path gets the total."""
+    whole: dict[tuple[str, ...], Any] = defaultdict(float)
+    for path, time in own.items():
+        for length in range(len(path) + 1):
+            whole[path[:length]] += time
+    return whole

@@ -64,7 +64,7 @@ class Workload:
         batch_size = whole_number("batch_size", keywords.get("batch_size", 1), most=MAX_BATCH_SIZE)
         if "conversation" in keywords and (batch_size > 1 or keywords.get("cached_tokens")):
             raise InputError(
-                "A conversation is one user's, and fills its own cache. Leave out batch_size= and cached_tokens=."
+                "A conversation has one user, and fills its own cache. Leave out batch_size= and cached_tokens=."
             )
         lengths = None
         if prompts in ([], ["prompt_tokens"]) and task != "transcribe":

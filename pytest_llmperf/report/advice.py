@@ -29,7 +29,7 @@ def next_step(outcome: Outcome, settings: Settings | None) -> str | None:
         return _for_doubt(outcome, settings, test)
     if outcome.verdict == "invalid":
         return f"once that is fixed: {_again(settings, test)}"
-    return None if outcome.is_quiet or _is_live(settings) else f"{record(settings)} {test}"
+    return None if outcome.is_quiet or settings.names_old_side else f"{record(settings)} {test}"
 
 
 def record(settings: Settings) -> str:
@@ -38,7 +38,7 @@ def record(settings: Settings) -> str:
 
 def if_meant(outcomes: Iterable[Outcome], settings: Settings) -> str | None:
     """Said once for a check, and only of slowdowns that are sure."""
-    if settings.update or _is_live(settings) or all(each.verdict != "regressed" for each in outcomes):
+    if settings.update or settings.names_old_side or all(each.verdict != "regressed" for each in outcomes):
         return None
     return f"To keep a change that you meant: llmperf accept {_reason(settings)}"
 
@@ -57,7 +57,7 @@ def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str | No
         return f"git diff {shlex.join(commit[:8] for commit in commits)} {files}"
     if changed:
         return f"llmperf bisect {test}{_sides(settings, '--good', '--bad')}{_flags(settings)}"
-    if _is_live(settings) or (code and code.files == ()):
+    if settings.names_old_side or (code and code.files == ()):
         if outcome.reason in (CHANGED, lost.REASON):  # The doctor knows nothing of answers.
             return None
         return "on that host: llmperf doctor" if settings.hosts else "llmperf doctor"
@@ -65,34 +65,29 @@ def _for_a_slowdown(outcome: Outcome, settings: Settings, test: str) -> str | No
 
 
 def _for_doubt(outcome: Outcome, settings: Settings, test: str) -> str:
-    is_left_alone = not (outcome.paired or _is_live(settings)) and (settings.in_process or not settings.confirm)
+    is_left_alone = not (outcome.paired or settings.names_old_side) and (settings.in_process or not settings.confirm)
     if outcome.reason == "no_old_side" or (outcome.reason == "other_hardware" and not is_left_alone):
         return f"once the old side runs: {_again(settings, test)}"
     if outcome.paired and outcome.needs_more:
         more = min(2 * outcome.paired.pairs, MAX_PROCESSES)
-        return f"{_again(settings, test)} --{'' if _is_live(settings) else 'llmperf-'}processes={more}"
+        return f"{_again(settings, test)} --{'' if settings.names_old_side else 'llmperf-'}processes={more}"
     if is_left_alone:
         return f"pytest --llmperf-against={BASELINE}{_flags(settings)} {test}"
     return f"once the machine is quiet: {_again(settings, test)}"
 
 
 def _again(settings: Settings, test: str) -> str:
-    if _is_live(settings):
+    if settings.names_old_side:
         return f"llmperf ab {test}{_sides(settings, '--old', '--new')}{_hosts(settings)}"
     flag = "-update" if settings.update else f"-against={BASELINE}" if settings.against else ""
     return f"pytest --llmperf{flag}{_flags(settings)} {test}"
-
-
-def _is_live(settings: Settings) -> bool:
-    """Whether the old side is one that the user named, so that no baseline has a part in it."""
-    return settings.against not in ((), (BASELINE,)) and not settings.update
 
 
 def _sides(settings: Settings, old: str, new: str) -> str:
     """The flags that name the two sides. A `cmd:` prefix is left out, since it may hold a secret."""
     words = [*((old, word) for word in settings.against), *((new, word) for word in settings.new_side)]
     flags = (f"{flag}={'cmd:...' if word.startswith('cmd:') else scrub(word, is_ours=True)}" for flag, word in words)
-    return "".join(f" {shlex.quote(flag)}" for flag in flags) if _is_live(settings) else ""
+    return "".join(f" {shlex.quote(flag)}" for flag in flags) if settings.names_old_side else ""
 
 
 def _flags(settings: Settings) -> str:

@@ -23,12 +23,14 @@ def without_baseline(outcome: Outcome, orphans: Orphans, *, update: bool) -> Out
     run = outcome.measurement
     if elsewhere := orphans.under_another_root(run):
         root, path = map(shown, elsewhere)
-        message = f"Its baseline is {path}, for another rootdir. Run pytest in {root}, and keep a pytest.ini there."
+        message = (
+            f"This test's baseline is {path}, for another rootdir. Run pytest in {root}, and keep a pytest.ini there."
+        )
         return judge(replace(run, problem=Problem("other_rootdir", message), processes=()), None, outcome.tolerances)
     if not (alike := orphans.like(run)):
         return outcome
     gone = some(dict.fromkeys(label(each.key) for each in alike))
-    message = f"This test has no baseline, but {gone} has one and is gone. " + (
+    message = f"This test has no baseline, but {gone} has one and no longer exists. " + (
         "`llmperf prune` deletes the old baseline."
         if update
         else "If you renamed the test, record its baseline again. If not, run `llmperf prune`."

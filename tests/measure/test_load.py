@@ -160,7 +160,7 @@ def test_a_request_that_hangs_fails_and_a_run_of_failures_is_invalid():
 @pytest.mark.parametrize(
     ("fault", "metric", "cause"),
     [
-        ({"slots": 1}, "ttft_s", "queueing: 0.5 answers stream at once, and 2.0 did"),
+        ({"slots": 1}, "ttft_s", "queueing: 0.5 answers stream at once, down from 2.0"),
         ({"late": True}, "ttft_s", "only among other requests: alone, the wait is 100 ms -> 100 ms"),
         ({"stall_s": 1}, "requests_per_second", "stalls: no request got anything for 1."),
         ({"fail_every": 20}, "error_rate", "requests (ConnectionError: "),

@@ -125,7 +125,7 @@ def test_bad_input_is_named(project):
             for target, keywords, error in [
                 (None, {"conversation": []}, "no message of the user's"),
                 (None, {"conversation": ["Hi", 3]}, "Conversation 1 of conversation=: a message is a text"),
-                (None, {"conversation": [{"role": "customer", "content": "Hi"}, "Hi"]}, "a role that is unknown"),
+                (None, {"conversation": [{"role": "customer", "content": "Hi"}, "Hi"]}, "an unknown role"),
                 (None, {"conversation": "Hello there"}, "cannot be read"),
                 (None, {"conversation": ["Hi"] * 1001}, "1,000 messages"),
                 (None, {"conversation": ["Hi"], "prompt": "b"}, "Give one of"),

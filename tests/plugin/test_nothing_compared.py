@@ -28,7 +28,9 @@ def test_a_renamed_or_moved_test_fails_and_names_its_baseline(recorded, name):
     (recorded.path / "test_app.py").unlink()
     recorded.write(RENAMED if name == "test_app" else ONE_TEST, name)
 
-    recorded.check(FIRST=3).stdout.fnmatch_lines(["*but test_app.py::test_chat has one and is gone*", "*1 failed*"])
+    recorded.check(FIRST=3).stdout.fnmatch_lines(
+        ["*but test_app.py::test_chat has one and no longer exists*", "*1 failed*"]
+    )
     assert reasons(recorded) == [("stale", "test_renamed")]
     recorded.update(FIRST=3, processes=1).assert_outcomes(failed=1)
     assert (reasons(recorded), len(recorded.baselines())) == ([("regressed", "slower")], 1)
@@ -54,7 +56,7 @@ def test_a_run_from_another_rootdir_fails_and_records_nothing(project):
     project.write(name="service/test_app")
     project.update("--rootdir=service", "service", processes=1)
     for run in (project.check, project.update):
-        run().stdout.fnmatch_lines(["*Its baseline is service/baselines/*Run pytest in service*", "*1 failed*"])
+        run().stdout.fnmatch_lines(["*This test's baseline is service/baselines/*Run pytest in service*", "*1 failed*"])
     assert (reasons(project), project.files()) == ([("invalid", "other_rootdir")], {})
 
 

@@ -53,7 +53,7 @@ def test_a_prompt_cache_that_stops_working_is_a_regression(project):
         def test_follow_up(llmperf):
             with pytest.raises(ValueError, match="a part of the prompt, which has 2,000"):
                 llmperf.measure(name="all", cached_tokens=2000)
-            with pytest.raises(ValueError, match="Warm its cache in setup="):
+            with pytest.raises(ValueError, match="Warm the function's cache in setup="):
                 llmperf.measure(stream, name="callable", cached_tokens=10)
             llmperf.measure()
     """)

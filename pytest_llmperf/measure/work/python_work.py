@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_llmperf.measure.work.python_tracer import Function, Site, Tracer
 from pytest_llmperf.measure.work.tables import TableBuilder
-from pytest_llmperf.records.work import Stacks, Table
+from pytest_llmperf.records.work import Stacks, Table, with_callees
 
 # A share of a function's time that is worth pointing at.
 _NOTABLE = 0.15
@@ -43,10 +43,7 @@ def stacks(passes: Sequence[tuple[Tracer, int]]) -> Stacks:
     """From each pass's tracer and decoded tokens. A small function's time goes to its caller."""
     each_pass = [_own_times(*each) for each in passes]
     own = {path: np.min([each.get(path, np.zeros(2)) for each in each_pass], axis=0) for path in each_pass[-1]}
-    whole: defaultdict[tuple[str, ...], Any] = defaultdict(lambda: np.zeros(2))
-    for path, times in own.items():
-        for length in range(len(path) + 1):
-            whole[path[:length]] += times
+    whole = with_callees(own)
     total = np.maximum(whole.pop((), 1), 1e-9)
     largest = sorted(whole, key=lambda path: (-max(whole[path] / total), len(path)))[:_MOST_STACKS]
     kept = {path: whole[path] - sum(whole[each] for each in largest if each[:-1] == path) for path in sorted(largest)}

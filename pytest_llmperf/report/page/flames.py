@@ -1,13 +1,12 @@
 """Where the time went, old against new, as a flame graph of the difference."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_llmperf.records.phases import in_phase, phases_of
 from pytest_llmperf.records.units import duration
 from pytest_llmperf.records.verdicts import Outcome
-from pytest_llmperf.records.work import Phase, Stacks
+from pytest_llmperf.records.work import Phase, Stacks, with_callees
 from pytest_llmperf.report import changes
 
 _Path = tuple[str, ...]
@@ -53,8 +52,8 @@ def _own_times(stacks: Stacks, phase: Phase) -> dict[_Path, float]:
 def _boxes(old: dict[_Path, float], new: dict[_Path, float]) -> Iterator[Box]:
     """Each function is as wide as on its slower side, so that one which is gone still shows."""
     gains = {path: new.get(path, 0) - old.get(path, 0) for path in sorted({*old, *new})}
-    before, after = _with_callees(old), _with_callees(new)
-    widths = _with_callees({path: max(old.get(path, 0), new.get(path, 0)) for path in gains})
+    before, after = with_callees(old), with_callees(new)
+    widths = with_callees({path: max(old.get(path, 0), new.get(path, 0)) for path in gains})
     hottest, edges = max(map(abs, gains.values())) or 1, {_Path(): 0.0}
     for path, gain in gains.items():
         edges[path] = left = edges[path[:-1]]
@@ -66,11 +65,3 @@ def _boxes(old: dict[_Path, float], new: dict[_Path, float]) -> Iterator[Box]:
             yield Box(
                 path[-1], len(path) - 1, left, width, "worse" if gain > 0 else "better", 100 * abs(gain) / hottest, text
             )
-
-
-def _with_callees(own: dict[_Path, float]) -> dict[_Path, float]:
-    total: dict[_Path, float] = defaultdict(float)
-    for path, time in own.items():
-        for length in range(len(path) + 1):
-            total[path[:length]] += time
-    return total
