@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> int:
     choices = acceptance.choose(root, arguments.ids)
     if not choices:
         print("Nothing regressed in the last run. To accept another verdict, give the test's id.")
-    failed = False
+    failed = recorded = False
     with Display(sys.stderr) as display:
         for choice in choices:
             for result in acceptance.accept(choice, root, reason, processes, arguments.pytest_args, display.tell):
@@ -33,5 +33,8 @@ def run(arguments: Namespace) -> int:
                     print_as_text(f"{printable(result.id)} was not accepted: it could not be measured again.")
                     print_as_text(result.why or "")
                 else:
+                    recorded = True
                     print_as_text(recording.describe(*result, verbose=arguments.verbose))
+    if recorded:
+        print("\nCommit the changes to the baselines.")
     return int(failed)

@@ -142,8 +142,11 @@ def _fetch_beside(environments: Environments, indexes: Indexes, ours: Distributi
 
 
 def _require_source_of(ours: Distribution, catalogue: Catalogue) -> None:
-    release = f"{ours.name} {ours.version}"
-    theirs = catalogue.fetch(f"{ours.name}=={ours.version}", f"{release}, to check that it matches the installed one")
+    title = f"{ours.name} {ours.version}, to see whether the installed one came from this index"
+    try:
+        theirs = catalogue.fetch(f"{ours.name}=={ours.version}", title)
+    except InstallError as error:
+        raise InstallError(f"its index is unknown, since none gave the installed {ours.version}: {error}") from None
     files = [path for path in theirs.paths if not (path.startswith(("../", "bin/")) or ".dist-info/" in path)]
     if any(filecmp.cmpfiles(theirs.site, ours.site, files, shallow=False)[1:]):
         raise InstallError(f"the installed {ours.version} differs from the index's, which may be an unrelated package")

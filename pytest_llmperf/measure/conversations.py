@@ -35,7 +35,7 @@ def read(given: object, root: Path) -> list[Prompt]:
 
 
 def script_of(chat: str | Messages) -> list[Messages]:
-    """What is sent in each exchange: a message of the user's, and any others before it, such as the system's."""
+    """What is sent in each exchange: a user message and any others before it, such as a system message."""
     assert not isinstance(chat, str)
     ends = [place + 1 for place, message in enumerate(chat) if message["role"] == "user"]
     return [chat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
@@ -62,7 +62,7 @@ def _listed(given: object, number: int) -> Prompt:
     except ValueError as problem:
         raise error(f"{problem}.") from None
     if chat is None:
-        raise error('The conversation has no message of the user\'s. Give a list such as ["Hello", "Tell me more"].')
+        raise error('The conversation has no user message. Give a list such as ["Hello", "Tell me more"].')
     return Prompt(chat, number, error)
 
 

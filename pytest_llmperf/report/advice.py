@@ -73,7 +73,8 @@ def _for_doubt(outcome: Outcome, settings: Settings, test: str) -> str:
         return f"{_again(settings, test)} --{'' if settings.names_old_side else 'llmperf-'}processes={more}"
     if is_left_alone:
         return f"pytest --llmperf-against={BASELINE}{_flags(settings)} {test}"
-    return f"once the machine is quiet: {_again(settings, test)}"
+    command = f"{record(settings)} {test}" if outcome.reason == "baseline_contended" else _again(settings, test)
+    return f"once the machine is quiet: {command}"
 
 
 def _again(settings: Settings, test: str) -> str:

@@ -195,7 +195,7 @@ def _allowance(outcome: Outcome, name: str) -> str:
     if outcome.paired:
         return "from paired trials"
     if outcome.measurement.prompts or outcome.curve:
-        return "compared {0} by {0}".format(parts.noun(outcome.measurement))
+        return "adjusted {0} by {0}".format(parts.noun(outcome.measurement))
     knows_machine = outcome.measurement.machine or any(trial.probe_us for trial in outcome.measurement.trials)
     return f"adjusted for {'the machine' if knows_machine else 'noise'}"
 

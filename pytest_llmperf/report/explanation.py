@@ -99,7 +99,7 @@ def _unseen(outcome: Outcome) -> Rows:
     for name in changes.in_question(outcome) if outcome.verdict == "inconclusive" else ():
         if (least := outcome.metrics[name].detectable) and outcome.reason != "unconfirmed":
             size = "of any size" if least >= _ANY_SLOWDOWN else f"of up to {percent(least)}"
-            yield "risk", f"A slowdown {size} could go unseen in this run."
+            yield "risk", f"A slowdown {size} could go unseen in this run ({wording.heading(name, [outcome])})."
 
 
 def _detail(outcome: Outcome) -> Rows:

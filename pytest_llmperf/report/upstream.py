@@ -38,7 +38,7 @@ def markdown(culprit: Culprit) -> str:
     if not guilty <= boundary.fast.keys() & boundary.slow.keys():
         command = f"pytest --llmperf-update {test}  # Before the change.\npytest --llmperf {test}  # After it."
     source = _test_source(Path(culprit.root, file), re.split(r"::|\[", name)[0], outcome.measurement.declared.values())
-    saving = f"To reproduce it, save this as {_code(Path(file).name)}. Private text stands as {_code(_LEFT_OUT)}."
+    saving = f"To reproduce it, save this as {_code(Path(file).name)}, with any text in place of {_code(_LEFT_OUT)}."
     found = [headline(outcome), *culprits.of_answers(outcome), *(f"cause: {each}" for each in outcome.causes)]
     parts = [
         f"### {'Changed answers' if outcome.reason == CHANGED else 'Slowdown'} in {_code(culprits.title(culprit))}",

@@ -32,7 +32,7 @@ from pytest_llmperf.store.baseline_file import Baseline
 from pytest_llmperf.store.baseline_folder import Store
 
 _ASK = "`pytest --llmperf-against=baseline`"
-_NOTHING_CHANGED = "code and packages are unchanged. Suspect the machine, a variable or a system library."
+_NOTHING_CHANGED = "code and packages are unchanged, so the old code would be the same as the new."
 _RECORD_AGAIN = "If you trust the code as it is, `llmperf accept` makes it the baseline."
 
 

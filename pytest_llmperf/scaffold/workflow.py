@@ -116,7 +116,7 @@ def _install(project: Project, model: ChosenModel, dependencies: Dependencies, s
     ]
     if unlisted := pins(model, dependencies):
         # They come first. Afterwards, they would undo a bump that the project makes one day.
-        script += ["# As they were at the first recording. Drop those that the project comes to list."]
+        script += ["# The versions that `llmperf init` found. Remove each one once your project lists that package."]
         for_cpu = ["--torch-backend=cpu"] * (installer == "uv" and not model.engine.cuda_only)
         script += [shlex.join([*install, *for_cpu, *unlisted])]
     script += [shlex.join(each) for each in dependencies.commands] or ["# Install your own dependencies here."]

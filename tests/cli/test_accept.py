@@ -23,7 +23,7 @@ def test_what_regressed_is_topped_up_to_five_processes_and_keeps_its_reason(regr
 
     assert (result.ret, regressed.workers) == (0, 5 - len(measured))
     result.stdout.fnmatch_lines(
-        ["recorded baselines/*test_slow*", "  change    first token 100% slower (100 ms -> 200 ms)"]
+        ["recorded baselines/*test_slow*", "  change    first token 100% slower (100 ms -> 200 ms)", "Commit the *"]
     )
     loose, slow = regressed.baselines().values()
     assert (slow["accepted"], len(slow["processes"]), slow["processes"][0]) == ("Safer attention", 5, measured[0])

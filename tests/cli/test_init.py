@@ -1,4 +1,4 @@
-"""`llmperf init`, in this process, with made-up packages. benchmarks/first_use.py walks it for real."""
+"""`llmperf init`, in this process, with made-up packages."""
 
 import configparser
 import json

@@ -180,8 +180,8 @@ def test_the_examples_of_a_started_server_pass(project, tmp_path):
     source = f"{serving}\n{under_load}".replace('{"ttft_s": 0.5}', '{"ttft_s": 1e6}')
     project.configure(injected=False)
     project.write(source)
-    project.check(*QUICK, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}").assert_outcomes(passed=3)
-    assert [entry["name"] for entry in project.entries] == [None, None, "1 user", "4 users", "16 users"]
+    project.check(*QUICK, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}").assert_outcomes(passed=4)
+    assert [entry["name"] for entry in project.entries] == [None, None, None, "1 user", "4 users", "16 users"]
 
 
 @pytest.mark.slow

@@ -123,7 +123,7 @@ def test_bad_input_is_named(project):
         @pytest.mark.llmperf(model="m", backend="paced", context=999)
         def test_bad_input(llmperf):
             for target, keywords, error in [
-                (None, {"conversation": []}, "no message of the user's"),
+                (None, {"conversation": []}, "no user message"),
                 (None, {"conversation": ["Hi", 3]}, "Conversation 1 of conversation=: a message is a text"),
                 (None, {"conversation": [{"role": "customer", "content": "Hi"}, "Hi"]}, "an unknown role"),
                 (None, {"conversation": "Hello there"}, "cannot be read"),

@@ -33,6 +33,7 @@ def settings(**fields):
         (replace(OWN_CODE, code=replace(OWN_CODE.code, files=())), {}, "llmperf doctor"),
         (DOUBT, {}, "once the machine is quiet: pytest --llmperf t"),
         (DOUBT, {"update": True}, "once the machine is quiet: pytest --llmperf-update t"),
+        (replace(DOUBT, reason="baseline_contended"), {}, "once the machine is quiet: pytest --llmperf-update t"),
         (DOUBT, {"confirm": False}, "pytest --llmperf-against=baseline t"),
         (replace(DOUBT, paired=Paired(8, "baseline")), {}, "pytest --llmperf t --llmperf-processes=16"),
         (replace(DOUBT, paired=Paired(3, "a")), {"against": ("a",)}, "llmperf ab t --old=a --processes=6"),
@@ -50,7 +51,7 @@ def test_wrong_answers_are_not_sent_to_the_doctor(reason):
 def test_doubt_says_what_could_go_unseen():
     noisy = replace(DOUBT.metrics["ttft_s"], reason="too_noisy", detectable=1.28)
     text = explain(replace(DOUBT, reason="too_noisy", metrics={"ttft_s": noisy}))
-    assert "A slowdown of up to 128% could go unseen" in text
+    assert "A slowdown of up to 128% could go unseen in this run (first token)." in text
 
 
 def test_accept_is_offered_only_for_what_is_sure():
