@@ -129,7 +129,7 @@ def test_bad_input_is_named(project):
                 (None, {"conversation": "Hello there"}, "cannot be read"),
                 (None, {"conversation": ["Hi"] * 1001}, "1,000 messages"),
                 (None, {"conversation": ["Hi"], "prompt": "b"}, "Give one of"),
-                (None, {"conversation": ["Hi"], "batch_size": 2}, "one user's"),
+                (None, {"conversation": ["Hi"], "batch_size": 2}, "has one user"),
                 (None, {"conversation": ["Hi", "long" * 300]}, "do not fit the context of 999"),
                 (None, {"images": [(8, 8)]}, "vision-language model"),
                 (lambda: 1, {"conversation": ["a"]}, "the messages so far as its only argument"),
