@@ -140,6 +140,7 @@ def test_a_slower_pin_is_red(shop):
     assert (ended.returncode, ended.json["tests"][0]["verdict"]) == (1, "regressed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", [False, True])
 def test_a_step_of_git_bisect_runs_the_checkouts_pin(shop, stored):
     shop.install(BUMP[0])

@@ -14,7 +14,7 @@ import pytest
 from support import hosts, wheels
 from support.processes import heed_ctrl_c, is_running, wait_for
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 APP = """
     import app, signal
     @pytest.mark.parametrize("n", range(2))
@@ -80,7 +80,6 @@ def test_the_printed_accept_tops_up_on_the_host_and_shows_no_secret(project):
     assert ran < 3
 
 
-@slow
 def test_accept_takes_only_a_host_with_the_hardware_of_the_run(project):
     project.check(other_hardware(project, "b"), FIRST)
 
@@ -104,7 +103,6 @@ def test_ab_deals_the_tests_and_runs_both_sides_of_each_on_one_host(project):
     assert [set(hosts.measured(project, name)) for name in "ab"] == [{"test_chat[0]"}, {"test_chat[1]"}]
 
 
-@slow
 def test_ab_of_two_commits_runs_the_tests_that_the_working_tree_lacks(project):
     slow_down(project)
     project.write("")
@@ -116,7 +114,6 @@ def test_ab_of_two_commits_runs_the_tests_that_the_working_tree_lacks(project):
     assert (result.ret, project.verdicts) == (1, ["pass", "regressed"])
 
 
-@slow
 def test_ab_against_the_baselines_with_hosts_from_addopts(project):
     flag = hosts.tx(project, "a")
     hosts.use(project, flag)
@@ -133,7 +130,6 @@ def test_ab_against_the_baselines_with_hosts_from_addopts(project):
     assert all(each["paired"] for each in project.entries)
 
 
-@slow
 @pytest.mark.parametrize("command", BOTH)
 def test_a_lost_host_is_named(project, command):
     result = project.llmperf(*command, hosts.tx(project, "a", DIES=1))
@@ -141,7 +137,6 @@ def test_a_lost_host_is_named(project, command):
     assert "The connection to a was lost" in result.stderr.str()
 
 
-@slow
 def test_among_searches_on_one_host_under_its_lock(project, monkeypatch):
     monkeypatch.delenv("PYTEST_CURRENT_TEST")  # With it, no lock of a CPU is taken.
     among = [f"--among=cmd:env DECODE={factor}" for factor in (1, 1.0, 2)]
@@ -157,7 +152,6 @@ def test_among_searches_on_one_host_under_its_lock(project, monkeypatch):
     assert [(each / "locks").exists() for each in places] == [False, True, False]
 
 
-@slow
 def test_a_search_goes_to_the_host_with_the_baseline(project):
     project.update(other_hardware(project, "b"), FIRST)
 
@@ -167,7 +161,6 @@ def test_a_search_goes_to_the_host_with_the_baseline(project):
     result.stderr.fnmatch_lines(["llmperf: b: searching there"])
 
 
-@slow
 def test_the_printed_bisect_finds_a_bump_that_only_the_host_has(shop, monkeypatch):
     monkeypatch.setattr(wheels, "_PLUGIN_AND_ITS_NEEDS", {*wheels._PLUGIN_AND_ITS_NEEDS, "pytest-xdist", "execnet"})
     shop.python, theirs = shop.make_venv("here"), shop.make_venv("there")
@@ -190,7 +183,6 @@ def test_the_printed_bisect_finds_a_bump_that_only_the_host_has(shop, monkeypatc
     assert shop.llmperf("ab", "--old=toy-engine==2", "--new=toy-engine==3", flag).returncode == 1
 
 
-@slow
 def test_git_bisect_run_with_a_copy_at_each_step(project):
     good = project.git("rev-parse", "HEAD")
     commits = [project.commit(), slow_down(project), project.commit()]
@@ -205,7 +197,6 @@ def test_git_bisect_run_with_a_copy_at_each_step(project):
     assert f"pairs against git:{good[:8]};" in output
 
 
-@slow
 def test_a_git_step_needs_the_host_at_this_commit(project):
     good = project.git("rev-parse", "HEAD")
     flag = hosts.tx(project, "a")
@@ -223,7 +214,6 @@ def test_a_git_step_needs_the_host_at_this_commit(project):
     assert step().ret == 125
 
 
-@slow
 @pytest.mark.parametrize("command", BOTH)
 def test_ctrl_c_leaves_nothing_running_on_the_host(project, command):
     project.write("def test_chat(llmperf):\n    __import__('time').sleep(600)")

@@ -86,6 +86,7 @@ def test_the_encoder_gets_new_pixels_in_each_trial_and_none_is_stored(project, m
     assert max(map(len, re.findall(r"[\w+/]+", str(baseline) + str(project.entries)))) < 200
 
 
+@pytest.mark.slow
 @transformers
 def test_a_slower_encoder_is_told_from_slower_preparation(project):
     project.write("""

@@ -109,6 +109,7 @@ def test_a_file_that_reads_docstrings_counts_by_them_and_by_function(project):
     assert set(changed(project).values()) == {"pass"}
 
 
+@pytest.mark.slow
 def test_a_red_test_stays_red_and_the_annotation_is_on_the_changed_line(project):
     record(project, app=APP.replace("count = 1", "import other"), other="def idle():\n    pass\n")
     edit(project, "app.py", "    sleep(GAP_S)", "    sleep(GAP_S)\n    import time; time.sleep(0.002); sleep(GAP_S)")
@@ -125,6 +126,7 @@ def test_a_test_that_was_red_for_a_cause_that_no_record_holds_is_measured_again(
     assert changed(recorded) == {"chat": "pass", "search": "unaffected"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("doubt", ["a variable", "another machine", "no record"])
 def test_in_doubt_it_measures(recorded, doubt):
     recorded.git("clean", "-xfd")
@@ -138,6 +140,7 @@ def test_in_doubt_it_measures(recorded, doubt):
     assert "unaffected" not in verdicts.values()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     [

@@ -72,6 +72,7 @@ def test_a_model_that_loses_its_cache_is_red_at_the_first_token_from_baseline_to
     assert all(text in page for text in ("First token in ms, by exchange", "2,049 -&gt; 0</td>"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [

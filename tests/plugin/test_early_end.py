@@ -4,6 +4,8 @@ import pytest
 
 from support import paced_backend
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
     OPTIONS = {"pace": 4, "counts_memory": True}
 

@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 APP = "FIRST_S = 0.1\n\n\n\n\nGAP_S = 0.02\n"
 
 

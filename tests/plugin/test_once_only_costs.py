@@ -7,6 +7,8 @@ import pytest
 from support import gpus, paced_server
 from support.project import QUICK
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_cost_for_each_new_prompt_is_red_and_one_for_all_raises_no_word(project):
     project.write("""

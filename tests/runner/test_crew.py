@@ -69,6 +69,7 @@ def took_turns(project):
     return "turn" in project.entries[0]["measurement"]["processes"][0]["trials"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", [1, 2, 20])
 def test_as_many_are_alive_as_fit(project, crew, space):
     crew.write(space)
@@ -81,6 +82,7 @@ def test_as_many_are_alive_as_fit(project, crew, space):
     assert (project.verdicts, project.entries[0]["paired"]["pairs"]) == (["regressed"], 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", ROOMS)
 @pytest.mark.parametrize("shared", ["port", "file"])
 def test_workers_that_share_a_port_or_a_file_run_one_at_a_time(project, crew, space, shared):
@@ -98,6 +100,7 @@ def test_workers_that_share_a_port_or_a_file_run_one_at_a_time(project, crew, sp
     assert (project.verdicts, room.most_alive(crew.notes), took_turns(project)) == (["regressed"], 1, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("space", ROOMS)
 def test_a_model_that_fits_only_once_although_memory_seems_free(project, crew, space):
     crew.write(space, "assert len(room._alive()) == 1, 'out of memory'")
@@ -258,6 +261,7 @@ def test_an_expensive_call_that_starts_warm_is_warmed_up_only_in_the_first_worke
     assert [each.get("warmups", 0) for each in baseline(project)["processes"]] == warmups
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("later_s", "new_workers"), [(0.002, 2), (0.02, 3)])
 def test_a_first_token_that_is_late_after_a_turn_is_no_shared_slowdown(project, later_s, new_workers):
     """Both sides start at once. Only if they look much slower than the baseline must a lone worker tell."""
