@@ -195,6 +195,35 @@ def test_a_baseline_holds_what_it_takes_to_rebuild_it(project):
     assert [trial["start_us"] for trial in process["trials"]] == [400_000 * number for number in range(1, 11)]
 
 
+def test_what_the_parent_reads_between_two_tests_is_no_input(project):
+    (project.path / "notes.txt").write_text("")
+    project.pytester.makeconftest("""
+        import os, time, pytest
+
+        def pytest_configure(config):
+            global is_worker
+            is_worker = config.pluginmanager.has_plugin("llmperf-worker")
+
+        def pytest_runtest_logstart(nodeid):
+            while is_worker and "second" in nodeid and not os.path.exists("read.log"):
+                time.sleep(0.01)
+
+        def pytest_runtest_logfinish():
+            if not is_worker:
+                time.sleep(0.2)
+                open("notes.txt").close()
+                open("read.log", "w").close()
+    """)
+    project.write("""
+        @pytest.mark.parametrize("name", ["first", "second"])
+        def test_chat(llmperf, name):
+            llmperf.measure(stream)
+    """)
+    project.update(processes=1).assert_outcomes(passed=2)
+    first, second = (set(each["source"]["files"]) for each in project.baselines().values())
+    assert first == second and "notes.txt" not in second
+
+
 @pytest.mark.slow
 def test_a_group_that_xdist_adds_to_an_id_is_taken_off(project):
     project.configure(addopts="-p xdist.plugin")

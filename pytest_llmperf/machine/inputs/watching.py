@@ -123,8 +123,12 @@ class Watch:
         try:
             yield
         finally:
-            if self._opened:
-                self._opened.take()
+            self.ignore_opened()
+
+    def ignore_opened(self) -> None:
+        """Drops what inotify has seen since it was last asked."""
+        if self._opened:
+            self._opened.take()
 
     @contextmanager
     def timing(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from pytest_llmperf.machine import idling
 from pytest_llmperf.machine.inputs.watching import Watch
 from pytest_llmperf.plugin.worker.imports import Relay
 from pytest_llmperf.plugin.worker.link import Link
-from pytest_llmperf.runner.messages import BodyEnded, Loaded, Measured, Question, Timed
+from pytest_llmperf.runner.messages import BodyEnded, Loaded, Measured, Question, Started, Timed
 
 
 class Asking:
@@ -24,6 +24,8 @@ class Asking:
         has_siblings = self._link.job.has_siblings
         if isinstance(question, Loaded):
             self._relay.stop()
+        if isinstance(question, Started):  # The parent has been reporting on the test before.
+            self._watch.ignore_opened()
         if has_siblings and not isinstance(question, Timed):  # After a trial, the parent's order decides.
             idling.come_to_rest()
         with self._off_the_timer(has_siblings or isinstance(question, Measured | BodyEnded)), self._watch.waiting():
