@@ -221,7 +221,7 @@ def test_what_the_parent_reads_between_two_tests_is_no_input(project):
     """)
     project.update(processes=1).assert_outcomes(passed=2)
     first, second = (set(each["source"]["files"]) for each in project.baselines().values())
-    assert first == second and "notes.txt" not in second
+    assert first == second == {"conftest.py", "test_app.py"}
 
 
 @pytest.mark.slow
