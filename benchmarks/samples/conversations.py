@@ -40,7 +40,8 @@ def test_llama_cpp(llmperf, llmperf_models, monkeypatch):
 @pytest.fixture(scope="session")
 def server(llmperf_models, tmp_path_factory):
     (template := tmp_path_factory.mktemp("server") / "template.jinja").write_text(TEMPLATE)
-    flags = f"--port {{port}} -c 4096 -np 2 --cache-ram 0 --{'no-' * (FAULT == 'no-cache')}cache-prompt".split()
+    # With flash attention on a CPU, 52 tokens after a cached 424 took as long as the 424, so a lost cache cost little.
+    flags = f"--port {{port}} -c 4096 -np 2 -fa off --cache-ram 0 --{'no-' * (FAULT == 'no-cache')}cache-prompt".split()
     return llmperf_models.serve(["llama-server", "-m", GGUF, "--chat-template-file", str(template), *flags], model="m")
 
 
