@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, groupby
 from statistics import median
 
@@ -177,24 +178,27 @@ def _may_be_a_neighbour(baseline: Sequence[Process], run: Sequence[Process], fac
 def _new_lengths(sides: Sides, was: float, now: float, tolerance: float) -> Count | None:
     """Judges the penalty for a sequence length that the process has not met: its time over that of a repeat.
 
-    The two run a moment apart, so the machine's speed cancels.
+    The two run a moment apart, so the machine's speed cancels. A busy neighbour may hit only one of them, so a sure
+    result must also hold without the wait for a core.
     """
-    old, new = new_length_penalties(sides.old.processes), sorted(new_length_penalties(sides.new.processes))
-    if not (old and new and was and now):
+    old, new = (partial(new_length_penalties, side.processes) for side in (sides.old, sides.new))
+    if not (old() and new() and was and now):
         return None
-    scale = sides.carried(NEW_LENGTHS) / median(old)
     # A real penalty shows in every trial, so the lower quartile decides a regression, and the upper one a gain.
-    low, high = scale * new[len(new) // 4], scale * new[-1 - len(new) // 4]
+    carried, quartile = sides.carried(NEW_LENGTHS), len(new()) // 4
+    low = carried * new()[quartile] / median(old())
+    least = carried * new("least")[quartile] / median(old("most"))
+    most = carried * new("most")[-1 - quartile] / median(old("least"))
     gate = 1 + max(tolerance, METRICS[NEW_LENGTHS].floor * was / sides.old.processes[0].batch_size)
     # The penalty also grows when known lengths get faster, so the time itself must have moved too.
-    slowness = sides.carried(NEW_LENGTHS) * was / now
+    slowness = carried * was / now
     sure = 1.0 if sum(bool(each.unseen) for each in sides.new.processes) > 1 else _BEYOND_A_SLOW_PERIOD
     return Count(
         is_worse=min(low, slowness) > gate,
-        is_better=max(high, slowness) < 1 / gate and high < 1 / sure,
-        doubt=None if low > sure else "unconfirmed",
-        change=scale * median(new) - 1,
-        interval=(low - 1, high - 1),
+        is_better=max(most, slowness) < 1 / gate and most < 1 / sure,
+        doubt=None if least > max(gate, sure) else "unconfirmed",
+        change=carried * median(new()) / median(old()) - 1,
+        interval=(least - 1, most - 1),
         detectable=gate - 1,
     )
 

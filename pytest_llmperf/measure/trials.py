@@ -71,5 +71,6 @@ def pairs_at_new_lengths(subject: Subject, plan: TrialPlan) -> tuple[tuple[Trial
     trials = []
     for _ in range(_PAIRS_AT_NEW_LENGTHS):
         if variant := subject.at_new_lengths():
-            trials += [Trial(waits_us=run_trial(variant, plan).waits_us) for _ in range(2)]
+            pair = run_trial(variant, plan), run_trial(variant, plan)
+            trials += [Trial(queued_us=each.queued_us, waits_us=each.waits_us) for each in pair]
     return tuple(trials[0::2]), tuple(trials[1::2])

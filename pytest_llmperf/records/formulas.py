@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from statistics import median
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,16 +68,24 @@ def speeds_by_depth(processes: Sequence[Process]) -> dict[int, float]:
     return {depth: median(found[depth]) for depth in sorted(found)}
 
 
-def new_length_penalties(processes: Sequence[Process]) -> list[float]:
-    """For each trial at new lengths, a token's time over that in its repeat."""
+def new_length_penalties(processes: Sequence[Process], bound: Literal["least", "most"] | None = None) -> list[float]:
+    """For each trial at new lengths, a token's time over that in its repeat, in rising order.
 
-    def token_us(trial: Trial) -> float | None:
+    A `bound` takes the wait for a core out of one of the two.
+    """
+
+    def token_us(trial: Trial, *, less_waiting: bool) -> float | None:
         waits = sorted(decode_waits_us(trial))
-        return waits[len(waits) // 4] if waits else None  # The lower quartile, since noise only adds time.
+        working = 1 - less_waiting * trial.queued_share
+        return working * waits[len(waits) // 4] if waits else None  # The lower quartile, since noise only adds time.
 
     pairs = (zip(process.unseen, process.seen_again, strict=False) for process in processes)
-    times = [(token_us(first), token_us(again)) for each in pairs for first, again in each]
-    return [first / again for first, again in times if first and again]
+    times = [
+        (token_us(first, less_waiting=bound == "least"), token_us(again, less_waiting=bound == "most"))
+        for each in pairs
+        for first, again in each
+    ]
+    return sorted(first / again for first, again in times if first and again)
 
 
 def waits_by_position(trials: Sequence[Trial]) -> NDArray[np.float64]:

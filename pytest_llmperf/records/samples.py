@@ -133,6 +133,11 @@ class Trial(Record, frozen=True, kw_only=True):
         return sum(self.waits_us) + (self.tail_us or 0)
 
     @property
+    def queued_share(self) -> float:
+        """Always below 1, although several threads can wait for longer in sum than the trial lasts."""
+        return min((self.queued_us or 0) / max(self.whole_us, 1), 0.99)
+
+    @property
     def seconds(self) -> float:
         return self.whole_us / 1e6
 

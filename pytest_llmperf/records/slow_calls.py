@@ -9,7 +9,7 @@ from pytest_llmperf.records.samples import Process
 _FEWEST_TRIALS = 3
 _AS_USUAL = 1.25
 # Being descheduled costs more than the wait itself: caches go cold, and threads wait for each other.
-_QUEUE_POWER, _MOST_QUEUED = 2, 0.99
+_QUEUE_POWER = 2
 # The time of host-bound work can follow the probe up to this power.
 _PROBE_POWER = 3
 
@@ -18,7 +18,7 @@ def unexplained_s(process: Process) -> list[float]:
     """Each trial's time. A slow one is reduced by as much as the machine was worse than during the usual trials."""
     trials = process.trials
     times = [trial.whole_us for trial in trials]
-    queued = [min((trial.queued_us or 0) / max(trial.whole_us, 1), _MOST_QUEUED) for trial in trials]
+    queued = [trial.queued_share for trial in trials]
     # A probe follows each trial, so two stand beside it.
     probes = [max(each.probe_us or 1 for each in trials[max(place - 1, 0) : place + 1]) for place in range(len(trials))]
     usual_us = usual(times)

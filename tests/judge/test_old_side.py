@@ -184,9 +184,10 @@ def test_a_stall_is_told_as_a_gap_with_its_position():
     assert (count, "token 2" in judgement.message) == (2, True)
 
 
-def at_new_lengths(process, new_us, known_us):
-    unseen, again = ((Trial(waits_us=(wait,) * 9),) * 2 for wait in (new_us, known_us))
-    return replace(process, unseen=unseen, seen_again=again)
+def at_new_lengths(process, new_us, known_us, queued=0):
+    """`queued` is the share of the trials at new lengths that went on waiting for a core."""
+    unseen = Trial(waits_us=(new_us,) * 9, queued_us=round(queued * 9 * new_us))
+    return replace(process, unseen=(unseen,) * 2, seen_again=(Trial(waits_us=(known_us,) * 9),) * 2)
 
 
 @pytest.mark.parametrize("metric", BY_THE_COMMON_RULE)
@@ -208,6 +209,23 @@ def test_new_lengths_are_not_red_for_faster_known_ones_or_a_slow_moment(new_us, 
         (at_new_lengths(old, 20_000, 20_000), at_new_lengths(new, new_us, round(known_us))) for old, new in made_up()
     )
     assert judged(pairs, 2).metrics["unseen_tokens_per_second"].verdict != "regressed"
+
+
+@pytest.mark.parametrize(
+    ("old_queued", "new_queued", "old_us", "new_us", "verdict"),
+    [
+        (0, 0.9, 20_000, 160_000, "inconclusive"),
+        (0, 0.5, 20_000, 160_000, "regressed"),
+        (0.9, 0, 160_000, 20_000, "pass"),
+        (0.5, 0, 160_000, 20_000, "improved"),
+    ],
+)
+def test_a_wait_for_a_core_at_new_lengths_is_no_change(old_queued, new_queued, old_us, new_us, verdict):
+    pairs = (
+        (at_new_lengths(old, old_us, 20_000, old_queued), at_new_lengths(new, new_us, 20_000, new_queued))
+        for old, new in made_up()
+    )
+    assert judged(pairs, 3).metrics["unseen_tokens_per_second"].verdict == verdict
 
 
 def test_memory_needs_one_pair_and_like_sources():
