@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, groupby
 from statistics import median
 
@@ -181,23 +180,24 @@ def _new_lengths(sides: Sides, was: float, now: float, tolerance: float) -> Coun
     The two run a moment apart, so the machine's speed cancels. A busy neighbour may hit only one of them, so a sure
     result must also hold without the wait for a core.
     """
-    old, new = (partial(new_length_penalties, side.processes) for side in (sides.old, sides.new))
-    if not (old() and new() and was and now):
+    before, after = sides.old.processes, sides.new.processes
+    old, new = new_length_penalties(before), new_length_penalties(after)
+    if not (old and new and was and now):
         return None
     # A real penalty shows in every trial, so the lower quartile decides a regression, and the upper one a gain.
-    carried, quartile = sides.carried(NEW_LENGTHS), len(new()) // 4
-    low = carried * new()[quartile] / median(old())
-    least = carried * new("least")[quartile] / median(old("most"))
-    most = carried * new("most")[-1 - quartile] / median(old("least"))
-    gate = 1 + max(tolerance, METRICS[NEW_LENGTHS].floor * was / sides.old.processes[0].batch_size)
+    carried, quartile = sides.carried(NEW_LENGTHS), len(new) // 4
+    low = carried * new[quartile] / median(old)
+    least = carried * new_length_penalties(after, "least")[quartile] / median(new_length_penalties(before, "most"))
+    most = carried * new_length_penalties(after, "most")[-1 - quartile] / median(new_length_penalties(before, "least"))
+    gate = 1 + max(tolerance, METRICS[NEW_LENGTHS].floor * was / before[0].batch_size)
     # The penalty also grows when known lengths get faster, so the time itself must have moved too.
     slowness = carried * was / now
-    sure = 1.0 if sum(bool(each.unseen) for each in sides.new.processes) > 1 else _BEYOND_A_SLOW_PERIOD
+    sure = 1.0 if sum(bool(each.unseen) for each in after) > 1 else _BEYOND_A_SLOW_PERIOD
     return Count(
         is_worse=min(low, slowness) > gate,
         is_better=max(most, slowness) < 1 / gate and most < 1 / sure,
         doubt=None if least > max(gate, sure) else "unconfirmed",
-        change=carried * median(new()) / median(old()) - 1,
+        change=carried * median(new) / median(old) - 1,
         interval=(least - 1, most - 1),
         detectable=gate - 1,
     )
