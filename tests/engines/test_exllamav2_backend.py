@@ -1,13 +1,17 @@
+from functools import partial
+
+import numpy as np
 import pytest
+from answer_cases import against, answers_of
 from engine_cases import PROMPT, TINY, generate
 
-from pytest_llmperf.backends import InputError, InvalidMeasurementError, ModelSpec, Request
+from pytest_llmperf.backends import InputError, InvalidMeasurementError, ModelSpec, Request, random_models
 
 pytestmark = [pytest.mark.engine("exllamav2"), pytest.mark.gpu]
 
 
-def load(pool, **options):
-    return pool.engine(pool.load(ModelSpec(TINY, "exllamav2", options=options)))
+def load(pool, model=TINY, **options):
+    return pool.engine(pool.load(ModelSpec(model, "exllamav2", options=options)))
 
 
 def test_reused_prefix_is_invalid(pool):
@@ -77,3 +81,51 @@ def test_bare_model_can_be_wrapped(pool):
 def test_cpu_is_refused(pool):
     with pytest.raises(InputError, match="only on CUDA"):
         pool.load(ModelSpec(TINY, "exllamav2", "cpu"))
+
+
+def forced(engine):
+    engine.reset()
+    return np.array(engine.force(Request([PROMPT[:30]], 10, {}), PROMPT[30:]))
+
+
+def streaming(pool, **options):
+    from exllamav2.generator import ExLlamaV2StreamingGenerator
+
+    own = load(pool, **options).model
+    return pool.engine(pool.wrap(ExLlamaV2StreamingGenerator(own.model, own.cache, own.tokenizer), None))
+
+
+@pytest.mark.parametrize("make", [load, streaming, partial(load, use_ngram_draft=True)])
+def test_forced_tokens_give_the_logits_of_one_pass_over_them(pool, make):
+    import torch
+
+    engine = make(pool)
+    whole = engine.model.model.forward(torch.tensor([PROMPT]))[0, 29:-1].float().cpu().numpy()
+    assert np.abs(forced(engine) - whole).max() < 0.02 * np.abs(whole).max()
+
+
+def test_a_random_model_is_exl2_with_the_weights_of_the_gptq_one(pool):
+    gptq = ModelSpec(str(random_models.checkpoint(TINY, "gptq", print)), "exllamav2")
+    engines = load(pool), pool.engine(pool.load(gptq))
+    assert [each.describe().settings["quantization"] for each in engines] == ["exl2", "gptq"]
+    one, other = map(forced, engines)
+    assert np.abs(one - other).max() < 0.02 * np.abs(one).max()
+
+
+def test_a_wrong_rope_base_changes_the_answers_and_another_generator_does_not(pool):
+    def answers(make, **options):
+        return answers_of(make(pool, model="random:llama-1b", **options), prompt_tokens=512)
+
+    first = answers(load)
+    assert against(first, answers(streaming)).metric.verdict == "pass"
+    assert against(first, answers(load, rotary_embedding_base=1000.0)).fails
+
+
+def test_a_streaming_generator_computes_only_what_is_not_cached(pool):
+    engine = streaming(pool)
+    whole = generate(engine, new_tokens=1)
+    engine.generate(Request([PROMPT[:30]], 1, {}, cached_tokens=0), print)
+    steps = []
+    assert engine.generate(Request([PROMPT], 1, {}, cached_tokens=30), steps.extend).cached_tokens == 30
+    assert steps == whole
+    assert engine.generate(Request([PROMPT], 1, {}), print).cached_tokens == 0
