@@ -21,13 +21,14 @@ def find_causes(old: Measurement, new: Measurement, metrics: Collection[str], *,
     ranked: list[Iterable[str]] = []
     plainly: list[str] = []
     if old.work and new.work and old.work.in_threads == new.work.in_threads:
+        found = stalls.find(old, new, new.work)
         for phase in phases_of(metrics):
             if sure or changed_counts(old.work, new.work, phase):
-                stall = stalls.find(old, new, new.work) if phase == "decode" else None
+                stall = found if phase == "decode" else None
                 plainly += stall.in_plain_words(old.work, new.work) if stall else []
                 ranked += _in_time(old, new, old.work, new.work, phase, sure, stall)
         if {"peak_memory_bytes", "kept_bytes"} & {*metrics}:
-            ranked.insert(1, _in_memory(new, old.work, new.work))
+            ranked.insert(1, _in_memory(new, old.work, new.work, found))
     # Each kind of evidence gets a turn, so that one cannot crowd out the rest.
     turns = (line for row in zip_longest(*ranked) for line in row if line)
     in_output = chain(serving.changes(old, new, metrics), output.changes(old, new, metrics)) if sure else ()
@@ -72,7 +73,7 @@ def _in_time(
     return [lines, kernels or operators[:1], totals]
 
 
-def _in_memory(new: Measurement, before: Work, after: Work) -> Iterator[str]:
+def _in_memory(new: Measurement, before: Work, after: Work, stall: stalls.Stall | None) -> Iterator[str]:
     found = [
         (row, phase)
         for phase in PHASES
@@ -80,7 +81,10 @@ def _in_memory(new: Measurement, before: Work, after: Work) -> Iterator[str]:
     ]
     for row, phase in sorted(found, key=lambda each: -each[0].amount)[:2]:
         was = f"{size(row.old[1])} -> " if row.old else ""
-        yield f"{row.name} allocates {was}{size(row.new[1])} {in_phase(new, phase)}{_novelty(row)}"
+        text = f"{was}{size(row.new[1])} {in_phase(new, phase)}"
+        if stall and phase == "decode":
+            text = f"{size(row.amount * stall.spread_over)} more {stall.where}"
+        yield f"{row.name} allocates {text}{_novelty(row)}"
 
 
 def _growth(row: Growth, each: str) -> str:

@@ -93,7 +93,7 @@ def _evidence(old: Answers, new: Answers) -> Iterator[str]:
     moves = [
         abs(math.exp(-now[at]) - math.exp(-was[at])) if is_trained else abs(each) for at, each in enumerate(losses)
     ]
-    yield _example(moves.index(max(moves)), was, now)
+    yield _example(moves.index(max(moves)), was, now, is_trained=is_trained)
     if is_trained and abs(fmean(losses)) > _CLEAR * stdev(losses) / math.sqrt(len(losses)):
         better = "old" if fmean(losses) > 0 else "new"
         yield (
@@ -102,9 +102,10 @@ def _evidence(old: Answers, new: Answers) -> Iterator[str]:
         )
 
 
-def _example(place: int, was: Sequence[float], now: Sequence[float]) -> str:
+def _example(place: int, was: Sequence[float], now: Sequence[float], *, is_trained: bool) -> str:
     before = " ".join([*OPENING, *SEQUEL[:place]][-_WORDS_BEFORE:])
     then, at_present = (f"{100 * math.exp(-side[place]):.2g}%".replace("1e+02", "100") for side in (was, now))
-    return (
-        f'After "{before}", the word "{SEQUEL[place].strip(",.")}" had a probability of {then}, and now {at_present}.'
-    )
+    change = f"had a probability of {then}, and now {at_present}"
+    if not is_trained:
+        change = f"is {math.exp(min(was[place] - now[place], 99)):.2g} times as likely as it was"
+    return f'After "{before}", the word "{SEQUEL[place].strip(",.")}" {change}.'

@@ -36,6 +36,20 @@ def test_real_bumps(compare, old, new, expected):
     assert {test["id"]: test["verdict"] for test in tests}.items() >= expected.items()
 
 
+def test_autoawqs_stall_and_its_mended_answers(compare, capsys):
+    """Recorded on an H100: fused layers, random:llama-1b with a RoPE base of 100,000, and 2,048 prompt tokens."""
+    code, (test,) = compare(RELEASES / "autoawq-0.1.7.json", RELEASES / "autoawq-0.1.8.json")
+    assert (code, test["reason"]) == (1, "answers_changed")
+    assert test["causes"][:3] == [
+        "the prompt seems to be computed again before token 2: that token does as much arithmetic as the first",
+        "GPU kernel gemm_forward_4bit_cuda_m16n128k32: 45.2 ms more before token 2",
+        "softmax in attn.QuantAttentionFused.forward allocates 11.0 GiB more before token 2",
+    ]
+    shown = capsys.readouterr().out
+    assert "longest gap 492% longer before token 2 (16.9 ms -> 100 ms)" in shown
+    assert 'the word "her" is 0.7 times as likely as it was.' in shown
+
+
 def test_a_depth_curve_is_drawn(compare, capsys):
     curve = RELEASES.parent / "depth-curve-34b.csv"
     assert compare(curve, curve)[0] == 0
