@@ -8,7 +8,7 @@ from pytest_llmperf.records.measurement import Machine
 from pytest_llmperf.records.metrics import metrics_in, value
 from pytest_llmperf.records.phases import COUNT_TITLES
 from pytest_llmperf.records.samples import Process
-from pytest_llmperf.records.units import duration, figure, size
+from pytest_llmperf.records.units import amount, duration, figure, size
 from pytest_llmperf.records.verdicts import Outcome
 from pytest_llmperf.records.work import Totals
 from pytest_llmperf.report.diagnosis import faults, findings, speed_limit
@@ -69,5 +69,5 @@ def _rows(outcome: Outcome) -> Iterator[tuple[str, str]]:
 
 
 def _work(totals: Totals) -> str:
-    parts = [f"{count:,.0f} {title}" for name, title in COUNT_TITLES.items() if (count := getattr(totals, name))]
+    parts = [f"{amount(count)} {title}" for name, title in COUNT_TITLES.items() if (count := getattr(totals, name))]
     return ", ".join(parts + ([f"{size(totals.allocated_bytes)} allocated"] if totals.allocated_bytes else []))

@@ -40,6 +40,7 @@ def test_a_model_with_no_test_file(capsys, tmp_path):
     output = capsys.readouterr().out
     assert f"{folder} is slower than it should be" in output
     assert all(text in output for text in ("dtype bfloat16", "Python calls", "GB/s allows", "Set use_cache to true"))
+    assert " million arithmetic operations" in output
     (entry,) = json.loads((tmp_path / "doctor.json").read_text())["tests"]
     assert "kv_cache_off" in [finding["code"] for finding in entry["findings"]]
 
