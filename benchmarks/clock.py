@@ -23,7 +23,12 @@ def generate_s(model, ids, new_tokens):
     wait()
     start_s = time.perf_counter()
     output = model.generate(
-        ids, attention_mask=mask, min_new_tokens=new_tokens, max_new_tokens=new_tokens, do_sample=False, pad_token_id=0
+        input_ids=ids,
+        attention_mask=mask,
+        min_new_tokens=new_tokens,
+        max_new_tokens=new_tokens,
+        do_sample=False,
+        pad_token_id=0,
     )
     wait()
     elapsed_s = time.perf_counter() - start_s

@@ -14,11 +14,13 @@ PROMPT_TOKENS, NEW_TOKENS = 512, 32
 def add_arguments(parser):
     parser.add_argument("model", nargs="?", default="random:llama-1b")
     parser.add_argument("--backend", help="one whose model has transformers' generate, such as autoawq")
+    parser.add_argument("--option", action="append", default=[], metavar="NAME=TEXT", help="for loading the model")
     parser.add_argument("--turns", type=int, default=20)
 
 
 def main(asked):
-    model = Model(asked.model, PROMPT_TOKENS, NEW_TOKENS, asked.backend)
+    options = dict(each.split("=") for each in asked.option)
+    model = Model(asked.model, PROMPT_TOKENS, NEW_TOKENS, asked.backend, options=options)
     ids, ratios = model.prompt_tensor(), []
     for _ in range(asked.turns + 1):
         ttft_s, tokens_per_second = model.measure(1, warm_up=False)

@@ -14,6 +14,7 @@ from pytest_llmperf.records.model_spec import ModelSpec
 _LOADERS = {
     "gguf": ("llama-cpp",),
     "exl2": ("exllamav2",),
+    "exl3": ("exllamav3",),
     "gptq": ("gptqmodel", "auto-gptq", "exllamav2"),
     "awq": ("autoawq", "gptqmodel"),
     "sentence-transformers": ("sentence-transformers",),

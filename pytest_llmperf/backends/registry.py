@@ -25,7 +25,7 @@ class Entry:
     """Import names. The first is the engine, whose objects `wrap()` takes."""
     install: str
     random_format: str | None = None
-    """How `random:` models are written for it: "dense", "awq", "gptq", "exl2" or "gguf"."""
+    """How `random:` models are written for it: "dense", "awq", "gptq", "exl2", "exl3" or "gguf"."""
     fixes_context: bool = False
     """The engine sets aside room for the whole context when it loads."""
     cuda_only: bool = False
@@ -99,6 +99,15 @@ _BUILT_IN = (
         needs=("exllamav2", "tokenizers"),
         install="pip install exllamav2 transformers",
         random_format="exl2",
+        fixes_context=True,
+        cuda_only=True,
+    ),
+    Entry(
+        "exllamav3",
+        "pytest_llmperf.backends.engines.exllamav3",
+        needs=("exllamav3", "transformers"),
+        install="pip install exllamav3 transformers",
+        random_format="exl3",
         fixes_context=True,
         cuda_only=True,
     ),

@@ -8,8 +8,8 @@ from pytest_llmperf.records.model_spec import ModelSpec
 
 FIRST_GPU = ("cuda", "cuda:0")
 # Left to itself llama.cpp splits a model over every GPU, and nothing is known of another package's backend.
-_FIRST_GPU_BY_DEFAULT = ("transformers", "autoawq", "auto-gptq", "gptqmodel", "exllamav2")
-_PLACEMENT = re.compile(r"device|max_memory|split|main_gpu|parallel|^tp_|rpc_servers")
+_FIRST_GPU_BY_DEFAULT = ("transformers", "autoawq", "auto-gptq", "gptqmodel", "exllamav2", "exllamav3")
+_PLACEMENT = re.compile(r"device|max_memory|split|main_gpu|parallel|^tp_|tensor_p|rpc_servers")
 
 
 def keeps_to_first_gpu(spec: ModelSpec) -> bool:

@@ -14,7 +14,8 @@ from pytest_llmperf.records.verdicts import PackageChange
 # A report has room for one or two names, so those that generate tokens come before their helpers.
 _LIKELIEST = (
     *("transformers", "autoawq", "autoawq-kernels", "auto-gptq", "gptqmodel", "llama-cpp-python", "exllamav2"),
-    *("torch", "bitsandbytes", "flash-attn", "triton", "accelerate", "optimum", "peft", "python", "tokenizers"),
+    *("exllamav3", "torch", "bitsandbytes", "flash-attn", "triton", "accelerate", "optimum", "peft", "python"),
+    "tokenizers",
 )
 
 

@@ -40,6 +40,7 @@ CASES = [
     Case("llama-cpp", "cpu", ONE_THREAD),
     Case("llama-cpp", "cuda", ONE_THREAD),
     Case("exllamav2", "cuda"),
+    Case("exllamav3", "cuda"),
 ]
 
 

@@ -169,7 +169,7 @@ def test_text_and_chat_are_tokenized(case, engine):
 
 def test_batch_is_generated_in_full_or_refused(case, engine):
     prompts = [PROMPT, PROMPT[:9]]
-    if case.backend in ("llama-cpp", "exllamav2"):
+    if case.backend in ("llama-cpp", "exllamav2", "exllamav3"):
         with pytest.raises(InputError, match="one sequence at a time"):
             generate_batch(engine, prompts)
     else:

@@ -6,7 +6,7 @@ import pytest
 from pytest_llmperf.backends import InputError, ModelSpec, UnavailableError, checkpoints, detection
 from pytest_llmperf.backends.loading import Loader
 
-ENGINES = ("awq", "auto_gptq", "gptqmodel", "exllamav2", "llama_cpp")
+ENGINES = ("awq", "auto_gptq", "gptqmodel", "exllamav2", "exllamav3", "llama_cpp")
 LLAMA = {"model_type": "llama"}
 
 
@@ -57,6 +57,7 @@ def installed(monkeypatch, tmp_path):
         (quantized("gptq"), "gptqmodel", "says gptq"),
         (quantized("AWQ"), "autoawq", "says awq"),
         (quantized("exl2"), "exllamav2", "says exl2"),
+        (quantized("exl3"), "exllamav3", "says exl3"),
         ({"config.json": LLAMA, "quantize_config.json": {}}, "gptqmodel", "quantize_config.json"),
         ({"config.json": LLAMA, "quant_config.json": {}}, "autoawq", "quant_config.json"),
         ({"config.json": LLAMA, "a.safetensors": safetensors("a.q_invperm")}, "exllamav2", "EXL2 tensors"),

@@ -60,7 +60,7 @@ def test_record_then_check(case, pytester):
     assert test["metrics"]["peak_memory_bytes"]["verdict"] == "pass"
 
 
-@pytest.mark.parametrize("case", params("transformers", "llama-cpp", "exllamav2"), indirect=True)
+@pytest.mark.parametrize("case", params("transformers", "llama-cpp", "exllamav2", "exllamav3"), indirect=True)
 @pytest.mark.slow
 def test_sweep_is_recorded_drawn_and_checked(case, pytester):
     body = "assert list(llmperf.sweep(depths=[0, 16, 300, 600], new_tokens=32)) == [0, 16, 300, 600]"
@@ -75,6 +75,23 @@ def test_sweep_is_recorded_drawn_and_checked(case, pytester):
     checked, (test,) = run(pytester, "--llmperf", "--llmperf-strict")
     assert_compared(checked, test)
     assert all(speed and baseline for _, speed, baseline in test["curve"]["points"])
+
+
+@pytest.mark.parametrize("case", params("llama-cpp"), indirect=True)
+@pytest.mark.engine("transformers")
+def test_two_engines_are_compared_in_speed_and_answers(case, pytester):
+    """The two formats of a random model hold different weights."""
+    pytester.makepyfile(f"""
+        def test_engines(llmperf, llmperf_models):
+            sides = {{
+                name: llmperf_models.load({TINY!r}, backend=name, device={case.device!r}, options=options)
+                for name, options in [("transformers", {{}}), ("llama-cpp", {case.options!r})]
+            }}
+            llmperf.compare(sides, prompt_tokens=64, new_tokens=32, trials=3, warmup=1)
+    """)
+    result, _ = run(pytester, "--llmperf", "--llmperf-processes=1")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["side by side: *", "  llama-cpp", "    decode *tokens/s (*)", "*answer drift 0.*"])
 
 
 @pytest.mark.engine("llama-cpp")

@@ -13,6 +13,7 @@ import torch
 from exllamav2.generator import ExLlamaV2Sampler
 
 from pytest_llmperf.backends import checkpoints, hf_tokenizer
+from pytest_llmperf.backends.engines.exllama_jobs import whole_pages
 from pytest_llmperf.backends.engines.exllamav2 import description, generators
 from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import Reply, Request
@@ -26,8 +27,6 @@ from pytest_llmperf.records.workload import Messages
 if "num_experts" not in inspect.get_annotations(exllamav2.ExLlamaV2Config):
     raise InputError("This release of exllamav2 is too old to describe its model. Install 0.0.11 or later.")
 
-# The dynamic generator takes only a cache of whole pages.
-_PAGE = 256
 # The kernels are captured in CUDA graphs at their 205th call, which changes the speed.
 _STEPS_TO_GRAPHS = 210
 _ANY_AMOUNT_GIB = 99999
@@ -58,7 +57,7 @@ def wrap(model: Any, tokenizer: Any) -> "GeneratorEngine":
     if isinstance(model, exllamav2.ExLlamaV2):
         if not model.loaded:
             raise InputError("This ExLlamaV2 has no weights yet. Call its load() before wrap().")
-        cache = exllamav2.ExLlamaV2Cache(model, max_seq_len=_whole_pages(model.config.max_seq_len))
+        cache = exllamav2.ExLlamaV2Cache(model, max_seq_len=whole_pages(model.config.max_seq_len))
         model = generators.make(model, cache, native or exllamav2.ExLlamaV2Tokenizer(model.config), {})
     return GeneratorEngine(model, None if native else tokenizer)
 
@@ -75,13 +74,9 @@ def _config(folder: Path, context: int, options: Mapping[str, Any]) -> Any:
         if not hasattr(config, name):
             raise unknown_name("exllamav2 option", name, {*vars(config), *_OTHER_OPTIONS})
         setattr(config, name, options[name])
-    config.max_seq_len = _whole_pages(context)
+    config.max_seq_len = whole_pages(context)
     config.max_input_len = min(config.max_input_len, config.max_seq_len)
     return config
-
-
-def _whole_pages(tokens: int) -> int:
-    return -(-tokens // _PAGE) * _PAGE
 
 
 class GeneratorEngine:

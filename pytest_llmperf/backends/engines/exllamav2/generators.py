@@ -9,8 +9,9 @@ import torch
 from exllamav2 import attn, generator
 from exllamav2.generator import ExLlamaV2Sampler, ExLlamaV2StreamingGenerator
 
+from pytest_llmperf.backends.engines import exllama_jobs
 from pytest_llmperf.backends.protocol import Request, not_a_model
-from pytest_llmperf.records.errors import InputError, InvalidMeasurementError, unknown_name
+from pytest_llmperf.records.errors import InputError, unknown_name
 
 _DYNAMIC: Any = getattr(generator, "ExLlamaV2DynamicGenerator", None)
 # The first dynamic generators cannot empty their cache between trials.
@@ -60,23 +61,8 @@ class Dynamic:
             stop_conditions=ends,
         )
         self._own.enqueue(job)
-        known = len(prompt)
-        while self._own.num_remaining_jobs():
-            self._own.iterate()
-            # The results hold back a token that ends in mid-character, so read the sequence itself.
-            new = job.sequences[0].sequence_ids.torch()[0, known:].tolist()
-            known += len(new)
-            for token in new:
-                on_token(token)
-        cached: int = job.cached_pages * self._own.page_size + job.cached_tokens
-        # A job's last draft stays in the cache, and this prompt may happen to go on as it guessed.
-        if cached > (request.cached_tokens + self.draft_tokens if request.cached_tokens else 0):
-            raise InvalidMeasurementError(
-                "cache_hit",
-                "exllamav2 took part of the prompt from its cache. "
-                "Make sure that nothing else uses this generator while it is measured.",
-            )
-        return cached
+        exllama_jobs.finish(self._own, job, request, on_token)
+        return exllama_jobs.cached_tokens(job, request, self._own.page_size, self.draft_tokens)
 
 
 class Streaming:
