@@ -1,6 +1,6 @@
 """Make docs/report.png again, with `chromium` on PATH: `python docs/picture.py [RUN...]`.
 
-Without a run file, it shows a run of `llmperf ab` on an H100, across two releases of transformers.
+Without a run file, it shows a check on an H100, after a bump of transformers.
 """
 
 import base64

@@ -35,7 +35,7 @@ def driver(own: Any) -> "Dynamic | Streaming":
     if not (_DYNAMIC and isinstance(own, _DYNAMIC)):
         raise not_a_model(own)
     if _DEFAULT is not _DYNAMIC:
-        raise InputError("This dynamic generator cannot empty its cache. Wrap its model, or install exllamav2 0.1.8.")
+        raise InputError("This dynamic generator cannot empty its cache. Wrap its model, or install exllamav2 0.1.5.")
     return Dynamic(own)
 
 
