@@ -45,8 +45,8 @@ _LASTING_JITTER = 0.4
 _SHARED, _SHARED_WITHOUT_PROBE = 0.15, 0.7
 # More turns are worth taking while jitter makes up this share of a worker's variance.
 _WORTH_MORE_TURNS = 0.2
-# A change this small passes any gate if it is within the noise, and a pass ignores this much of an allowance. Otherwise
-# hardly anything would pass a tolerance of 0%.
+# A change this small passes any gate if it is within the noise of pairs or of a full run, and a pass ignores this much
+# of an allowance. Otherwise hardly anything would pass a tolerance of 0%.
 LEAST_GATE = 0.025
 
 
@@ -96,7 +96,8 @@ class Estimate:
         freedom = round(self.freedom + self.trials / _FEW_TRIALS)
         noise = self.error * student.quantile(_CLEAR_IN_PAIRS if self.paired else _CLEAR, freedom)
         hidden = max((each.hides for each in self.allowances if each.holds_up_a_pass), default=0.0)
-        is_small = self.size <= max(gate.worse, min(noise, LEAST_GATE))
+        has_spread = self.paired or self.workers >= FULL_RUN
+        is_small = self.size <= max(gate.worse, min(noise, LEAST_GATE) * has_spread)
         # A run may look faster only because the old side met a slow period, so a gain counts only in part.
         most = max(self.size, min(-gate.slack, self.size / 2)) + noise + max(0.0, hidden - LEAST_GATE)
         return is_small and most <= gate.worse + gate.slack

@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from pytest_llmperf.judge.decide import Table
+from pytest_llmperf.judge.estimate import LEAST_GATE
 from pytest_llmperf.measure import declaration
 from pytest_llmperf.records.answers import in_common
 from pytest_llmperf.records.measurement import Key, Measurement, Problem
+from pytest_llmperf.records.metrics import METRICS, resolve_tolerances
 from pytest_llmperf.runner import policies
 from pytest_llmperf.runner.plan import Plan
 from pytest_llmperf.runner.policies import Seat
 from pytest_llmperf.runner.sides import Side
 
 OTHER_PLACE = "The packages or the hardware have changed since the earlier process. Run `pytest --llmperf` again."
+_SPEEDS = {name for name, metric in METRICS.items() if metric.is_timing}
 
 
 @dataclass(eq=False)
@@ -44,7 +47,10 @@ class Case:
     crews: int = 0
 
     def size(self, plan: Plan, cores: int, old: Side | None) -> tuple[int, int]:
-        return policies.crew_size(plan, cores, in_turns=old is not None, is_long=self.is_long)
+        asked = [each.tolerances for each in self.tables.values()] or [resolve_tolerances(*plan.settings.tolerances)]
+        gates = (gate for each in asked for gate in plan.gates(each).items())
+        is_fine = any(name in _SPEEDS and tolerance < LEAST_GATE for name, tolerance in gates)
+        return policies.crew_size(plan, cores, in_turns=old is not None, is_long=self.is_long, is_fine=is_fine)
 
     def seats(self, plan: Plan, cores: int) -> tuple[Seat, ...]:
         old = self.old

@@ -39,13 +39,19 @@ _TURNS_FOR = {"unlikely": _CHECKS_IN_TURNS[0], "possible": 6, "seen": _USUAL_TRI
 _RECORDING_S, _CHECK_S = 5.0, 10.0
 
 
-def crew_size(plan: Plan, cores: int, *, in_turns: bool, is_long: bool = False) -> tuple[int, int]:
-    """How many workers of a side start first, and the most in all. A sweep and a run under load are `is_long`."""
+def crew_size(
+    plan: Plan, cores: int, *, in_turns: bool, is_long: bool = False, is_fine: bool = False
+) -> tuple[int, int]:
+    """How many workers of a side start first, and the most in all.
+
+    A sweep and a run under load are `is_long`. A tolerance `is_fine` if it is within the noise between a few workers.
+    """
     asked = 1 if plan.settings.in_process else plan.settings.processes
     if not in_turns:
         most = asked or (_RECORDING_WORKERS if plan.records else _CHECK_WORKERS)
         return most if plan.records else 1, most
     first, most = _LARGE_CREW if cores >= _MANY_CORES and not is_long else _SMALL_CREW
+    first = (first + most) // 2 if is_fine else first
     # One pair cannot show how far processes differ by chance.
     most = max(asked or most, 1 if plan.old_code == "never" else 2)
     return min(plan.first_workers or first, most), most

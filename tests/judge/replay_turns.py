@@ -68,8 +68,8 @@ def replay(name: str, slowdown: str | dict | None = None, *, cases: int, toleran
 
 
 def least_shown(name: str) -> int:
-    """The slowdown of decoding, in percent, that is red 9 times in 10 at a tolerance of 1%."""
-    how = {"cases": 100, "tolerances": resolve_tolerances("1%")}
+    """The slowdown of decoding, in percent, that a plain check at a tolerance of 1% fails 9 times in 10."""
+    how = {"cases": 100, "tolerances": resolve_tolerances("1%"), "plain": True}
     return next(percent for percent in count() if replay(name, {"decode": 1 + percent / 100}, **how).regressed >= 0.9)
 
 

@@ -42,9 +42,12 @@ def test_a_plain_check_runs_the_old_side_only_where_it_must(name):
     assert same.processes < slower.processes if name == CALM_GPU else same.processes > 0
 
 
-def test_a_calm_gpu_shows_five_percent_at_a_tolerance_of_one():
-    how = {"cases": 50, "tolerances": resolve_tolerances("1%")}
-    assert replay(CALM_GPU, {"decode": 1.05}, **how).regressed >= 0.9
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_calm_gpu_shows_five_percent_at_a_tolerance_of_one(plain):
+    how = {"cases": 50, "tolerances": resolve_tolerances("1%"), "plain": plain}
+    slower = replay(CALM_GPU, {"decode": 1.05}, **how)
+    assert slower.regressed >= 0.9
+    assert slower.processes < 8.5, "The first pairs should mostly be enough."
     assert replay(CALM_GPU, **how).regressed == 0
 
 
