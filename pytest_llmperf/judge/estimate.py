@@ -182,7 +182,8 @@ def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
 
     Its standard error is the larger of what the samples' variances predict and what their spread shows.
     """
-    groups = [_samples(table, reading, rows, its) for rows, its in zip(table.sides(), sides.delays, strict=False)]
+    delays = ([], []) if reading.less_wait else sides.delays
+    groups = [_samples(table, reading, rows, its) for rows, its in zip(table.sides(), delays, strict=False)]
     if sides.paired and not table.in_turns and (pairs := groups[0].keys() & groups[1].keys()):
         groups = [{each: _difference(groups[0][each], groups[1][each]) for each in sorted(pairs)}]
     shared = 0.0 if sides.paired else _SHARED if table.has_probe else _SHARED_WITHOUT_PROBE
@@ -197,6 +198,7 @@ def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
         squares += math.fsum((each.cost - cost) ** 2 / each.variance for each in group.values())
     # Pairs are differences already.
     (old, old_delay), (new, new_delay) = [(0.0, 0.0), *means][-2:]
+    old_delay, new_delay = (-new_delay, 0.0) if new_delay < 0 else (old_delay, new_delay)
     freedom, last = sum(len(group) - 1 for group in groups), [*groups[-1].values()][-1]
     excess, workers = max(1.0, squares / max(1, freedom)), len(groups[-1])
     is_long = sides.new.is_sweep and _duration_us(sides, table) >= _OUTLASTS_SLOW_PERIODS_US
@@ -268,7 +270,9 @@ def _duration_us(sides: Sides, table: Costs) -> int:
 
 
 def _difference(old: _Sample, new: _Sample) -> _Sample:
-    return _Sample(new.cost - old.cost, old.variance + new.variance, old.of_jitter + new.of_jitter)
+    return _Sample(
+        new.cost - old.cost, old.variance + new.variance, old.of_jitter + new.of_jitter, new.delay - old.delay
+    )
 
 
 def _of_counters(sides: Sides, old_delay: float, new_delay: float) -> Iterator[Allowance]:

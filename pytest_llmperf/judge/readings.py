@@ -33,6 +33,8 @@ class Reading:
     """How much the host's change of speed is expected to add to the change in this reading."""
     less_host: bool = False
     """`host` has been subtracted from the costs."""
+    less_wait: bool = False
+    """The wait for a core has been subtracted."""
 
 
 def read(name: str, trials: Sequence[Trial], clock: Floats, *, paired: bool, in_turns: bool) -> Iterator[Reading]:
@@ -41,9 +43,10 @@ def read(name: str, trials: Sequence[Trial], clock: Floats, *, paired: bool, in_
     # In pairs the wait for a core is subtracted, since it hits both sides. Against a baseline it gets an allowance.
     if paired and any(trial.queued_us for trial in trials):
         counted = [max(0, (trial.queued_us or 0) - (trial.inferred_us or 0)) for trial in trials]
-        yield Reading(clock + _running(trials, counted))
+        yield Reading(clock + _running(trials, counted), less_wait=True)
         if any(trial.inferred_us for trial in trials):  # That part may be sleep.
-            yield Reading(clock + _running(trials, [trial.queued_us or 0 for trial in trials]), is_mean=False)
+            every = [trial.queued_us or 0 for trial in trials]
+            yield Reading(clock + _running(trials, every), is_mean=False, less_wait=True)
     if not in_turns:
         yield Reading(clock, is_quick=True)
     quick = (

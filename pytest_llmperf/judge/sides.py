@@ -50,8 +50,12 @@ class Sides:
 
     @cached_property
     def delays(self) -> tuple[list[float], list[float]]:
-        """How much each worker may have been slowed, by its counters. Empty for pairs, whose sides are slowed alike."""
-        return ([], []) if self.paired else delays(self.old.processes, self.new.processes)
+        """How much each worker may have been slowed, by its counters.
+
+        Empty for pairs that took turns, which are slowed alike, and for pairs under load, which causes such waits.
+        """
+        is_alike = self.in_turns or (self.paired and self.new.kind == "load")
+        return ([], []) if is_alike else delays(self.old.processes, self.new.processes)
 
     def carried(self, name: str) -> float:
         """The factor by which earlier updates have already raised the old side's cost."""

@@ -3,9 +3,10 @@
 import pytest
 from replay_traces import read
 from replay_turns import APART, CALM_GPU, IN_TURNS, replay
-from schedule import both_sides
+from schedule import both_sides, judge
 
 from pytest_llmperf.records.metrics import resolve_tolerances
+from pytest_llmperf.records.samples import Process, Trial
 
 
 @pytest.mark.parametrize(("name", "passed"), list(zip(IN_TURNS, (1, 0.95, 1, 0.95, 0.9, 0.9, 0.8), strict=True)))
@@ -66,3 +67,21 @@ def test_a_pair_takes_the_turns_that_it_needs(name, fewest, most):
     processes = read(f"turns/{name}")
     turns = sorted(both_sides([pair], most=1)[2] for pair in zip(processes[::2], processes[1::2], strict=True))
     assert fewest <= turns[len(turns) // 2] <= most
+
+
+def test_workers_that_alternate_can_meet_a_neighbour_on_one_side_only():
+    """Recorded beside busy loops that come and go: each trial's milliseconds in all, on the CPU and in the queue."""
+
+    def worker(*trials):
+        return Process(
+            trials=tuple(
+                Trial(waits_us=(whole * 125,) * 8, cpu_us=cpu * 1000, queued_us=queued * 1000)
+                for whole, cpu, queued in trials
+            )
+        )
+
+    old = worker((29, 29, 0), (30, 30, 4), (33, 34, 3)), worker((24, 25, 1), (25, 26, 0), (33, 34, 4))
+    new = worker((52, 29, 27), (53, 30, 27), (66, 34, 35)), worker((50, 30, 23), (52, 33, 22), (53, 34, 22))
+    assert judge(old, new, paired=True).verdict == "inconclusive"
+    working = [worker(*((each.whole_us // 1000,) * 2 + (0,) for each in process.trials)) for process in new]
+    assert judge(old, working, paired=True).verdict == "regressed"
