@@ -9,8 +9,7 @@ from typing import Any
 import exllamav3
 import torch
 
-from pytest_llmperf.backends import checkpoints, hf_tokenizer
-from pytest_llmperf.backends.engines import exllama_jobs
+from pytest_llmperf.backends import checkpoints, exllama_jobs, hf_tokenizer
 from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import Reply, Request, not_a_model
 from pytest_llmperf.backends.pytorch import devices, memory

@@ -13,8 +13,8 @@ import torch
 from exllamav2.generator import ExLlamaV2Sampler
 
 from pytest_llmperf.backends import checkpoints, hf_tokenizer
-from pytest_llmperf.backends.engines.exllama_jobs import whole_pages
 from pytest_llmperf.backends.engines.exllamav2 import description, generators
+from pytest_llmperf.backends.exllama_jobs import whole_pages
 from pytest_llmperf.backends.load_warnings import logged_warnings
 from pytest_llmperf.backends.protocol import Reply, Request
 from pytest_llmperf.backends.pytorch import devices, memory

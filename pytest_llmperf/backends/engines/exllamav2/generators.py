@@ -9,7 +9,7 @@ import torch
 from exllamav2 import attn, generator
 from exllamav2.generator import ExLlamaV2Sampler, ExLlamaV2StreamingGenerator
 
-from pytest_llmperf.backends.engines import exllama_jobs
+from pytest_llmperf.backends import exllama_jobs
 from pytest_llmperf.backends.protocol import Request, not_a_model
 from pytest_llmperf.records.errors import InputError, unknown_name
 
