@@ -196,7 +196,7 @@ def _estimate(table: Costs, reading: Reading, sides: Sides) -> Estimate:
         by_weight += total**2 / math.fsum(weight**2 for weight in weights) - 1
         variance += (1 - shared) / total + shared * total / math.fsum(weight**2 for weight in weights)
         squares += math.fsum((each.cost - cost) ** 2 / each.variance for each in group.values())
-    # Pairs are differences already.
+    # Pairs are differences already, so a negative delay is the old side's.
     (old, old_delay), (new, new_delay) = [(0.0, 0.0), *means][-2:]
     old_delay, new_delay = (-new_delay, 0.0) if new_delay < 0 else (old_delay, new_delay)
     freedom, last = sum(len(group) - 1 for group in groups), [*groups[-1].values()][-1]

@@ -40,7 +40,7 @@ class Reading:
 def read(name: str, trials: Sequence[Trial], clock: Floats, *, paired: bool, in_turns: bool) -> Iterator[Reading]:
     """The readings that suit these trials, the most complete first."""
     yield Reading(clock)
-    # In pairs the wait for a core is subtracted, since it hits both sides. Against a baseline it gets an allowance.
+    # Only pairs are also read without the wait for a core. Readings that keep it get `Sides.delays` as an allowance.
     if paired and any(trial.queued_us for trial in trials):
         counted = [max(0, (trial.queued_us or 0) - (trial.inferred_us or 0)) for trial in trials]
         yield Reading(clock + _running(trials, counted), less_wait=True)

@@ -47,10 +47,12 @@ class Case:
     crews: int = 0
 
     def size(self, plan: Plan, cores: int, old: Side | None) -> tuple[int, int]:
+        if old is None:
+            return policies.crew_size(plan, cores, in_turns=False)
         asked = [each.tolerances for each in self.tables.values()] or [resolve_tolerances(*plan.settings.tolerances)]
         gates = (gate for each in asked for gate in plan.gates(each).items())
         is_fine = any(name in _SPEEDS and tolerance < LEAST_GATE for name, tolerance in gates)
-        return policies.crew_size(plan, cores, in_turns=old is not None, is_long=self.is_long, is_fine=is_fine)
+        return policies.crew_size(plan, cores, in_turns=True, is_long=self.is_long, is_fine=is_fine)
 
     def seats(self, plan: Plan, cores: int) -> tuple[Seat, ...]:
         old = self.old

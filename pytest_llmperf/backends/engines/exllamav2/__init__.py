@@ -106,8 +106,7 @@ class GeneratorEngine:
             return hf_tokenizer.encode(self.tokenizer, text)
         if not isinstance(text, str):
             return hf_tokenizer.encode(self._chat_tokenizer, text)
-        add_bos = self._saved("tokenizer_config.json").get("add_bos_token", False)
-        return list(self.tokenizer.encode(text, add_bos=add_bos, encode_special_tokens=True)[0].tolist())
+        return list(self.tokenizer.encode(text, add_bos=self._adds_bos, encode_special_tokens=True)[0].tolist())
 
     def detokenize(self, ids: Sequence[int]) -> str:
         is_own = self.tokenizer is self.model.tokenizer
@@ -152,6 +151,10 @@ class GeneratorEngine:
         self.model = self.tokenizer = None
         del self._driver
         devices.release()
+
+    @cached_property
+    def _adds_bos(self) -> bool:
+        return bool(self._saved("tokenizer_config.json").get("add_bos_token"))
 
     @cached_property
     def _ends(self) -> list[int]:
