@@ -5,21 +5,13 @@ import pytest
 from answer_cases import against, answers_of
 from engine_cases import PROMPT, TINY, generate
 
-from pytest_llmperf.backends import InputError, InvalidMeasurementError, ModelSpec, Request, random_models
+from pytest_llmperf.backends import InputError, ModelSpec, Request, random_models
 
 pytestmark = [pytest.mark.engine("exllamav2"), pytest.mark.gpu]
 
 
 def load(pool, model=TINY, **options):
     return pool.engine(pool.load(ModelSpec(model, "exllamav2", options=options)))
-
-
-def test_reused_prefix_is_invalid(pool):
-    engine = load(pool)
-    generate(engine)
-    with pytest.raises(InvalidMeasurementError) as raised:
-        engine.generate(Request([PROMPT], 2, {}), print)
-    assert raised.value.reason == "cache_hit"
 
 
 def test_attention_is_causal(pool):

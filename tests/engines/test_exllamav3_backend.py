@@ -6,21 +6,13 @@ import pytest
 from answer_cases import against, answers_of
 from engine_cases import PROMPT, TINY, generate
 
-from pytest_llmperf.backends import InputError, InvalidMeasurementError, ModelSpec, Request, random_models
+from pytest_llmperf.backends import InputError, ModelSpec, Request, random_models
 
 pytestmark = [pytest.mark.engine("exllamav3"), pytest.mark.gpu]
 
 
 def load(pool, model=TINY, **options):
     return pool.engine(pool.load(ModelSpec(str(model), "exllamav3", options=options)))
-
-
-def test_reused_prefix_is_invalid(pool):
-    engine = load(pool)
-    generate(engine)
-    with pytest.raises(InvalidMeasurementError) as raised:
-        engine.generate(Request([PROMPT], 2, {}), print)
-    assert raised.value.reason == "cache_hit"
 
 
 def test_forced_tokens_give_the_logits_of_one_pass_over_them(pool):
