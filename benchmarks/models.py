@@ -1,5 +1,7 @@
 """A model in this process, timed by the plugin's own trial loop."""
 
+from functools import cached_property
+
 from pytest_llmperf.backends import ModelSpec
 from pytest_llmperf.backends.pool import Pool
 from pytest_llmperf.measure.deadline import Deadline
@@ -26,10 +28,14 @@ class Model:
 
         return torch.tensor([self.prompt], device=next(self.engine.model.parameters()).device)
 
-    def measure(self, trials, *, warm_up):
+    def measure(self, trials):
         """The time to the first token, and the tokens a second."""
-        kind = StreamKind(self.subject(), TrialPlan(Deadline(None), None if warm_up else 0))
+        processes = [self._warm.process([self._warm.turn(None) for _ in range(trials)])]
+        return METRICS["ttft_s"].value(processes), METRICS["tokens_per_second"].value(processes)
+
+    @cached_property
+    def _warm(self):
+        kind = StreamKind(self.subject(), TrialPlan(Deadline(None)))
         kind.begin()
         kind.warm_up()
-        processes = [kind.process([kind.turn(None) for _ in range(trials)])]
-        return METRICS["ttft_s"].value(processes), METRICS["tokens_per_second"].value(processes)
+        return kind

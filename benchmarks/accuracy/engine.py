@@ -97,8 +97,8 @@ def add_arguments(parser):
     parser.add_argument("--llama-bench", metavar="PROGRAM", help="also compare with this llama-bench")
     parser.add_argument("--prompt-tokens", type=int, default=128)
     parser.add_argument("--new-tokens", type=int, default=64)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--trials", type=int, default=3, help="in each round, on each side")
+    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--trials", type=int, default=1, help="in each round, on each side")
 
 
 def main(asked):
@@ -109,8 +109,8 @@ def main(asked):
     if asked.llama_bench:
         others["llama-bench"] = partial(llama_bench, asked.llama_bench)
     ratios = {name: [] for name in others}
-    for number in range(asked.rounds):
-        _, ours = model.measure(asked.trials, warm_up=not number)
+    for _ in range(asked.rounds):
+        _, ours = model.measure(asked.trials)
         speeds = {name: measure(model, asked.trials) for name, measure in others.items()}
         print(f"ours {ours:.2f} tokens/s", *(f"{name} {speed:.2f}" for name, speed in speeds.items()), sep=", ")
         for name, speed in speeds.items():
