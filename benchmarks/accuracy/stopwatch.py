@@ -4,7 +4,7 @@ The stopwatch times one call for a single token and one for 16. Turns are short,
 of the host. The exit status is 1 if a median ratio is off by 3%.
 """
 
-from statistics import median, quantiles
+from statistics import quantiles
 
 from benchmarks.clock import generate_s
 from benchmarks.models import Model
@@ -28,7 +28,9 @@ def main(asked):
         first_s, whole_s = (generate_s(model.engine.model, ids, count) for count in (1, NEW_TOKENS))
         each_s = (whole_s - first_s) / (NEW_TOKENS - 1)
         ratios.append((ttft_s / first_s, 1 / tokens_per_second / each_s))
+    missed = False
     for name, each in zip(("the first token", "each later token"), zip(*ratios, strict=True), strict=True):
         low, middle, high = quantiles(each)
         print(f"ours / the stopwatch's, {name}: {middle:.3f} (half of the turns from {low:.3f} to {high:.3f})")
-    return any(abs(median(each) - 1) > 0.03 for each in zip(*ratios, strict=True))
+        missed |= abs(middle - 1) > 0.03
+    return missed
